@@ -1,0 +1,28 @@
+//! How topicmesh's components find, reach and trust each other.
+
+pub mod grpc;
+pub mod run_dir;
+
+mod reload;
+mod shutdown;
+mod stream;
+mod tls;
+mod token;
+
+use std::collections::BTreeMap;
+
+pub use reload::Reloading;
+pub use shutdown::shutdown_signal;
+pub use stream::{Stream, accept, connect};
+pub use tls::{Tls, shard_server_name};
+pub use token::Token;
+
+/// An address's shards by ordinal, ready or not.
+pub type Peers = BTreeMap<u32, Peer>;
+
+/// Where a shard listens for the others, each as `host:port`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub relay: String,
+    pub grpc: String,
+}

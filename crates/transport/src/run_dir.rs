@@ -1,0 +1,69 @@
+//! Where the processes under `topicmesh up` say which ports the system gave them.
+
+use std::{fs, io, path::Path};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Peer, Peers};
+
+const REGISTRY_FILE: &str = "registry.json";
+
+/// A broker's listeners, each as `host:port`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShardAddresses {
+    /// Absent when the plain port is turned off.
+    pub amqp: Option<String>,
+    pub relay: String,
+    pub grpc: String,
+    pub http: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RegistryAddresses {
+    grpc: String,
+}
+
+pub fn publish_shard(dir: &Path, ordinal: u32, addresses: &ShardAddresses) -> io::Result<()> {
+    publish(dir, &shard_file(ordinal), addresses)
+}
+
+/// `None` until the shard has published its addresses.
+pub fn shard(dir: &Path, ordinal: u32) -> Option<ShardAddresses> {
+    read(dir, &shard_file(ordinal))
+}
+
+pub fn publish_registry(dir: &Path, grpc: &str) -> io::Result<()> {
+    publish(dir, REGISTRY_FILE, &RegistryAddresses { grpc: grpc.to_owned() })
+}
+
+/// The subscription service's `host:port`, once it has published it.
+pub fn registry(dir: &Path) -> Option<String> {
+    read::<RegistryAddresses>(dir, REGISTRY_FILE).map(|addresses| addresses.grpc)
+}
+
+/// Every shard that has published its addresses.
+pub fn peers(dir: &Path) -> Peers {
+    let peer = |entry: io::Result<fs::DirEntry>| {
+        let name = entry.ok()?.file_name();
+        let ordinal = name.to_str()?.strip_prefix("shard-")?.strip_suffix(".json")?.parse().ok()?;
+        let ShardAddresses { relay, grpc, .. } = shard(dir, ordinal)?;
+        Some((ordinal, Peer { relay, grpc }))
+    };
+    fs::read_dir(dir).into_iter().flatten().filter_map(peer).collect()
+}
+
+/// Replaces `dir/name` by a rename, so that a reader never sees half of it.
+pub fn publish(dir: &Path, name: &str, value: &impl Serialize) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    let draft = dir.join(format!(".{name}.new"));
+    fs::write(&draft, serde_json::to_vec_pretty(value)?)?;
+    fs::rename(draft, dir.join(name))
+}
+
+fn read<T: DeserializeOwned>(dir: &Path, name: &str) -> Option<T> {
+    serde_json::from_slice(&fs::read(dir.join(name)).ok()?).ok()
+}
+
+fn shard_file(ordinal: u32) -> String {
+    format!("shard-{ordinal}.json")
+}
