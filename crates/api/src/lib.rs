@@ -1,0 +1,34 @@
+//! topicmesh's Kubernetes resources, their validation, and the users file.
+//!
+//! The doc comments on the resources' fields become the descriptions in the CRDs and in the
+//! reference, so they speak to users and use the fields' YAML names.
+
+mod access;
+mod address;
+pub mod crd;
+mod hex;
+pub mod manifest;
+pub mod names;
+mod schema_check;
+mod size;
+mod status;
+mod subscription;
+mod users;
+mod validate;
+mod workload;
+mod yaml;
+
+pub use access::{NetworkPolicy, SecretKeyRef, Tls, UserSpec};
+pub use address::{
+    AddressSpec, Backoff, DeadLetters, LastValue, Limits, MissingKey, MulticastAddress, Storage,
+    WhenDeleted, WhenFull,
+};
+pub use hex::Hex;
+pub use manifest::{Manifest, ManifestError};
+pub use size::{ByteSize, SizeError};
+pub use status::{AddressStatus, Draining, Member, Membership, SubscriptionStatus, condition};
+pub use subscription::{Arguments, Binding, DurableSubscription, SubscriptionSpec};
+pub use users::{User, Users, UsersError};
+pub use validate::SpecError;
+pub use workload::{Pods, Service, ServiceType};
+pub use yaml::to_yaml;

@@ -1,0 +1,3 @@
+mod address;
+mod manifest;
+mod users;
