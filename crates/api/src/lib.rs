@@ -3,6 +3,8 @@
 //! The doc comments on the resources' fields become the descriptions in the CRDs and in the
 //! reference, so they speak to users and use the fields' YAML names.
 
+#![expect(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
+
 mod access;
 mod address;
 pub mod crd;
