@@ -82,14 +82,10 @@ impl Load {
         self.run.advance(Phase::Draining);
     }
 
-    /// Whether every publisher has ended and has all its confirms.
-    pub fn is_published(&self) -> bool {
-        self.run.tally().publishers_done == self.run.workload.publishers
-    }
-
-    /// Whether a client has met an error, which [`finish`](Self::finish) will return.
-    pub fn has_failed(&self) -> bool {
-        self.clients.as_ref().is_none_or(JoinHandle::is_finished)
+    /// Returns [`stop_publishing`](Self::stop_publishing) in a form that another thread can keep.
+    pub fn stopper(&self) -> impl Fn() + Send + use<> {
+        let run = self.run.clone();
+        move || run.advance(Phase::Draining)
     }
 
     /// Lets publishing end, waits for every confirmed message to arrive, and removes the queues.
@@ -128,7 +124,7 @@ impl Load {
     fn wait(&mut self, condition: impl Fn(&Tally) -> bool) -> anyhow::Result<bool> {
         let (mut last_activity, mut since) = (0, Instant::now());
         loop {
-            let ended = self.has_failed();
+            let ended = self.clients.as_ref().is_none_or(JoinHandle::is_finished);
             let activity = {
                 let tally = self.run.tally();
                 if condition(&tally) {
