@@ -1,0 +1,35 @@
+//! `topicmesh run`: one component in this process.
+
+use std::{io, process, thread};
+
+use crate::block_on;
+
+#[derive(clap::Args)]
+#[group(id = "run")]
+pub struct Args {
+    #[command(subcommand)]
+    component: Component,
+    /// Exit as soon as standard input is closed. `up` holds the other end, so that its children
+    /// end even if it is killed.
+    #[arg(long, hide = true)]
+    exit_with_stdin: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Component {
+    /// A shard's sidecar, which copies its messages to the other shards
+    Forwarder(topicmesh_forwarder::Args),
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.exit_with_stdin {
+        thread::spawn(|| {
+            // An error means the same as the end of the input.
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            process::exit(1);
+        });
+    }
+    match args.component {
+        Component::Forwarder(args) => block_on(topicmesh_forwarder::run(args)),
+    }
+}

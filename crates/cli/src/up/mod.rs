@@ -1,0 +1,59 @@
+//! `topicmesh up`: an address's components as child processes, on loopback.
+
+mod child;
+mod cluster_file;
+mod data_dir;
+mod plan;
+mod supervisor;
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use data_dir::DataDir;
+use plan::Plan;
+use supervisor::Supervisor;
+use topicmesh_api::Manifest;
+use topicmesh_transport::shutdown_signal;
+
+use crate::logging;
+
+#[derive(clap::Args)]
+#[group(id = "up")]
+pub struct Args {
+    /// A manifest with one MulticastAddress, and any DurableSubscriptions
+    file: PathBuf,
+    /// Where messages and subscriptions are kept between runs
+    #[arg(long, default_value = ".topicmesh", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The AMQP port of shard 0; shard i listens on this plus i. With 0 the system picks them
+    #[arg(long, default_value_t = 5672)]
+    port: u16,
+    /// Leave a process that dies dead
+    #[arg(long)]
+    no_restart: bool,
+    /// Also serve AMQP over TLS, with the tls.crt and tls.key in this directory
+    #[arg(long, value_name = "DIR")]
+    client_tls_dir: Option<PathBuf>,
+}
+
+pub async fn run(args: Args, logging: &logging::Args) -> anyhow::Result<()> {
+    let interrupted = shutdown_signal()?;
+    let file = || args.file.display().to_string();
+    let manifest = Manifest::load(&args.file).with_context(file)?;
+    let address = manifest.address().with_context(file)?;
+    let dir = DataDir::open(&args.data_dir, address)?;
+    let plan = Plan::new(&args, address, &dir, logging).await?;
+    dir.prepare(&manifest, address)?;
+
+    let mut supervisor = Supervisor::new(&plan, !args.no_restart);
+    let result = tokio::select! {
+        result = supervisor.run() => result,
+        () = interrupted => Ok(()),
+    };
+    tokio::select! {
+        () = supervisor.stop() => {}
+        // A second interrupt goes straight on to dropping the children, which kills them.
+        () = shutdown_signal()? => {}
+    }
+    result
+}

@@ -1,0 +1,158 @@
+//! Which processes make up an address, and their command lines.
+
+use std::{
+    fmt, io,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail};
+use topicmesh_api::MulticastAddress;
+
+use super::{Args, DataDir};
+use crate::logging;
+
+const ANY_PORT: &str = "127.0.0.1:0";
+/// The children of an `up` that was just killed need a moment to let go of their ports.
+const BUSY_PORT_GRACE: Duration = Duration::from_secs(1);
+/// Environment twins of flags that we leave out on purpose.
+const UNWANTED_SETTINGS: [&str; 5] = [
+    "TOPICMESH_AMQPS",
+    "TOPICMESH_CLIENT_TLS_DIR",
+    "TOPICMESH_LOCAL",
+    "TOPICMESH_REGISTRY",
+    "TOPICMESH_TLS_DIR",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Registry,
+    Broker(u32),
+    Forwarder(u32),
+}
+
+impl Role {
+    /// The file in the run directory in which the process publishes its ports.
+    pub fn run_file(self) -> String {
+        match self {
+            Self::Broker(ordinal) => format!("shard-{ordinal}.json"),
+            _ => format!("{self}.json"),
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Registry => write!(f, "registry"),
+            Self::Broker(ordinal) => write!(f, "broker-{ordinal}"),
+            Self::Forwarder(ordinal) => write!(f, "forwarder-{ordinal}"),
+        }
+    }
+}
+
+pub struct Plan<'a> {
+    pub address: &'a MulticastAddress,
+    pub dir: &'a DataDir,
+    /// By ordinal. They stay the same when a broker restarts.
+    pub ports: Vec<ClientPorts>,
+    args: &'a Args,
+    logging: &'a logging::Args,
+    program: PathBuf,
+}
+
+pub struct ClientPorts {
+    pub amqp: SocketAddr,
+    pub amqps: Option<SocketAddr>,
+}
+
+impl<'a> Plan<'a> {
+    /// Fails if a port is busy.
+    pub async fn new(
+        args: &'a Args,
+        address: &'a MulticastAddress,
+        dir: &'a DataDir,
+        logging: &'a logging::Args,
+    ) -> anyhow::Result<Self> {
+        let (mut ports, mut held) = (Vec::new(), Vec::new());
+        for ordinal in 0..address.spec.shards {
+            let port = if args.port == 0 { 0 } else { u32::from(args.port) + ordinal };
+            let port = port
+                .try_into()
+                .ok()
+                .context("the last shard's port is past 65535; lower --port")?;
+            let amqp = reserve(port, ordinal, &mut held).await?;
+            let amqps = match args.client_tls_dir {
+                Some(_) => Some(reserve(0, ordinal, &mut held).await?),
+                None => None,
+            };
+            ports.push(ClientPorts { amqp, amqps });
+        }
+        let program = std::env::current_exe().context("cannot find this program's own file")?;
+        Ok(Self { address, dir, ports, args, logging, program })
+    }
+
+    pub fn roles(&self) -> impl Iterator<Item = Role> + use<> {
+        let shards = 0..self.address.spec.shards;
+        [Role::Registry]
+            .into_iter()
+            .chain(shards.flat_map(|i| [Role::Broker(i), Role::Forwarder(i)]))
+    }
+
+    pub fn command(&self, role: Role) -> Command {
+        let mut command = Command::new(&self.program);
+        // In a group of its own a child does not get the terminal's Ctrl-C, so we choose the order.
+        command.process_group(0).stdin(Stdio::piped()).args(["run", "--exit-with-stdin"]);
+        command.envs(self.logging.for_child(&role.to_string()));
+        for name in UNWANTED_SETTINGS {
+            command.env_remove(name);
+        }
+        match role {
+            Role::Registry => {
+                command.args(["registry", "--grpc", ANY_PORT]);
+                command.arg("--seats").arg(self.address.spec.shards.to_string());
+                command.arg("--file").arg(self.dir.subscriptions());
+                command.arg("--apply").arg(&self.args.file);
+            }
+            Role::Broker(ordinal) => {
+                let ports = &self.ports[ordinal as usize];
+                command.args(["broker", "--ordinal", &ordinal.to_string()]);
+                command.arg("--data-dir").arg(self.dir.shard(ordinal));
+                command.args(["--address", &self.address.broker_json()]);
+                command.args(["--amqp", &ports.amqp.to_string()]);
+                command.args(["--relay", ANY_PORT, "--grpc", ANY_PORT, "--http", ANY_PORT]);
+                if let (Some(amqps), Some(dir)) = (ports.amqps, &self.args.client_tls_dir) {
+                    command.args(["--amqps", &amqps.to_string()]).arg("--client-tls-dir").arg(dir);
+                }
+            }
+            Role::Forwarder(ordinal) => {
+                command.args(["forwarder", "--ordinal", &ordinal.to_string(), "--http", ANY_PORT]);
+                command.args(["--name", self.address.name()]);
+                command.args(["--namespace", self.address.namespace_or_default()]);
+            }
+        }
+        command.arg("--secrets-dir").arg(self.dir.secrets()).arg("--run-dir").arg(self.dir.run());
+        command
+    }
+}
+
+/// Proves a port free. It is held until all are chosen, so that the system picks none twice.
+async fn reserve(port: u16, shard: u32, held: &mut Vec<TcpListener>) -> anyhow::Result<SocketAddr> {
+    let started = Instant::now();
+    loop {
+        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
+            Ok(listener) => return Ok(held.push_mut(listener).local_addr()?),
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+                bail!("shard {shard} cannot listen on port {port}: {error}; choose another --port")
+            }
+            Err(_) if started.elapsed() > BUSY_PORT_GRACE => bail!(
+                "port {port}, which shard {shard} needs, is in use; \
+                 stop what listens there, or choose another --port"
+            ),
+            Err(_) => tokio::time::sleep(BUSY_PORT_GRACE / 20).await,
+        }
+    }
+}

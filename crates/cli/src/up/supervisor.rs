@@ -1,0 +1,140 @@
+//! Starts the children, keeps them running, and stops them in order.
+
+use std::{io, time::Duration};
+
+use anyhow::{Context, ensure};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use topicmesh_transport::run_dir;
+
+use super::{
+    child::Child,
+    cluster_file::Cluster,
+    data_dir::CLUSTER_FILE,
+    plan::{Plan, Role},
+};
+
+const TICK: Duration = Duration::from_millis(25);
+const PROBE_DEADLINE: Duration = Duration::from_secs(1);
+/// A broker promises to exit within ten seconds.
+const STOP_DEADLINE: Duration = Duration::from_secs(12);
+
+pub struct Supervisor<'a> {
+    plan: &'a Plan<'a>,
+    restart: bool,
+    children: Vec<Child>,
+    cluster: Cluster,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(plan: &'a Plan<'a>, restart: bool) -> Self {
+        let children = plan.roles().map(Child::new).collect();
+        Self { plan, restart, children, cluster: Cluster::planned(plan) }
+    }
+
+    /// Returns only if the address cannot start or cannot go on.
+    pub async fn run(&mut self) -> anyhow::Result<()> {
+        while !self.is_ready().await {
+            if let Some(death) = self.tick().await?.first() {
+                anyhow::bail!("{death} before the address was ready; the log above says why");
+            }
+        }
+        self.publish()?;
+        crate::print(&self.cluster.announcement(self.plan))?;
+
+        loop {
+            let before = self.cluster.clone();
+            for death in self.tick().await? {
+                tracing::warn!("{death}{}", if self.restart { "; restarting it" } else { "" });
+            }
+            if self.cluster != before {
+                self.publish()?;
+            }
+            ensure!(!self.children.iter().all(Child::has_ended), "every process has ended");
+        }
+    }
+
+    /// Brokers go first, since they need the others in order to finish their work.
+    pub async fn stop(&mut self) {
+        let plan = self.plan;
+        let (brokers, others) = std::mem::take(&mut self.children)
+            .into_iter()
+            .partition::<Vec<_>, _>(|child| matches!(child.role, Role::Broker(_)));
+        for mut group in [brokers, others] {
+            group.iter().for_each(Child::terminate);
+            let exits = async {
+                for child in &mut group {
+                    while child.pid().is_some() && child.reap(plan, false).is_none() {
+                        sleep(TICK).await;
+                    }
+                }
+            };
+            if timeout(STOP_DEADLINE, exits).await.is_err() {
+                tracing::warn!("killing the processes that did not stop in time");
+            }
+        }
+    }
+
+    /// Returns a description of each death.
+    async fn tick(&mut self) -> anyhow::Result<Vec<String>> {
+        let mut deaths = Vec::new();
+        for child in &mut self.children {
+            if let Some(status) = child.reap(self.plan, self.restart) {
+                deaths.push(format!("{} ended ({status})", child.role));
+            }
+            child.start_if_due(self.plan)?;
+        }
+        self.observe();
+        sleep(TICK).await;
+        Ok(deaths)
+    }
+
+    /// A new process is listed once it listens, so that its id and its URL change together.
+    fn observe(&mut self) {
+        let run = self.plan.dir.run();
+        for child in &self.children {
+            let listed = match child.role {
+                Role::Registry => &mut self.cluster.registry_pid,
+                Role::Broker(i) => &mut self.cluster.shards[i as usize].broker_pid,
+                Role::Forwarder(i) => &mut self.cluster.shards[i as usize].forwarder_pid,
+            };
+            let is_new = child.pid().is_some() && child.pid() != *listed;
+            if child.has_ended() || is_new && run.join(child.role.run_file()).exists() {
+                *listed = child.pid();
+                if let Role::Broker(i) = child.role
+                    && let Some(addresses) = run_dir::shard(&run, i)
+                {
+                    self.cluster.shards[i as usize].http = format!("http://{}", addresses.http);
+                }
+            }
+        }
+    }
+
+    async fn is_ready(&self) -> bool {
+        for shard in &self.cluster.shards {
+            let Some(address) = shard.http.strip_prefix("http://") else { return false };
+            let answer = timeout(PROBE_DEADLINE, answers_ready(address)).await;
+            if shard.forwarder_pid.is_none() || !matches!(answer, Ok(Ok(true))) {
+                return false;
+            }
+        }
+        self.cluster.registry_pid.is_some()
+    }
+
+    fn publish(&self) -> anyhow::Result<()> {
+        let root = &self.plan.dir.root;
+        run_dir::publish(root, CLUSTER_FILE, &self.cluster)
+            .with_context(|| format!("cannot write {}", root.join(CLUSTER_FILE).display()))
+    }
+}
+
+async fn answers_ready(address: &str) -> io::Result<bool> {
+    let mut socket = TcpStream::connect(address).await?;
+    socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
+    let mut status = [0; b"HTTP/1.0 200".len()];
+    socket.read_exact(&mut status).await?;
+    Ok(status.ends_with(b" 200"))
+}
