@@ -19,6 +19,8 @@ pub struct Args {
 enum Component {
     /// A shard's sidecar, which copies its messages to the other shards
     Forwarder(topicmesh_forwarder::Args),
+    /// The subscription service, which records each queue's home
+    Registry(topicmesh_registry::Args),
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -31,5 +33,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     match args.component {
         Component::Forwarder(args) => block_on(topicmesh_forwarder::run(args)),
+        Component::Registry(args) => block_on(topicmesh_registry::run(args)),
     }
 }
