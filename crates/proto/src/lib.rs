@@ -4,3 +4,14 @@
 pub mod v1 {
     tonic::include_proto!("topicmesh.v1");
 }
+
+/// What a shard stores besides messages.
+pub mod records {
+    tonic::include_proto!("topicmesh.records");
+}
+
+/// What brokers say to each other.
+#[expect(clippy::large_enum_variant, reason = "a peer message is moved once, to be encoded")]
+pub mod peer {
+    tonic::include_proto!("topicmesh.peer");
+}

@@ -1,0 +1,150 @@
+//! Where each origin's batches lie, and which are missing.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use crate::{Batch, Origin};
+
+/// The index has one entry for about this much of a segment, however small the batches are, so that
+/// a long backlog costs little memory. It is also what one read fetches.
+const EXTENT_BYTES: u64 = 128 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    pub segment: u64,
+    pub at: u64,
+}
+
+/// A stretch of one segment that has all that is left of a range of one origin. Batches of other
+/// origins may lie in between.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(crate) struct Extent {
+    #[prost(fixed64, tag = "1")]
+    pub origin: u64,
+    #[prost(uint64, tag = "2")]
+    pub first: u64,
+    #[prost(uint64, tag = "3")]
+    pub end: u64,
+    #[prost(uint64, tag = "4")]
+    pub segment: u64,
+    #[prost(uint64, tag = "5")]
+    pub start_at: u64,
+    #[prost(uint64, tag = "6")]
+    pub end_at: u64,
+    /// Of its own batches.
+    #[prost(uint64, tag = "7")]
+    pub size_bytes: u64,
+    #[prost(uint64, tag = "8")]
+    pub records: u64,
+}
+
+impl Extent {
+    pub fn key(&self) -> (Origin, u64) {
+        (Origin(self.origin), self.first)
+    }
+}
+
+/// Every offset below an origin's end is in an extent, is missing, or has been collected.
+#[derive(Debug, Default)]
+pub(crate) struct Index {
+    pub extents: BTreeMap<(Origin, u64), Extent>,
+    /// From the first offset of each missing range to its end.
+    pub missing: BTreeMap<(Origin, u64), u64>,
+    pub ends: BTreeMap<Origin, u64>,
+    /// From here up, no record of the origin has been collected.
+    pub collected: BTreeMap<Origin, u64>,
+}
+
+impl Index {
+    pub fn end(&self, origin: Origin) -> u64 {
+        self.ends.get(&origin).copied().unwrap_or(0)
+    }
+
+    /// Whether a batch of this range is the origin's next, or fills what is missing.
+    pub fn wants(&self, origin: Origin, range: &Range<u64>) -> bool {
+        range.start == self.end(origin)
+            || self
+                .missing_from(origin, range.start)
+                .is_some_and(|hole| hole.start <= range.start && range.end <= hole.end)
+    }
+
+    pub fn insert(&mut self, batch: &Batch, place: Place) {
+        let header = batch.header();
+        let size_bytes = batch.bytes().len() as u64;
+        let end_at = place.at + size_bytes;
+        self.settle(header.origin, header.range());
+        raise(&mut self.ends, header.origin, header.end);
+
+        let previous = self.extents.range_mut(..(header.origin, header.first)).next_back();
+        if let Some((_, extent)) = previous
+            && extent.origin == header.origin.0
+            && extent.segment == place.segment
+            && extent.end_at <= place.at
+            && end_at - extent.start_at <= EXTENT_BYTES
+            && self.missing.range((header.origin, extent.end)..(header.origin, header.end)).count()
+                == 0
+        {
+            extent.end = header.end;
+            extent.end_at = end_at;
+            extent.size_bytes += size_bytes;
+            extent.records += batch.len() as u64;
+            return;
+        }
+        let extent = Extent {
+            origin: header.origin.0,
+            first: header.first,
+            end: header.end,
+            segment: place.segment,
+            start_at: place.at,
+            end_at,
+            size_bytes,
+            records: batch.len() as u64,
+        };
+        self.extents.insert(extent.key(), extent);
+    }
+
+    /// The origin's extents that end after `offset`, in order.
+    pub fn extents_from(&self, origin: Origin, offset: u64) -> impl Iterator<Item = &Extent> {
+        let covering = self.extents.range((origin, 0)..=(origin, offset)).next_back();
+        let first =
+            covering.filter(|(_, extent)| extent.end > offset).map_or(offset, |(key, _)| key.1);
+        self.extents.range((origin, first)..=(origin, u64::MAX)).map(|(_, extent)| extent)
+    }
+
+    /// The first missing range that ends after `offset`.
+    pub fn missing_from(&self, origin: Origin, offset: u64) -> Option<Range<u64>> {
+        let covering = self.missing.range((origin, 0)..=(origin, offset)).next_back();
+        covering
+            .filter(|&(_, &end)| end > offset)
+            .or_else(|| self.missing.range((origin, offset)..=(origin, u64::MAX)).next())
+            .map(|(&(_, first), &end)| first..end)
+    }
+
+    /// Moves an origin's end up to `end`. What lies between is missing.
+    pub fn expect(&mut self, origin: Origin, end: u64) {
+        let first = self.end(origin);
+        if first < end {
+            self.missing.insert((origin, first), end);
+            self.ends.insert(origin, end);
+        }
+    }
+
+    /// Stops counting a range as missing.
+    pub fn settle(&mut self, origin: Origin, range: Range<u64>) {
+        while let Some(hole) = self.missing_from(origin, range.start)
+            && hole.start < range.end
+            && !range.is_empty()
+        {
+            self.missing.remove(&(origin, hole.start));
+            for rest in [hole.start..range.start, range.end..hole.end] {
+                if !rest.is_empty() {
+                    self.missing.insert((origin, rest.start), rest.end);
+                }
+            }
+        }
+    }
+}
+
+pub(crate) fn raise(offsets: &mut BTreeMap<Origin, u64>, origin: Origin, offset: u64) {
+    let entry = offsets.entry(origin).or_default();
+    *entry = offset.max(*entry);
+}

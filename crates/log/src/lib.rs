@@ -1,0 +1,29 @@
+//! A shard's log: checksummed batches from many origins, in one series of segment files.
+//!
+//! [`Log`] decides what goes where, and reads. It never writes: it hands out one [`Job`] at a time,
+//! which a [`Writer`] runs on another thread. Whatever is appended while a job runs becomes the
+//! next job, and shares its one `fdatasync`.
+//!
+//! The log survives a crash at any step, the loss or tearing of anything that was not synced, and
+//! a failed sync. Damage to what was synced is found when it is read, and becomes a *missing*
+//! range, for the caller to fetch from a peer.
+
+mod batch;
+mod cache;
+mod collect;
+mod disk;
+mod index;
+mod log;
+mod read;
+mod recover;
+mod scan;
+mod snapshot;
+mod writer;
+
+pub use batch::{Batch, BatchBuilder, BatchError, Header, Origin};
+pub use collect::{Collected, Needs};
+pub use disk::{Directory, Disk};
+pub use log::{Limits, Log};
+pub use read::Lookup;
+pub use recover::OpenError;
+pub use writer::{Job, Writer, Written};

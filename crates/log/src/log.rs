@@ -1,0 +1,303 @@
+//! Appending: gives each batch its place, and gathers the work for the [`Writer`](crate::Writer).
+
+use std::{collections::BTreeMap, mem, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+
+use crate::{
+    Batch, Disk, Header, Job, Origin, Written,
+    batch::HEADER_BYTES,
+    cache::Cache,
+    index::{Extent, Index, Place, raise},
+    snapshot::Snapshot,
+    writer::Step,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Disk is taken and given back in steps of this size. A larger batch gets a segment to itself.
+    pub segment_bytes: u64,
+    pub cache_bytes: u64,
+}
+
+pub struct Log {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) limits: Limits,
+    pub(crate) index: Index,
+    pub(crate) cache: Cache,
+    pub(crate) segments: BTreeMap<u64, Segment>,
+    /// Segments that go once the next snapshot is written.
+    pub(crate) unreferenced: Vec<u64>,
+    /// Where the next batch goes. The segment is created with its first batch.
+    pub(crate) head: Place,
+    /// Nothing from here on can be read from the disk yet.
+    pub(crate) synced_head: Place,
+    pub(crate) synced_ends: BTreeMap<Origin, u64>,
+    pub(crate) snapshot_sequence: u64,
+    pub(crate) damaged: u64,
+    steps: Vec<Step>,
+    running: Option<Running>,
+    unsynced_batches: usize,
+    /// The ends in a snapshot that waits for the next job. Some may have moved without a batch.
+    snapshot_ends: BTreeMap<Origin, u64>,
+    appended: u64,
+    synced: u64,
+    tail_bytes: u64,
+    snapshot_bytes: u64,
+    free_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Segment {
+    pub size_bytes: u64,
+    /// What the last collection found to be needed.
+    pub live_bytes: u64,
+}
+
+struct Running {
+    batches: usize,
+    appended: u64,
+    head: Place,
+    snapshot_ends: BTreeMap<Origin, u64>,
+}
+
+impl Log {
+    pub(crate) fn empty(disk: Arc<dyn Disk>, limits: Limits) -> Self {
+        Self {
+            disk,
+            limits,
+            index: Index::default(),
+            cache: Cache::new(limits.cache_bytes),
+            segments: BTreeMap::new(),
+            unreferenced: Vec::new(),
+            head: Place::default(),
+            synced_head: Place::default(),
+            synced_ends: BTreeMap::new(),
+            snapshot_sequence: 0,
+            damaged: 0,
+            steps: Vec::new(),
+            running: None,
+            unsynced_batches: 0,
+            snapshot_ends: BTreeMap::new(),
+            appended: 0,
+            synced: 0,
+            tail_bytes: 0,
+            snapshot_bytes: 0,
+            free_bytes: u64::MAX,
+        }
+    }
+
+    /// Whether the batch is its origin's next, or lies within a missing range.
+    pub fn wants(&self, header: &Header) -> bool {
+        header.first < header.end && self.index.wants(header.origin, &header.range())
+    }
+
+    /// Adds a batch that the log [`wants`](Self::wants). It can be read at once.
+    pub fn append(&mut self, batch: Arc<Batch>) {
+        assert!(self.wants(batch.header()), "{batch:?} leaves a gap or is already here");
+        self.store(batch);
+    }
+
+    pub(crate) fn store(&mut self, batch: Arc<Batch>) {
+        let size_bytes = batch.bytes().len() as u64;
+        self.make_room(size_bytes);
+        match self.steps.last_mut() {
+            Some(Step::Commit { batches, .. }) => batches.push(batch.bytes().clone()),
+            _ => self
+                .steps
+                .push(Step::Commit { start: self.head, batches: vec![batch.bytes().clone()] }),
+        }
+        self.index.insert(&batch, self.head);
+        self.cache.insert_unsynced(batch);
+        self.head.at += size_bytes;
+        self.tail_bytes += size_bytes;
+        self.unsynced_batches += 1;
+        self.appended += 1;
+    }
+
+    fn make_room(&mut self, batch_bytes: u64) {
+        let needed_bytes = batch_bytes + HEADER_BYTES as u64;
+        let head = self.segments.get(&self.head.segment);
+        if head.is_some_and(|segment| self.head.at + needed_bytes <= segment.size_bytes) {
+            return;
+        }
+        self.seal_segment();
+        let size_bytes = self.limits.segment_bytes.max(needed_bytes);
+        self.segments.insert(self.head.segment, Segment { size_bytes, live_bytes: u64::MAX });
+        self.free_bytes = self.free_bytes.saturating_sub(size_bytes);
+        self.push_step(Step::Create { segment: self.head.segment, size_bytes });
+    }
+
+    /// Starts a new segment with the next batch, so that the current one can be collected.
+    pub fn seal_segment(&mut self) {
+        if self.segments.contains_key(&self.head.segment) {
+            self.head = Place { segment: self.head.segment + 1, at: 0 };
+        }
+    }
+
+    fn push_step(&mut self, step: Step) {
+        self.close_commit();
+        self.steps.push(step);
+    }
+
+    /// Leaves room for the mark that the writer puts after a commit.
+    fn close_commit(&mut self) {
+        if matches!(self.steps.last(), Some(Step::Commit { start, .. }) if start.segment == self.head.segment)
+        {
+            self.head.at += HEADER_BYTES as u64;
+        }
+    }
+
+    /// Saves the index with the caller's tables, after all that was appended, and then removes the
+    /// segments that [`collect`](Self::collect) has emptied.
+    pub fn snapshot(&mut self, tables: Bytes) {
+        let by_number = |offsets: &BTreeMap<Origin, u64>| {
+            offsets.iter().map(|(origin, &offset)| (origin.0, offset)).collect()
+        };
+        let hole = |(&(origin, first), &end): (&(Origin, u64), &u64)| Extent {
+            origin: origin.0,
+            first,
+            end,
+            ..Extent::default()
+        };
+        self.close_commit();
+        self.snapshot_sequence += 1;
+        let snapshot = Snapshot {
+            sequence: self.snapshot_sequence,
+            replay_segment: self.head.segment,
+            replay_at: self.head.at,
+            segments: self.segments.iter().map(|(&id, segment)| (id, segment.size_bytes)).collect(),
+            extents: self.index.extents.values().copied().collect(),
+            missing: self.index.missing.iter().map(hole).collect(),
+            ends: by_number(&self.index.ends),
+            collected: by_number(&self.index.collected),
+            tables,
+        };
+        let file = snapshot.to_file();
+        (self.snapshot_bytes, self.tail_bytes) = (file.len() as u64, 0);
+        self.snapshot_ends.clone_from(&self.index.ends);
+        self.steps.push(Step::Snapshot(file));
+        self.steps.extend(self.unreferenced.drain(..).map(|segment| Step::Remove { segment }));
+        self.appended += 1;
+    }
+
+    /// Whether replaying the tail would cost much more than writing a snapshot.
+    pub fn wants_snapshot(&self) -> bool {
+        self.tail_bytes > (2 * self.limits.segment_bytes).max(4 * self.snapshot_bytes)
+    }
+
+    /// The next job, unless one is running or there is nothing to do.
+    pub fn poll_job(&mut self) -> Option<Job> {
+        (!self.steps.is_empty() && self.running.is_none()).then(|| self.start_job())
+    }
+
+    /// A job that writes nothing and measures the free space, unless one is running.
+    pub fn poll_measure(&mut self) -> Option<Job> {
+        self.running.is_none().then(|| self.start_job())
+    }
+
+    fn start_job(&mut self) -> Job {
+        self.close_commit();
+        let batches = mem::take(&mut self.unsynced_batches);
+        let snapshot_ends = mem::take(&mut self.snapshot_ends);
+        self.running =
+            Some(Running { batches, appended: self.appended, head: self.head, snapshot_ends });
+        Job { steps: mem::take(&mut self.steps) }
+    }
+
+    pub fn written(&mut self, written: Written) {
+        let job = self.running.take().expect("a result comes from a job");
+        for _ in 0..job.batches {
+            let batch = self.cache.pop_synced();
+            raise(&mut self.synced_ends, batch.header().origin, batch.header().end);
+        }
+        (self.synced, self.synced_head) = (job.appended, job.head);
+        for (origin, end) in job.snapshot_ends {
+            raise(&mut self.synced_ends, origin, end);
+        }
+        self.free_bytes = written.free_bytes.unwrap_or(self.free_bytes);
+    }
+
+    /// Counts appends and snapshots. They are all on disk once [`synced`](Self::synced) gets here.
+    pub fn appended(&self) -> u64 {
+        self.appended
+    }
+
+    pub fn synced(&self) -> u64 {
+        self.synced
+    }
+
+    pub fn end(&self, origin: Origin) -> u64 {
+        self.index.end(origin)
+    }
+
+    pub fn ends(&self) -> &BTreeMap<Origin, u64> {
+        &self.index.ends
+    }
+
+    /// How far each origin is on disk.
+    pub fn synced_ends(&self) -> &BTreeMap<Origin, u64> {
+        &self.synced_ends
+    }
+
+    /// For each origin, the offset from which the log still has every record.
+    pub fn collected(&self) -> &BTreeMap<Origin, u64> {
+        &self.index.collected
+    }
+
+    /// Ranges that were damaged, or that [`expect`](Self::expect) announced.
+    pub fn missing(&self) -> impl Iterator<Item = (Origin, Range<u64>)> {
+        self.index.missing.iter().map(|(&(origin, first), &end)| (origin, first..end))
+    }
+
+    /// Moves an origin's end up, and counts what lies between as missing.
+    pub fn expect(&mut self, origin: Origin, end: u64) {
+        self.index.expect(origin, end);
+    }
+
+    /// Counts whatever is missing in the range as collected.
+    pub fn forget(&mut self, origin: Origin, range: Range<u64>) {
+        if self.index.missing_from(origin, range.start).is_some_and(|hole| hole.start < range.end) {
+            self.mark_collected(origin, range.end);
+            self.index.settle(origin, range);
+        }
+    }
+
+    /// Records that batches below `end` may lack records, as those of a peer that has collected.
+    pub fn mark_collected(&mut self, origin: Origin, end: u64) {
+        raise(&mut self.index.collected, origin, end);
+    }
+
+    /// About how much the log holds of an origin from `offset` on.
+    pub fn bytes_from(&self, origin: Origin, offset: u64) -> u64 {
+        let share = |extent: &Extent| {
+            extent.size_bytes * (extent.end - offset.max(extent.first))
+                / (extent.end - extent.first)
+        };
+        self.index.extents_from(origin, offset).map(share).sum()
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.segments.values().map(|segment| segment.size_bytes).sum::<u64>()
+            + self.snapshot_bytes()
+    }
+
+    /// What the last snapshot cost to write.
+    pub fn snapshot_bytes(&self) -> u64 {
+        2 * self.snapshot_bytes
+    }
+
+    /// Of the volume, when it was last measured.
+    pub fn free_bytes(&self) -> u64 {
+        self.free_bytes
+    }
+
+    pub fn unsynced_bytes(&self) -> u64 {
+        self.cache.unsynced_bytes()
+    }
+
+    /// How many damaged stretches have been found since the log was opened.
+    pub fn damaged(&self) -> u64 {
+        self.damaged
+    }
+}

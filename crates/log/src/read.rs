@@ -1,0 +1,118 @@
+//! Reading batches back, and what happens when they turn out to be damaged.
+
+use std::{collections::BTreeMap, io, ops::Range, sync::Arc};
+
+use crate::{
+    Batch, Log, Origin,
+    index::{Extent, Place},
+    scan::{self, Found},
+    writer::segment_name,
+};
+
+/// What comes next in an origin, passing over what has been collected.
+#[derive(Debug)]
+pub enum Lookup {
+    Found(Arc<Batch>),
+    /// This range cannot be read now. It may start after the offset that was asked for.
+    Missing(Range<u64>),
+    End,
+}
+
+impl Log {
+    /// The first batch that ends after `offset`.
+    #[inline]
+    pub fn read(&mut self, origin: Origin, offset: u64) -> Lookup {
+        match self.cache.get(origin, offset) {
+            Some(batch) => Lookup::Found(batch.clone()),
+            None => self.read_cold(origin, offset),
+        }
+    }
+
+    fn read_cold(&mut self, origin: Origin, mut offset: u64) -> Lookup {
+        loop {
+            let extent = self.index.extents_from(origin, offset).next().copied();
+            if let Some(hole) = self.index.missing_from(origin, offset)
+                && extent.is_none_or(|extent| hole.start < extent.first)
+            {
+                return Lookup::Missing(hole);
+            }
+            let Some(extent) = extent else { return Lookup::End };
+            match self.load(&extent) {
+                Ok(Some(batches)) => {
+                    batches.iter().for_each(|batch| self.cache.insert(batch.clone()));
+                    match batches.into_iter().find(|batch| batch.header().end > offset) {
+                        Some(batch) => return Lookup::Found(batch),
+                        None => offset = extent.end,
+                    }
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::error!(%error, segment = segment_name(extent.segment), "cannot read the log");
+                    return Lookup::Missing(extent.first..extent.end);
+                }
+            }
+        }
+    }
+
+    /// An extent's batches, in order. If some are damaged, the sound ones are appended again, the
+    /// rest become missing, and the result is `None`.
+    pub(crate) fn load(&mut self, extent: &Extent) -> io::Result<Option<Vec<Arc<Batch>>>> {
+        let origin = Origin(extent.origin);
+        let start = Place { segment: extent.segment, at: extent.start_at };
+        let mut batches = BTreeMap::new();
+        for (_, found) in scan::scan(&self.read_synced(start, extent.end_at)?, start) {
+            if let Found::Batch(header, bytes) = found
+                && header.origin == origin
+                && (extent.first..extent.end).contains(&header.first)
+                && let Some(batch) = scan::verify(bytes)
+            {
+                batches.insert(header.first, Arc::new(batch));
+            }
+        }
+        let is_whole = |batches: &BTreeMap<u64, Arc<Batch>>| {
+            batches.values().map(|batch| batch.bytes().len() as u64).sum::<u64>()
+                >= extent.size_bytes
+        };
+        if !is_whole(&batches) {
+            // The end of the extent may still be on its way to the disk.
+            let on_disk = Place { at: extent.end_at, ..start } <= self.synced_head;
+            for batch in self.cache.within(origin, extent.first..extent.end) {
+                batches.entry(batch.header().first).or_insert_with(|| batch.clone());
+            }
+            if on_disk || !is_whole(&batches) {
+                self.salvage(extent, batches.into_values());
+                return Ok(None);
+            }
+        }
+        Ok(Some(batches.into_values().collect()))
+    }
+
+    fn read_synced(&self, start: Place, end_at: u64) -> io::Result<Vec<u8>> {
+        let end = Place { at: end_at, ..start }.min(self.synced_head);
+        if end <= start {
+            return Ok(Vec::new());
+        }
+        match self.disk.read(&segment_name(start.segment), start.at, (end.at - start.at) as usize) {
+            // These say that the data is gone. Others, such as a lack of file handles, pass.
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound
+                    || error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) =>
+            {
+                Ok(Vec::new())
+            }
+            result => result,
+        }
+    }
+
+    fn salvage(&mut self, extent: &Extent, sound: impl Iterator<Item = Arc<Batch>>) {
+        tracing::error!(
+            segment = segment_name(extent.segment),
+            at = extent.start_at,
+            "the log is damaged; fetching what was there from a peer"
+        );
+        self.damaged += 1;
+        self.index.extents.remove(&extent.key());
+        self.index.missing.insert(extent.key(), extent.end);
+        sound.for_each(|batch| self.store(batch));
+    }
+}
