@@ -1,0 +1,116 @@
+use std::{io, sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    Request, StatusCode,
+    client::conn::http1::{self, SendRequest},
+    header::{AUTHORIZATION, CONTENT_TYPE, HOST},
+};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{Failure, Method, PREFIX, Route};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// Compacting a large volume takes a while.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// Opens a connection to one shard's HTTP port, directly or through a tunnel.
+pub type Connector = Arc<dyn Fn() -> BoxFuture<'static, io::Result<Box<dyn Io>>> + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach the shard: {0}")]
+    Connect(io::Error),
+    #[error("the connection to the shard broke: {0}")]
+    Broken(hyper::Error),
+    #[error("the shard did not answer in time")]
+    Timeout,
+    #[error("{text}")]
+    Refused { status: StatusCode, text: String },
+    #[error("cannot read the shard's reply ({0}); use the topicmesh version that the address runs")]
+    Reply(serde_json::Error),
+}
+
+pub struct Client {
+    connector: Connector,
+    authorization: String,
+    idle: Option<SendRequest<Full<Bytes>>>,
+}
+
+impl Client {
+    pub fn new(connector: Connector, user: &str, password: &str) -> Self {
+        let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        Self { connector, authorization: format!("Basic {login}"), idle: None }
+    }
+
+    pub fn connector(&self) -> Connector {
+        self.connector.clone()
+    }
+
+    pub async fn call<R: Route>(&mut self, request: &R) -> Result<R::Reply, Error> {
+        let path = format!("{PREFIX}{}", R::PATH);
+        let reply = match R::METHOD {
+            Method::Get => {
+                let query = serde_urlencoded::to_string(request).expect("a query has plain fields");
+                self.send(Request::get(format!("{path}?{query}")), Vec::new(), READ_TIMEOUT).await?
+            }
+            Method::Post => {
+                let body = serde_json::to_vec(request).expect("a request is plain data");
+                let request = Request::post(path).header(CONTENT_TYPE, "application/json");
+                self.send(request, body, CHANGE_TIMEOUT).await?
+            }
+        };
+        serde_json::from_slice(&reply).map_err(Error::Reply)
+    }
+
+    /// Succeeds if the shard serves clients. It is [`Error::Refused`] if it only answers.
+    pub async fn ready(&mut self, timeout: Duration) -> Result<(), Error> {
+        self.send(Request::get("/readyz"), Vec::new(), timeout).await.map(drop)
+    }
+
+    async fn send(
+        &mut self,
+        request: hyper::http::request::Builder,
+        body: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<Bytes, Error> {
+        let request = request.header(HOST, "localhost").header(AUTHORIZATION, &self.authorization);
+        let request = request.body(Full::from(body)).expect("the path and headers are encoded");
+        let exchange = async {
+            let mut sender = self.connection().await?;
+            let response = sender.send_request(request).await.map_err(Error::Broken)?;
+            let status = response.status();
+            let body = response.collect().await.map_err(Error::Broken)?.to_bytes();
+            self.idle = Some(sender);
+            if status.is_success() {
+                return Ok(body);
+            }
+            let text = match serde_json::from_slice(&body) {
+                Ok(Failure { error }) => error,
+                Err(_) => format!("{status}: {}", String::from_utf8_lossy(&body).trim()),
+            };
+            Err(Error::Refused { status, text })
+        };
+        tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout)?
+    }
+
+    async fn connection(&mut self) -> Result<SendRequest<Full<Bytes>>, Error> {
+        if let Some(mut sender) = self.idle.take()
+            && sender.ready().await.is_ok()
+        {
+            return Ok(sender);
+        }
+        let stream = (self.connector)().await.map_err(Error::Connect)?;
+        let (sender, connection) =
+            http1::handshake(TokioIo::new(stream)).await.map_err(Error::Broken)?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+}

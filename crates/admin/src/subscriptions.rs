@@ -1,0 +1,115 @@
+//! Queues, their backlogs and their message groups.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Count, Message, Page, replies, requests, route};
+
+route!(Get "/subscriptions": ListSubscriptions => Page<Subscription>);
+route!(Get "/subscriptions/show": ShowSubscription => SubscriptionDetail);
+route!(Get "/subscriptions/peek": Peek => Vec<Message>);
+route!(Post "/subscriptions/purge": PurgeSubscription => Count);
+route!(Post "/subscriptions/delete": DeleteSubscription => Count);
+route!(Get "/groups": ListGroups => Page<Group>);
+
+requests! {
+    /// The queues that the user may administer.
+    pub struct ListSubscriptions {
+        /// Text that the name must contain, in any case.
+        pub search: Option<String>,
+        pub having: Option<Having>,
+        #[serde(default)]
+        pub sort: Sort,
+        pub after: Option<String>,
+        pub limit: Option<usize>,
+    }
+
+    pub struct ShowSubscription {
+        pub queue: String,
+    }
+
+    /// The oldest messages of a backlog, which stay where they are.
+    pub struct Peek {
+        pub queue: String,
+        pub limit: Option<usize>,
+        pub body_bytes: Option<usize>,
+    }
+
+    pub struct PurgeSubscription {
+        pub queue: String,
+    }
+
+    pub struct DeleteSubscription {
+        pub queue: String,
+    }
+
+    /// A queue's open groups.
+    pub struct ListGroups {
+        pub queue: String,
+        pub after: Option<String>,
+        pub limit: Option<usize>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Having {
+    DeadLetters,
+    Groups,
+}
+
+/// Sorting by a count gives the largest first, and one page only.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Sort {
+    #[default]
+    Name,
+    Backlog,
+    DeadLetters,
+}
+
+replies! {
+    pub struct Subscription {
+        pub name: String,
+        pub durable: bool,
+        pub exclusive: bool,
+        pub auto_delete: bool,
+        pub arguments: BTreeMap<String, Value>,
+        pub home: u32,
+        pub epoch: u64,
+        /// Messages not yet acknowledged, whether or not a consumer has them.
+        pub backlog: u64,
+        pub consumers: u32,
+        pub dead_letters: u64,
+        /// When the oldest message of the backlog was published.
+        pub oldest: Option<Timestamp>,
+    }
+
+    pub struct SubscriptionDetail {
+        #[serde(flatten)]
+        pub subscription: Subscription,
+        pub bindings: Vec<Binding>,
+        /// Why it may be behind, in plain words.
+        pub notes: Vec<String>,
+    }
+
+    pub struct Binding {
+        pub exchange: String,
+        pub key: String,
+        pub arguments: BTreeMap<String, Value>,
+    }
+
+    pub struct Group {
+        pub queue: String,
+        pub id: String,
+        pub age_ms: u64,
+        pub pieces: u64,
+        /// Known once the group is closed.
+        pub size: Option<u64>,
+        /// The missing sequence numbers, as in `2, 5-7`.
+        pub gaps: String,
+    }
+}
