@@ -1,0 +1,49 @@
+# `make test` needs neither root nor a cluster. What it installs goes under target/.
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+TOOLS := $(TARGET)/tools
+VENV := $(TOOLS)/venv/bin
+export RABBITMQ_HOME ?= $(TOOLS)/rabbitmq
+export TOPICMESH_BIN ?= $(TARGET)/debug/topicmesh
+
+# Every build selects the whole workspace. Selecting less changes the features of the
+# dependencies, and cargo then builds them all again.
+WORKSPACE := --workspace --locked
+SOURCES = git ls-files --cached --others --exclude-standard
+
+.PHONY: help build test test-rust lint python rabbitmq bench check-install
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
+
+build: ## Build the binary and the tests
+	cargo test $(WORKSPACE) --no-run
+
+test: test-rust ## Run every test that needs no cluster
+
+test-rust: build rabbitmq ## Run the Rust tests; ONLY=word selects some
+	cargo test $(WORKSPACE) --no-fail-fast $(ONLY)
+
+lint: python ## Check formatting, and run clippy, shellcheck, ruff and mypy
+	cargo fmt --all --check
+	cargo clippy $(WORKSPACE) --all-targets -- --deny warnings
+	$(SOURCES) | xargs grep -lE '^#!.*\b(ba)?sh$$|^# shellcheck shell=' \
+		| xargs $(VENV)/shellcheck --external-sources --source-path=SCRIPTDIR
+	$(VENV)/ruff check --cache-dir $(TARGET)/ruff
+	$(VENV)/ruff format --check --cache-dir $(TARGET)/ruff
+	$(SOURCES) '*.py' ':!tests' | xargs -r $(VENV)/mypy --strict --cache-dir $(TARGET)/mypy
+
+python:
+	tests/setup.sh python $(TOOLS)/venv
+
+rabbitmq:
+	tests/setup.sh rabbitmq $(RABBITMQ_HOME)
+
+# The data goes under target/, because /tmp is often memory, where an fsync costs nothing.
+bench: rabbitmq ## Measure beside RabbitMQ; BENCH='--quick single' selects, BENCH=--list lists
+	cargo build $(WORKSPACE) --release --bins
+	mkdir -p $(TARGET)/bench
+	TMPDIR=$(TARGET)/bench $(TARGET)/release/benchmarks $(BENCH)
+
+check-install: ## Check that `cargo install` of the last commit gives a binary that runs `up`
+	tests/check-install.sh $(TARGET)/install

@@ -1,0 +1,89 @@
+//! Looks at processes, directories and HTTP endpoints from outside. Needs Linux's `/proc`.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+pub fn signal(pid: u32, signal: Signal) -> anyhow::Result<()> {
+    Ok(kill_process(Pid::from_raw(pid as i32).context("no such process")?, signal)?)
+}
+
+/// A zombie counts as dead.
+pub fn is_alive(pid: u32) -> bool {
+    field(pid, "status", "State:").is_ok_and(|state| state != "Z")
+}
+
+pub fn resident_bytes(pid: u32) -> anyhow::Result<u64> {
+    Ok(field(pid, "status", "VmRSS:")?.parse::<u64>()? * 1024)
+}
+
+pub fn peak_resident_bytes(pid: u32) -> anyhow::Result<u64> {
+    Ok(field(pid, "status", "VmHWM:")?.parse::<u64>()? * 1024)
+}
+
+pub fn threads(pid: u32) -> anyhow::Result<u32> {
+    Ok(field(pid, "status", "Threads:")?.parse()?)
+}
+
+/// User and system time of all the process's threads.
+pub fn cpu_time(pid: u32) -> anyhow::Result<Duration> {
+    const TICK: Duration = Duration::from_millis(10);
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let (_, after_name) = stat.rsplit_once(") ").context("unexpected /proc format")?;
+    let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<u32>);
+    Ok(TICK * ticks.sum::<Result<u32, _>>()?)
+}
+
+/// Every file under a directory, as far as it is still there when we get to it.
+pub fn files(dir: &Path) -> Vec<(std::path::PathBuf, fs::Metadata)> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        match entry.metadata() {
+            Ok(metadata) if metadata.is_dir() => found.extend(files(&entry.path())),
+            Ok(metadata) => found.push((entry.path(), metadata)),
+            Err(_) => {}
+        }
+    }
+    found.sort_by(|(a, _), (b, _)| a.cmp(b));
+    found
+}
+
+/// The disk space that a directory takes, preallocated space included.
+pub fn disk_bytes(dir: &Path) -> u64 {
+    files(dir).iter().map(|(_, metadata)| metadata.blocks() * 512).sum()
+}
+
+/// The body of an `http://host:port/path` that answers 200.
+pub fn http_get(url: &str) -> anyhow::Result<String> {
+    let parts = url.strip_prefix("http://").and_then(|rest| rest.split_once('/'));
+    let (address, path) = parts.with_context(|| format!("cannot get {url}"))?;
+    let mut socket = TcpStream::connect(address)?;
+    socket.set_read_timeout(Some(Duration::from_secs(10)))?;
+    socket.write_all(format!("GET /{path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+    let mut response = String::new();
+    socket.read_to_string(&mut response)?;
+    let (head, body) = response.split_once("\r\n\r\n").context("not an HTTP response")?;
+    ensure!(head.split(' ').nth(1) == Some("200"), "{url} answered {head}");
+    Ok(body.to_owned())
+}
+
+/// The sum of the series that start with `series`, if the `/metrics` under `http` has any.
+pub fn metric(http: &str, series: &str) -> Option<f64> {
+    let page = http_get(&format!("{http}/metrics")).ok()?;
+    let lines = page.lines().filter(|line| line.starts_with(series));
+    lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|a, b| a + b)
+}
+
+fn field(pid: u32, file: &str, name: &str) -> anyhow::Result<String> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+    Ok(value.with_context(|| format!("process {pid} has no {name}"))?.to_owned())
+}
