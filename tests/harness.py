@@ -1,0 +1,144 @@
+"""An address under `topicmesh up`, for the tests that are written in Python."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+DEFAULT_BINARY = Path(__file__).parent.parent / "target/debug/topicmesh"
+BINARY = Path(os.environ.get("TOPICMESH_BIN", DEFAULT_BINARY)).absolute()
+# Generous, since it matters only when something is broken or the machine is very busy.
+DEADLINE = 60
+
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
+_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def wait_for(what, attempt, deadline=DEADLINE):
+    """Calls `attempt` until it gives something true, and returns that."""
+    give_up = time.monotonic() + deadline
+    while not (result := attempt()):
+        assert time.monotonic() < give_up, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def spawn(command, **options):
+    """A `Popen` that gets SIGTERM when the tests end, however they end."""
+    return subprocess.Popen(
+        command, preexec_fn=lambda: _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM), **options
+    )
+
+
+class Cluster:
+    """Runs in `directory`, on loopback. `documents` are more resources for the manifest."""
+
+    def __init__(self, directory, spec, *, name="prices", documents=(), flags=(), port=0):
+        self.name = name
+        self.spec = spec
+        self.documents = list(documents)
+        self.flags = ["--port", str(port), *flags]
+        self.directory = Path(directory)
+        self.data_dir = self.directory / "data"
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        """Starts on whatever data is there. The system picks new ports each time."""
+        address = {
+            "apiVersion": "topicmesh.io/v1alpha1",
+            "kind": "MulticastAddress",
+            "metadata": {"name": self.name},
+            "spec": self.spec,
+        }
+        manifest = self.directory / "manifest.yaml"
+        manifest.write_text("".join(f"---\n{json.dumps(d)}\n" for d in [address, *self.documents]))
+        ready = self.data_dir / "cluster.json"
+        ready.unlink(missing_ok=True)
+        with open(self.directory / "up.log", "ab") as log:
+            command = [BINARY, "up", manifest, "--data-dir", self.data_dir, *self.flags]
+            self.process = spawn(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        wait_for("the address", lambda: ready.exists() or self.process.poll() is not None)
+        assert self.process.poll() is None, f"`up` ended:\n{self.log()}"
+
+    def stop(self):
+        if self.process is None:
+            return
+        self.process.terminate()
+        try:
+            self.process.wait(DEADLINE)
+        finally:
+            self.process.kill()
+
+    def crash(self):
+        """Kills `up` and everything under it, in the same instant. `start` brings it back."""
+        state = self.state()
+        pids = [shard[role] for shard in state["shards"] for role in ("brokerPid", "forwarderPid")]
+        pids = [self.process.pid, *filter(None, [*pids, state["registryPid"]])]
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        for pid in reversed(pids):
+            os.kill(pid, signal.SIGKILL)
+        self.process.wait()
+        wait_for("the processes to die", lambda: not any(map(_is_alive, pids)))
+
+    def state(self):
+        return json.loads((self.data_dir / "cluster.json").read_text())
+
+    @property
+    def urls(self):
+        """Each shard's `amqp://guest:guest@host:port`."""
+        return [shard["amqp"] for shard in self.state()["shards"]]
+
+    def http(self, shard):
+        """A broker's `http://host:port`."""
+        return self.state()["shards"][shard]["http"]
+
+    def get(self, shard, path):
+        with _http.open(self.http(shard) + path, timeout=DEADLINE) as response:
+            return response.read().decode()
+
+    def pid(self, shard):
+        """The broker's, or `None` while it is dead."""
+        return self.state()["shards"][shard].get("brokerPid")
+
+    def kill(self, shard):
+        """Sends a broker `kill -9`. It comes back, unless the flags have `--no-restart`."""
+        old = self.pid(shard)
+        os.kill(old, signal.SIGKILL)
+        wait_for(f"`up` to notice shard {shard}", lambda: self.pid(shard) != old)
+
+    def wait_ready(self, shard):
+        def is_ready():
+            try:
+                self.get(shard, "/readyz")
+            except OSError:
+                return False
+            return True
+
+        wait_for(f"shard {shard} to be ready", is_ready)
+
+    def log(self):
+        return (self.directory / "up.log").read_text(errors="replace")
+
+
+def _is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
