@@ -125,10 +125,11 @@ impl Client<'_> {
         loop {
             let event = within_deadline(&self.runtime, "a delivery", self.connection.event())?;
             let Event::Delivery(delivery) = event else { continue };
-            let (publisher, sequence) = delivery.body.split_first_chunk().context("a short body")?;
+            let (publisher, sequence) =
+                delivery.body.split_first_chunk().context("a short body")?;
             let id = MessageId {
                 publisher: u32::from_be_bytes(*publisher),
-                sequence: u64::from_be_bytes(sequence.try_into()?),
+                sequence: u64::from_be_bytes(*sequence.first_chunk().context("a short body")?),
             };
             return Ok(Received { id, tag: delivery.tag, redelivered: delivery.redelivered });
         }
@@ -144,6 +145,16 @@ impl Client<'_> {
             self.ack(tag);
         }
         Ok(())
+    }
+
+    /// Takes deliveries until nothing that was confirmed is missing.
+    pub fn take_all(&mut self, subscription: usize) -> anyhow::Result<()> {
+        loop {
+            match self.topic.verdict().lost.count {
+                0 => return Ok(()),
+                missing => self.take(subscription, missing)?,
+            }
+        }
     }
 
     /// Is sent with the next call that waits.

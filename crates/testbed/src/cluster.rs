@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use topicmesh_admin::{AddressStatus, GetStatus, PREFIX, Route, ShardReport};
 use topicmesh_bench::Endpoint;
 
 use crate::{Group, Signal, free_ports, probe, wait_for, wait_until, write_certificates};
@@ -204,6 +205,34 @@ impl Cluster {
             let http = self.http(Process::Broker(shard));
             http.and_then(|http| probe::http_get(&format!("{http}/readyz"))).is_ok()
         })
+    }
+
+    /// What `topicmesh status` would show through this shard.
+    pub fn status(&self, shard: usize) -> anyhow::Result<AddressStatus> {
+        let url = format!("{}{PREFIX}{}", self.http(Process::Broker(shard))?, GetStatus::PATH);
+        Ok(serde_json::from_str(&probe::http_get(&url)?)?)
+    }
+
+    /// Waits until every shard serves, and holds all that the others do.
+    pub fn wait_level(&self) -> anyhow::Result<()> {
+        let count = self.file()?.shards.len();
+        let level = |report: ShardReport| {
+            let links = report.peers.iter().filter(|p| p.in_sync && p.linked && p.lag_bytes == 0);
+            report.phase == "serving" && links.count() == count - 1
+        };
+        wait_until("the shards to draw level", || {
+            let shards = self.status(0).map(|status| status.shards).unwrap_or_default();
+            shards.len() == count && shards.into_iter().all(|shard| shard.report.is_some_and(level))
+        })
+    }
+
+    /// The command with which `up` started a process, for running it without `up`.
+    pub fn command_of(&self, process: Process) -> anyhow::Result<Command> {
+        let line = fs::read_to_string(format!("/proc/{}/cmdline", self.pid(process)?))?;
+        let words = line.split_terminator('\0').skip(1);
+        let mut command = Command::new(&self.setup.program);
+        command.args(words.filter(|word| *word != "--exit-with-stdin"));
+        Ok(command)
     }
 
     fn file(&self) -> anyhow::Result<ClusterFile> {

@@ -53,8 +53,9 @@ impl Group {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
-    pub fn hide_log(&mut self) {
-        self.show_log = false;
+    /// Whether to print the end of the log on drop.
+    pub fn show_log(&mut self, show: bool) {
+        self.show_log = show;
     }
 }
 

@@ -5,11 +5,12 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::process::{Pid, Signal, kill_process};
 
 pub fn signal(pid: u32, signal: Signal) -> anyhow::Result<()> {
@@ -43,7 +44,7 @@ pub fn cpu_time(pid: u32) -> anyhow::Result<Duration> {
 }
 
 /// Every file under a directory, as far as it is still there when we get to it.
-pub fn files(dir: &Path) -> Vec<(std::path::PathBuf, fs::Metadata)> {
+pub fn files(dir: &Path) -> Vec<(PathBuf, fs::Metadata)> {
     let mut found = Vec::new();
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         match entry.metadata() {
@@ -61,13 +62,32 @@ pub fn disk_bytes(dir: &Path) -> u64 {
     files(dir).iter().map(|(_, metadata)| metadata.blocks() * 512).sum()
 }
 
-/// The body of an `http://host:port/path` that answers 200.
+/// A shard's log files, oldest first.
+pub fn segments(dir: &Path) -> Vec<PathBuf> {
+    let paths = files(dir).into_iter().map(|(path, _)| path);
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "log")).collect()
+}
+
+/// A segment's contents, without the zeros that were preallocated after them.
+pub fn written_bytes(segment: &Path) -> anyhow::Result<Vec<u8>> {
+    const ZEROS: [u8; 4096] = [0; 4096];
+    let mut bytes = fs::read(segment)?;
+    while bytes.ends_with(&ZEROS) {
+        bytes.truncate(bytes.len() - ZEROS.len());
+    }
+    bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+    Ok(bytes)
+}
+
+/// The body of an `http://host:port/path` that answers 200 to the user `guest`.
 pub fn http_get(url: &str) -> anyhow::Result<String> {
     let parts = url.strip_prefix("http://").and_then(|rest| rest.split_once('/'));
     let (address, path) = parts.with_context(|| format!("cannot get {url}"))?;
     let mut socket = TcpStream::connect(address)?;
     socket.set_read_timeout(Some(Duration::from_secs(10)))?;
-    socket.write_all(format!("GET /{path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+    let login = BASE64_STANDARD.encode("guest:guest");
+    let headers = format!("Host: {address}\r\nAuthorization: Basic {login}\r\n");
+    socket.write_all(format!("GET /{path} HTTP/1.0\r\n{headers}\r\n").as_bytes())?;
     let mut response = String::new();
     socket.read_to_string(&mut response)?;
     let (head, body) = response.split_once("\r\n\r\n").context("not an HTTP response")?;

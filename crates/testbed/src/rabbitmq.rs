@@ -13,7 +13,7 @@ use anyhow::{Context, ensure};
 use tempfile::TempDir;
 use topicmesh_bench::Endpoint;
 
-use crate::{DEADLINE, Group, Signal, free_ports, probe, wait_until};
+use crate::{DEADLINE, Group, Signal, free_ports, probe, wait_until, write_certificates};
 
 /// Erlang needs several seconds of a core for each node.
 const START_DEADLINE: Duration = DEADLINE.saturating_mul(4);
@@ -50,6 +50,12 @@ impl RabbitMq {
         (0..self.pids.len()).map(|node| self.url(node).parse()).collect()
     }
 
+    /// Node 0's listener for TLS.
+    pub fn tls_endpoint(&self) -> anyhow::Result<Endpoint> {
+        let endpoint: Endpoint = format!("amqps://{LOOPBACK}:{}", self.tls_port()).parse()?;
+        endpoint.trusting(&self.dir.path().join("ca.crt"))
+    }
+
     pub fn pids(&self) -> &[u32] {
         &self.pids
     }
@@ -82,11 +88,14 @@ impl RabbitMq {
         fs::write(this.dir.path().join("plugins"), "[].\n")?;
         for node in 0..nodes {
             let port = this.port + node as u16;
-            let own = format!(
+            let mut own = format!(
                 "listeners.tcp.1 = {LOOPBACK}:{port}\n\
                  distribution.listener.interface = {LOOPBACK}\n\
                  log.console.level = warning\n"
             );
+            if node == 0 {
+                own += &this.tls_settings()?;
+            }
             fs::write(this.dir.path().join(format!("{node}.conf")), own + &settings)?;
             let pid = this.spawn(node)?;
             this.pids.push(pid);
@@ -125,6 +134,21 @@ impl RabbitMq {
             .env("ERL_EPMD_ADDRESS", LOOPBACK)
             .env("ERL_EPMD_PORT", self.mapper_port().to_string());
         command
+    }
+
+    fn tls_settings(&self) -> anyhow::Result<String> {
+        write_certificates(self.dir.path(), LOOPBACK)?;
+        let (port, dir) = (self.tls_port(), self.dir.path().display());
+        Ok(format!(
+            "listeners.ssl.1 = {LOOPBACK}:{port}\n\
+             ssl_options.certfile = {dir}/tls.crt\n\
+             ssl_options.keyfile = {dir}/tls.key\n\
+             ssl_options.verify = verify_none\n"
+        ))
+    }
+
+    fn tls_port(&self) -> u16 {
+        self.mapper_port() + 1
     }
 
     fn mapper_port(&self) -> u16 {
