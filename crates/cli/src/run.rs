@@ -19,6 +19,8 @@ pub struct Args {
 enum Component {
     /// A shard's sidecar, which copies its messages to the other shards
     Forwarder(topicmesh_forwarder::Args),
+    /// The Kubernetes operator, which runs each MulticastAddress
+    Operator(topicmesh_operator::Args),
     /// The subscription service, which records each queue's home
     Registry(topicmesh_registry::Args),
 }
@@ -33,6 +35,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     match args.component {
         Component::Forwarder(args) => block_on(topicmesh_forwarder::run(args)),
+        Component::Operator(args) => block_on(topicmesh_operator::run(args)),
         Component::Registry(args) => block_on(topicmesh_registry::run(args)),
     }
 }
