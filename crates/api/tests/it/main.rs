@@ -1,3 +1,5 @@
 mod address;
+mod generated;
 mod manifest;
+mod reference;
 mod users;

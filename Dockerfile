@@ -1,0 +1,10 @@
+FROM docker.io/library/rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --package topicmesh
+
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /src/target/release/topicmesh /usr/local/bin/topicmesh
+# By number, so that the kubelet can tell that it is not root.
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/topicmesh"]

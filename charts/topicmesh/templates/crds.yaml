@@ -1,0 +1,1276 @@
+# Written by `make generate` from crates/api.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: multicastaddresses.topicmesh.io
+spec:
+  group: topicmesh.io
+  names:
+    categories:
+    - topicmesh
+    kind: MulticastAddress
+    plural: multicastaddresses
+    shortNames:
+    - mca
+    singular: multicastaddress
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.shards
+      name: Shards
+      type: integer
+    - jsonPath: .status.readyShards
+      name: Ready
+      type: integer
+    - jsonPath: .status.copies
+      name: Copies
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .status.endpoint
+      name: Endpoint
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One topic with a small cluster of its own. Its name is also the name of its Service and of a ready-made durable topic exchange.
+        properties:
+          spec:
+            description: 'What the address should be. Every field is optional: `spec: {}` gives one shard.'
+            properties:
+              copies:
+                description: How many shards must have fsynced a persistent message before it is confirmed. The default is 2 from three shards up, else 1; scaling down to two shards keeps 2.
+                format: int32
+                maximum: 32
+                minimum: 1
+                type: integer
+              deadLetters:
+                default: {}
+                description: What happens to messages that consumers reject or keep failing on.
+                properties:
+                  backoff:
+                    description: When present, a failed message waits before it is delivered again, twice as long each time.
+                    properties:
+                      initialMs:
+                        default: 1000
+                        description: The first wait, in milliseconds.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                      maxMs:
+                        default: 60000
+                        description: The longest wait, in milliseconds.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: initialMs is more than maxMs; lower initialMs or raise maxMs
+                      rule: self.initialMs <= self.maxMs
+                  deliveryLimit:
+                    default: 20
+                    description: How often a message may fail before it becomes a dead letter; 0 means no limit. A queue's `x-delivery-limit` overrides it.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  maxRows:
+                    default: 1000000
+                    description: How many dead letters the address keeps.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  whenFull:
+                    default: BlockPublishers
+                    description: 'What happens at `maxRows`: publishers wait until dead letters are redriven or purged, or the oldest dead letter is dropped.'
+                    enum:
+                    - BlockPublishers
+                    - DropOldest
+                    type: string
+                type: object
+              forwarderResources:
+                description: The forwarder container's resources. The default requests 50m of CPU and 64Mi of memory.
+                properties:
+                  claims:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        request:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+              image:
+                description: The image that the shards run. The default is the operator's own, so that upgrading the chart upgrades the address.
+                maxLength: 512
+                minLength: 1
+                type: string
+              lastValue:
+                description: When present, the address keeps the last message of each key for new subscribers.
+                properties:
+                  allowDurable:
+                    default: false
+                    description: Allows durable subscriptions to the address's own exchange.
+                    type: boolean
+                  flushOnStart:
+                    default: false
+                    description: Empties the cache when the whole address starts from stopped. A rolling restart keeps it.
+                    type: boolean
+                  keyHeader:
+                    default: LVCacheKey
+                    description: The header that holds a message's key.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                  missingKey:
+                    default: Reject
+                    description: 'What happens to a message without a key on the address''s own exchange: its publish fails, or it is delivered and not kept.'
+                    enum:
+                    - Reject
+                    - Deliver
+                    type: string
+                  retainHeader:
+                    default: IsLVCache
+                    description: The boolean header that stores the message (true or absent) or removes its key (false).
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: keyHeader and retainHeader must name different headers
+                  rule: self.keyHeader != self.retainHeader
+              limits:
+                default: {}
+                description: Bounds on what clients may ask of the address.
+                properties:
+                  maxBindings:
+                    default: 1000000
+                    description: Bindings in the address.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxConnections:
+                    default: 20000
+                    description: Client connections on each shard.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxLag:
+                    description: How far a shard may fall behind before it is evicted, so that it cannot fill the others' disks. It rebuilds when it returns. From 1Mi to `storage.size`; the default is a quarter of `storage.size`.
+                    maxLength: 24
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                  maxMessageSize:
+                    default: 16Mi
+                    description: The largest message body. From 1Ki to 128Mi.
+                    maxLength: 24
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be from 1Ki to 128Mi
+                      rule: quantity(string(self)).compareTo(quantity('1Ki')) >= 0 && quantity(string(self)).compareTo(quantity('128Mi')) <= 0
+                  maxQueues:
+                    default: 100000
+                    description: Queues in the address.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                type: object
+              networkPolicy:
+                description: When present, a NetworkPolicy closes the shards to everybody but each other and those listed here.
+                properties:
+                  clients:
+                    description: Who may reach the AMQP ports, as in a NetworkPolicy's `from`. The default is every pod in the address's namespace.
+                    items:
+                      properties:
+                        ipBlock:
+                          properties:
+                            cidr:
+                              type: string
+                            except:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                        podSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                  monitoring:
+                    description: Who may reach the metrics, the console and the admin routes. The default is every pod in the address's namespace.
+                    items:
+                      properties:
+                        ipBlock:
+                          properties:
+                            cidr:
+                              type: string
+                            except:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                        podSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                type: object
+              pods:
+                description: The shards' placement and metadata.
+                properties:
+                  affinity:
+                    description: As in a Pod.
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Added to each pod.
+                    type: object
+                  imagePullSecrets:
+                    description: As in a Pod.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Added to each pod. They cannot replace the operator's own.
+                    type: object
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a Pod.
+                    type: object
+                  priorityClassName:
+                    description: As in a Pod.
+                    type: string
+                  tolerations:
+                    description: As in a Pod.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                  topologySpreadConstraints:
+                    description: As in a Pod. The default spreads the shards over nodes and zones where it can.
+                    items:
+                      properties:
+                        labelSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                        matchLabelKeys:
+                          items:
+                            type: string
+                          type: array
+                        maxSkew:
+                          format: int32
+                          type: integer
+                        minDomains:
+                          format: int32
+                          type: integer
+                        nodeAffinityPolicy:
+                          type: string
+                        nodeTaintsPolicy:
+                          type: string
+                        topologyKey:
+                          type: string
+                        whenUnsatisfiable:
+                          type: string
+                      required:
+                      - maxSkew
+                      - topologyKey
+                      - whenUnsatisfiable
+                      type: object
+                    type: array
+                type: object
+              resources:
+                description: The broker container's resources. Its memory budget follows the memory limit. The default requests 100m of CPU and 256Mi of memory, and limits memory to 1Gi.
+                properties:
+                  claims:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        request:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+              service:
+                default: {}
+                description: The Service that clients connect to.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Added to the Service.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Added to the Service. They cannot replace the operator's own.
+                    type: object
+                  type:
+                    default: ClusterIP
+                    description: As in a Service.
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                type: object
+              shards:
+                default: 1
+                description: How many shards serve the address. Each stores every message. Zero parks the address and keeps its data.
+                format: int32
+                maximum: 32
+                minimum: 0
+                type: integer
+              storage:
+                default: {}
+                description: Each shard's volume.
+                properties:
+                  size:
+                    default: 10Gi
+                    description: 'The size of each volume, and the broker''s disk budget: publishers are blocked before it is used up. At least 64Mi. It can grow if the storage class allows, and never shrink.'
+                    maxLength: 24
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be from 64Mi to 1Pi
+                      rule: quantity(string(self)).compareTo(quantity('64Mi')) >= 0 && quantity(string(self)).compareTo(quantity('1Pi')) <= 0
+                    - message: Kubernetes cannot shrink a volume; keep the size, or move to a new address
+                      rule: quantity(string(self)).compareTo(quantity(string(oldSelf))) >= 0
+                  storageClassName:
+                    description: The default is the cluster's default class. It cannot be changed later.
+                    maxLength: 253
+                    type: string
+                  whenDeleted:
+                    default: Retain
+                    description: What happens to the volumes when the address is deleted. With `Retain`, applying the address again brings back its messages and subscriptions.
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: Kubernetes cannot change a volume's storageClassName; keep it, or move to a new address
+                  rule: self.?storageClassName == oldSelf.?storageClassName
+              tls:
+                default: {}
+                description: TLS for clients. Traffic between components always uses mutual TLS.
+                properties:
+                  allowPlaintext:
+                    default: true
+                    description: Whether clients may also connect without TLS, on port 5672.
+                    type: boolean
+                  secretName:
+                    description: A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager writes it, to serve on port 5671. The default is a certificate that the operator issues and renews.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                type: object
+              users:
+                description: Who may log in, besides the generated user `admin`.
+                items:
+                  properties:
+                    admin:
+                      description: The queues and exchanges that the user may administer, as patterns.
+                      items:
+                        maxLength: 255
+                        type: string
+                      maxItems: 64
+                      type: array
+                    name:
+                      description: The login name. `admin` and `forwarder` are taken.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    passwordSecretRef:
+                      description: Where the password is, in the address's namespace.
+                      properties:
+                        key:
+                          default: password
+                          description: The key within the Secret.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    publish:
+                      description: The exchanges that the user may publish to. In a pattern, `*` stands for any run of characters. The default exchange is `amq.default`.
+                      items:
+                        maxLength: 255
+                        type: string
+                      maxItems: 64
+                      type: array
+                    subscribe:
+                      description: The queues that the user may declare, bind and consume from, as patterns.
+                      items:
+                        maxLength: 255
+                        type: string
+                      maxItems: 64
+                      type: array
+                  required:
+                  - name
+                  - passwordSecretRef
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: the names admin and forwarder are taken; choose another
+                  rule: self.all(user, !(user.name in ['admin', 'forwarder']))
+            type: object
+            x-kubernetes-validations:
+            - message: copies is more than shards, so no publish could be confirmed; lower copies or raise shards
+              rule: '!has(self.copies) || self.shards == 0 || self.copies <= self.shards'
+            - message: limits.maxLag must be from 1Mi to storage.size
+              rule: '!has(self.limits.maxLag) || (quantity(string(self.limits.maxLag)).compareTo(quantity(''1Mi'')) >= 0 && quantity(string(self.limits.maxLag)).compareTo(quantity(string(self.storage.size))) <= 0)'
+          status:
+            description: What the address is now.
+            properties:
+              conditions:
+                description: '`Ready`: the address is as its spec says, with every shard in sync. `Available`: enough shards are in sync to confirm messages.'
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              copies:
+                description: The `copies` in force.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              draining:
+                description: What a leaving shard last said that it waits for.
+                properties:
+                  ordinal:
+                    description: The shard's number.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  waitingFor:
+                    description: What has yet to happen before it can leave.
+                    type: string
+                required:
+                - ordinal
+                - waitingFor
+                type: object
+              endpoint:
+                description: Where clients in the cluster connect.
+                type: string
+              membership:
+                description: The volumes that hold the address, as the shards agreed.
+                properties:
+                  members:
+                    description: One entry for each volume.
+                    items:
+                      properties:
+                        ordinal:
+                          description: The shard's number.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        volume:
+                          description: The volume's identity; 0 until a founding shard has first started.
+                          pattern: ^[0-9a-f]{1,16}$
+                          type: string
+                      required:
+                      - ordinal
+                      - volume
+                      type: object
+                    type: array
+                  version:
+                    description: Rises with every change.
+                    pattern: ^[0-9a-f]{1,16}$
+                    type: string
+                required:
+                - members
+                - version
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              readyShards:
+                description: How many shards are in sync and serve clients.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              seats:
+                description: How many shards should be members now. Scaling down lowers it by one at a time.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              selector:
+                description: The label selector of the shards' pods.
+                type: string
+              shards:
+                description: How many shards have a pod.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: MulticastAddress
+        type: object
+        x-kubernetes-validations:
+        - message: the name is also a Service's, so use up to 52 lower-case letters, digits and dashes, start with a letter, and do not end in -peers
+          rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,50}[a-z0-9])?$') && !self.metadata.name.endsWith('-peers')
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.shards
+        statusReplicasPath: .status.shards
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: durablesubscriptions.topicmesh.io
+spec:
+  group: topicmesh.io
+  names:
+    categories:
+    - topicmesh
+    kind: DurableSubscription
+    plural: durablesubscriptions
+    shortNames:
+    - dsub
+    singular: durablesubscription
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.address
+      name: Address
+      type: string
+    - jsonPath: .spec.queue
+      name: Queue
+      priority: 1
+      type: string
+    - jsonPath: .status.home
+      name: Home
+      type: string
+    - jsonPath: .status.backlog
+      name: Backlog
+      type: integer
+    - jsonPath: .status.consumers
+      name: Consumers
+      type: integer
+    - jsonPath: .status.deadLetters
+      name: Dead-Letters
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A queue that every shard of an address can serve. One appears when a client declares a queue; applying one makes the queue collect before any client connects. Deleting it deletes the queue and its messages.
+        properties:
+          spec:
+            description: The queue and its bindings.
+            properties:
+              address:
+                description: The MulticastAddress, in the same namespace. It cannot be changed later.
+                maxLength: 52
+                minLength: 1
+                type: string
+              arguments:
+                description: 'The queue''s arguments, such as `x-message-ttl: 60000`. They are fixed once the queue exists.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              autoDelete:
+                default: false
+                description: 'AMQP''s `auto-delete` flag: the queue goes when its last consumer does.'
+                type: boolean
+              bindings:
+                description: What the queue collects. Bindings that clients make over AMQP are not listed here.
+                items:
+                  properties:
+                    arguments:
+                      description: The binding's arguments, as a headers exchange needs them.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    exchange:
+                      description: The default is the address's own topic exchange.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    routingKey:
+                      default: '#'
+                      description: On a topic exchange, `*` stands for one word and `#` for any number.
+                      maxLength: 255
+                      type: string
+                  type: object
+                maxItems: 1000
+                type: array
+              durable:
+                default: true
+                description: AMQP's `durable` flag, which a client that declares the queue must match.
+                type: boolean
+              queue:
+                description: The AMQP queue name. The default is the resource's name. It cannot be changed later.
+                maxLength: 255
+                minLength: 1
+                type: string
+            required:
+            - address
+            type: object
+            x-kubernetes-validations:
+            - message: address and queue cannot be changed; apply another DurableSubscription
+              rule: self.address == oldSelf.address && self.?queue == oldSelf.?queue
+          status:
+            description: What the subscription is now. The figures are some seconds old.
+            properties:
+              backlog:
+                description: Messages that have not been acknowledged.
+                format: int64
+                minimum: 0
+                type: integer
+              conditions:
+                description: '`Ready`: the queue has a home, and the spec''s arguments and bindings are in force.'
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              consumers:
+                description: Consumers on all shards.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              deadLetters:
+                description: The queue's dead letters.
+                format: int64
+                minimum: 0
+                type: integer
+              home:
+                description: The pod that dispatches for the queue. Consumers may connect to any pod.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: DurableSubscription
+        type: object
+    selectableFields:
+    - jsonPath: .spec.address
+    served: true
+    storage: true
+    subresources:
+      status: {}

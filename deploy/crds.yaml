@@ -1,0 +1,1 @@
+../charts/topicmesh/templates/crds.yaml
