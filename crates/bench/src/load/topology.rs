@@ -1,18 +1,41 @@
 //! Makes and removes a workload's queues.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
 
 use super::{QueueType, Workload, run::Run};
-use crate::client::{Connection, Error, QueueKind};
+use crate::{
+    Endpoint,
+    client::{Connection, Error, QueueKind},
+};
 
 /// Declaring a queue waits for a disk, so many go at once.
 const CONNECTIONS_PER_ENDPOINT: usize = 8;
+const REPLICA_RETRY: Duration = Duration::from_millis(100);
 
 pub(super) async fn declare_all(run: &Run) -> anyhow::Result<()> {
     for_each_queue(run, async |connection, subscription| {
         declare(connection, &run.workload, subscription).await
     })
-    .await
+    .await?;
+    if run.workload.queue_type == QueueType::Stream && run.workload.subscriptions > 0 {
+        let endpoints = run.workload.consume_from.iter();
+        try_join_all(endpoints.map(|endpoint| stream_is_readable(&run.workload, endpoint))).await?;
+    }
+    Ok(())
+}
+
+/// RabbitMQ starts a stream's replicas after it has answered, and refuses consumers until then.
+async fn stream_is_readable(workload: &Workload, endpoint: &Endpoint) -> Result<(), Error> {
+    loop {
+        let mut connection = Connection::open(endpoint, 0).await?;
+        match connection.consume(&workload.queue(0), 1, &[]).await {
+            Err(Error::Refused { code: 406, .. }) => tokio::time::sleep(REPLICA_RETRY).await,
+            Err(error) => return Err(error),
+            Ok(()) => return connection.close().await,
+        }
+    }
 }
 
 pub(super) async fn delete_all(run: &Run) -> anyhow::Result<()> {

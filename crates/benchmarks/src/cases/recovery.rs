@@ -2,7 +2,6 @@
 
 use std::{
     process::Command,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -17,21 +16,16 @@ use crate::{
 };
 
 pub const CASES: &[Case] = &[
-    // In this order, since RabbitMQ comes out of the second a node short.
-    Case { starts: 3, ..Case::new("failover", 3, silent).beside(&[Quorum]) },
+    // No other case here may have a rival, since RabbitMQ comes out of this one a node short.
     Case { starts: 3, ..Case::new("failover", 3, killed).beside(&[Quorum]) },
+    Case { starts: 3, ..Case::new("failover", 3, silent) },
     Case::new("pinned", 3, pinned),
     Case::new("restart", 1, restart),
     Case::new("restarts", 1, restarts),
 ];
 
 fn silent(subject: &mut Subject) -> Figures {
-    const REJOINING: Duration = Duration::from_secs(3);
     let time = failover(subject, Signal::STOP)?;
-    probe::signal(subject.server.pids(0)?[0], Signal::CONT)?;
-    if subject.queue_type == Quorum {
-        thread::sleep(REJOINING);
-    }
     Ok(vec![Figure::time("deliveries resume after the home goes silent", time)])
 }
 
