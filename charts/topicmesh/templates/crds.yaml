@@ -898,7 +898,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: Kubernetes cannot change a volume's storageClassName; keep it, or move to a new address
-                  rule: self.?storageClassName == oldSelf.?storageClassName
+                  rule: has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
               tls:
                 default: {}
                 description: TLS for clients. Traffic between components always uses mutual TLS.
@@ -1207,7 +1207,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: address and queue cannot be changed; apply another DurableSubscription
-              rule: self.address == oldSelf.address && self.?queue == oldSelf.?queue
+              rule: self.address == oldSelf.address && has(self.queue) == has(oldSelf.queue) && (!has(self.queue) || self.queue == oldSelf.queue)
           status:
             description: What the subscription is now. The figures are some seconds old.
             properties:

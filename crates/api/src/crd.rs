@@ -55,7 +55,9 @@ const ADDRESS_RULES: &[Rule] = &[
     ),
     (
         "spec.storage",
-        "self.?storageClassName == oldSelf.?storageClassName",
+        // The API server cannot bound the cost of comparing optionals, and would refuse the CRD.
+        "has(self.storageClassName) == has(oldSelf.storageClassName) \
+         && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)",
         "Kubernetes cannot change a volume's storageClassName; keep it, or move to a new address",
     ),
     (
@@ -83,7 +85,8 @@ const ADDRESS_RULES: &[Rule] = &[
 
 const SUBSCRIPTION_RULES: &[Rule] = &[(
     "spec",
-    "self.address == oldSelf.address && self.?queue == oldSelf.?queue",
+    "self.address == oldSelf.address && has(self.queue) == has(oldSelf.queue) \
+     && (!has(self.queue) || self.queue == oldSelf.queue)",
     "address and queue cannot be changed; apply another DurableSubscription",
 )];
 
