@@ -72,7 +72,8 @@ impl RabbitMq {
         self.wait_ready(node)
     }
 
-    fn start(nodes: usize, settings: String) -> anyhow::Result<Self> {
+    /// `settings` are added to every node's `rabbitmq.conf`.
+    pub fn start(nodes: usize, settings: String) -> anyhow::Result<Self> {
         assert!(nodes <= MOST_NODES.into());
         let home = env::var_os("RABBITMQ_HOME").context(
             "RABBITMQ_HOME is not set; run this through make, or run tests/setup.sh and set it to \
