@@ -11,6 +11,7 @@ pub mod crd;
 mod hex;
 pub mod manifest;
 pub mod names;
+mod password;
 mod schema_check;
 mod size;
 mod status;

@@ -2,13 +2,9 @@
 
 use std::fmt;
 
-use argon2::{
-    Argon2,
-    password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash},
-};
 use serde::{Deserialize, Serialize};
 
-use crate::UserSpec;
+use crate::{UserSpec, password};
 
 const VERSION: u32 = 1;
 
@@ -91,10 +87,9 @@ impl Users {
 impl User {
     /// A user without rights. As slow as [`User::verify`].
     pub fn new(name: &str, password: &[u8]) -> Result<Self, UsersError> {
-        let hash = Argon2::default().hash_password(password);
         Ok(Self {
             name: name.to_owned(),
-            password_hash: hash.map_err(|e| UsersError::Hash(e.to_string()))?.to_string(),
+            password_hash: password::hash(password).map_err(|e| UsersError::Hash(e.to_string()))?,
             publish: Vec::new(),
             subscribe: Vec::new(),
             admin: Vec::new(),
@@ -113,8 +108,7 @@ impl User {
 
     /// Takes tens of milliseconds and 19 MiB: call it off the runtime, and few at a time.
     pub fn verify(&self, password: &[u8]) -> bool {
-        PasswordHash::new(&self.password_hash)
-            .is_ok_and(|hash| Argon2::default().verify_password(password, &hash).is_ok())
+        password::verify(password, &self.password_hash)
     }
 
     /// The default exchange, whose name is empty, is matched as `amq.default`.

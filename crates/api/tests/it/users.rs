@@ -35,3 +35,12 @@ fn a_pattern_matches_whole_names() {
         assert!(!user.may_subscribe(name) && !user.may_admin(name));
     }
 }
+
+#[test]
+fn hashes_are_standard_argon2() {
+    use argon2::{Argon2, PasswordHasher, PasswordVerifier};
+    let mut user = User::new("ada", b"secret").unwrap();
+    Argon2::default().verify_password(b"secret", user.password_hash.as_str()).unwrap();
+    user.password_hash = Argon2::default().hash_password(b"other").unwrap().to_string();
+    assert!(user.verify(b"other") && !user.verify(b"secret"));
+}
