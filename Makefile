@@ -12,6 +12,7 @@ WORKSPACE := --workspace --locked
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .PHONY: help build test test-rust lint python rabbitmq bench check-install
+.PHONY: e2e e2e-figures generate
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -47,3 +48,15 @@ bench: rabbitmq ## Measure beside RabbitMQ; BENCH='--quick single' selects, BENC
 
 check-install: ## Check that `cargo install` of the last commit gives a binary that runs `up`
 	tests/check-install.sh $(TARGET)/install
+
+e2e: build python ## Test on Kubernetes, as root or with E2E_CONTEXT and E2E_IMAGE; ONLY=word selects
+	tests/e2e/run.sh $(VENV)/pytest tests/e2e -k '$(ONLY)'
+
+e2e-figures: python ## Measure the operator and the subscription service on Kubernetes
+	cargo build $(WORKSPACE) --release --bins
+	TOPICMESH_BIN=$(TARGET)/release/topicmesh PYTHONPATH=tests \
+		tests/e2e/run.sh $(VENV)/python tests/e2e/figures.py
+
+generate: ## Write the CRDs, docs/reference.md and deploy/topicmesh.yaml again; needs helm
+	GENERATE=1 cargo test $(WORKSPACE) generated::
+	deploy/render.sh >$(TARGET)/topicmesh.yaml && mv $(TARGET)/topicmesh.yaml deploy

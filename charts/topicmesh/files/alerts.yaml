@@ -15,7 +15,7 @@ groups:
         annotations:
           summary: "No shard of {{ $labels.namespace }}/{{ $labels.address }} serves clients."
       - alert: TopicmeshPublishersBlocked
-        expr: max by (namespace, address) (topicmesh_broker_blocked) == 1
+        expr: max by (namespace, address) (topicmesh_broker_publishers_blocked) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -39,11 +39,11 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} cannot forward to shard {{ $labels.peer }}."
       - alert: TopicmeshSubscriptionBehind
-        expr: max by (namespace, address, subscription) (topicmesh_broker_subscription_oldest_age_seconds) > 3600
+        expr: max by (namespace, address, queue) (topicmesh_broker_subscription_oldest_seconds) > 3600
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.subscription }} on {{ $labels.namespace }}/{{ $labels.address }} is {{ $value | humanizeDuration }} behind."
+          summary: "{{ $labels.queue }} on {{ $labels.namespace }}/{{ $labels.address }} is {{ $value | humanizeDuration }} behind."
       - alert: TopicmeshDeadLettersGrowing
         expr: max by (namespace, address) (delta(topicmesh_broker_dead_letters[15m])) > 0
         labels: {severity: info}
@@ -57,7 +57,7 @@ groups:
           summary: "An fsync on {{ $labels.namespace }}/{{ $labels.pod }} can take {{ $value | humanizeDuration }}."
       - alert: TopicmeshDamagedData
         # Damage is often found at a start, before the counter was ever seen at zero.
-        expr: topicmesh_broker_damaged_stretches_total > 0
+        expr: topicmesh_broker_damaged_batches_total > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} has found damaged data since it started."

@@ -1,0 +1,179 @@
+"""A MulticastAddress, as its users and its administrators see it."""
+
+import base64
+import contextlib
+import json
+import ssl
+import urllib.request
+
+import pika
+
+from kube import condition, containers, eventually, is_ready
+
+_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_SIGKILL_EXIT = 137
+
+
+def http_get(target, path, headers=None):
+    request = urllib.request.Request("http://{}:{}".format(*target) + path, headers=headers or {})
+    with _http.open(request, timeout=10) as reply:
+        return reply.read().decode()
+
+
+def series(page):
+    """The samples of a /metrics page, by name and labels."""
+    lines = (line.rsplit(" ", 1) for line in page.splitlines() if not line.startswith("#"))
+    return {name: float(value) for name, value in lines}
+
+
+def subscribe(channel, queue, key, exchange="prices", **arguments):
+    channel.queue_declare(queue, durable=True, arguments=arguments)
+    channel.queue_bind(queue, exchange, key)
+
+
+def publish(channel, key, bodies, exchange="prices", **headers):
+    properties = pika.BasicProperties(delivery_mode=2, headers=headers)
+    for body in bodies:
+        channel.basic_publish(exchange, key, str(body).encode(), properties)
+
+
+def take(channel, queue, count):
+    """Consumes and acks this many messages, and returns their bodies."""
+    bodies = []
+    channel.basic_qos(prefetch_count=count)
+    for method, _, body in channel.consume(queue, inactivity_timeout=60):
+        assert method, f"only {len(bodies)} of {count} messages came from {queue}"
+        bodies.append(body.decode())
+        if len(bodies) == count:
+            channel.basic_ack(method.delivery_tag, multiple=True)
+            channel.cancel()
+            return bodies
+    raise AssertionError(f"the broker cancelled the consumer of {queue}")
+
+
+def numbers(start, end):
+    return [str(number) for number in range(start, end)]
+
+
+class Address:
+    def __init__(self, namespace, name="prices"):
+        self.namespace = namespace
+        self.name = name
+        self.selector = f"topicmesh.io/address={name}"
+
+    def apply(self, **spec):
+        self.namespace.apply("MulticastAddress", self.name, spec)
+        return self
+
+    def change(self, **spec):
+        self.namespace.patch("multicastaddresses", self.name, {"spec": spec})
+        return self
+
+    def scale(self, shards):
+        self.namespace.kubectl("scale", f"multicastaddress/{self.name}", f"--replicas={shards}")
+        return self
+
+    def get(self):
+        return self.namespace.get("multicastaddresses", self.name)
+
+    def wait(self, reason="Ready", saying=""):
+        """Waits for the Ready condition of the current spec to have this reason and text."""
+
+        def is_so():
+            address = self.get()
+            ready = condition(address)
+            is_current = ready.get("observedGeneration") == address["metadata"]["generation"]
+            return is_current and ready["reason"] == reason and saying in ready["message"]
+
+        eventually(f"{self.name} to be {reason} {saying}", is_so)
+        return self
+
+    def pods(self):
+        return self.namespace.list("pods", self.selector)
+
+    def pod(self, shard):
+        return self.namespace.get("pods", f"{self.name}-{shard}")
+
+    def claims(self):
+        return self.namespace.names("persistentvolumeclaims", self.selector)
+
+    def incarnations(self):
+        """Changes when a pod is replaced or a container restarts."""
+        return {status.get("containerID") for pod in self.pods() for status in containers(pod)}
+
+    @contextlib.contextmanager
+    def replacing(self, shard):
+        """Deletes a pod, and at the end waits for its successor."""
+        old = self.pod(shard)["metadata"]
+        self.namespace.delete("pods", old["name"])
+        yield
+        eventually(
+            f"a new {old['name']}",
+            lambda: is_ready(pod := self.pod(shard)) and pod["metadata"]["uid"] != old["uid"],
+        )
+        self.wait()
+
+    def assert_no_crash(self):
+        for pod in self.pods():
+            for status in containers(pod):
+                ended = status.get("lastState", {}).get("terminated")
+                assert not ended or ended["exitCode"] == _SIGKILL_EXIT, ended
+
+    def secret(self, suffix="credentials"):
+        data = self.namespace.get("secrets", f"{self.name}-{suffix}")["data"]
+        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+    def host(self, shard):
+        return f"{self.name}-{shard}.{self.name}-peers.{self.namespace.name}.svc.cluster.local"
+
+    def reach(self, shard, port):
+        return self.namespace.reach(f"{self.name}-{shard}", port, self.host(shard))
+
+    def url(self, shard, scheme="amqp"):
+        host, port = self.reach(shard, 5672 if scheme == "amqp" else 5671)
+        return f"{scheme}://admin:{self.secret()['password']}@{host}:{port}"
+
+    @contextlib.contextmanager
+    def channel(self, shard, login=None, ca=None):
+        """A channel with confirms. It has TLS if it is given a CA."""
+        tls = ca and pika.SSLOptions(ssl.create_default_context(cadata=ca), self.host(shard))
+        credentials = pika.PlainCredentials(*(login or ("admin", self.secret()["password"])))
+
+        def connect():
+            # DNS and tunnels follow a new pod a moment after it is ready.
+            with contextlib.suppress(OSError):
+                http_get(self.reach(shard, 8080), "/livez")
+                host, port = self.reach(shard, 5671 if tls else 5672)
+                return pika.ConnectionParameters(host, port, "/", credentials, ssl_options=tls)
+
+        with pika.BlockingConnection(eventually(f"shard {shard}", connect)) as connection:
+            channel = connection.channel()
+            channel.confirm_delivery()
+            yield channel
+
+    def admin(self, shard, path, login=None):
+        login = ":".join(login or ("admin", self.secret()["password"]))
+        headers = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+        return json.loads(http_get(self.reach(shard, 8080), f"/api/v1{path}", headers))
+
+    def metric(self, shard, name):
+        """One of a broker's series, or `None` while the broker or the series is not there."""
+        with contextlib.suppress(OSError):
+            page = http_get(self.reach(shard, 8080), "/metrics")
+            return series(page).get(f"topicmesh_broker_{name}")
+
+    def answers(self, shard, probe):
+        with contextlib.suppress(OSError):
+            http_get(self.reach(shard, 8080), probe)
+            return True
+        return False
+
+    def subscription(self, queue):
+        every = self.namespace.list("durablesubscriptions")
+        return next((each for each in every if each["spec"].get("queue") == queue), None)
+
+    def home(self, queue):
+        def home():
+            return (self.subscription(queue) or {}).get("status", {}).get("home")
+
+        return int(eventually(f"the home of {queue}", home).rpartition("-")[2])

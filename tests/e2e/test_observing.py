@@ -1,0 +1,96 @@
+"""Applied subscriptions, metrics and logs."""
+
+import json
+import re
+import time
+
+from address import http_get, numbers, publish, series, take
+from installation import CHART
+from kube import ROOT, condition, eventually
+from load import under_load
+
+
+def test_an_applied_subscription_collects_and_shows_its_figures(prices):
+    namespace = prices.namespace
+
+    def row():
+        return namespace.kubectl("get", "durablesubscription", "audit", "--no-headers").split()
+
+    def shows(**figures):
+        return figures.items() <= namespace.get("durablesubscriptions", "audit")["status"].items()
+
+    namespace.kubectl("apply", "--filename", ROOT / "deploy/examples/subscription.yaml")
+    namespace.kubectl("wait", "--for=condition=Ready", "durablesubscription/audit", "--timeout=2m")
+    detail = prices.admin(0, "/subscriptions/show?queue=audit")
+    assert detail["arguments"] == {"x-delivery-limit": 5}
+
+    with under_load(prices), prices.channel(1) as channel:
+        publish(channel, "us.oil", ["elsewhere"])
+        publish(channel, "eu.oil", range(10))
+        channel.basic_reject(channel.basic_get("audit")[0].delivery_tag, requeue=False)
+        channel.basic_consume("audit", lambda *_: None)
+        eventually("its figures", lambda: shows(backlog=9, consumers=1, deadLetters=1))
+        assert row()[1:-1] == ["prices", f"prices-{detail['home']}", "9", "1", "1", "Ready"]
+    with prices.channel(2) as channel:
+        assert take(channel, "audit", 9) == numbers(1, 10)
+    assert "Ready" in namespace.event_reasons("DurableSubscription")
+
+    namespace.delete("durablesubscriptions", "audit")
+    eventually(
+        "its queue to go", lambda: not prices.admin(0, "/subscriptions?search=audit")["items"]
+    )
+
+
+def test_status_writes_are_throttled(prices):
+    namespace, versions = prices.namespace, set()
+    namespace.apply("DurableSubscription", "busy", {"address": "prices", "bindings": [{}]})
+    eventually(
+        "the queue",
+        lambda: condition(namespace.get("durablesubscriptions", "busy")).get("status") == "True",
+    )
+    started = time.monotonic()
+    with prices.channel(0) as channel:
+
+        def has_shown_a_backlog():
+            publish(channel, "oil", ["tick"])
+            resource = namespace.get("durablesubscriptions", "busy")
+            versions.add(resource["metadata"]["resourceVersion"])
+            return resource["status"].get("backlog", 0) > 10
+
+        eventually("a backlog in the status", has_shown_a_backlog)
+    # The version it had, and one write in every ten seconds that has begun.
+    assert len(versions) <= 2 + (time.monotonic() - started) // 10
+
+
+def test_a_subscription_that_cannot_work_says_why(prices):
+    namespace = prices.namespace
+    for name, spec, reason in [
+        ("homeless", {"address": "nowhere"}, "AddressNotFound"),
+        ("unbound", {"address": "prices", "bindings": [{"exchange": "nowhere"}]}, "Refused"),
+    ]:
+        namespace.apply("DurableSubscription", name, spec)
+        wanted = f"--for=jsonpath={{.status.conditions[0].reason}}={reason}"
+        namespace.kubectl("wait", wanted, f"durablesubscription/{name}", "--timeout=2m")
+        assert "nowhere" in condition(namespace.get("durablesubscriptions", name))["message"]
+
+
+def test_every_metric_that_the_chart_uses_is_exported(prices, installation):
+    files = "".join(path.read_text() for path in (CHART / "files").iterdir())
+    targets = [prices.reach(shard, port) for shard in range(3) for port in (8080, 8081)]
+    system = installation.namespace
+    targets += [system.reach(pod, 8080) for pod in system.names("pods")]
+    with under_load(prices):
+        samples = [name for target in targets for name in series(http_get(target, "/metrics"))]
+        assert prices.metric(0, "confirm_seconds_count") > 0
+        assert prices.metric(0, "fsync_seconds_count") > 0
+    assert set(re.findall(r"topicmesh_\w+", files)) - {s.split("{")[0] for s in samples} == set()
+
+
+def test_every_component_logs_json(prices, installation):
+    logs = prices.namespace.logs() | installation.namespace.logs()
+    spoke = set()
+    for name, log in logs.items():
+        for line in log.splitlines():
+            assert {"timestamp", "level", "message"} <= set(json.loads(line)), line
+            spoke.add(name.partition("/")[2])
+    assert spoke == {"broker", "forwarder", "operator", "registry"}
