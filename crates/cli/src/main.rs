@@ -1,6 +1,8 @@
 //! The one binary: the verbs that people use, and the components that they run.
 
+mod admin;
 mod bench;
+mod command_line;
 mod logging;
 mod run;
 mod up;
@@ -8,7 +10,7 @@ mod validate;
 
 use std::{io, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Publish/subscribe for Kubernetes, over AMQP.
@@ -27,20 +29,27 @@ enum Verb {
     Up(up::Args),
     /// Check a manifest, and print its resources with their defaults filled in
     Validate(validate::Args),
+    #[command(flatten)]
+    Admin(Box<admin::Verb>),
     /// Measure any AMQP 0-9-1 broker, and check that it loses nothing
     Bench(bench::Args),
     /// Copy an exchange's messages from any AMQP 0-9-1 broker to others
     Forward(topicmesh_forwarder::bridge::Args),
     /// Run one component, as a pod does
     Run(Box<run::Args>),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = command_line::COMPLETIONS_EXAMPLES)]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
-    let Cli { verb, logging } = Cli::parse();
+    let Cli { verb, logging } = Cli::parse_from(command_line::arguments());
     raise_open_file_limit();
     let result = logging.install().and_then(|()| match verb {
         Verb::Up(args) => block_on(up::run(args, &logging)),
         Verb::Validate(args) => validate::run(&args),
+        Verb::Admin(verb) => block_on(admin::run(*verb)),
+        Verb::Completions { shell } => command_line::print_completions(shell, Cli::command()),
         Verb::Bench(args) => bench::run(args),
         Verb::Forward(args) => block_on(topicmesh_forwarder::bridge::run(args)),
         Verb::Run(args) => run::run(*args),

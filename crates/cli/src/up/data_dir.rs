@@ -145,6 +145,12 @@ impl Drop for DataDir {
     }
 }
 
+/// The name of the address whose data a directory holds.
+pub fn address_in(root: &Path) -> Option<String> {
+    let owner: Owner = serde_json::from_slice(&fs::read(root.join(OWNER_FILE)).ok()?).ok()?;
+    Some(owner.address.split_once('/')?.1.to_owned())
+}
+
 fn qualified_name(address: &MulticastAddress) -> String {
     format!("{}/{}", address.namespace_or_default(), address.name())
 }

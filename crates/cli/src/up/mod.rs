@@ -9,7 +9,9 @@ mod supervisor;
 use std::path::PathBuf;
 
 use anyhow::Context;
+pub use cluster_file::Cluster;
 use data_dir::DataDir;
+pub use data_dir::{CLUSTER_FILE, GUEST, address_in};
 use plan::Plan;
 use supervisor::Supervisor;
 use topicmesh_api::Manifest;
@@ -17,13 +19,15 @@ use topicmesh_transport::shutdown_signal;
 
 use crate::logging;
 
+pub const DEFAULT_DATA_DIR: &str = ".topicmesh";
+
 #[derive(clap::Args)]
 #[group(id = "up")]
 pub struct Args {
     /// A manifest with one MulticastAddress, and any DurableSubscriptions
     file: PathBuf,
     /// Where messages and subscriptions are kept between runs
-    #[arg(long, default_value = ".topicmesh", value_name = "DIR")]
+    #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
     data_dir: PathBuf,
     /// The AMQP port of shard 0; shard i listens on this plus i. With 0 the system picks them
     #[arg(long, default_value_t = 5672)]

@@ -1,0 +1,93 @@
+//! `topicmesh connections`.
+
+use anyhow::Context;
+use topicmesh_admin::{CloseConnection, Connection, ListConnections};
+
+use crate::admin::{
+    caution::Caution,
+    output::{Format, Listing, Outcome, Row, units},
+    paging::Window,
+    target::Target,
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  topicmesh connections list
+  topicmesh connections close 1.42";
+
+#[derive(clap::Args)]
+#[group(id = "connections")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the connections of every shard
+    List(Window),
+    /// Close a connection. What it has not acknowledged is delivered again
+    Close {
+        /// As `connections list` shows it
+        id: String,
+        #[command(flatten)]
+        caution: Caution,
+    },
+}
+
+pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
+    let mut client = target.connect().await?;
+    let all = ListConnections::default();
+    match args.action {
+        Action::List(window) => {
+            let empty = "No client is connected.";
+            window.print(&mut client, all, Listing::new(format), |row| row, empty).await
+        }
+        Action::Close { id, caution } => {
+            let mut remote = None;
+            let look = |connection: Connection| {
+                if connection.id == id {
+                    remote = Some(connection.remote);
+                }
+                Ok(())
+            };
+            Window::default().walk(&mut client, all, look).await?;
+            let remote = remote
+                .with_context(|| format!("no connection {id}; see `topicmesh connections list`"))?;
+            let rest = format!("from {remote}");
+            let planned = Outcome { verb: ["Close", "Closed"], count: 1, noun: "connection", rest };
+            let close = async { Ok(client.call(&CloseConnection { id }).await?.count) };
+            caution.apply(planned, format, close).await
+        }
+    }
+}
+
+impl Row for Connection {
+    const COLUMNS: &[&str] = &[
+        "ID",
+        "USER",
+        "FROM",
+        "NAME",
+        "STATE",
+        "CONSUMERS",
+        "UNACKED",
+        "PUBLISHED",
+        "DELIVERED",
+        "AGE",
+    ];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.id.clone(),
+            self.user.clone().unwrap_or_default(),
+            format!("{}{}", self.remote, if self.tls { " (TLS)" } else { "" }),
+            self.name.clone().or_else(|| self.product.clone()).unwrap_or_default(),
+            self.state.clone(),
+            self.consumers.to_string(),
+            self.unacked.to_string(),
+            self.published.to_string(),
+            self.delivered.to_string(),
+            units::age(self.opened),
+        ]
+    }
+}

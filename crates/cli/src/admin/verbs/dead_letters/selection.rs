@@ -1,0 +1,97 @@
+//! Which of a queue's dead letters are meant.
+
+use anyhow::Context;
+use clap::builder::PossibleValuesParser;
+use jiff::{Span, Timestamp, Zoned, civil::DateTime, tz::TimeZone};
+use topicmesh_admin::{Client, DeadLetter, Error, ListDeadLetters, REASONS, ShowDeadLetter};
+
+use crate::admin::{
+    output::{Progress, note},
+    paging::Window,
+};
+
+/// With nothing set, every row.
+#[derive(clap::Args)]
+#[group(id = "selection", requires = "queue")]
+pub struct Selection {
+    /// Only these rows, by the ids that `list` shows
+    #[arg(value_name = "ID", conflicts_with_all = FILTERS)]
+    ids: Vec<String>,
+    /// The same as the IDs
+    #[arg(long = "id", value_name = "ID", value_delimiter = ',', conflicts_with_all = FILTERS)]
+    more_ids: Vec<String>,
+    /// Only the rows with this reason
+    #[arg(long, value_parser = PossibleValuesParser::new(REASONS))]
+    reason: Option<String>,
+    /// Only the rows from this time on, as in 2h, 3d or 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Timestamp>,
+    /// Only the rows up to this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Timestamp>,
+    /// Only the rows with this in their routing key, properties, body or detail
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+}
+
+const FILTERS: [&str; 4] = ["reason", "since", "until", "search"];
+
+impl Selection {
+    /// The ids that were named, each once.
+    pub fn named(&self) -> Vec<String> {
+        let mut ids = [self.ids.as_slice(), &self.more_ids].concat();
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+
+    /// Lists the rows that pass the filters.
+    pub fn request(&self, queue: &str, body_bytes: Option<usize>) -> ListDeadLetters {
+        ListDeadLetters {
+            queue: queue.to_owned(),
+            reason: self.reason.clone(),
+            since: self.since,
+            until: self.until,
+            search: self.search.clone(),
+            body_bytes,
+            ..Default::default()
+        }
+    }
+
+    /// The ids of the rows that are there now. Acting on these alone means that a message which
+    /// fails again meanwhile is not sent round and round.
+    pub async fn resolve(&self, client: &mut Client, queue: &str) -> anyhow::Result<Vec<String>> {
+        let (named, mut ids) = (self.named(), Vec::new());
+        let mut progress = Progress::counting("Finding dead letters");
+        if named.is_empty() {
+            let keep = |row: DeadLetter| {
+                ids.push(row.id);
+                progress.advance(1);
+                Ok(())
+            };
+            Window::default().walk(client, self.request(queue, None), keep).await?;
+            return Ok(ids);
+        }
+        // A queue that is not there is an error, unlike a row that an earlier attempt has moved.
+        client.call(&ListDeadLetters { limit: Some(1), ..self.request(queue, None) }).await?;
+        for id in named {
+            let row = ShowDeadLetter { queue: queue.into(), id: id.clone(), body_bytes: Some(0) };
+            match client.call(&row).await {
+                Err(Error::Refused { status, .. }) if status == 404 => {
+                    note(&format!("Skipping {id}, which is not a dead letter of {queue}."));
+                }
+                result => ids.push(result?.id),
+            }
+            progress.advance(1);
+        }
+        Ok(ids)
+    }
+}
+
+/// A moment, or how long ago it was. A date or time without an offset is in UTC.
+fn time(text: &str) -> anyhow::Result<Timestamp> {
+    let ago = || Zoned::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok();
+    let civil = || text.parse::<DateTime>().ok()?.to_zoned(TimeZone::UTC).ok();
+    let parsed = text.parse().ok().or_else(|| Some(ago().or_else(civil)?.timestamp()));
+    parsed.context("expected an age such as 90s, 2h or 3d, or a time such as 2026-01-31T09:00:00Z")
+}

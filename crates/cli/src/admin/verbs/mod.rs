@@ -1,0 +1,12 @@
+//! One module for each verb: its arguments, its examples and its `run`.
+
+pub mod compact;
+pub mod connections;
+pub mod console;
+pub mod dead_letters;
+pub mod groups;
+pub mod last_values;
+pub mod publish;
+pub mod status;
+pub mod subscriptions;
+pub mod tail;

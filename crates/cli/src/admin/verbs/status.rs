@@ -1,0 +1,97 @@
+//! `topicmesh status`.
+
+use topicmesh_admin::{
+    AddressStatus, GetStatus, Link, ListSubscriptions, Shard, Sort, Subscription,
+};
+
+use crate::admin::{
+    output::{Format, Row, field, section, table, units},
+    target::Target,
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  topicmesh status prices -n trading
+  topicmesh status --data-dir .topicmesh -o json";
+
+const BACKLOGS_SHOWN: usize = 5;
+
+#[derive(clap::Args)]
+#[group(id = "status")]
+pub struct Args {
+    /// The same as --address
+    #[arg(value_name = "ADDRESS", conflicts_with = "address")]
+    name: Option<String>,
+}
+
+pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
+    let mut client = target.named(args.name).connect().await?;
+    let status = client.call(&GetStatus {}).await?;
+    let largest = ListSubscriptions {
+        sort: Sort::Backlog,
+        limit: Some(BACKLOGS_SHOWN),
+        ..Default::default()
+    };
+    // A shard that cannot list its queues yet still has a status worth showing.
+    let mut behind = client.call(&largest).await.map(|page| page.items).unwrap_or_default();
+    behind.retain(|subscription| subscription.backlog > 0);
+    Ok(format.print(&status, || describe(&status, &behind))?)
+}
+
+fn describe(status: &AddressStatus, behind: &[Subscription]) -> String {
+    let queues = units::count(status.subscriptions, "subscription");
+    let mut text = [
+        field("Address", &format!("{}/{}", status.namespace, status.name)),
+        field("Copies", &format!("{} of {}", status.copies, status.shards.len())),
+        field("Backlog", &format!("{} in {queues}", units::count(status.backlog, "message"))),
+        field("Dead letters", &status.dead_letters.to_string()),
+        status.last_values.map(|keys| field("Last values", &keys.to_string())).unwrap_or_default(),
+        format!("\n{}\n", table(&status.shards)),
+    ]
+    .concat();
+    if !behind.is_empty() {
+        text += "Largest backlogs (`topicmesh subscriptions show NAME` says why):\n";
+        text += &(table(behind) + "\n");
+    }
+    if status.problems.is_empty() {
+        text += "No problems with the shards.\n";
+    }
+    text += &section("Problems", status.problems.iter().map(|problem| format!("- {problem}")));
+    if status.dead_letters > 0 {
+        text += "Some messages failed: `topicmesh dead-letters list` says where.\n";
+    }
+    text
+}
+
+impl Row for Shard {
+    const COLUMNS: &[&str] =
+        &["SHARD", "STATE", "CONNECTIONS", "PUBLISHED", "DELIVERED", "DISK", "LAG TO PEERS"];
+
+    fn cells(&self) -> Vec<String> {
+        let mut cells = vec![self.ordinal.to_string()];
+        let Some(report) = &self.report else {
+            cells.push("unreachable".into());
+            cells.resize(Self::COLUMNS.len(), String::new());
+            return cells;
+        };
+        let [used, limit] = [report.disk_used_bytes, report.disk_limit_bytes].map(units::bytes);
+        cells.extend([
+            report.phase.clone(),
+            report.connections.to_string(),
+            report.published.to_string(),
+            report.delivered.to_string(),
+            format!("{used} of {limit}"),
+            report.peers.iter().map(lag).collect::<Vec<_>>().join(", "),
+        ]);
+        cells
+    }
+}
+
+fn lag(link: &Link) -> String {
+    let state = match (link.in_sync, link.linked) {
+        (true, true) => "",
+        (true, false) => " (no link)",
+        (false, _) => " (out of sync)",
+    };
+    format!("{}: {}{state}", link.ordinal, units::bytes(link.lag_bytes))
+}

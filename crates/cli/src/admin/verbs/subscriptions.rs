@@ -1,0 +1,162 @@
+//! `topicmesh subscriptions`.
+
+use topicmesh_admin::{
+    Binding, DeleteSubscription, ListSubscriptions, MAX_PAGE, Peek, PurgeSubscription,
+    ShowSubscription, Sort, Subscription, SubscriptionDetail,
+};
+
+use crate::admin::{
+    caution::Caution,
+    output::{Format, Listing, Outcome, Row, field, message, section, units},
+    paging::Window,
+    target::Target,
+};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  topicmesh subscriptions list --sort backlog --limit 10
+  topicmesh subscriptions show billing
+  topicmesh subscriptions peek billing --limit 3
+  topicmesh subscriptions purge billing --dry-run";
+
+#[derive(clap::Args)]
+#[group(id = "subscriptions")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List queues, with their home, consumers and backlog
+    List {
+        /// Only the names that contain this
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
+        /// Sorting by a count shows the largest 1,000 at most
+        #[arg(long, default_value = "name")]
+        sort: Order,
+        #[command(flatten)]
+        window: Window,
+    },
+    /// Describe a queue, and say why it is behind
+    Show { queue: String },
+    /// Show the oldest messages of a backlog, and leave them there
+    Peek {
+        queue: String,
+        /// How many
+        #[arg(long, default_value_t = 10, value_name = "N")]
+        #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_PAGE as i64))]
+        limit: u16,
+    },
+    /// Drop the messages that wait in a queue
+    Purge {
+        queue: String,
+        #[command(flatten)]
+        caution: Caution,
+    },
+    /// Delete a queue, with its backlog and its dead letters
+    Delete {
+        queue: String,
+        #[command(flatten)]
+        caution: Caution,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Order {
+    Name,
+    Backlog,
+    DeadLetters,
+}
+
+pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
+    let mut client = target.connect().await?;
+    match args.action {
+        Action::List { search, sort, window } => {
+            let sort = match sort {
+                Order::Name => Sort::Name,
+                Order::Backlog => Sort::Backlog,
+                Order::DeadLetters => Sort::DeadLetters,
+            };
+            let request = ListSubscriptions { search, sort, ..Default::default() };
+            let empty = "No subscriptions found.";
+            window.print(&mut client, request, Listing::new(format), |row| row, empty).await
+        }
+        Action::Show { queue } => {
+            let detail = client.call(&ShowSubscription { queue }).await?;
+            Ok(format.print(&detail, || describe(&detail))?)
+        }
+        Action::Peek { queue, limit } => {
+            let (limit, body_bytes) = (Some(limit.into()), Some(message::WHOLE_BODY));
+            let mut listing = Listing::new(format);
+            for found in client.call(&Peek { queue, limit, body_bytes }).await? {
+                let text = || field("ID", &found.id) + &message::describe(&found);
+                listing.push_described(&found, text)?;
+            }
+            Ok(listing.finish("The queue is empty.")?)
+        }
+        Action::Purge { queue, caution } => {
+            let now = client.call(&ShowSubscription { queue: queue.clone() }).await?.subscription;
+            let (count, rest) = (now.backlog, format!("of {queue}"));
+            let planned = Outcome { verb: ["Purge", "Purged"], count, noun: "message", rest };
+            let purge = async { Ok(client.call(&PurgeSubscription { queue }).await?.count) };
+            caution.apply(planned, format, purge).await
+        }
+        Action::Delete { queue, caution } => {
+            let now = client.call(&ShowSubscription { queue: queue.clone() }).await?.subscription;
+            let dead_letters = units::count(now.dead_letters, "dead letter");
+            let (count, rest) = (now.backlog, format!("and {dead_letters} with the queue {queue}"));
+            let planned = Outcome { verb: ["Delete", "Deleted"], count, noun: "message", rest };
+            let delete = async { Ok(client.call(&DeleteSubscription { queue }).await?.count) };
+            caution.apply(planned, format, delete).await
+        }
+    }
+}
+
+fn describe(SubscriptionDetail { subscription, bindings, notes }: &SubscriptionDetail) -> String {
+    let oldest = subscription.oldest.map(|time| format!("{} ago, at {time}", units::age(time)));
+    let binding = |Binding { exchange, key, arguments }: &Binding| {
+        let arguments: String = message::pairs(arguments).map(|pair| format!(" {pair}")).collect();
+        format!("{exchange}: {key}{arguments}")
+    };
+    [
+        field("Name", &subscription.name),
+        field("Kind", kind(subscription)),
+        field("Home", &format!("shard {} (epoch {})", subscription.home, subscription.epoch)),
+        field("Consumers", &subscription.consumers.to_string()),
+        field("Backlog", &subscription.backlog.to_string()),
+        field("Oldest", oldest.as_deref().unwrap_or("-")),
+        field("Dead letters", &subscription.dead_letters.to_string()),
+        section("Arguments", message::pairs(&subscription.arguments)),
+        section("Bindings", bindings.iter().map(binding)),
+        section("Notes", notes.iter().map(|note| format!("- {note}"))),
+    ]
+    .concat()
+}
+
+fn kind(subscription: &Subscription) -> &'static str {
+    match subscription {
+        Subscription { exclusive: true, .. } => "exclusive",
+        Subscription { auto_delete: true, .. } => "auto-delete",
+        Subscription { durable: true, .. } => "durable",
+        _ => "transient",
+    }
+}
+
+impl Row for Subscription {
+    const COLUMNS: &[&str] =
+        &["NAME", "KIND", "HOME", "CONSUMERS", "BACKLOG", "OLDEST", "DEAD LETTERS"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.name.clone(),
+            kind(self).into(),
+            self.home.to_string(),
+            self.consumers.to_string(),
+            self.backlog.to_string(),
+            self.oldest.map(units::age).unwrap_or_default(),
+            self.dead_letters.to_string(),
+        ]
+    }
+}
