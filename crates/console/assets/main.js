@@ -1,0 +1,135 @@
+// Logs in, shows the page that the URL's fragment names, and keeps it fresh.
+
+import * as api from "./api.js";
+import { byId, h, update } from "./dom.js";
+import * as format from "./format.js";
+import { record } from "./history.js";
+import { applyTheme, toggleTheme } from "./theme.js";
+import { connections } from "./views/connections.js";
+import { deadLetters } from "./views/dead-letters.js";
+import { groups } from "./views/groups.js";
+import { lastValues } from "./views/last-values.js";
+import { overview } from "./views/overview.js";
+import { publish } from "./views/publish.js";
+import { subscriptions } from "./views/subscriptions.js";
+
+const REFRESH_MS = 2000;
+
+/** @type {{path: string, name: string, open(queue: string | null): View, count?(status: Status): number | null}[]} */
+const PAGES = [
+  { path: "", name: "Overview", open: overview },
+  {
+    path: "subscriptions",
+    name: "Subscriptions",
+    open: subscriptions,
+    count: (s) => s.subscriptions,
+  },
+  { path: "dead-letters", name: "Dead letters", open: deadLetters, count: (s) => s.deadLetters },
+  { path: "groups", name: "Groups", open: groups },
+  { path: "last-values", name: "Last values", open: lastValues, count: (s) => s.lastValues },
+  { path: "connections", name: "Connections", open: connections },
+  { path: "publish", name: "Publish", open: publish },
+];
+
+const login = /** @type {HTMLFormElement} */ (byId("login"));
+
+/** @type {{page: (typeof PAGES)[number], view: View} | null} */
+let shown = null;
+let timer = 0;
+let refreshes = 0;
+
+async function navigate() {
+  const ticket = location.hash.match(/^#ticket=(.*)/)?.[1];
+  if (ticket) {
+    history.replaceState(null, "", location.pathname);
+    const expired = "That link has expired. Run topicmesh console again, or log in.";
+    await api.logInWithTicket(ticket).catch(() => update(byId("login-problem"), expired));
+  }
+  login.hidden = api.isLoggedIn();
+  byId("app").hidden = !login.hidden;
+  if (!login.hidden) {
+    shown = null;
+    byId("view").replaceChildren();
+    login.querySelector("input")?.focus();
+    return;
+  }
+  const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
+  const page = PAGES.find((page) => page.path === path) ?? PAGES[0];
+  const view = page.open(new URLSearchParams(query).get("queue"));
+  shown = { page, view };
+  const heading = h("h1", { tabindex: -1 }, view.title);
+  byId("view").replaceChildren(h("div", { class: "stack" }, heading, view.content));
+  // Tab then goes on into the page, and a screen reader says where it is.
+  heading.focus();
+  await refresh();
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  if (!shown) return;
+  const { page, view } = shown;
+  const turn = ++refreshes;
+  let problem = "";
+  try {
+    const status = await api.get("/status");
+    if (turn !== refreshes) return;
+    record(status);
+    showFrame(status, page);
+    document.title = `${view.title} · ${status.name} · topicmesh`;
+    await view.refresh?.(status);
+  } catch (error) {
+    if (error instanceof api.Refused && error.status === 401) return leave("Please log in again.");
+    problem = format.problem(error);
+  }
+  if (turn !== refreshes) return;
+  update(byId("problem"), problem || null);
+  timer = setTimeout(refresh, REFRESH_MS);
+}
+
+/** @param {Status} status @param {(typeof PAGES)[number]} current */
+function showFrame(status, current) {
+  const about = `${status.namespace} · via shard ${status.servedBy}`;
+  update(byId("address"), h("strong", {}, status.name), h("span", { class: "muted" }, about));
+  const links = PAGES.map((page) => {
+    const count = page.count?.(status);
+    const link = { href: `#/${page.path}`, "aria-current": page === current && "page" };
+    return h("a", link, page.name, !!count && h("span", { class: "count" }, format.short(count)));
+  });
+  update(byId("nav"), links);
+}
+
+/** @param {string | null} reason */
+function leave(reason) {
+  api.logOut();
+  update(byId("login-problem"), reason);
+  return navigate();
+}
+
+login.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const fields = new FormData(login);
+  try {
+    await api.logInWithPassword(String(fields.get("user")), String(fields.get("password")));
+    login.reset();
+    await navigate();
+  } catch (error) {
+    update(byId("login-problem"), format.problem(error));
+  }
+});
+
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  const typing = document.activeElement?.matches("input:not([type=checkbox]), textarea, select");
+  if (event.key === "/" && !typing && search instanceof HTMLElement) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+addEventListener("hashchange", navigate);
+// Sent by parts/dialog.js when the user has changed something.
+addEventListener("changed", refresh);
+byId("logout").addEventListener("click", () => leave(null));
+byId("theme").addEventListener("click", toggleTheme);
+
+applyTheme();
+await navigate();

@@ -1,0 +1,103 @@
+// The whole address at a glance.
+
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import * as format from "../format.js";
+import { rates, series } from "../history.js";
+import { badge, card } from "../parts/layout.js";
+import { mesh, tone } from "../parts/mesh.js";
+import { plot } from "../parts/plot.js";
+import { table } from "../parts/table.js";
+import { noSubscriptions, SUBSCRIPTION_COLUMNS } from "./subscriptions.js";
+
+const BACKLOGS_SHOWN = 5;
+
+/** @type {Column<Shard>[]} */
+const SHARD_COLUMNS = [
+  { title: "Shard", cell: ({ ordinal }) => String(ordinal) },
+  { title: "State", cell: ({ report }) => badge(report?.phase ?? "unreachable", tone(report)) },
+  { title: "Disk", cell: ({ report }) => report && disk(report) },
+  {
+    title: "Connections",
+    kind: "number",
+    cell: ({ report }) => report && format.number(report.connections),
+  },
+  { title: "Published/s", kind: "number", cell: (shard) => rate(shard, "published") },
+  { title: "Delivered/s", kind: "number", cell: (shard) => rate(shard, "delivered") },
+  {
+    title: "Most lag to a peer",
+    kind: "number",
+    cell: ({ report }) =>
+      report && format.bytes(Math.max(0, ...report.peers.map((peer) => peer.lagBytes))),
+  },
+];
+
+/** @returns {View} */
+export function overview() {
+  const [top, backlogs, shards] = [h("div", { class: "stack" }), h("div"), h("div")];
+
+  /** @param {Status} status */
+  async function refresh(status) {
+    const flow = plot([
+      { name: "Published", points: series.published, color: "first" },
+      { name: "Delivered", points: series.delivered, color: "second" },
+    ]);
+    const waiting = plot([
+      { name: "Backlog", points: series.backlog, color: "first" },
+      { name: "Dead letters", points: series.deadLetters, color: "third" },
+    ]);
+    const pictures = [
+      card("Flow between shards", mesh(status.shards)),
+      card("Messages a second", flow),
+      card("Messages waiting", waiting),
+    ];
+    update(top, health(status), h("div", { class: "pictures" }, pictures));
+    update(
+      shards,
+      table(SHARD_COLUMNS, status.shards, (shard) => String(shard.ordinal)),
+    );
+    const { items } = await get("/subscriptions", { sort: "backlog", limit: BACKLOGS_SHOWN });
+    update(
+      backlogs,
+      items.length ? table(SUBSCRIPTION_COLUMNS, items, (row) => row.name) : noSubscriptions(),
+    );
+  }
+
+  const content = [top, card("Largest backlogs", backlogs), card("Shards", shards)];
+  return { title: "Overview", content, refresh };
+}
+
+/** @param {Status} status */
+function health({ problems, shards, copies }) {
+  if (problems.length > 0) {
+    return h(
+      "ul",
+      { class: "notice warn" },
+      problems.map((problem) => h("li", {}, problem)),
+    );
+  }
+  const storing = `A message is confirmed once ${copies} of ${format.count(shards.length, "shard")}`;
+  const verb = copies === 1 ? "has" : "have";
+  return h(
+    "p",
+    { class: "notice good" },
+    h("b", {}, "Healthy. "),
+    `${storing} ${verb} it on disk.`,
+  );
+}
+
+/** @param {ShardReport} report */
+function disk({ diskUsedBytes, diskLimitBytes }) {
+  const gauge = h("progress", {
+    value: diskUsedBytes,
+    max: diskLimitBytes,
+    "aria-label": "Disk used",
+  });
+  return [gauge, `${format.bytes(diskUsedBytes)} of ${format.bytes(diskLimitBytes)}`];
+}
+
+/** @param {Shard} shard @param {"published" | "delivered"} name */
+function rate({ ordinal }, name) {
+  const value = rates.get(ordinal)?.[name];
+  return value === undefined ? "–" : format.number(value);
+}

@@ -1,0 +1,105 @@
+// One queue: why it is behind, and what is at its head.
+
+import { get, post } from "../api.js";
+import { h, update } from "../dom.js";
+import * as format from "../format.js";
+import { append } from "../history.js";
+import { act, confirmed, dialog } from "../parts/dialog.js";
+import { button, card, empty, facts, queueLink, tiles, toolbar } from "../parts/layout.js";
+import { DETAIL_BYTES, describe, preview } from "../parts/message.js";
+import { plot } from "../parts/plot.js";
+import { table } from "../parts/table.js";
+
+const PEEKED = 10;
+
+/** @type {Column<Message>[]} */
+const MESSAGE_COLUMNS = [
+  {
+    title: "ID",
+    kind: "code",
+    cell: (row) => button(row.id, () => dialog(row.id, describe(row)), "link"),
+  },
+  { title: "Published", cell: ({ time }) => format.age(time) },
+  { title: "Routing key", cell: ({ routingKey }) => routingKey },
+  { title: "Body", kind: "code", cell: preview },
+];
+
+/** @param {Subscription} subscription */
+export function kind({ exclusive, autoDelete, durable }) {
+  if (exclusive) return "exclusive";
+  if (autoDelete) return "auto-delete";
+  return durable ? "durable" : "transient";
+}
+
+/** @param {string} queue @returns {View} */
+export function subscription(queue) {
+  const [summary, head] = [h("div", { class: "stack" }), h("div")];
+  /** @type {Point[]} */
+  const backlog = [];
+
+  async function refresh() {
+    const detail = await get("/subscriptions/show", { queue });
+    append(backlog, detail.backlog);
+    update(summary, summarize(detail, backlog));
+    const messages = await get("/subscriptions/peek", {
+      queue,
+      limit: PEEKED,
+      bodyBytes: DETAIL_BYTES,
+    });
+    const caughtUp = empty("Nothing is waiting", "Every message has been acknowledged.");
+    update(head, messages.length ? table(MESSAGE_COLUMNS, messages, (row) => row.id) : caughtUp);
+  }
+
+  async function purge() {
+    if (!(await confirmed("Purge", `the messages that wait in ${queue}`))) return null;
+    const { count } = await post("/subscriptions/purge", { queue });
+    return `Purged ${format.count(count, "message")}.`;
+  }
+
+  async function remove() {
+    if (!(await confirmed("Delete", `${queue}, with its backlog and dead letters`))) return null;
+    await post("/subscriptions/delete", { queue });
+    location.hash = "#/subscriptions";
+    return `Deleted ${queue}.`;
+  }
+
+  const actions = toolbar(
+    queueLink("dead-letters", queue, "Its dead letters"),
+    queueLink("groups", queue, "Its open groups"),
+    h("span", { class: "spacer" }),
+    button("Purge", () => act(purge), "danger"),
+    button("Delete", () => act(remove), "danger"),
+  );
+  return { title: queue, content: [actions, summary, card("Oldest messages", head)], refresh };
+}
+
+/** @param {SubscriptionDetail} detail @param {Point[]} points */
+function summarize(detail, points) {
+  const lines = (/** @type {string[]} */ texts) =>
+    texts.length ? texts.map((text) => h("div", { class: "code" }, text)) : "none";
+  const bindings = detail.bindings.map((binding) =>
+    [`${binding.exchange}:`, binding.key, ...format.pairs(binding.arguments)].join(" "),
+  );
+  const settings = facts([
+    ["Kind", kind(detail)],
+    ["Bindings", lines(bindings)],
+    ["Arguments", lines(format.pairs(detail.arguments))],
+  ]);
+  const backlog = plot([{ name: "Backlog", points, color: "first" }]);
+  return [
+    detail.notes.length > 0 &&
+      h(
+        "ul",
+        { class: "notice warn" },
+        detail.notes.map((note) => h("li", {}, note)),
+      ),
+    tiles([
+      ["Backlog", format.number(detail.backlog)],
+      ["Oldest", format.age(detail.oldest)],
+      ["Consumers", format.number(detail.consumers)],
+      ["Dead letters", format.number(detail.deadLetters)],
+      ["Home", `shard ${detail.home}`],
+    ]),
+    h("div", { class: "halves" }, card("Messages waiting", backlog), card("Settings", settings)),
+  ];
+}

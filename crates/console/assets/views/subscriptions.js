@@ -1,0 +1,70 @@
+// The list of queues.
+
+import { get } from "../api.js";
+import * as format from "../format.js";
+import {
+  badge,
+  card,
+  choice,
+  code,
+  empty,
+  queueLink,
+  searchBox,
+  toolbar,
+} from "../parts/layout.js";
+import { pagedTable } from "../parts/table.js";
+import { kind, subscription } from "./subscription.js";
+
+/** @type {Column<Subscription>[]} */
+export const SUBSCRIPTION_COLUMNS = [
+  { title: "Name", cell: ({ name }) => queueLink("subscriptions", name) },
+  { title: "Kind", cell: kind },
+  { title: "Home", cell: ({ home }) => `shard ${home}` },
+  {
+    title: "Consumers",
+    kind: "number",
+    cell: ({ consumers, backlog }) =>
+      consumers === 0 && backlog > 0 ? badge("none", "warn") : format.number(consumers),
+  },
+  { title: "Backlog", kind: "number", cell: ({ backlog }) => format.number(backlog) },
+  { title: "Oldest", kind: "number", cell: ({ oldest }) => format.age(oldest) },
+  {
+    title: "Dead letters",
+    kind: "number",
+    cell: ({ name, deadLetters }) =>
+      deadLetters ? queueLink("dead-letters", name, badge(format.number(deadLetters), "bad")) : "0",
+  },
+];
+
+export const noSubscriptions = () =>
+  empty(
+    "No subscriptions yet",
+    "Declare and bind a queue from any AMQP client, or run ",
+    code("topicmesh tail --durable NAME"),
+    ". You see the queues that your login may administer.",
+  );
+
+/** @param {string | null} queue @returns {View} */
+export function subscriptions(queue) {
+  if (queue !== null) return subscription(queue);
+  const search = searchBox("Search by name", () => list.restart());
+  const sort = choice(
+    "Order",
+    [
+      ["name", "By name"],
+      ["backlog", "Largest backlogs"],
+      ["deadLetters", "Most dead letters"],
+    ],
+    () => list.restart(),
+  );
+  const list = pagedTable({
+    columns: SUBSCRIPTION_COLUMNS,
+    key: (row) => row.name,
+    load: (cursor) =>
+      get("/subscriptions", { ...cursor, search: search.value || null, sort: sort.value }),
+    empty: () =>
+      search.value ? empty("No name contains that", "Try less text.") : noSubscriptions(),
+  });
+  const content = [toolbar(search, sort), card(null, list.element)];
+  return { title: "Subscriptions", content, refresh: list.refresh };
+}
