@@ -1,7 +1,7 @@
 //! Evidence about a broker: what it lost, and how fast it was.
 //!
 //! - [`history`] is the checker. It performs no I/O, so every kind of test can share it.
-//! - [`client`] is a small AMQP 0-9-1 client that shares no code with any broker.
+//! - [`client`] has small AMQP clients that share no code with any broker.
 //! - [`Load`] drives a [`Workload`] through both, against any broker.
 
 pub mod client;
@@ -10,4 +10,4 @@ mod load;
 
 pub use client::Endpoint;
 pub use history::{History, MessageId, Verdict};
-pub use load::{Latency, Load, Progress, QueueType, Report, Workload};
+pub use load::{Latency, Load, Progress, Protocol, QueueType, Report, Workload};

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
-use topicmesh_bench::{Endpoint, Load, QueueType, Report, Workload};
+use topicmesh_bench::{Endpoint, Load, Protocol, QueueType, Report, Workload};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 
@@ -32,6 +32,9 @@ pub struct Args {
     /// durable, exclusive, or RabbitMQ's quorum or stream
     #[arg(long, default_value = "durable", value_name = "TYPE")]
     queue_type: QueueType,
+    /// What publishers and consumers speak: 0-9-1 or 1.0. Queues are declared over 0-9-1
+    #[arg(long, default_value = "0-9-1", value_name = "VERSION")]
+    protocol: Protocol,
     /// Bytes in a body, from 16 up
     #[arg(long, default_value_t = 256, value_name = "BYTES")]
     size: usize,
@@ -113,6 +116,7 @@ impl Args {
         Ok(Workload {
             exchange: self.exchange.clone(),
             queue_type: self.queue_type,
+            protocol: self.protocol,
             publishers: self.publishers,
             subscriptions: self.subscriptions,
             consumers: self.consumers,

@@ -31,7 +31,7 @@ enum Verb {
     Validate(validate::Args),
     #[command(flatten)]
     Admin(Box<admin::Verb>),
-    /// Measure any AMQP 0-9-1 broker, and check that it loses nothing
+    /// Measure any AMQP broker, and check that it loses nothing
     Bench(bench::Args),
     /// Copy an exchange's messages from any AMQP 0-9-1 broker to others
     Forward(topicmesh_forwarder::bridge::Args),

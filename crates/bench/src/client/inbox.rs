@@ -4,18 +4,12 @@ use std::ops::Range;
 
 use super::{
     Delivery, Error, Event,
+    pump::{FRAME_MAX_BYTES, Input},
     wire::{self, Fields, MethodId},
 };
 
-/// Small, so that ten thousand idle connections are cheap. Busy ones grow.
-const INITIAL_BYTES: usize = 2048;
-const BUSY_BYTES: usize = 256 * 1024;
-/// The largest frame that we agree to.
-pub(super) const FRAME_MAX_BYTES: usize = 128 * 1024;
-
 pub(super) struct Inbox {
-    buffer: Vec<u8>,
-    unread: Range<usize>,
+    pub(super) input: Input,
     /// The delivery whose content is on its way.
     tag: u64,
     redelivered: bool,
@@ -32,35 +26,12 @@ pub(super) enum Parsed {
 
 impl Inbox {
     pub(super) fn new() -> Self {
-        Self {
-            buffer: vec![0; INITIAL_BYTES],
-            unread: 0..0,
-            tag: 0,
-            redelivered: false,
-            body_bytes: 0,
-            pieces: Vec::new(),
-        }
-    }
-
-    /// Room for the next read. Empty only if whole frames are waiting to be parsed.
-    pub(super) fn space(&mut self) -> &mut [u8] {
-        if self.unread.end == self.buffer.len() && self.buffer.len() < BUSY_BYTES {
-            self.buffer.resize(self.buffer.len() * 2, 0);
-        }
-        if self.unread.start > 0 {
-            self.buffer.copy_within(self.unread.clone(), 0);
-            self.unread = 0..self.unread.len();
-        }
-        &mut self.buffer[self.unread.end..]
-    }
-
-    pub(super) fn filled(&mut self, bytes: usize) {
-        self.unread.end += bytes;
+        Self { input: Input::new(), tag: 0, redelivered: false, body_bytes: 0, pieces: Vec::new() }
     }
 
     pub(super) fn parse(&mut self) -> Result<Option<Parsed>, Error> {
         while let Some((kind, payload)) = self.frame()? {
-            let mut fields = Fields(&self.buffer[payload.clone()]);
+            let mut fields = Fields(&self.input.buffer[payload.clone()]);
             match kind {
                 wire::METHOD => match (fields.u16()?, fields.u16()?) {
                     wire::BASIC_DELIVER => {
@@ -100,12 +71,12 @@ impl Inbox {
     }
 
     pub(super) fn fields(&self, range: Range<usize>) -> Fields<'_> {
-        Fields(&self.buffer[range])
+        Fields(&self.input.buffer[range])
     }
 
     pub(super) fn event(&self, parsed: Parsed) -> Result<Event<'_>, Error> {
         let body = match parsed {
-            Parsed::Body(range) => &self.buffer[range],
+            Parsed::Body(range) => &self.input.buffer[range],
             Parsed::JoinedBody => &self.pieces,
             Parsed::Method(id @ (wire::BASIC_ACK | wire::BASIC_NACK), range) => {
                 let mut fields = self.fields(range);
@@ -119,7 +90,7 @@ impl Inbox {
     }
 
     fn frame(&mut self) -> Result<Option<(u8, Range<usize>)>, Error> {
-        let unread = &self.buffer[self.unread.clone()];
+        let unread = &self.input.buffer[self.input.unread.clone()];
         let Some(&[kind, _, _, a, b, c, d]) = unread.first_chunk() else { return Ok(None) };
         let length = u32::from_be_bytes([a, b, c, d]) as usize;
         if length > FRAME_MAX_BYTES {
@@ -130,8 +101,8 @@ impl Inbox {
             Some(&wire::FRAME_END) => {}
             Some(_) => return Err(Error::Protocol("a frame without its end marker")),
         }
-        let start = self.unread.start + wire::FRAME_PREFIX_BYTES;
-        self.unread.start = start + length + 1;
+        let start = self.input.unread.start + wire::FRAME_PREFIX_BYTES;
+        self.input.unread.start = start + length + 1;
         Ok(Some((kind, start..start + length)))
     }
 }
@@ -159,10 +130,10 @@ mod tests {
 
         let (mut inbox, mut rest, mut received) = (Inbox::new(), &bytes[..], Vec::new());
         while !rest.is_empty() {
-            let space = inbox.space();
+            let space = inbox.input.space();
             let length = random.usize(1..3000).min(space.len()).min(rest.len());
             space[..length].copy_from_slice(rest.split_off(..length).unwrap());
-            inbox.filled(length);
+            inbox.input.unread.end += length;
             while let Some(parsed) = inbox.parse().unwrap() {
                 let Event::Delivery(delivery) = inbox.event(parsed).unwrap() else { panic!() };
                 received.push(delivery.body.to_vec());

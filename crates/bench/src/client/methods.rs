@@ -143,9 +143,9 @@ impl Connection {
 
     pub fn publish(&mut self, envelope: &Envelope, body: &[u8]) {
         assert_eq!(body.len(), envelope.body_bytes, "the envelope states the body's size");
-        self.output.extend_from_slice(&envelope.frames);
+        self.pump.output.extend_from_slice(&envelope.frames);
         for piece in body.chunks(self.frame_max_bytes - wire::FRAME_OVERHEAD_BYTES) {
-            FrameWriter::new(&mut self.output, wire::BODY, 1).raw(piece);
+            FrameWriter::new(&mut self.pump.output, wire::BODY, 1).raw(piece);
         }
     }
 

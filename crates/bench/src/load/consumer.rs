@@ -1,13 +1,16 @@
 use std::pin::pin;
 
 use super::{
-    QueueType,
+    client::Client,
     run::{Phase, Run},
-    topology,
 };
-use crate::client::{Connection, Error, Event};
+use crate::client::{Error, Event};
 
-pub(super) async fn consume(run: &Run, subscription: usize, index: usize) -> anyhow::Result<()> {
+pub(super) async fn consume<C: Client>(
+    run: &Run,
+    subscription: usize,
+    index: usize,
+) -> anyhow::Result<()> {
     let workload = &run.workload;
     let held = subscription >= workload.subscriptions - workload.held;
     if held {
@@ -15,7 +18,7 @@ pub(super) async fn consume(run: &Run, subscription: usize, index: usize) -> any
         run.released.subscribe().wait_for(|released| *released).await?;
     }
     let mut consumer = Consumer { run, subscription, index, held, prepared: held };
-    let session = async |connection| consumer.session(connection).await;
+    let session = async |connection: C| consumer.session(connection).await;
     run.with_connection(&workload.consume_from, subscription + index, session).await
 }
 
@@ -35,7 +38,7 @@ struct Unacked {
 }
 
 impl Unacked {
-    fn ack(&mut self, connection: &mut Connection) {
+    fn ack(&mut self, connection: &mut impl Client) {
         if self.count > 0 {
             connection.ack(self.last_tag, self.count > 1);
             self.count = 0;
@@ -44,18 +47,9 @@ impl Unacked {
 }
 
 impl Consumer<'_> {
-    async fn session(&mut self, mut connection: Connection) -> Result<(), Error> {
+    async fn session(&mut self, mut connection: impl Client) -> Result<(), Error> {
         let (run, workload) = (self.run, &self.run.workload);
-        if workload.queue_type == QueueType::Exclusive {
-            topology::declare(&mut connection, workload, self.subscription).await?;
-        }
-        let arguments: &[_] = match workload.queue_type {
-            QueueType::Stream => &[("x-stream-offset", "first")],
-            _ => &[],
-        };
-        connection
-            .consume(&workload.queue(self.subscription), workload.prefetch, arguments)
-            .await?;
+        connection.subscribe(workload, self.subscription).await?;
         run.tally().steps_prepared += usize::from(!std::mem::replace(&mut self.prepared, true));
 
         let mut closing = pin!(run.reached(Phase::Closing));
@@ -77,7 +71,7 @@ impl Consumer<'_> {
     }
 
     /// Records what has arrived, and returns whether more may come.
-    fn receive(&self, connection: &mut Connection, unacked: &mut Unacked) -> Result<bool, Error> {
+    fn receive(&self, connection: &mut impl Client, unacked: &mut Unacked) -> Result<bool, Error> {
         let (run, subscription) = (self.run, self.subscription);
         let (mut tally, now) = (run.tally(), run.now_micros());
         while let Some(event) = connection.next_event()? {

@@ -1,6 +1,7 @@
 //! Drives a workload against a broker, through the history checker.
 
 mod body;
+mod client;
 mod consumer;
 mod publisher;
 mod report;
@@ -15,10 +16,14 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
+use client::Client;
+use futures::FutureExt;
 pub use report::{Latency, Progress, Report};
 use run::{Phase, Run, Tally};
 use tokio::task::{JoinSet, LocalSet};
-pub use workload::{QueueType, Workload};
+pub use workload::{Protocol, QueueType, Workload};
+
+use crate::client::{Connection, Link};
 
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
@@ -43,8 +48,12 @@ impl Load {
         let shared = run.clone();
         let clients = thread::Builder::new().name("load".to_owned()).spawn(move || {
             LocalSet::new().block_on(&runtime, async {
+                let driven = match shared.workload.protocol {
+                    Protocol::Amqp091 => drive::<Connection>(shared.clone()).boxed_local(),
+                    Protocol::Amqp10 => drive::<Link>(shared.clone()).boxed_local(),
+                };
                 tokio::select! {
-                    result = drive(shared.clone()) => result,
+                    result = driven => result,
                     () = shared.reached(Phase::Over) => Ok(()),
                 }
             })
@@ -159,19 +168,21 @@ impl Drop for Load {
     }
 }
 
-async fn drive(run: Arc<Run>) -> anyhow::Result<()> {
+async fn drive<C: Client>(run: Arc<Run>) -> anyhow::Result<()> {
     let workload = &run.workload;
     topology::declare_all(&run).await?;
     let mut clients = JoinSet::new();
     for subscription in 0..workload.subscriptions {
         for index in 0..workload.consumers {
             let run = run.clone();
-            clients.spawn_local(async move { consumer::consume(&run, subscription, index).await });
+            clients.spawn_local(
+                async move { consumer::consume::<C>(&run, subscription, index).await },
+            );
         }
     }
     for index in 0..workload.publishers {
         let run = run.clone();
-        clients.spawn_local(async move { publisher::publish(&run, index).await });
+        clients.spawn_local(async move { publisher::publish::<C>(&run, index).await });
     }
     if let Some(duration) = workload.duration {
         let run = run.clone();

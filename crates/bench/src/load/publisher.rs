@@ -2,30 +2,27 @@ use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use super::{
     body::Body,
+    client::Client,
     run::{Phase, Run, Tally},
 };
 use crate::{
     MessageId,
-    client::{Connection, Envelope, Error, Event},
+    client::{Error, Event},
 };
 
-/// Enough for one efficient write, and little enough that stamps are fresh when they leave.
-const WRITE_BYTES: usize = 128 * 1024;
-
-pub(super) async fn publish(run: &Run, index: usize) -> anyhow::Result<()> {
+pub(super) async fn publish<C: Client>(run: &Run, index: usize) -> anyhow::Result<()> {
     let workload = &run.workload;
     let count = workload.publishers as u64;
     let share = |total| total / count + u64::from((index as u64) < total % count);
     let mut publisher = Publisher {
         run,
         index,
-        envelope: Envelope::new(&workload.exchange, &workload.name, workload.size_bytes),
         body: run.body.clone(),
         unanswered: workload.messages.map_or(u64::MAX, share),
         turn: 0,
         prepared: false,
     };
-    let session = async |connection| publisher.session(connection).await;
+    let session = async |connection: C| publisher.session(connection).await;
     run.with_connection(&workload.publish_to, index, session).await?;
     run.tally().publishers_done += 1;
     Ok(())
@@ -56,7 +53,6 @@ fn due_micros(message: u64, rate: f64) -> u64 {
 struct Publisher<'a> {
     run: &'a Run,
     index: usize,
-    envelope: Envelope,
     body: Body,
     /// How many more confirms it wants. What a lost connection left open is made up for.
     unanswered: u64,
@@ -75,9 +71,9 @@ struct Window {
 }
 
 impl Publisher<'_> {
-    async fn session(&mut self, mut connection: Connection) -> Result<(), Error> {
+    async fn session(&mut self, mut connection: impl Client) -> Result<(), Error> {
         let run = self.run;
-        connection.enable_confirms().await?;
+        let envelope = connection.prepare(&run.workload).await?;
         let mut window = {
             let mut tally = run.tally();
             tally.steps_prepared += usize::from(!std::mem::replace(&mut self.prepared, true));
@@ -89,8 +85,9 @@ impl Publisher<'_> {
         loop {
             tokio::select! {
                 () = &mut publishing => break,
-                event = connection.event() => event.map(drop)?,
+                result = connection.transfer() => result?,
             }
+            while connection.next_event()?.is_some() {}
         }
 
         let mut draining = pin!(run.reached(Phase::Draining));
@@ -104,7 +101,7 @@ impl Publisher<'_> {
                     }
                 }
                 if !stopping {
-                    self.fill(&mut connection, &mut window, now, &mut tally);
+                    self.fill((&mut connection, &envelope), &mut window, now, &mut tally);
                 }
             }
             if window.open == 0 && (stopping || self.unanswered == 0) {
@@ -119,16 +116,22 @@ impl Publisher<'_> {
         }
     }
 
-    fn fill(&mut self, to: &mut Connection, window: &mut Window, now: u64, tally: &mut Tally) {
+    fn fill<C: Client>(
+        &mut self,
+        (to, envelope): (&mut C, &C::Envelope),
+        window: &mut Window,
+        now: u64,
+        tally: &mut Tally,
+    ) {
         let workload = &self.run.workload;
         let limit = self.unanswered.min(workload.window as u64) as usize;
-        while window.open < limit && to.queued_bytes() < WRITE_BYTES {
+        while window.open < limit && to.can_publish(envelope) {
             let message = self.turn * workload.publishers as u64 + self.index as u64;
             let due = workload.rate.map_or(now, |rate| due_micros(message, rate));
             if due > now {
                 break;
             }
-            to.publish(&self.envelope, self.body.stamp(tally.history.send(window.publisher), due));
+            to.publish(envelope, self.body.stamp(tally.history.send(window.publisher), due));
             window.due_micros.push_back(Some(due));
             window.open += 1;
             tally.progress.sent += 1;

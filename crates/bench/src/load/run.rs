@@ -8,11 +8,8 @@ use std::{
 use hdrhistogram::Histogram;
 use tokio::sync::{Notify, Semaphore, watch};
 
-use super::{Progress, Workload, body::Body};
-use crate::{
-    Endpoint, History,
-    client::{Connection, Error},
-};
+use super::{Progress, Workload, body::Body, client::Client};
+use crate::{Endpoint, History, client::Error};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 const RECONNECT_HEARTBEAT_SECONDS: u16 = 3;
@@ -113,11 +110,11 @@ impl Run {
 
     /// Runs a client's session on endpoint `first`, and after errors on the following ones if the
     /// workload reconnects.
-    pub(super) async fn with_connection(
+    pub(super) async fn with_connection<C: Client>(
         &self,
         endpoints: &[Endpoint],
         first: usize,
-        mut session: impl AsyncFnMut(Connection) -> Result<(), Error>,
+        mut session: impl AsyncFnMut(C) -> Result<(), Error>,
     ) -> anyhow::Result<()> {
         for endpoint in endpoints.iter().cycle().skip(first % endpoints.len()) {
             let result = async { session(self.open(endpoint).await?).await };
@@ -133,13 +130,13 @@ impl Run {
         Ok(())
     }
 
-    async fn open(&self, endpoint: &Endpoint) -> Result<Connection, Error> {
+    async fn open<C: Client>(&self, endpoint: &Endpoint) -> Result<C, Error> {
         let _permit = self.logins.acquire().await;
         let (heartbeat, deadline) = match self.workload.reconnect {
             true => (RECONNECT_HEARTBEAT_SECONDS, RECONNECT_LOGIN_DEADLINE),
             false => (0, self.workload.patience),
         };
-        let opened = tokio::time::timeout(deadline, Connection::open(endpoint, heartbeat)).await;
+        let opened = tokio::time::timeout(deadline, C::open(endpoint, heartbeat)).await;
         opened.map_err(|_| Error::Silent)?
     }
 }

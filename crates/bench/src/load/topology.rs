@@ -75,7 +75,7 @@ async fn for_each_queue(
         if workload.declare_on.is_empty() { &workload.consume_from } else { &workload.declare_on };
     let (lanes, action) = (endpoints.len() * CONNECTIONS_PER_ENDPOINT, &action);
     let lane = |first| {
-        run.with_connection(endpoints, first, async move |mut connection| {
+        run.with_connection(endpoints, first, async move |mut connection: Connection| {
             for subscription in (first..queues).step_by(lanes) {
                 action(&mut connection, subscription).await?;
                 run.tally().progress.queues_changed += 1;

@@ -20,6 +20,8 @@ pub struct Workload {
     /// The routing key. Subscription i is the queue `<name>-<i>`.
     pub name: String,
     pub queue_type: QueueType,
+    /// What publishers and consumers speak. Queues are always declared over 0-9-1.
+    pub protocol: Protocol,
     pub publishers: usize,
     pub subscriptions: usize,
     /// How many consumers share each subscription.
@@ -58,6 +60,7 @@ impl Workload {
             exchange: "amq.topic".to_owned(),
             name: format!("bench-{:08x}", fastrand::u32(..)),
             queue_type: QueueType::Durable,
+            protocol: Protocol::Amqp091,
             publishers: 1,
             subscriptions: 1,
             consumers: 1,
@@ -108,6 +111,9 @@ impl Workload {
             "the exchange or the name is too long for AMQP"
         );
         match self.queue_type {
+            QueueType::Exclusive | QueueType::Stream if self.protocol == Protocol::Amqp10 => {
+                bail!("over AMQP 1.0 the queues must be durable or quorum")
+            }
             QueueType::Exclusive if self.reconnect || self.consumers > 1 || self.held > 0 => {
                 bail!("an exclusive queue lives and dies with one consumer; use durable queues")
             }
@@ -140,6 +146,25 @@ impl FromStr for QueueType {
             "quorum" => Self::Quorum,
             "stream" => Self::Stream,
             _ => bail!("expected durable, exclusive, quorum or stream"),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Amqp091,
+    /// With RabbitMQ 4's addresses: `/exchanges/X/KEY` and `/queues/Q`.
+    Amqp10,
+}
+
+impl FromStr for Protocol {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        Ok(match text {
+            "0-9-1" | "0.9.1" => Self::Amqp091,
+            "1.0" => Self::Amqp10,
+            _ => bail!("expected 0-9-1 or 1.0"),
         })
     }
 }

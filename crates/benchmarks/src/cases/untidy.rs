@@ -6,7 +6,7 @@ use anyhow::ensure;
 use futures::future::try_join_all;
 use rustix::fs::{Advice, fadvise};
 use topicmesh_bench::{
-    Endpoint, Load,
+    Endpoint, Load, Protocol,
     QueueType::{Exclusive, Quorum},
     Workload,
     client::{Connection, Envelope, Event, QueueKind},
@@ -24,6 +24,7 @@ pub const CASES: &[Case] = &[
     Case::new("ack-each", 1, ack_each).beside(&[Quorum]),
     Case::new("bodies", 1, bodies).beside(&[Quorum]),
     Case { tls: true, ..Case::new("tls", 1, tls).beside(&[Quorum]) },
+    Case::new("amqp10", 1, amqp10).beside(&[Quorum]),
     Case::new("remote", 3, remote).beside(&[Quorum]),
     Case::new("churn", 3, churn).beside(&[Exclusive]),
     Case::new("cold", 1, cold),
@@ -55,6 +56,11 @@ fn tls(subject: &mut Subject) -> Figures {
     };
     let workload = Workload { queue_type: subject.queue_type, ..Workload::new(endpoints) };
     Ok(vec![subject.rate("TLS", workload)?])
+}
+
+fn amqp10(subject: &mut Subject) -> Figures {
+    let workload = Workload { protocol: Protocol::Amqp10, ..subject.workload()? };
+    Ok(vec![subject.rate("AMQP 1.0", workload)?])
 }
 
 /// A home moves to its consumers' shard, so it takes consumers on every shard to keep some remote.

@@ -31,6 +31,18 @@ fn reports_rate_and_latency_over_several_urls() -> Result {
 }
 
 #[test]
+fn speaks_amqp_1_0() -> Result {
+    let cluster = shards(2).start()?;
+    for (size, messages) in [("256", 20_000), ("300000", 100)] {
+        let mut command = topicmesh(&["bench", "--protocol", "1.0", "--subscriptions", "2"]);
+        command.args(["--size", size, "--messages", &messages.to_string()]).args(cluster.urls()?);
+        let report = output(&mut command)?;
+        assert!(report.contains(&format!("delivered  {},", 2 * messages)), "{report}");
+    }
+    Ok(())
+}
+
+#[test]
 fn notices_messages_that_never_arrive() -> Result {
     let cluster = shards(1).start()?;
     let endpoints = cluster.endpoints()?;

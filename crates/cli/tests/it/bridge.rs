@@ -128,12 +128,17 @@ fn a_rabbitmq_exchange_flows_into_an_address() -> Result {
 }
 
 #[test]
-fn the_load_generator_drives_each_of_rabbitmqs_queue_types() -> Result {
+fn the_load_generator_drives_each_of_rabbitmqs_queue_types_and_protocols() -> Result {
     let rabbit = RabbitMq::unclustered(1)?;
     for queue_type in ["durable", "exclusive", "quorum", "stream"] {
         let mut command = topicmesh(&["bench", &rabbit.url(0), "--queue-type", queue_type]);
         let report = crate::output(command.args(["--subscriptions", "2", "--messages", "2000"]))?;
         assert!(report.contains("delivered  4000,"), "{report}");
+    }
+    for (size, messages) in [("256", "5000"), ("300000", "100")] {
+        let mut command = topicmesh(&["bench", &rabbit.url(0), "--protocol", "1.0"]);
+        let report = crate::output(command.args(["--size", size, "--messages", messages]))?;
+        assert!(report.contains(&format!("delivered  {messages},")), "{report}");
     }
     Ok(())
 }
