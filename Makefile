@@ -12,6 +12,7 @@ WORKSPACE := --workspace --locked
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .PHONY: help build test test-rust lint python rabbitmq bench check-install
+.PHONY: test-features feature-figures screenshot
 .PHONY: e2e e2e-figures generate
 
 help: ## List the targets
@@ -20,12 +21,15 @@ help: ## List the targets
 build: ## Build the binary and the tests
 	cargo test $(WORKSPACE) --no-run
 
-test: test-rust ## Run every test that needs no cluster
+test: test-rust test-features ## Run every test that needs no cluster
 
 test-rust: build rabbitmq ## Run the Rust tests; ONLY=word selects some
 	cargo test $(WORKSPACE) --no-fail-fast $(ONLY)
 
-lint: python ## Check formatting, and run clippy, shellcheck, ruff and mypy
+test-features: build python ## Test last values, groups, dead letters, the verbs, the console and the docs
+	$(VENV)/pytest tests/features tests/console -k '$(ONLY)'
+
+lint: python ## Check formatting, and run clippy, shellcheck, ruff, mypy, biome and tsc
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- --deny warnings
 	$(SOURCES) | xargs grep -lE '^#!.*\b(ba)?sh$$|^# shellcheck shell=' \
@@ -33,6 +37,7 @@ lint: python ## Check formatting, and run clippy, shellcheck, ruff and mypy
 	$(VENV)/ruff check --cache-dir $(TARGET)/ruff
 	$(VENV)/ruff format --check --cache-dir $(TARGET)/ruff
 	$(SOURCES) '*.py' ':!tests' | xargs -r $(VENV)/mypy --strict --cache-dir $(TARGET)/mypy
+	cd crates/console && npm ci --no-audit --no-fund && npm run lint
 
 python:
 	tests/setup.sh python $(TOOLS)/venv
@@ -45,6 +50,15 @@ bench: rabbitmq ## Measure beside RabbitMQ; BENCH='--quick single' selects, BENC
 	cargo build $(WORKSPACE) --release --bins
 	mkdir -p $(TARGET)/bench
 	TMPDIR=$(TARGET)/bench $(TARGET)/release/benchmarks $(BENCH)
+
+feature-figures: python ## Measure last values, groups and dead letters; FIGURES='--only groups' selects
+	cargo build $(WORKSPACE) --release --bins
+	mkdir -p $(TARGET)/bench
+	TMPDIR=$(TARGET)/bench TOPICMESH_BIN=$(TARGET)/release/topicmesh PYTHONPATH=tests \
+		$(VENV)/python tests/features/figures.py $(FIGURES)
+
+screenshot: build python ## Take docs/console.png again
+	PYTHONPATH=tests $(VENV)/python tests/console/screenshot.py docs/console.png
 
 check-install: ## Check that `cargo install` of the last commit gives a binary that runs `up`
 	tests/check-install.sh $(TARGET)/install

@@ -3,6 +3,7 @@
 import contextlib
 import uuid
 
+import pika
 import pytest
 
 from harness import Cluster
@@ -23,13 +24,46 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.fixture
-def start_cluster(tmp_path_factory):
-    """Gives a test addresses of its own: `start_cluster({"shards": 2}, flags=["--no-restart"])`."""
+def _starter(tmp_path_factory):
     with contextlib.ExitStack() as stack:
         yield lambda spec, **options: stack.enter_context(
             _running(tmp_path_factory.mktemp("cluster"), spec, **options)
         )
+
+
+@pytest.fixture
+def start_cluster(tmp_path_factory):
+    """Gives a test addresses of its own: `start_cluster({"shards": 2}, flags=["--no-restart"])`."""
+    yield from _starter(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    """As `start_cluster`, for the tests of one file to share."""
+    yield from _starter(tmp_path_factory)
+
+
+@pytest.fixture
+def open_channel():
+    """`open_channel(cluster, shard)` gives a pika channel on a connection of its own."""
+    connections = []
+
+    def open_channel(cluster, shard, *, prefetch=0, tx=False):
+        url = cluster.urls[shard] + "?heartbeat=0"
+        connections.append(pika.BlockingConnection(pika.URLParameters(url)))
+        channel = connections[-1].channel()
+        channel.basic_qos(prefetch_count=prefetch)
+        if tx:
+            channel.tx_select()
+        else:
+            channel.confirm_delivery()
+        return channel
+
+    yield open_channel
+    for connection in connections:
+        # The test may have closed it, or killed its shard.
+        with contextlib.suppress(pika.exceptions.AMQPError):
+            connection.close()
 
 
 @pytest.fixture

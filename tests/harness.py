@@ -1,11 +1,13 @@
 """An address under `topicmesh up`, for the tests that are written in Python."""
 
+import base64
 import ctypes
 import json
 import os
 import signal
 import subprocess
 import time
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -112,6 +114,40 @@ class Cluster:
     def get(self, shard, path):
         with _http.open(self.http(shard) + path, timeout=DEADLINE) as response:
             return response.read().decode()
+
+    def api(self, shard, path, post=None, **query):
+        """Calls an admin route as `guest`."""
+        request = urllib.request.Request(
+            f"{self.http(shard)}/api/v1{path}?{urllib.parse.urlencode(query)}",
+            data=None if post is None else json.dumps(post).encode(),
+            headers={
+                "Authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}",
+                "Content-Type": "application/json",
+            },
+        )
+        with _http.open(request, timeout=DEADLINE) as response:
+            return json.load(response)
+
+    def command(self, *arguments):
+        """The command line for an admin verb."""
+        return [BINARY, *map(str, arguments), "--data-dir", self.data_dir]
+
+    def run(self, *arguments, input="", status=0, **options):
+        """Runs an admin verb, which must exit with `status`."""
+        done = subprocess.run(
+            self.command(*arguments),
+            input=input,
+            text=isinstance(input, str),
+            capture_output=True,
+            timeout=DEADLINE,
+            **options,
+        )
+        assert done.returncode == status, done
+        return done
+
+    def ask(self, *arguments, **options):
+        """What an admin verb prints with `-o json`."""
+        return json.loads(self.run(*arguments, "-o", "json", **options).stdout)
 
     def pid(self, shard):
         """The broker's, or `None` while it is dead."""

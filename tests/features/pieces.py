@@ -1,0 +1,38 @@
+"""Publishing the pieces of message groups, and looking at what became of them."""
+
+from harness import wait_for
+from pika_tools import publish
+
+
+def send(channel, queue, group, *numbers, size=None, last=None):
+    """The body of piece 2 of the group `a` is `a2`."""
+    for number in numbers:
+        headers = {"JMSXGroupID": group, "JMSXGroupSeq": number}
+        headers |= {"x-group-size": size, "x-group-last": last}
+        headers = {name: value for name, value in headers.items() if value is not None}
+        publish(channel, "", queue, f"{group}{number}", headers=headers)
+
+
+def await_open(cluster, queue, expected, shard=0):
+    """Waits until the open groups and their gaps are `expected`."""
+
+    def gaps():
+        return {g["id"]: g["gaps"] for g in cluster.api(shard, "/groups", queue=queue)["items"]}
+
+    wait_for(f"the open groups to be {expected}", lambda: gaps() == expected)
+
+
+def await_dead(cluster, queue, count, shards=range(3)):
+    """Waits until each of the shards has that many dead letters of the queue, and gives them."""
+    for shard in shards:
+        wait_for(
+            f"{count} dead letters on shard {shard}",
+            lambda at=shard: (
+                cluster.api(at, "/subscriptions/show", queue=queue)["deadLetters"] == count
+            ),
+        )
+    return cluster.ask("dead-letters", "list", "--queue", queue, "--shard", shard)
+
+
+def bodies(rows):
+    return sorted(row["message"]["body"] for row in rows)
