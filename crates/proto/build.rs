@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         // Hash order would make a simulation depend on more than its seed.
         .btree_map(".")
+        .boxed(".topicmesh.peer.PeerMessage.kind.tables")
         .bytes(".")
         .type_attribute(".topicmesh.v1.Member", "#[derive(PartialOrd, Ord)]")
         .compile_fds(protox::compile(files, [PROTO_DIR])?)?;

@@ -1,0 +1,105 @@
+//! What a shard is told when it starts, and how it is told the time.
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The address's name, which is also the name of its ready-made topic exchange.
+    pub name: String,
+    pub ordinal: u32,
+    /// How many shards must have fsynced a message before it is confirmed.
+    pub copies: u32,
+    /// The most that the log may occupy. Publishers are blocked a reserve short of it.
+    pub storage_bytes: u64,
+    /// For the read cache and for batches on their way to disk, together.
+    pub memory_bytes: u64,
+    /// How far a member may fall behind before it is evicted and has to rebuild.
+    pub max_lag_bytes: u64,
+    pub max_queues: usize,
+    pub max_bindings: usize,
+    pub dead_letters: DeadLetterConfig,
+    pub last_value: Option<LastValueConfig>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetterConfig {
+    /// How often a message may be returned before it is dead-lettered; `None` for ever.
+    pub delivery_limit: Option<u32>,
+    pub max_rows: u64,
+    /// At `max_rows`, drop the oldest rows. Otherwise publishers are blocked.
+    pub drop_oldest: bool,
+    pub backoff: Option<Backoff>,
+}
+
+/// The wait before a returned message is delivered again, which doubles with each return.
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub initial_ms: u64,
+    pub max_ms: u64,
+}
+
+impl Backoff {
+    pub(crate) fn delay_ms(self, returns: u32) -> u64 {
+        self.initial_ms.saturating_mul(1 << returns.saturating_sub(1).min(32)).min(self.max_ms)
+    }
+}
+
+/// The header names, and what a missing key means, are the protocol layer's business.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LastValueConfig {
+    pub flush_on_start: bool,
+    pub allow_durable: bool,
+}
+
+impl Config {
+    /// The defaults of a one-shard address.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            ordinal: 0,
+            copies: 1,
+            storage_bytes: 10 << 30,
+            memory_bytes: 48 << 20,
+            max_lag_bytes: (10 << 30) / 4,
+            max_queues: 100_000,
+            max_bindings: 1_000_000,
+            dead_letters: DeadLetterConfig {
+                delivery_limit: Some(20),
+                max_rows: 1_000_000,
+                drop_oldest: false,
+                backoff: None,
+            },
+            last_value: None,
+        }
+    }
+
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        (self.storage_bytes / 32).clamp(4 << 10, 32 << 20)
+    }
+
+    /// What forwarding, checkpoints and compaction may use after publishers are blocked.
+    pub(crate) fn reserve_bytes(&self) -> u64 {
+        (self.storage_bytes / 5).min(1 << 30)
+    }
+
+    /// How much may be on its way to the disk before publishers wait.
+    pub(crate) fn unsynced_bytes(&self) -> u64 {
+        self.memory_bytes / 3
+    }
+
+    pub(crate) fn cache_bytes(&self) -> u64 {
+        self.memory_bytes - self.unsynced_bytes()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    /// Since the Unix epoch. Orders last values and expires messages; it may jump.
+    pub wall_us: u64,
+    /// Since any fixed moment. Measures every timeout; it never goes back.
+    pub steady_ms: u64,
+}
+
+impl Now {
+    pub(crate) fn wall_ms(self) -> u64 {
+        self.wall_us / 1000
+    }
+}

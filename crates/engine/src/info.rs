@@ -1,0 +1,141 @@
+//! What a shard can tell about itself and its address, for metrics and for people.
+
+use std::sync::Arc;
+
+use topicmesh_log::Batch;
+
+use crate::{Message, Position, QueueDeclaration};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Joining the members, or catching up with them.
+    Starting,
+    /// Copying a peer's snapshot and records.
+    Rebuilding,
+    Serving,
+    /// Handing everything over, because the address no longer has a seat for this shard.
+    Draining,
+    Stopping,
+}
+
+/// Why publishers must wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Blocked {
+    #[error("shard {ordinal} is low on disk; consume or purge a backlog, or raise storage.size")]
+    Disk { ordinal: u32 },
+    #[error("too much is waiting to be stored on enough shards; see whether one is down")]
+    Unconfirmed,
+    #[error("the dead letters are at deadLetters.maxRows; redrive or purge some")]
+    DeadLetters,
+}
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub phase: Phase,
+    /// What the shard is waiting for before it serves or leaves, in plain words.
+    pub waiting_for: Option<String>,
+    pub blocked: Option<Blocked>,
+    /// The other members.
+    pub peers: Vec<PeerInfo>,
+    pub disk_used_bytes: u64,
+    /// Damaged or not yet copied, and being fetched from a peer.
+    pub missing_records: u64,
+    pub queues: usize,
+    pub bindings: usize,
+    pub dead_letters: u64,
+    pub last_values: u64,
+    /// Queues that the subscription service does not list, and is being told of again.
+    pub unregistered_queues: usize,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Debug)]
+pub struct PeerInfo {
+    pub ordinal: u32,
+    pub in_sync: bool,
+    /// Whether the forwarder has a link to it.
+    pub linked: bool,
+    /// About how much of this shard's log it does not have yet.
+    pub lag_bytes: u64,
+    /// Its wall clock less ours.
+    pub clock_skew_ms: i64,
+}
+
+/// Totals on this shard since it started.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub published: u64,
+    pub published_bytes: u64,
+    pub delivered: u64,
+    pub acked: u64,
+    pub redelivered: u64,
+    pub dead_lettered: u64,
+    /// By a TTL or a length limit, on a queue with no dead-letter exchange.
+    pub dropped_by_policy: u64,
+    pub dropped_dead_letters: u64,
+    /// Pieces whose sequence number their group already had.
+    pub repeated_pieces: u64,
+    pub forwarded_bytes: u64,
+    pub takeovers: u64,
+    pub evictions: u64,
+    pub rebuilds: u64,
+    /// Damaged stretches found in the log.
+    pub damaged: u64,
+    /// Records that were damaged here and that no member had.
+    pub lost_records: u64,
+}
+
+/// A queue as of its last checkpoint, or as of now on its home.
+#[derive(Clone, Debug)]
+pub struct QueueInfo {
+    pub declaration: QueueDeclaration,
+    pub home: u32,
+    pub epoch: u64,
+    /// Messages not yet acked, whether or not a consumer has them.
+    pub backlog: u64,
+    pub consumers: u32,
+    pub dead_letters: u64,
+    /// When the oldest message of the backlog was published, in Unix milliseconds.
+    pub oldest_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeadLetterInfo {
+    /// The message's position, which is the row's id within its queue.
+    pub id: Position,
+    /// `rejected`, `delivery_limit`, `group_timeout`, `bad_sequence` or `late_sequence`.
+    pub reason: Arc<str>,
+    /// More about the reason, such as a group's missing numbers. May be empty.
+    pub detail: Arc<str>,
+    pub time_ms: u64,
+    pub deliveries: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupInfo {
+    pub id: Vec<u8>,
+    pub age_ms: u64,
+    pub pieces: u64,
+    /// Known once the group is closed.
+    pub size: Option<u64>,
+    /// The missing sequence numbers, as in `2, 5-7`.
+    pub gaps: String,
+}
+
+/// A message that was read from the log.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub(crate) batch: Arc<Batch>,
+    pub(crate) index: usize,
+}
+
+impl Stored {
+    pub fn message(&self) -> Message<'_> {
+        Message::decode(self.batch.record(self.index)).expect("checked when it was read")
+    }
+
+    /// When it was published, in Unix milliseconds.
+    pub fn time_ms(&self) -> u64 {
+        self.batch.header().time_ms
+    }
+}

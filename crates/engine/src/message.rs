@@ -1,0 +1,230 @@
+//! A published message: what the engine needs to know, around bytes that it never looks into.
+
+use bytes::BufMut;
+
+use crate::{QueueId, Value};
+
+/// A message, borrowed from a frame or from a log batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Message<'a> {
+    /// The protocol that wrote `properties` and `body`.
+    pub format: Format,
+    /// At most 255 bytes. Empty for the default exchange.
+    pub exchange: &'a [u8],
+    /// At most 255 bytes.
+    pub routing_key: &'a [u8],
+    /// Further routing keys (`CC` and `BCC`), each after one byte that gives its length.
+    pub extra_keys: &'a [u8],
+    pub priority: u8,
+    pub ttl_ms: Option<u64>,
+    pub piece: Option<Piece<'a>>,
+    /// Set on publishes to a last-value address's own exchange that carry the key header.
+    pub last_value: Option<LastValueKey<'a>>,
+    /// Sends the message to this queue alone, without routing. Only the engine sets it.
+    pub target: Option<QueueId>,
+    pub properties: &'a [u8],
+    pub body: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Amqp091,
+    Amqp10,
+}
+
+/// A message's place in a message group. A header that is not an integer is given as 0, which is
+/// never valid, so that the piece is dead-lettered with the reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Piece<'a> {
+    /// `JMSXGroupID`.
+    pub group: &'a [u8],
+    /// `JMSXGroupSeq`: from 1, or -1 to close the group.
+    pub sequence: Option<i64>,
+    /// `x-group-size`.
+    pub size: Option<i64>,
+    /// `x-group-last`.
+    pub last: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LastValueKey<'a> {
+    pub key: &'a [u8],
+    /// False removes the key.
+    pub retain: bool,
+}
+
+/// Reads and rewrites the properties that the engine keeps as bytes.
+pub trait Dialect: Send {
+    /// The value of an application header, for bindings that match on headers.
+    fn header(&self, message: &Message<'_>, name: &str) -> Option<Value>;
+
+    /// Records a death in the message's properties, and clears its expiration.
+    fn dead_letter(&self, message: &Message<'_>, death: &Death<'_>) -> DeadLettered;
+}
+
+/// Why and where a message leaves a queue for its dead-letter exchange.
+#[derive(Clone, Copy, Debug)]
+pub struct Death<'a> {
+    pub queue: &'a str,
+    /// `rejected`, `expired`, `maxlen`, `delivery_limit`, or a fault of its group.
+    pub reason: &'a str,
+    pub time_ms: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DeadLettered {
+    pub properties: Vec<u8>,
+    /// The queues where the message has died since a consumer last rejected it, this one
+    /// included. Reaching one of them again would be a loop that nobody asked for.
+    pub visited: Vec<String>,
+}
+
+const AMQP10: u8 = 1;
+const EXTRA_KEYS: u8 = 1 << 1;
+const TTL: u8 = 1 << 2;
+const PIECE: u8 = 1 << 3;
+const LAST_VALUE: u8 = 1 << 4;
+const TARGET: u8 = 1 << 5;
+
+/// The first byte of a log record that is a message.
+pub(crate) const MESSAGE_RECORD: u8 = 1;
+
+impl<'a> Message<'a> {
+    /// The routing key, then the extra ones.
+    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let mut extra = Reader(self.extra_keys);
+        std::iter::once(self.routing_key).chain(std::iter::from_fn(move || extra.short()))
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let flag = |present: bool, flag: u8| if present { flag } else { 0 };
+        let flags = flag(self.format == Format::Amqp10, AMQP10)
+            | flag(!self.extra_keys.is_empty(), EXTRA_KEYS)
+            | flag(self.ttl_ms.is_some(), TTL)
+            | flag(self.piece.is_some(), PIECE)
+            | flag(self.last_value.is_some(), LAST_VALUE)
+            | flag(self.target.is_some(), TARGET);
+        out.put_slice(&[MESSAGE_RECORD, flags, self.priority]);
+        put_short(out, self.exchange);
+        put_short(out, self.routing_key);
+        if !self.extra_keys.is_empty() {
+            put_long(out, self.extra_keys);
+        }
+        if let Some(ttl_ms) = self.ttl_ms {
+            out.put_u64_le(ttl_ms);
+        }
+        if let Some(piece) = self.piece {
+            put_long(out, piece.group);
+            for number in [piece.sequence, piece.size] {
+                out.put_u8(number.is_some().into());
+                out.put_i64_le(number.unwrap_or(0));
+            }
+            out.put_u8(piece.last.into());
+        }
+        if let Some(last_value) = self.last_value {
+            put_long(out, last_value.key);
+            out.put_u8(last_value.retain.into());
+        }
+        if let Some(target) = self.target {
+            out.put_u64_le(target.0);
+        }
+        put_long(out, self.properties);
+        out.put_slice(self.body);
+    }
+
+    /// Gives `None` for a record that is not a message.
+    #[inline]
+    pub(crate) fn decode(record: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader(record);
+        let [MESSAGE_RECORD, flags, priority] = reader.array()? else { return None };
+        let mut message = Message {
+            format: if flags & AMQP10 == 0 { Format::Amqp091 } else { Format::Amqp10 },
+            priority,
+            exchange: reader.short()?,
+            routing_key: reader.short()?,
+            ..Message::default()
+        };
+        if flags & EXTRA_KEYS != 0 {
+            message.extra_keys = reader.long()?;
+        }
+        if flags & TTL != 0 {
+            message.ttl_ms = Some(u64::from_le_bytes(reader.array()?));
+        }
+        if flags & PIECE != 0 {
+            let (group, sequence, size) = (reader.long()?, reader.number()?, reader.number()?);
+            message.piece = Some(Piece { group, sequence, size, last: reader.flag()? });
+        }
+        if flags & LAST_VALUE != 0 {
+            message.last_value = Some(LastValueKey { key: reader.long()?, retain: reader.flag()? });
+        }
+        if flags & TARGET != 0 {
+            message.target = Some(QueueId(u64::from_le_bytes(reader.array()?)));
+        }
+        message.properties = reader.long()?;
+        message.body = reader.0;
+        Some(message)
+    }
+}
+
+fn put_short(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.put_u8(u8::try_from(bytes.len()).expect("names are checked before a publish"));
+    out.put_slice(bytes);
+}
+
+fn put_long(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.put_u32_le(u32::try_from(bytes.len()).expect("messages are far smaller than 4 GiB"));
+    out.put_slice(bytes);
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    fn flag(&mut self) -> Option<bool> {
+        self.array().map(|[byte]| byte != 0)
+    }
+
+    fn number(&mut self) -> Option<Option<i64>> {
+        Some(self.flag()?.then_some(i64::from_le_bytes(self.array()?)))
+    }
+
+    fn short(&mut self) -> Option<&'a [u8]> {
+        let [length] = self.array()?;
+        self.0.split_off(..usize::from(length))
+    }
+
+    fn long(&mut self) -> Option<&'a [u8]> {
+        let length = u32::from_le_bytes(self.array()?);
+        self.0.split_off(..length as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_survives_the_log() {
+        let message = Message {
+            format: Format::Amqp10,
+            exchange: b"prices",
+            routing_key: b"eur.usd",
+            extra_keys: b"\x01a\x00",
+            priority: 7,
+            ttl_ms: Some(5),
+            piece: Some(Piece { group: b"job", sequence: Some(-1), size: None, last: true }),
+            last_value: Some(LastValueKey { key: b"eur", retain: false }),
+            target: Some(QueueId(9)),
+            properties: b"\x10\x00\x02",
+            body: b"1.08",
+        };
+        let mut record = Vec::new();
+        message.encode(&mut record);
+        assert_eq!(Message::decode(&record), Some(message));
+        assert_eq!(message.keys().collect::<Vec<_>>(), [&b"eur.usd"[..], b"a", b""]);
+    }
+}

@@ -1,0 +1,64 @@
+//! Messages on their way out of a queue, other than by an ack.
+
+use crate::{Position, position::PositionSet};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Rejected,
+    DeliveryLimit,
+    GroupTimeout,
+    BadSequence,
+    LateSequence,
+    Expired,
+    MaxLength,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::DeliveryLimit => "delivery_limit",
+            Self::GroupTimeout => "group_timeout",
+            Self::BadSequence => "bad_sequence",
+            Self::LateSequence => "late_sequence",
+            Self::Expired => "expired",
+            Self::MaxLength => "maxlen",
+        }
+    }
+
+    /// The user asked for these messages to go, so they are not kept as dead letters.
+    pub fn is_policy(self) -> bool {
+        matches!(self, Self::Expired | Self::MaxLength)
+    }
+}
+
+/// They stay pending until the record of their death is in the log.
+#[derive(Debug)]
+pub(crate) struct Dying {
+    pub positions: PositionSet,
+    pub reason: Reason,
+    pub detail: String,
+    pub deliveries: u32,
+    /// They are one group.
+    pub whole: bool,
+}
+
+impl Dying {
+    pub fn new(positions: PositionSet, reason: Reason) -> Self {
+        Self { positions, reason, detail: String::new(), deliveries: 0, whole: false }
+    }
+
+    pub fn of(
+        positions: impl IntoIterator<Item = Position>,
+        reason: Reason,
+        detail: String,
+    ) -> Self {
+        Self { detail, ..Self::new(positions.into_iter().map(Position::span).collect(), reason) }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        !(self.whole || other.whole)
+            && (self.reason, self.deliveries, &self.detail)
+                == (other.reason, other.deliveries, &other.detail)
+    }
+}

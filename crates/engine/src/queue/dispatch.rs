@@ -1,0 +1,301 @@
+//! Which consumer gets which message, and what never gets to one.
+
+use std::collections::BTreeSet;
+
+use topicmesh_proto::peer::{self, Bond};
+
+use super::{
+    Context, Groups, Queue, Seat,
+    death::{Dying, Reason},
+    lane::Head,
+    policy::Overflow,
+};
+use crate::{
+    Message, Stored,
+    position::{PositionSet, Span},
+    record::{Fetched, fetch, flags},
+};
+
+/// A TTL of 0 means "only if a consumer is ready", and reaching the home takes a moment.
+const ZERO_TTL_GRACE_MS: u64 = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Live,
+    Expired,
+    /// A last value that would come again after a newer one.
+    Superseded,
+}
+
+impl Queue {
+    pub(super) fn dispatch(&mut self, cx: &mut Context<'_>) {
+        self.dispatch_wholes(cx);
+        self.dispatch_parked(cx);
+        // A short queue is dealt out one by one, and a long one in runs.
+        let share = match self.seats.len() as u64 {
+            0 | 1 => u64::MAX,
+            seats => (self.ready.len() / (16 * seats)).clamp(1, 256),
+        };
+        while cx.budget > 0 {
+            let Some(seat) = self.seats.open().next() else { return };
+            let Some((priority, stored, span)) = self.live_head(ZERO_TTL_GRACE_MS, cx) else {
+                return;
+            };
+            let mut span = span.take(share.min(self.seats.credit(seat)));
+            cx.spend(1);
+            if let Groups::Sticky(sticky) = &mut self.groups
+                && stored.batch.header().flags & flags::GROUPS != 0
+            {
+                if let Some(piece) = stored.message().piece {
+                    if !sticky.admits(piece.group) {
+                        return;
+                    }
+                    let seat = sticky.place(piece.group, span.first(), &self.seats);
+                    self.leave_ready(priority, &stored, span.take(1));
+                    seat.inspect(|&seat| self.send_piece(seat, &stored, cx));
+                    continue;
+                }
+                let ungrouped =
+                    stored.messages(span).take_while(|(_, message)| message.piece.is_none());
+                span = span.take(ungrouped.count() as u64);
+            }
+            self.leave_ready(priority, &stored, span);
+            let bond = if cx.config.last_value.is_some() { Bond::Ordered } else { Bond::None };
+            self.send(seat, span, bond, cx);
+        }
+    }
+
+    fn dispatch_wholes(&mut self, cx: &mut Context<'_>) {
+        while cx.budget > 0
+            && let Groups::Complete(complete) = &mut self.groups
+            && let Some(seat) = { self.seats.open().next() }
+            && let Some(pieces) = complete.send()
+        {
+            cx.spend(pieces.len() as u64);
+            for (index, piece) in pieces.iter().enumerate() {
+                let bond = if index + 1 == pieces.len() { Bond::LastPiece } else { Bond::Piece };
+                self.send(seat, piece.span(), bond, cx);
+            }
+        }
+    }
+
+    fn dispatch_parked(&mut self, cx: &mut Context<'_>) {
+        let mut unreadable = BTreeSet::new();
+        while cx.budget > 0
+            && let Groups::Sticky(sticky) = &mut self.groups
+            && let Some((id, seat)) = sticky.next_parked(&self.seats, &unreadable)
+        {
+            cx.spend(1);
+            match sticky.parked(&id).head(cx.log) {
+                None => _ = unreadable.insert(id),
+                Some(Head::Gone(span)) => {
+                    sticky.unpark(&id, span, &self.seats);
+                    self.forget(span);
+                }
+                Some(Head::Messages(stored, span)) => {
+                    let (fate, span) = self.triage(&stored, span.take(1), 0, cx);
+                    match fate {
+                        Fate::Live => self.send_piece(seat, &stored, cx),
+                        _ => self.discard(fate, span, cx),
+                    }
+                    if let Groups::Sticky(sticky) = &mut self.groups {
+                        sticky.unpark(&id, span, &self.seats);
+                    }
+                }
+            }
+        }
+    }
+
+    fn send_piece(&mut self, seat: Seat, stored: &Stored, cx: &mut Context<'_>) {
+        self.note_piece(seat, stored, cx);
+        self.send(seat, stored.position().span(), Bond::Ordered, cx);
+    }
+
+    fn note_piece(&mut self, seat: Seat, stored: &Stored, cx: &Context<'_>) {
+        if let (Groups::Sticky(sticky), Some(piece)) = (&mut self.groups, stored.message().piece) {
+            let resumed =
+                self.resumed.as_ref().is_some_and(|resumed| resumed.is_recent(stored, cx.now));
+            sticky.sent(&piece, stored.position(), seat, resumed);
+        }
+    }
+
+    fn send(&mut self, seat: Seat, mut span: Span, bond: Bond, cx: &mut Context<'_>) {
+        self.seats.spend(seat, span.len());
+        self.out.entry(seat.ordinal).or_default().insert(span);
+        let runs = cx.deliveries.entry(seat).or_default();
+        while span.len() > 0 {
+            let (redelivered, part) = self.redelivered.uniform(span);
+            let (returns, part) = if redelivered { self.returns_of(part) } else { (0, part) };
+            span.start = part.end;
+            let run =
+                peer::Run { span: Some(part.into()), redelivered, returns, bond: bond.into() };
+            match runs.last_mut() {
+                Some(peer::Run { span: Some(last), redelivered, returns, bond })
+                    if (*redelivered, *returns, *bond)
+                        == (run.redelivered, run.returns, run.bond)
+                        && *bond != i32::from(Bond::LastPiece)
+                        && Span::from(*last).past() == part.first() =>
+                {
+                    last.end = part.end;
+                }
+                _ => runs.push(run),
+            }
+        }
+    }
+
+    /// Sends the seat one message, or one whole group. False if there is none.
+    pub fn get(&mut self, seat: Seat, cx: &mut Context<'_>) -> bool {
+        self.renew(cx.now);
+        self.seats.begin_get(seat);
+        self.dispatch(cx);
+        self.unseat(seat);
+        cx.deliveries.contains_key(&seat)
+    }
+
+    /// Leaves with a consumer what it still holds from an earlier home or session.
+    pub(super) fn recognize(&mut self, seat: Seat, holding: &PositionSet, cx: &mut Context<'_>) {
+        let mut holding = holding.common(&self.pending);
+        self.set_aside().for_each(|positions| holding.remove_all(positions));
+        if holding.is_empty() {
+            return;
+        }
+        for position in holding.positions() {
+            if let Fetched::Here(stored) = fetch(cx.log, position) {
+                self.note_piece(seat, &stored, cx);
+            }
+        }
+        self.redelivered.add_all(&holding);
+        self.out.entry(seat.ordinal).or_default().add_all(&holding);
+        self.sort_again();
+    }
+
+    /// Applies TTLs and length limits to what no consumer took.
+    pub(super) fn trim(&mut self, cx: &mut Context<'_>) {
+        self.head_expires_ms = None;
+        while cx.budget > 0
+            && (self.has_had_ttl || self.policy.ttl_ms.is_some() || self.excess() > 0)
+        {
+            let Some((priority, stored, span)) = self.live_head(0, cx) else { return };
+            let span = span.take(self.excess());
+            if span.len() == 0 {
+                self.head_expires_ms = self.expires_ms(&stored, &stored.message(), 0);
+                return;
+            }
+            cx.spend(1);
+            self.leave_ready(priority, &stored, span);
+            self.doom(Dying::new([span].into_iter().collect(), Reason::MaxLength), cx);
+        }
+    }
+
+    /// How many messages must at least be dropped from the head.
+    fn excess(&self) -> u64 {
+        if self.policy.overflow != Overflow::DropHead {
+            return 0;
+        }
+        let too_large = self.policy.max_bytes.is_some_and(|max| self.ready.size_bytes > max);
+        self.policy
+            .max_length
+            .map_or(0, |max| self.ready.len().saturating_sub(max))
+            .max(too_large.into())
+    }
+
+    pub(super) fn group_expires_ms(&self) -> Option<u64> {
+        let Groups::Complete(complete) = &self.groups else { return None };
+        // The missing pieces may be among the unsorted.
+        let oldest_ms = complete.oldest_ms().filter(|_| self.unsorted.is_empty())?;
+        Some(oldest_ms.saturating_add(self.policy.group_timeout_ms?))
+    }
+
+    pub(super) fn time_out_groups(&mut self, cx: &mut Context<'_>) {
+        while cx.budget > 0
+            && self.group_expires_ms().is_some_and(|expires_ms| expires_ms <= cx.now.wall_ms())
+            && let Groups::Complete(complete) = &mut self.groups
+            && let Some(dying) = complete.time_out_oldest()
+        {
+            cx.spend(dying.positions.len());
+            self.doom(dying, cx);
+        }
+    }
+
+    /// The first ready messages that are fit to send, after getting rid of those that are not.
+    fn live_head(&mut self, grace_ms: u64, cx: &mut Context<'_>) -> Option<(u8, Stored, Span)> {
+        while cx.budget > 0 {
+            match self.ready.head(cx.log)? {
+                (priority, Head::Gone(span)) => {
+                    self.ready.lane(priority).remove(span);
+                    self.forget(span);
+                    if self.policy.max_bytes.is_some() {
+                        self.sort_again();
+                        self.sort(cx);
+                    }
+                }
+                (priority, Head::Messages(stored, span)) => {
+                    match self.triage(&stored, span, grace_ms, cx) {
+                        (Fate::Live, span) => return Some((priority, stored, span)),
+                        (fate, span) => {
+                            self.leave_ready(priority, &stored, span);
+                            self.discard(fate, span, cx);
+                        }
+                    }
+                }
+            }
+            cx.spend(16);
+        }
+        None
+    }
+
+    /// The fate of the span's first message, and the part of the span that shares it.
+    fn triage(&self, stored: &Stored, span: Span, grace_ms: u64, cx: &Context<'_>) -> (Fate, Span) {
+        /// So that taking one message does not cost a look at a whole batch.
+        const LOOKED_AT: u64 = 64;
+        let may_expire =
+            self.policy.ttl_ms.is_some() || stored.batch.header().flags & flags::TTL != 0;
+        let may_be_stale = cx.config.last_value.is_some() && self.redelivered.count(span) > 0;
+        if !(may_expire || may_be_stale) {
+            return (Fate::Live, span);
+        }
+        let mut fates = stored.messages(span.take(LOOKED_AT)).map(|(position, message)| {
+            if self.expires_ms(stored, &message, grace_ms).is_some_and(|at| at <= cx.now.wall_ms())
+            {
+                Fate::Expired
+            } else if may_be_stale
+                && self.redelivered.contains(position)
+                && !cx.tables.is_latest(&message, position)
+            {
+                Fate::Superseded
+            } else {
+                Fate::Live
+            }
+        });
+        let first = fates.next().expect("only messages enter a queue");
+        (first, span.take(1 + fates.take_while(|&fate| fate == first).count() as u64))
+    }
+
+    fn expires_ms(&self, stored: &Stored, message: &Message<'_>, grace_ms: u64) -> Option<u64> {
+        let ttl_ms = message.ttl_ms.into_iter().chain(self.policy.ttl_ms).min()?;
+        let is_new = || !self.redelivered.contains(stored.position());
+        match ttl_ms {
+            0 if grace_ms > 0 && is_new() => Some(stored.time_ms() + grace_ms),
+            0 => Some(0),
+            _ => Some(stored.time_ms().saturating_add(ttl_ms)),
+        }
+    }
+
+    fn discard(&mut self, fate: Fate, span: Span, cx: &mut Context<'_>) {
+        match fate {
+            Fate::Expired => {
+                self.doom(Dying::new([span].into_iter().collect(), Reason::Expired), cx)
+            }
+            _ => self.forget(span),
+        }
+    }
+
+    fn leave_ready(&mut self, priority: u8, stored: &Stored, span: Span) {
+        self.ready.lane(priority).remove(span);
+        if self.policy.max_bytes.is_some() {
+            let size_bytes: usize =
+                stored.messages(span).map(|(_, message)| message.body.len()).sum();
+            self.ready.size_bytes -= size_bytes as u64;
+        }
+    }
+}

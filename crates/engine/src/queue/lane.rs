@@ -1,0 +1,138 @@
+//! Messages in the order of publishing: each origin by offset, and origins merged by clock.
+
+use std::{collections::BTreeMap, mem};
+
+use topicmesh_log::{Log, Origin};
+
+use crate::{
+    Position, Stored,
+    position::{PositionSet, Span},
+    record::{Fetched, fetch},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Lane {
+    positions: PositionSet,
+    len: u64,
+    /// The batch at the head of each origin, and its clock, so that a backlog over many origins
+    /// does not read them all for each run.
+    clocks: BTreeMap<Origin, (Span, u64)>,
+}
+
+pub(crate) enum Head {
+    /// The first message, and those of the lane that follow it directly in its batch.
+    Messages(Stored, Span),
+    /// These were collected, so somebody has settled them.
+    Gone(Span),
+}
+
+impl Lane {
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn insert(&mut self, span: Span) {
+        self.len += self.positions.insert(span);
+    }
+
+    pub fn add_all(&mut self, positions: &PositionSet) {
+        self.positions.add_all(positions);
+        self.len = self.positions.len();
+    }
+
+    pub fn remove(&mut self, span: Span) {
+        self.len -= self.positions.remove(span);
+        if self.is_empty() {
+            self.clocks.clear();
+        }
+    }
+
+    pub fn take(&mut self) -> PositionSet {
+        mem::take(self).positions
+    }
+
+    /// Passes over origins that cannot be read now.
+    pub fn head(&mut self, log: &mut Log) -> Option<Head> {
+        let first = if self.positions.has_one_origin() {
+            self.positions.firsts().next()?
+        } else {
+            self.earliest(log)?
+        };
+        match fetch(log, first) {
+            Fetched::Here(stored) => {
+                let span = self.positions.spans_within(stored.reach()).next()?;
+                Some(Head::Messages(stored, span))
+            }
+            Fetched::Gone(span) => self.positions.spans_within(span).next().map(Head::Gone),
+            // Damage was found since its clock was noted, and another origin may be readable.
+            Fetched::Later => self.clocks.remove(&first.origin).and_then(|_| self.head(log)),
+        }
+    }
+
+    fn earliest(&mut self, log: &mut Log) -> Option<Position> {
+        let clock_of = |first: Position| {
+            let known = self.clocks.get(&first.origin).filter(|(span, _)| span.contains(first));
+            if let Some(&(_, clock)) = known {
+                return Some((clock, first));
+            }
+            match fetch(log, first) {
+                Fetched::Here(stored) => {
+                    let clock = stored.batch.header().clock;
+                    self.clocks.insert(first.origin, (stored.reach(), clock));
+                    Some((clock, first))
+                }
+                Fetched::Gone(_) => Some((0, first)),
+                Fetched::Later => None,
+            }
+        };
+        self.positions.firsts().filter_map(clock_of).min().map(|(_, first)| first)
+    }
+}
+
+/// The first of these messages, in the order in which a lane would give them.
+pub(crate) fn oldest(positions: &PositionSet, limit: usize, log: &mut Log) -> Vec<Position> {
+    let (mut lane, mut oldest) = (Lane::default(), Vec::new());
+    lane.add_all(positions);
+    while oldest.len() < limit
+        && let Some(head) = lane.head(log)
+    {
+        let (Head::Messages(_, span) | Head::Gone(span)) = head;
+        lane.remove(span);
+        if let Head::Messages(..) = head {
+            oldest.extend(span.positions().take(limit - oldest.len()));
+        }
+    }
+    oldest
+}
+
+/// The messages that the next consumer could have, by priority.
+#[derive(Debug, Default)]
+pub(crate) struct Ready {
+    lanes: Vec<Lane>,
+    /// Of the bodies. Kept only for a queue that limits them.
+    pub size_bytes: u64,
+}
+
+impl Ready {
+    pub fn len(&self) -> u64 {
+        self.lanes.iter().map(Lane::len).sum()
+    }
+
+    pub fn lane(&mut self, priority: u8) -> &mut Lane {
+        if self.lanes.len() <= priority.into() {
+            self.lanes.resize_with(usize::from(priority) + 1, Lane::default);
+        }
+        &mut self.lanes[usize::from(priority)]
+    }
+
+    pub fn head(&mut self, log: &mut Log) -> Option<(u8, Head)> {
+        let lanes = self.lanes.iter_mut().enumerate().rev();
+        lanes
+            .filter(|(_, lane)| !lane.is_empty())
+            .find_map(|(priority, lane)| Some((priority as u8, lane.head(log)?)))
+    }
+}

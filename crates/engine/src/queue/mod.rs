@@ -1,0 +1,281 @@
+//! A queue on its home shard.
+//!
+//! Only `pending` and a little state are checkpointed. Every pending message is also in exactly one
+//! of the places below, and all of those can be worked out again from the log:
+//!
+//! ```text
+//! routed ─> unsorted ─> ready ──────────────┬─> out ─> acked
+//!              │          └─> parked (group) ┤    ├─> resting ─> back again
+//!              ├─> open group ─> whole ──────┘    ├─> provisional (settled by a record)
+//!              └─> overflow (awaits a verdict)    └─> dying
+//! ```
+
+mod arrive;
+mod checkpoint;
+mod complete;
+pub(crate) mod death;
+mod dispatch;
+mod lane;
+pub(crate) mod policy;
+mod seats;
+mod settle;
+mod sticky;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use arrive::Fill;
+pub(crate) use checkpoint::Resumed;
+use complete::Complete;
+use death::Dying;
+pub(crate) use lane::oldest;
+use lane::{Lane, Ready};
+use policy::GroupMode;
+pub(crate) use policy::Policy;
+pub(crate) use seats::Seat;
+use seats::Seats;
+use sticky::Sticky;
+use topicmesh_log::Log;
+use topicmesh_proto::peer;
+
+use crate::{
+    Config, Counters, Dialect, Now, Position, QueueId,
+    position::PositionSet,
+    tables::{QueueEntry, Tables},
+};
+
+/// How long an auto-delete queue waits for consumers that were cut off, and did not cancel.
+const REATTACH_GRACE_MS: u64 = 10_000;
+
+/// What a queue reads, and where it puts what it sends.
+pub(crate) struct Context<'a> {
+    pub log: &'a mut Log,
+    pub tables: &'a Tables,
+    pub dialect: &'a dyn Dialect,
+    pub config: &'a Config,
+    pub now: Now,
+    pub counters: &'a mut Counters,
+    pub deliveries: BTreeMap<Seat, Vec<peer::Run>>,
+    /// How many more steps the queue may take in this turn, so that it does not hold up others.
+    pub budget: u64,
+    pub is_cut_short: bool,
+}
+
+impl Context<'_> {
+    /// Whether the queue has more to do than it could in this turn.
+    pub fn has_more(&self) -> bool {
+        self.budget == 0 || self.is_cut_short
+    }
+
+    fn spend(&mut self, steps: u64) {
+        self.budget = self.budget.saturating_sub(steps.max(1));
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Queue {
+    id: QueueId,
+    pub epoch: u64,
+    pub policy: Arc<Policy>,
+    pending: PositionSet,
+
+    unsorted: Lane,
+    ready: Ready,
+    /// By the ordinal of the consumer's shard.
+    out: BTreeMap<u32, PositionSet>,
+    /// By the end of their backoff.
+    resting: BTreeMap<u64, PositionSet>,
+    /// By the time at which they are let in, if no publisher has asked by then.
+    overflow: BTreeMap<u64, PositionSet>,
+    /// By the position of the record that settled them, until that record is durable.
+    provisional: BTreeMap<Position, PositionSet>,
+    pub dying: VecDeque<Dying>,
+    groups: Groups,
+
+    /// Unsorted messages that a full queue may still turn away.
+    unjudged: PositionSet,
+    redelivered: PositionSet,
+    /// The redelivered messages that consumers have returned, by how often.
+    returns: BTreeMap<u32, PositionSet>,
+    fills: VecDeque<Fill>,
+    seats: Seats,
+    resumed: Option<Resumed>,
+    has_had_consumer: bool,
+    /// Some message may have a TTL of its own.
+    has_had_ttl: bool,
+    /// When the message at the head expires, in Unix milliseconds.
+    head_expires_ms: Option<u64>,
+    last_used_ms: u64,
+    /// When an auto-delete queue goes, unless it gets a consumer.
+    abandoned_ms: Option<u64>,
+    sequence: u64,
+    /// Another origin has written a checkpoint in this epoch, which ours must outrank.
+    pub has_rival: bool,
+}
+
+#[derive(Debug)]
+enum Groups {
+    Sticky(Sticky),
+    Complete(Complete),
+}
+
+impl Queue {
+    pub fn new(entry: &QueueEntry, now: Now) -> Self {
+        let policy = entry.policy.clone();
+        Self {
+            id: entry.id,
+            epoch: entry.epoch,
+            pending: PositionSet::default(),
+            unsorted: Lane::default(),
+            ready: Ready::default(),
+            out: BTreeMap::new(),
+            resting: BTreeMap::new(),
+            overflow: BTreeMap::new(),
+            provisional: BTreeMap::new(),
+            dying: VecDeque::new(),
+            groups: match policy.group_mode {
+                GroupMode::Complete => Groups::Complete(Complete::default()),
+                mode => Groups::Sticky(Sticky::new(mode == GroupMode::Exclusive)),
+            },
+            unjudged: PositionSet::default(),
+            redelivered: PositionSet::default(),
+            returns: BTreeMap::new(),
+            fills: VecDeque::new(),
+            seats: Seats::new(policy.single_active),
+            resumed: None,
+            has_had_consumer: false,
+            has_had_ttl: false,
+            head_expires_ms: None,
+            last_used_ms: now.steady_ms,
+            abandoned_ms: None,
+            sequence: 0,
+            has_rival: false,
+            policy,
+        }
+    }
+
+    /// Does what is due, as far as the budget goes.
+    pub fn work(&mut self, cx: &mut Context<'_>) {
+        self.end_rests(cx.now);
+        self.admit_overflow(cx.now);
+        self.fill(cx);
+        if self.fills.is_empty() {
+            self.sort(cx);
+        }
+        self.time_out_groups(cx);
+        self.dispatch(cx);
+        self.trim(cx);
+    }
+
+    /// When to [`work`](Self::work), and to ask [`has_lapsed`](Self::has_lapsed), without input.
+    pub fn deadline(&self, now: Now) -> Option<u64> {
+        let steady =
+            |wall_ms: u64| now.steady_ms.saturating_add(wall_ms.saturating_sub(now.wall_ms()));
+        let first = |sets: &BTreeMap<u64, PositionSet>| sets.keys().next().copied();
+        let timed = [self.head_expires_ms, self.group_expires_ms()].map(|at| at.map(steady));
+        [first(&self.resting), first(&self.overflow), self.lapses_ms()]
+            .into_iter()
+            .chain(timed)
+            .flatten()
+            .min()
+    }
+
+    /// Whether auto-delete or `x-expires` says that the queue must go.
+    pub fn has_lapsed(&self, now: Now) -> bool {
+        self.lapses_ms().is_some_and(|lapses_ms| lapses_ms <= now.steady_ms)
+    }
+
+    fn lapses_ms(&self) -> Option<u64> {
+        let expires_ms =
+            self.policy.expires_ms.map(|after| self.last_used_ms.saturating_add(after));
+        self.abandoned_ms.into_iter().chain(expires_ms).min().filter(|_| self.seats.len() == 0)
+    }
+
+    pub fn renew(&mut self, now: Now) {
+        self.last_used_ms = self.last_used_ms.max(now.steady_ms);
+    }
+
+    /// False if the consumer clashes with an exclusive one.
+    pub fn attach(&mut self, seat: Seat, attach: &peer::Attach, cx: &mut Context<'_>) -> bool {
+        if !self.seats.attach(seat, attach.exclusive, attach.priority) {
+            return false;
+        }
+        (self.has_had_consumer, self.abandoned_ms) = (true, None);
+        self.recognize(seat, &attach.holding.iter().map(|&span| span.into()).collect(), cx);
+        true
+    }
+
+    pub fn detach(&mut self, seat: Seat, now: Now) {
+        if self.unseat(seat) {
+            self.leave_unused(now.steady_ms);
+        }
+    }
+
+    /// A shard's consumers are out of reach, though they may come back.
+    pub fn cut_off(&mut self, ordinal: u32, now: Now) -> bool {
+        let seats = self.seats.on_shard(ordinal);
+        for &seat in &seats {
+            self.unseat(seat);
+            self.leave_unused(now.steady_ms + REATTACH_GRACE_MS);
+        }
+        let Some(sent) = self.out.remove(&ordinal) else { return !seats.is_empty() };
+        self.redelivered.add_all(&sent);
+        self.put_back(sent);
+        true
+    }
+
+    fn unseat(&mut self, seat: Seat) -> bool {
+        let was_seated = self.seats.detach(seat);
+        if let Groups::Sticky(sticky) = &mut self.groups {
+            sticky.detached(seat, &self.seats);
+        }
+        was_seated
+    }
+
+    fn leave_unused(&mut self, from_ms: u64) {
+        self.last_used_ms = self.last_used_ms.max(from_ms);
+        self.abandoned_ms = self.abandoned_ms.max(self.policy.auto_delete.then_some(from_ms));
+    }
+
+    pub fn add_credit(&mut self, seat: Seat, credit: u64) {
+        self.seats.add_credit(seat, credit);
+    }
+
+    pub fn drop_credit(&mut self, seat: Seat) {
+        self.seats.drop_credit(seat);
+    }
+
+    pub fn pending(&self) -> &PositionSet {
+        &self.pending
+    }
+
+    pub fn consumers(&self) -> u32 {
+        self.seats.len() as u32
+    }
+
+    /// Messages that are not settled, whether or not a consumer has them.
+    pub fn backlog(&self) -> u64 {
+        self.pending.len() - self.provisional.values().map(PositionSet::len).sum::<u64>()
+    }
+
+    /// Messages that wait for a consumer.
+    pub fn waiting(&self) -> u64 {
+        let resting: u64 = self.resting.values().map(PositionSet::len).sum();
+        self.pending.len() + resting - self.set_aside().map(PositionSet::len).sum::<u64>()
+    }
+
+    /// The places that do not lead to a consumer by themselves.
+    fn set_aside(&self) -> impl Iterator<Item = &PositionSet> {
+        let timed = self.resting.values().chain(self.overflow.values());
+        let leaving =
+            self.provisional.values().chain(self.dying.iter().map(|dying| &dying.positions));
+        self.out.values().chain(timed).chain(leaving)
+    }
+
+    pub fn open_groups(&self, list: &peer::ListGroups, now: Now) -> Vec<peer::Group> {
+        let Groups::Complete(complete) = &self.groups else { return Vec::new() };
+        complete.list(list.after.as_deref(), now.wall_ms()).take(list.limit as usize).collect()
+    }
+}

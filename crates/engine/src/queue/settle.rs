@@ -1,0 +1,240 @@
+//! How messages leave a queue, or come back to it.
+
+use std::{collections::BTreeMap, mem};
+
+use topicmesh_proto::peer::{Outcome, Settle};
+
+use super::{
+    Context, Groups, Queue,
+    death::{Dying, Reason},
+};
+use crate::{
+    Now, Position,
+    position::{PositionSet, Span},
+};
+
+impl Queue {
+    /// Takes what the consumers of one shard have said.
+    pub fn settle(&mut self, ordinal: u32, settles: &[Settle], cx: &mut Context<'_>) {
+        let mut others = BTreeMap::<Outcome, PositionSet>::new();
+        let mut strays = PositionSet::default();
+        for settle in settles {
+            let span = Span::from(settle.span.unwrap_or_default());
+            if settle.outcome() != Outcome::Ack {
+                others.entry(settle.outcome()).or_default().insert(span);
+            } else if self.out.entry(ordinal).or_default().remove(span) == span.len() {
+                self.finish(span);
+            } else {
+                strays.insert(span);
+            }
+        }
+        if !strays.is_empty() {
+            // A consumer had them from an earlier home or session, so they may be anywhere.
+            strays.spans().for_each(|span| self.finish(span));
+            self.withdraw(&strays);
+            self.sort_again();
+        }
+        for (outcome, positions) in others {
+            let out = self.out.entry(ordinal).or_default();
+            let positions = positions.common(out);
+            out.remove_all(&positions);
+            if outcome != Outcome::Unsent {
+                self.redelivered.add_all(&positions);
+            }
+            match outcome {
+                Outcome::Requeue | Outcome::Reject => self.take_back(positions, outcome, cx),
+                _ => self.put_back(positions),
+            }
+        }
+    }
+
+    /// A record in the log has settled these. Until it is durable it could be lost, with the
+    /// publishes that are atomic with it, so until then checkpoints must keep them.
+    pub fn settled_by(&mut self, record: Position, positions: &PositionSet) {
+        let positions = positions.common(&self.pending);
+        if positions.is_empty() {
+            return;
+        }
+        let were_aside: u64 = self.set_aside().map(|aside| aside.common(&positions).len()).sum();
+        self.withdraw(&positions);
+        positions.spans().for_each(|span| self.leave_group(span));
+        let were_waiting = were_aside < positions.len();
+        self.provisional.entry(record).or_default().add_all(&positions);
+        if were_waiting {
+            self.sort_again();
+        }
+    }
+
+    pub fn provisional_records(&self) -> impl Iterator<Item = Position> {
+        self.provisional.keys().copied()
+    }
+
+    pub fn confirm_settlement(&mut self, record: Position) {
+        if let Some(positions) = self.provisional.remove(&record) {
+            self.forget_all(&positions);
+        }
+    }
+
+    /// Drops what waits for a consumer, and gives how many that was.
+    pub fn purge(&mut self) -> u64 {
+        let count = self.waiting();
+        self.fills.clear();
+        self.end_rests(Now { steady_ms: u64::MAX, wall_us: 0 });
+        self.sort_again();
+        let purged = self.unsorted.take();
+        self.forget_all(&purged);
+        count
+    }
+
+    fn finish(&mut self, span: Span) {
+        self.leave_group(span);
+        self.forget(span);
+    }
+
+    fn leave_group(&mut self, span: Span) {
+        match &mut self.groups {
+            Groups::Sticky(sticky) => sticky.settled(span, &self.seats),
+            Groups::Complete(complete) => complete.finish(span),
+        }
+    }
+
+    /// For messages that are in no place any more.
+    #[inline]
+    pub(super) fn forget(&mut self, span: Span) {
+        self.pending.remove(span);
+        self.unjudged.remove(span);
+        if self.redelivered.remove(span) > 0 {
+            self.returns.retain(|_, returned| returned.remove(span) == 0 || !returned.is_empty());
+        }
+    }
+
+    pub fn forget_all(&mut self, positions: &PositionSet) {
+        for all in [&mut self.pending, &mut self.unjudged, &mut self.redelivered] {
+            all.remove_all(positions);
+        }
+        remove_from_each(&mut self.returns, positions);
+    }
+
+    /// Takes messages out of the places where they were set aside.
+    fn withdraw(&mut self, positions: &PositionSet) {
+        if let Groups::Sticky(sticky) = &mut self.groups {
+            for resting in self.resting.values() {
+                sticky.rest(&resting.common(positions), false, &self.seats);
+            }
+        }
+        remove_from_each(&mut self.out, positions);
+        remove_from_each(&mut self.resting, positions);
+        remove_from_each(&mut self.overflow, positions);
+        remove_from_each(&mut self.provisional, positions);
+        self.dying.retain_mut(|dying| {
+            dying.positions.remove_all(positions);
+            !dying.positions.is_empty()
+        });
+    }
+
+    /// For messages that a consumer has requeued or rejected.
+    fn take_back(&mut self, mut positions: PositionSet, outcome: Outcome, cx: &mut Context<'_>) {
+        let settings = &cx.config.dead_letters;
+        let limit = self.policy.delivery_limit.unwrap_or(settings.delivery_limit);
+        let mut by_deliveries = Vec::new();
+        for (&count, returned) in &self.returns {
+            by_deliveries.push((count.saturating_add(1), positions.common(returned)));
+            positions.remove_all(returned);
+        }
+        by_deliveries.push((1, positions));
+        for (deliveries, positions) in
+            by_deliveries.into_iter().filter(|(_, positions)| !positions.is_empty())
+        {
+            if outcome == Outcome::Reject {
+                self.fail(positions, Reason::Rejected, deliveries, cx);
+            } else if limit.is_some_and(|limit| deliveries > limit) {
+                self.fail(positions, Reason::DeliveryLimit, deliveries, cx);
+            } else {
+                remove_from_each(&mut self.returns, &positions);
+                self.returns.entry(deliveries).or_default().add_all(&positions);
+                match settings.backoff {
+                    Some(backoff) => {
+                        self.rest(positions, cx.now.steady_ms + backoff.delay_ms(deliveries))
+                    }
+                    None => self.put_back(positions),
+                }
+            }
+        }
+    }
+
+    fn fail(
+        &mut self,
+        mut positions: PositionSet,
+        reason: Reason,
+        deliveries: u32,
+        cx: &mut Context<'_>,
+    ) {
+        let wholes = match &mut self.groups {
+            Groups::Complete(complete) => complete.fail(&mut positions),
+            Groups::Sticky(sticky) => {
+                positions.spans().for_each(|span| sticky.settled(span, &self.seats));
+                Vec::new()
+            }
+        };
+        for (positions, whole) in
+            wholes.into_iter().map(|group| (group, true)).chain([(positions, false)])
+        {
+            self.doom(Dying { deliveries, whole, ..Dying::new(positions, reason) }, cx);
+        }
+    }
+
+    pub(super) fn doom(&mut self, dying: Dying, cx: &mut Context<'_>) {
+        if dying.reason.is_policy() && self.policy.dead_letter_exchange.is_none() {
+            cx.counters.dropped_by_policy += dying.positions.len();
+            self.forget_all(&dying.positions);
+        } else if let Some(last) = self.dying.back_mut().filter(|last| last.is_like(&dying)) {
+            last.positions.add_all(&dying.positions);
+        } else if !dying.positions.is_empty() {
+            self.dying.push_back(dying);
+        }
+    }
+
+    fn rest(&mut self, positions: PositionSet, until_ms: u64) {
+        if let Groups::Sticky(sticky) = &mut self.groups {
+            sticky.rest(&positions, true, &self.seats);
+        }
+        self.resting.entry(until_ms).or_default().add_all(&positions);
+    }
+
+    pub(super) fn end_rests(&mut self, now: Now) {
+        while let Some(mut entry) =
+            self.resting.first_entry().filter(|entry| *entry.key() <= now.steady_ms)
+        {
+            let positions = mem::take(entry.get_mut());
+            entry.remove();
+            if let Groups::Sticky(sticky) = &mut self.groups {
+                sticky.rest(&positions, false, &self.seats);
+            }
+            self.put_back(positions);
+        }
+    }
+
+    pub(super) fn put_back(&mut self, mut positions: PositionSet) {
+        match &mut self.groups {
+            Groups::Sticky(sticky) => sticky.put_back(&mut positions, &self.seats),
+            Groups::Complete(complete) => complete.put_back(&mut positions),
+        }
+        let lane = if self.must_sort() { &mut self.unsorted } else { self.ready.lane(0) };
+        lane.add_all(&positions);
+    }
+
+    /// How often the span's first message was returned, and the part of it for which that is so.
+    pub(super) fn returns_of(&self, span: Span) -> (u32, Span) {
+        self.returns.iter().fold((0, span), |(found, span), (&count, returned)| {
+            let (is_inside, span) = returned.uniform(span);
+            (if is_inside { count } else { found }, span)
+        })
+    }
+}
+
+fn remove_from_each<K: Ord>(sets: &mut BTreeMap<K, PositionSet>, positions: &PositionSet) {
+    sets.retain(|_, set| {
+        set.remove_all(positions);
+        !set.is_empty()
+    });
+}

@@ -1,0 +1,334 @@
+//! One index of all bindings, which answers for any message that may still have to be routed.
+//!
+//! A queue's place in the default exchange and an alternate exchange are bindings too, so the router
+//! needs to know nothing about queues or exchanges. A binding has a lifetime in the log: routing a
+//! message gives the same queues whenever, and on whichever shard, it is done.
+
+mod filter;
+mod headers;
+pub(crate) mod topic;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub(crate) use filter::Filter;
+pub(crate) use headers::HeaderMatch;
+use topic::{Patterns, States};
+use topicmesh_proto::records::{Bind, Matcher};
+
+use crate::{Dialect, Message, Position, QueueId, position::Vector, tables::Writers, value};
+
+/// The position of the record that made the binding.
+pub(crate) type EdgeId = Position;
+
+#[derive(Debug)]
+pub(crate) struct Edge {
+    pub bind: Bind,
+    /// The messages that came before it. `None` once none of them can be routed again.
+    pub start: Option<Arc<Vector>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Node {
+    Queue(QueueId),
+    Exchange(String),
+}
+
+impl Node {
+    pub fn of(bind: &Bind) -> Self {
+        match bind.to_queue {
+            0 => Self::Exchange(bind.to_exchange.clone()),
+            id => Self::Queue(QueueId(id)),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Router {
+    edges: BTreeMap<EdgeId, Edge>,
+    sources: BTreeMap<Vec<u8>, Source>,
+    /// By destination, source and key.
+    incoming: BTreeSet<(Node, String, String, EdgeId)>,
+    /// The edges that still have a start.
+    young: BTreeSet<EdgeId>,
+    /// Where each edge was unbound. That record may arrive before the edge does.
+    ended: BTreeMap<EdgeId, Position>,
+}
+
+#[derive(Debug, Default)]
+struct Source {
+    all: BTreeSet<EdgeId>,
+    direct: BTreeMap<Vec<u8>, BTreeSet<EdgeId>>,
+    fanout: BTreeSet<EdgeId>,
+    topic: Patterns<EdgeId>,
+    headers: BTreeMap<EdgeId, HeaderMatch>,
+    fallback: BTreeSet<EdgeId>,
+    filters: BTreeMap<EdgeId, Filter>,
+}
+
+/// One message to route.
+pub(crate) struct Query<'a> {
+    pub message: &'a Message<'a>,
+    pub position: Position,
+    /// It is its key's last value, which a binding takes even from before its start.
+    pub is_last_value: bool,
+    /// Lets the caller ask what the result was without some edges.
+    pub uses: &'a dyn Fn(EdgeId) -> bool,
+}
+
+/// The result of routing, and the buffers for it.
+#[derive(Debug, Default)]
+pub(crate) struct Routes {
+    /// Sorted, without repeats.
+    pub queues: Vec<QueueId>,
+    /// The result depends on more than exchange and key, so it cannot be used for the next message.
+    pub particular: bool,
+    matched: Vec<EdgeId>,
+    states: States,
+}
+
+impl Router {
+    pub fn route(
+        &self,
+        query: &Query<'_>,
+        writers: &Writers,
+        dialect: &dyn Dialect,
+        routes: &mut Routes,
+    ) {
+        let message = query.message;
+        routes.queues.clear();
+        routes.particular = message.target.is_some() || !message.extra_keys.is_empty();
+        if let Some(queue) = message.target {
+            // Through the default binding, so that every way into a queue has a start.
+            let mut own = self.edges_into(Node::Queue(queue), Some("")).map(|(id, _)| id);
+            if own.any(|id| self.admits(id, query, writers, &mut routes.particular)) {
+                routes.queues.push(queue);
+            }
+            return;
+        }
+
+        let mut exchanges: Vec<&[u8]> = Vec::new();
+        let (mut exchange, mut visited) = (Some(message.exchange), 0);
+        while let Some(name) = exchange {
+            if let Some(source) = self.sources.get(name) {
+                self.match_source(source, query, writers, dialect, routes);
+                for bind in routes.matched.iter().map(|id| &self.edges[id].bind) {
+                    let next = bind.to_exchange.as_bytes();
+                    if bind.to_queue != 0 {
+                        routes.queues.push(QueueId(bind.to_queue));
+                    } else if next != message.exchange && !exchanges.contains(&next) {
+                        exchanges.push(next);
+                    }
+                }
+            }
+            exchange = exchanges.get(visited).copied();
+            visited += 1;
+        }
+        routes.queues.sort_unstable();
+        routes.queues.dedup();
+    }
+
+    fn match_source(
+        &self,
+        source: &Source,
+        query: &Query<'_>,
+        writers: &Writers,
+        dialect: &dyn Dialect,
+        routes: &mut Routes,
+    ) {
+        let Routes { matched, states, particular, .. } = routes;
+        matched.clear();
+        matched.extend(&source.fanout);
+        for key in query.message.keys() {
+            matched.extend(source.direct.get(key).into_iter().flatten());
+            matched.extend(source.topic.matches(key, states));
+        }
+        for (&id, wanted) in &source.headers {
+            *particular = true;
+            if wanted.matches(|name| dialect.header(query.message, name)) {
+                matched.push(id);
+            }
+        }
+        matched.retain(|&id| self.admits(id, query, writers, particular));
+        if !source.filters.is_empty() {
+            *particular = true;
+            let passes =
+                |filter: &Filter| filter.matches(|name| dialect.header(query.message, name));
+            matched.retain(|id| source.filters.get(id).is_none_or(passes));
+        }
+        if matched.is_empty() {
+            matched.extend(
+                source.fallback.iter().filter(|&&id| self.admits(id, query, writers, particular)),
+            );
+        }
+    }
+
+    /// Whether the message lies within the edge's lifetime.
+    fn admits(
+        &self,
+        id: EdgeId,
+        query: &Query<'_>,
+        writers: &Writers,
+        particular: &mut bool,
+    ) -> bool {
+        if !(query.uses)(id)
+            || self.ended.get(&id).is_some_and(|&end| writers.had_seen(query.position, end))
+        {
+            return false;
+        }
+        let edge = &self.edges[&id];
+        let early = edge.start.as_ref().is_some_and(|start| start.contains(query.position));
+        *particular |= early && edge.bind.last_values;
+        !early || (edge.bind.last_values && query.is_last_value)
+    }
+
+    pub fn insert(&mut self, id: EdgeId, edge: Edge) {
+        self.remove(id);
+        let bind = &edge.bind;
+        let source = self.sources.entry(bind.source.clone().into()).or_default();
+        source.all.insert(id);
+        source
+            .filters
+            .extend(Filter::read(&bind.arguments).ok().flatten().map(|filter| (id, filter)));
+        match bind.matcher() {
+            Matcher::Direct => {
+                drop(source.direct.entry(bind.key.clone().into()).or_default().insert(id))
+            }
+            Matcher::Fanout => drop(source.fanout.insert(id)),
+            Matcher::Topic => source.topic.insert(bind.key.as_bytes(), id),
+            Matcher::Headers => {
+                source
+                    .headers
+                    .insert(id, HeaderMatch::new(value::table_from_proto(&bind.arguments)));
+            }
+            Matcher::Fallback => drop(source.fallback.insert(id)),
+        }
+        self.incoming.insert((Node::of(bind), bind.source.clone(), bind.key.clone(), id));
+        if edge.start.is_some() {
+            self.young.insert(id);
+        }
+        self.edges.insert(id, edge);
+    }
+
+    fn remove(&mut self, id: EdgeId) {
+        let Some(Edge { bind, .. }) = self.edges.remove(&id) else { return };
+        let source = self.sources.get_mut(bind.source.as_bytes()).expect("indexed with the edge");
+        source.all.remove(&id);
+        source.fanout.remove(&id);
+        source.headers.remove(&id);
+        source.fallback.remove(&id);
+        source.filters.remove(&id);
+        if bind.matcher() == Matcher::Topic {
+            source.topic.remove(bind.key.as_bytes(), id);
+        } else if source
+            .direct
+            .get_mut(bind.key.as_bytes())
+            .is_some_and(|ids| ids.remove(&id) && ids.is_empty())
+        {
+            source.direct.remove(bind.key.as_bytes());
+        }
+        if source.all.is_empty() {
+            self.sources.remove(bind.source.as_bytes());
+        }
+        self.young.remove(&id);
+        self.incoming.remove(&(Node::of(&bind), bind.source, bind.key, id));
+    }
+
+    pub fn end(&mut self, id: EdgeId, position: Position) {
+        self.ended.entry(id).or_insert(position);
+    }
+
+    /// A deleted queue takes no message, however old.
+    pub fn remove_queue(&mut self, queue: QueueId) {
+        let ids: Vec<_> = self.edges_into(Node::Queue(queue), None).map(|(id, _)| id).collect();
+        ids.into_iter().for_each(|id| self.remove(id));
+    }
+
+    /// Drops the starts of the edges that `is_settled` names.
+    pub fn settle(&mut self, is_settled: impl Fn(EdgeId, &Edge) -> bool) {
+        self.young.retain(|id| {
+            let edge = self.edges.get_mut(id).expect("indexed with the edge");
+            if is_settled(*id, edge) {
+                edge.start = None;
+            }
+            edge.start.is_some()
+        });
+    }
+
+    /// Forgets the edges that were unbound before `horizon`.
+    pub fn prune(&mut self, horizon: &Vector) {
+        let gone: Vec<_> = self.ended.extract_if(.., |_, end| horizon.contains(*end)).collect();
+        gone.into_iter().for_each(|(id, _)| self.remove(id));
+    }
+
+    pub fn len(&self) -> usize {
+        self.edges.len()
+    }
+
+    pub fn edge(&self, id: EdgeId) -> Option<&Edge> {
+        self.edges.get(&id)
+    }
+
+    pub fn edges(&self) -> &BTreeMap<EdgeId, Edge> {
+        &self.edges
+    }
+
+    pub fn ended(&self) -> &BTreeMap<EdgeId, Position> {
+        &self.ended
+    }
+
+    /// The edges that still have a start, with it.
+    pub fn young(&self) -> impl Iterator<Item = (EdgeId, &Bind, &Vector)> {
+        self.young.iter().filter_map(|id| {
+            let edge = &self.edges[id];
+            Some((*id, &edge.bind, &**edge.start.as_ref()?))
+        })
+    }
+
+    /// The edges into a node, from one exchange or from all, whether or not they have ended.
+    pub fn edges_into<'a>(
+        &'a self,
+        to: Node,
+        source: Option<&'a str>,
+    ) -> impl Iterator<Item = (EdgeId, &'a Edge)> {
+        let first =
+            (to.clone(), source.unwrap_or("").to_owned(), String::new(), Position::default());
+        self.incoming
+            .range(first..)
+            .take_while(move |entry| entry.0 == to && source.is_none_or(|source| entry.1 == source))
+            .map(|entry| (entry.3, &self.edges[&entry.3]))
+    }
+
+    /// The bindings in force into a node.
+    pub fn bound_into(&self, to: Node) -> impl Iterator<Item = (EdgeId, &Bind)> {
+        self.in_force(self.edges_into(to, None).map(|(id, _)| id))
+    }
+
+    /// The bindings in force out of an exchange.
+    pub fn bound_from(&self, source: &str) -> impl Iterator<Item = (EdgeId, &Bind)> {
+        self.in_force(
+            self.sources
+                .get(source.as_bytes())
+                .into_iter()
+                .flat_map(|source| source.all.iter().copied()),
+        )
+    }
+
+    /// The bindings in force that say the same. Shards that bind at the same time make one each.
+    pub fn equal_to(&self, bind: &Bind) -> Vec<EdgeId> {
+        let entry = |id| (Node::of(bind), bind.source.clone(), bind.key.clone(), id);
+        let ids = self
+            .incoming
+            .range(entry(Position::default())..=entry(Position::MAX))
+            .map(|entry| entry.3);
+        let same =
+            |other: &Bind| other.arguments == bind.arguments && other.matcher == bind.matcher;
+        self.in_force(ids).filter(|(_, other)| same(other)).map(|(id, _)| id).collect()
+    }
+
+    fn in_force(&self, ids: impl Iterator<Item = EdgeId>) -> impl Iterator<Item = (EdgeId, &Bind)> {
+        ids.filter(|id| !self.ended.contains_key(id)).map(|id| (id, &self.edges[&id].bind))
+    }
+}

@@ -1,0 +1,287 @@
+//! Deciding which records nothing needs any more, and watching the disk.
+//!
+//! Three vectors trail the log, each behind the one before:
+//!
+//! - **stable**: every member has fsynced it, and all that they wrote before then is applied here.
+//!   So no binding can still arrive that starts below it.
+//! - **floor**: no queue will route it again. Below it only what is named is kept: pending
+//!   messages, dead letters and last values.
+//! - **horizon**: all that was written without knowing it is below the floor. Tombstones can go.
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
+
+use topicmesh_log::{Needs, Origin};
+
+use super::{
+    Shard,
+    requests::{Notes, Step, Wait},
+};
+use crate::{
+    Effect, Position, QueueId, Reply,
+    position::{PositionSet, Span, Vector},
+    router::{Edge, EdgeId},
+};
+
+const INTERVAL_MS: u64 = 250;
+/// How long freed segments may wait for a snapshot that is large beside them.
+const SNAPSHOT_MS: u64 = 5000;
+const MEASURE_MS: u64 = 1000;
+/// How long a request to compact waits for the other shards' checkpoints and holdings.
+const COMPACT_PATIENCE_MS: u64 = 3000;
+
+#[derive(Default)]
+pub(super) struct Collector {
+    pub stable: Vector,
+    /// This shard is into its reserve.
+    pub is_full: bool,
+    /// A shard that is, and blocks publishers everywhere.
+    pub full_disk: Option<u32>,
+    round: Option<Round>,
+    floor: Vector,
+    /// The next horizon, and what the floor must pass first.
+    dawn: Option<(Vector, Vector)>,
+    horizon: Vector,
+    /// The log's count when there was last nothing more to do.
+    settled_at: u64,
+    due_ms: u64,
+    /// Freed and not yet removed, since when.
+    freed: Option<(u64, u64)>,
+    removed_bytes: u64,
+    grown_bytes: u64,
+    measure_ms: u64,
+    compaction: Option<Compaction>,
+}
+
+/// The least and the most that the members of one version held.
+struct Round {
+    version: u64,
+    least: Vector,
+    most: Vector,
+}
+
+struct Compaction {
+    target: Vector,
+    removed_before: u64,
+    /// By the log's count, once it is written.
+    snapshot: Option<u64>,
+}
+
+struct Needed<'a> {
+    floor: &'a Vector,
+    named: PositionSet,
+}
+
+impl Needs for Needed<'_> {
+    fn count(&self, origin: Origin, Range { start, end }: Range<u64>) -> u64 {
+        let floor = self.floor.end(origin).clamp(start, end);
+        end - floor + self.named.count(Span { origin, start, end: floor })
+    }
+
+    fn contains(&self, origin: Origin, offset: u64) -> bool {
+        offset >= self.floor.end(origin) || self.named.contains(Position { origin, offset })
+    }
+}
+
+impl Shard {
+    pub(super) fn collect(&mut self) {
+        if self.now.steady_ms < self.collector.due_ms {
+            return;
+        }
+        self.collector.due_ms = self.now.steady_ms + INTERVAL_MS;
+        let has_expired = self.tables.last_values.expire(self.now.wall_ms());
+        if has_expired || self.collector.settled_at != self.log.appended() {
+            self.sweep(self.collector.is_full);
+        }
+        let is_worth_it = |(freed_bytes, since_ms): (u64, u64)| {
+            self.collector.is_full
+                || freed_bytes >= 2 * self.log.snapshot_bytes()
+                || since_ms + SNAPSHOT_MS <= self.now.steady_ms
+        };
+        if self.collector.freed.is_some_and(is_worth_it) {
+            self.remove_freed();
+        }
+    }
+
+    fn remove_freed(&mut self) {
+        self.collector.removed_bytes +=
+            self.collector.freed.take().map_or(0, |(freed_bytes, _)| freed_bytes);
+        self.snapshot();
+    }
+
+    /// Gives whether another sweep could free more.
+    fn sweep(&mut self, eager: bool) -> bool {
+        // A replay reads from below the floor, with the bindings as they were.
+        if !self.replays.is_idle() {
+            return true;
+        }
+        self.raise_stable();
+        self.find_floor();
+        self.prune();
+        let mut named = self.tables.last_values.current().clone();
+        let saved = self.tables.checkpoints.iter().map(|(_, saved)| &saved.pending);
+        let live = self.homes.live.values().map(|lodger| lodger.queue.pending());
+        saved
+            .chain(live)
+            .chain(self.tables.dead_letters.positions())
+            .for_each(|positions| named.add_all(positions));
+        let collected = self.log.collect(&Needed { floor: &self.collector.floor, named }, eager);
+        if collected.freed_bytes > 0 {
+            self.collector.freed.get_or_insert((0, self.now.steady_ms)).0 += collected.freed_bytes;
+        }
+        self.collector.settled_at = if collected.more { 0 } else { self.log.appended() };
+        collected.more
+    }
+
+    fn raise_stable(&mut self) {
+        let members = self.members();
+        let mut held = members
+            .members
+            .iter()
+            .map(|member| self.tables.held.get(&member.volume).cloned().unwrap_or_default());
+        let first = held.next().unwrap_or_default();
+        let mut next = Round { version: members.version, least: first.clone(), most: first };
+        for held in held {
+            next.least.lower_to(&held);
+            next.most.raise_to(&held);
+        }
+        let is_over = |round: &Round| self.tables.applied.covers(&round.most.0);
+        let current = self.collector.round.take().filter(|round| round.version == next.version);
+        for round in current.into_iter().chain([next]) {
+            if is_over(&round) {
+                self.collector.stable.raise_to(&round.least);
+            } else {
+                self.collector.round.get_or_insert(round);
+            }
+        }
+    }
+
+    fn find_floor(&mut self) {
+        let tables = &self.tables;
+        let frontier_of =
+            |queue| tables.checkpoints.get(queue).map(|saved| saved.frontier(&tables.writers));
+        let frontiers = tables.checkpoints.iter().map(|(_, saved)| saved.frontier(&tables.writers));
+        let frontiers: BTreeMap<_, _> =
+            frontiers.map(|frontier| (Arc::as_ptr(&frontier), frontier)).collect();
+        // A binding that a checkpoint's writer did not know is routed from its own start.
+        let is_absorbed = |edge: EdgeId, to_queue: u64| match to_queue {
+            0 => frontiers.values().all(|frontier| frontier.contains(edge)),
+            _ => frontier_of(QueueId(to_queue)).is_some_and(|frontier| frontier.contains(edge)),
+        };
+        let mut floor = self.collector.stable.clone();
+        floor.lower_to(&tables.applied);
+        frontiers.values().for_each(|frontier| floor.lower_to(frontier));
+        let mut absorbed = Vec::new();
+        for (edge, bind, start) in tables.router.young() {
+            if is_absorbed(edge, bind.to_queue) {
+                absorbed.push(edge)
+            } else {
+                floor.lower_to(start)
+            }
+        }
+        let is_settled = |id, edge: &Edge| {
+            let has_passed = edge.start.as_ref().is_some_and(|start| floor.covers(&start.0));
+            has_passed && floor.contains(id) && absorbed.binary_search(&id).is_ok()
+        };
+        self.tables.router.settle(is_settled);
+        self.collector.floor = floor;
+    }
+
+    fn prune(&mut self) {
+        let Collector { stable, floor, dawn, horizon, .. } = &mut self.collector;
+        for next in
+            dawn.take().into_iter().chain([(stable.clone(), self.tables.significant.clone())])
+        {
+            if floor.covers(&next.1.0) {
+                horizon.raise_to(&next.0);
+            } else {
+                dawn.get_or_insert(next);
+            }
+        }
+        let registry = &self.registry;
+        self.tables.prune(floor, horizon, |queue| {
+            !registry.is_current || registry.listed.contains_key(&queue)
+        });
+    }
+
+    pub(super) fn compact(&mut self, notes: &Notes) -> Step {
+        if notes.attempts == 1 {
+            self.log.seal_segment();
+            let (target, removed_before) =
+                (self.tables.significant.clone(), self.collector.removed_bytes);
+            self.collector.compaction = Some(Compaction { target, removed_before, snapshot: None });
+        }
+        let Some(Compaction { removed_before, snapshot, .. }) = self.collector.compaction else {
+            return Step::Reply(Reply::Count(0));
+        };
+        if snapshot.is_some_and(|snapshot| snapshot <= self.log.synced()) {
+            return Step::Reply(Reply::Count(self.collector.removed_bytes - removed_before));
+        } else if snapshot.is_some() || !self.accepts_packs() {
+            return Step::RetryAfter(Wait::NextTurn);
+        }
+        let (has_more, is_late) = (self.sweep(true), self.has_waited(notes, COMPACT_PATIENCE_MS));
+        let has_passed = self
+            .collector
+            .compaction
+            .as_ref()
+            .is_some_and(|compaction| self.collector.floor.covers(&compaction.target.0));
+        if has_more && self.replays.is_idle() && !self.has_waited(notes, 10 * COMPACT_PATIENCE_MS)
+            || !(has_passed || is_late)
+        {
+            return self.await_news();
+        }
+        self.remove_freed();
+        self.collector
+            .compaction
+            .iter_mut()
+            .for_each(|compaction| compaction.snapshot = Some(self.log.appended()));
+        Step::RetryAfter(Wait::NextTurn)
+    }
+
+    pub(super) fn note_growth(&mut self, size_bytes: u64) {
+        self.collector.grown_bytes += size_bytes;
+        if self.collector.grown_bytes >= self.config.segment_bytes() / 4 {
+            self.check_disks();
+        }
+    }
+
+    pub(super) fn measure_disk(&mut self) {
+        if self.log.wants_snapshot() && !self.repair.is_copying {
+            self.remove_freed();
+        }
+        // Something else may fill the volume, or make room on it, while nothing is written here.
+        if self.now.steady_ms >= self.collector.measure_ms {
+            self.collector.measure_ms = self.now.steady_ms + MEASURE_MS;
+            self.effects.extend(self.log.poll_measure().map(Effect::Write));
+        }
+        self.check_disks();
+    }
+
+    pub(super) fn check_disks(&mut self) {
+        self.collector.grown_bytes = 0;
+        let room_bytes = self
+            .config
+            .storage_bytes
+            .saturating_sub(self.log.used_bytes())
+            .min(self.log.free_bytes());
+        let is_full = room_bytes < self.config.reserve_bytes() + self.log.snapshot_bytes();
+        if is_full != self.collector.is_full {
+            tracing::warn!(
+                room_bytes,
+                is_full,
+                "the disk has crossed the limit at which publishers are blocked"
+            );
+            self.collector.is_full = is_full;
+            self.peers.owe_status();
+        }
+        let full_peers = self
+            .other_members()
+            .filter(|&member| self.peers.of(member).is_some_and(|peer| peer.status.disk_full));
+        let full_disk = is_full.then_some(self.me).into_iter().chain(full_peers).next();
+        self.collector.full_disk = full_disk.map(|member| member.ordinal);
+    }
+
+    /// Whether the volume itself could take another segment and still be compacted.
+    pub(super) fn has_room_on_volume(&self) -> bool {
+        self.log.free_bytes() >= 2 * self.config.segment_bytes() + self.log.snapshot_bytes()
+    }
+}

@@ -1,0 +1,196 @@
+//! Dead letters, keyed by queue and then position, so that no queue's rows cost another anything.
+
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+
+use topicmesh_proto::records::{Buried, SavedExhumed, Selection};
+
+use crate::{
+    DeadLetterInfo, Position, QueueId,
+    position::{Malformed, PositionSet, Vector},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct DeadLetters {
+    queues: BTreeMap<QueueId, Rows>,
+    /// Removals that came before their burial, by the position of their record.
+    early: BTreeMap<Position, (QueueId, PositionSet)>,
+    len: u64,
+}
+
+#[derive(Debug, Default)]
+struct Rows {
+    positions: PositionSet,
+    burials: BTreeMap<Position, Arc<Burial>>,
+}
+
+/// What the rows of one record share.
+#[derive(Debug, PartialEq)]
+struct Burial {
+    reason: Arc<str>,
+    detail: Arc<str>,
+    time_ms: u64,
+    deliveries: u32,
+    /// All of them, if they are one group.
+    whole: Option<PositionSet>,
+}
+
+pub(crate) fn selection(queue: QueueId, positions: &PositionSet) -> Selection {
+    Selection { queue: queue.0, positions: positions.to_proto() }
+}
+
+pub(crate) fn selected(selection: &Selection) -> Result<(QueueId, PositionSet), Malformed> {
+    Ok((QueueId(selection.queue), PositionSet::from_proto(&selection.positions)?))
+}
+
+impl DeadLetters {
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn count(&self, queue: QueueId) -> u64 {
+        self.queues.get(&queue).map_or(0, |rows| rows.burials.len() as u64)
+    }
+
+    pub fn contains(&self, queue: QueueId, id: Position) -> bool {
+        self.queues.get(&queue).is_some_and(|rows| rows.positions.contains(id))
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = &PositionSet> {
+        self.queues.values().map(|rows| &rows.positions)
+    }
+
+    pub fn bury(&mut self, queue: QueueId, positions: &PositionSet, buried: &Buried) {
+        let mut positions = positions.clone();
+        for (_, removed) in self.early.values().filter(|(early, _)| *early == queue) {
+            positions.remove_all(removed);
+        }
+        let mut burial = Arc::new(Burial {
+            reason: buried.reason.as_str().into(),
+            detail: buried.detail.as_str().into(),
+            time_ms: buried.time_ms,
+            deliveries: buried.deliveries,
+            whole: buried.whole.then(|| positions.clone()),
+        });
+        let rows = self.queues.entry(queue).or_default();
+        // Messages that are rejected one by one mostly say the same as the one before.
+        let previous =
+            positions.firsts().next().and_then(|first| rows.burials.range(..first).next_back());
+        if let Some((_, same)) = previous.filter(|(_, previous)| **previous == burial) {
+            burial = same.clone();
+        }
+        for position in positions.positions() {
+            self.len += u64::from(rows.burials.insert(position, burial.clone()).is_none());
+        }
+        rows.positions.add_all(&positions);
+    }
+
+    pub fn exhume(&mut self, record: Position, queue: QueueId, positions: &PositionSet) {
+        let rows = self.queues.entry(queue).or_default();
+        let early = positions.without(&rows.positions);
+        for position in positions.common(&rows.positions).positions() {
+            self.len -= u64::from(rows.burials.remove(&position).is_some());
+        }
+        rows.positions.remove_all(positions);
+        if !early.is_empty() {
+            self.early.insert(record, (queue, early));
+        }
+    }
+
+    pub fn remove_queue(&mut self, queue: QueueId) {
+        self.len -= self.count(queue);
+        self.queues.remove(&queue);
+    }
+
+    pub fn prune(&mut self, horizon: &Vector) {
+        self.early.retain(|&record, _| !horizon.contains(record));
+    }
+
+    /// The row with this id, if it is there, and the rest of its group.
+    pub fn with_group(&self, queue: QueueId, id: Position) -> PositionSet {
+        let row = self.queues.get(&queue).and_then(|rows| Some((rows, rows.burials.get(&id)?)));
+        match row.map(|(rows, burial)| (rows, &burial.whole)) {
+            Some((rows, Some(group))) => group.common(&rows.positions),
+            Some((_, None)) => [id.span()].into_iter().collect(),
+            None => PositionSet::default(),
+        }
+    }
+
+    pub fn list(
+        &self,
+        queue: QueueId,
+        after: Option<Position>,
+    ) -> impl Iterator<Item = DeadLetterInfo> {
+        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let rows = self
+            .queues
+            .get(&queue)
+            .into_iter()
+            .flat_map(move |rows| rows.burials.range((from, Bound::Unbounded)));
+        rows.map(|(&id, burial)| DeadLetterInfo {
+            id,
+            reason: burial.reason.clone(),
+            detail: burial.detail.clone(),
+            time_ms: burial.time_ms,
+            deliveries: burial.deliveries,
+        })
+    }
+
+    /// The `count` rows that were buried first, with the rest of their groups. Looks at every row.
+    pub fn oldest(&self, count: usize) -> BTreeMap<QueueId, PositionSet> {
+        let mut all: Vec<_> = (self.queues.iter())
+            .flat_map(|(&queue, rows)| {
+                rows.burials.iter().map(move |(&id, burial)| (burial.time_ms, id, queue))
+            })
+            .collect();
+        if count < all.len() {
+            all.select_nth_unstable(count);
+            all.truncate(count);
+        }
+        let mut oldest = BTreeMap::<_, PositionSet>::new();
+        for (_, id, queue) in all {
+            oldest.entry(queue).or_default().add_all(&self.with_group(queue, id));
+        }
+        oldest
+    }
+
+    pub fn save(&self) -> (Vec<Buried>, Vec<SavedExhumed>) {
+        let mut saved = Vec::new();
+        for (&queue, rows) in &self.queues {
+            let mut burials: Vec<(&Burial, PositionSet)> = Vec::new();
+            let mut indexes = BTreeMap::new();
+            for (position, burial) in &rows.burials {
+                let index = *indexes.entry(Arc::as_ptr(burial)).or_insert_with(|| {
+                    burials.push((burial, PositionSet::default()));
+                    burials.len() - 1
+                });
+                burials[index].1.insert(position.span());
+            }
+            saved.extend(burials.into_iter().map(|(burial, positions)| Buried {
+                messages: Some(selection(queue, &positions)),
+                reason: burial.reason.to_string(),
+                detail: burial.detail.to_string(),
+                deliveries: burial.deliveries,
+                whole: burial.whole.is_some(),
+                time_ms: burial.time_ms,
+            }));
+        }
+        let early = self.early.iter().map(|(&position, (queue, positions))| SavedExhumed {
+            position: Some(position.into()),
+            messages: Some(selection(*queue, positions)),
+        });
+        (saved, early.collect())
+    }
+
+    pub fn restore(saved: Vec<Buried>, early: Vec<SavedExhumed>) -> Result<Self, Malformed> {
+        let mut table = Self::default();
+        for buried in saved {
+            let (queue, positions) = selected(buried.messages.as_ref().ok_or(Malformed)?)?;
+            table.bury(queue, &positions, &buried);
+        }
+        for exhumed in early {
+            let position = exhumed.position.ok_or(Malformed)?.into();
+            table.early.insert(position, selected(&exhumed.messages.ok_or(Malformed)?)?);
+        }
+        Ok(table)
+    }
+}

@@ -1,0 +1,74 @@
+//! Which exchanges there are. Routing does not look here; only requests and publishes do.
+
+use std::collections::BTreeMap;
+
+use topicmesh_proto::records::{Exchange, Matcher, SavedExchange};
+
+use crate::{Position, position::Vector};
+
+#[derive(Debug)]
+pub(crate) struct Exchanges {
+    predeclared: BTreeMap<Vec<u8>, Exchange>,
+    /// With the clock and position of the record, deletions included.
+    declared: BTreeMap<Vec<u8>, (Exchange, (u64, Position))>,
+}
+
+impl Exchanges {
+    pub fn new(address: &str) -> Self {
+        let predeclared = [
+            ("", Matcher::Direct),
+            ("amq.direct", Matcher::Direct),
+            ("amq.fanout", Matcher::Fanout),
+            ("amq.topic", Matcher::Topic),
+            ("amq.headers", Matcher::Headers),
+            ("amq.match", Matcher::Headers),
+            (address, Matcher::Topic),
+        ];
+        let entry = |(name, kind): (&str, Matcher)| {
+            let exchange = Exchange {
+                name: name.into(),
+                kind: kind.into(),
+                durable: true,
+                ..Exchange::default()
+            };
+            (name.into(), exchange)
+        };
+        Self { predeclared: predeclared.map(entry).into(), declared: BTreeMap::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.declared.len()
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<&Exchange> {
+        let declared = || self.declared.get(name).map(|(exchange, _)| exchange);
+        self.predeclared.get(name).or_else(declared).filter(|exchange| !exchange.deleted)
+    }
+
+    /// Of the record that declared it; `None` for a predeclared one.
+    pub fn position(&self, name: &str) -> Option<Position> {
+        self.declared.get(name.as_bytes()).map(|(_, (_, position))| *position)
+    }
+
+    pub fn apply(&mut self, position: Position, clock: u64, exchange: Exchange) {
+        let name = exchange.name.clone().into_bytes();
+        if self.declared.get(&name).is_none_or(|(_, stamp)| *stamp < (clock, position)) {
+            self.declared.insert(name, (exchange, (clock, position)));
+        }
+    }
+
+    pub fn prune(&mut self, horizon: &Vector) {
+        self.declared.retain(|_, (exchange, (_, position))| {
+            !(exchange.deleted && horizon.contains(*position))
+        });
+    }
+
+    pub fn save(&self) -> Vec<SavedExchange> {
+        let save = |(exchange, (clock, position)): &(Exchange, (u64, Position))| SavedExchange {
+            exchange: Some(exchange.clone()),
+            clock: *clock,
+            position: Some((*position).into()),
+        };
+        self.declared.values().map(save).collect()
+    }
+}

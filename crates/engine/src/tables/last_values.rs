@@ -1,0 +1,140 @@
+//! The last-value cache: for each key, the position of the write with the latest clock.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use topicmesh_proto::records::SavedLastValue;
+
+use crate::{
+    Position,
+    position::{Malformed, PositionSet, Vector},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct LastValues {
+    entries: BTreeMap<Arc<[u8]>, Entry>,
+    current: PositionSet,
+    /// Keys whose entry is a tombstone, which stays until no older write can still arrive.
+    removed: BTreeSet<Arc<[u8]>>,
+    expiring: BTreeSet<(u64, Arc<[u8]>)>,
+    /// Writes up to this clock have been flushed, also those that are yet to arrive.
+    flushed_clock: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub clock: u64,
+    pub position: Position,
+    pub removed: bool,
+    pub expires_ms: Option<u64>,
+}
+
+impl LastValues {
+    /// False if the key already has a later write.
+    pub fn write(&mut self, key: &[u8], entry: Entry) -> bool {
+        let key = match self.entries.get_key_value(key) {
+            Some((_, old)) if (old.clock, old.position) > (entry.clock, entry.position) => {
+                return false;
+            }
+            _ if entry.clock <= self.flushed_clock => return true,
+            Some((key, &old)) => {
+                let key = key.clone();
+                self.unindex(&key, old);
+                key
+            }
+            None => key.into(),
+        };
+        if entry.removed {
+            self.removed.insert(key.clone());
+        } else {
+            self.current.insert(entry.position.span());
+            self.expiring.extend(entry.expires_ms.map(|expires_ms| (expires_ms, key.clone())));
+        }
+        self.entries.insert(key, entry);
+        true
+    }
+
+    fn unindex(&mut self, key: &Arc<[u8]>, entry: Entry) {
+        self.current.remove(entry.position.span());
+        self.removed.remove(key);
+        if let Some(expires_ms) = entry.expires_ms {
+            self.expiring.remove(&(expires_ms, key.clone()));
+        }
+    }
+
+    pub fn flush(&mut self, clock: u64) {
+        self.flushed_clock = self.flushed_clock.max(clock);
+        let flushed: Vec<_> =
+            self.entries.extract_if(.., |_, entry| entry.clock <= clock).collect();
+        flushed.into_iter().for_each(|(key, entry)| self.unindex(&key, entry));
+    }
+
+    /// Turns expired values into tombstones. True if there were any.
+    pub fn expire(&mut self, now_ms: u64) -> bool {
+        let before = self.expiring.len();
+        while let Some((_, key)) = self.expiring.first().filter(|(at, _)| *at <= now_ms).cloned() {
+            self.write(&key, Entry { removed: true, expires_ms: None, ..self.entries[&key] });
+        }
+        self.expiring.len() < before
+    }
+
+    pub fn prune(&mut self, horizon: &Vector) {
+        self.removed.retain(|key| {
+            !(horizon.contains(self.entries[key].position) && self.entries.remove(key).is_some())
+        });
+    }
+
+    pub fn current(&self) -> &PositionSet {
+        &self.current
+    }
+
+    /// Whether the key has no later write than this one.
+    pub fn is_latest(&self, key: &[u8], position: Position) -> bool {
+        self.entries.get(key).is_none_or(|entry| entry.position == position)
+    }
+
+    pub fn get(&self, key: &[u8], now_ms: u64) -> Option<Position> {
+        self.entries.get(key).filter(|entry| entry.is_live(now_ms)).map(|entry| entry.position)
+    }
+
+    pub fn list(
+        &self,
+        after: Option<&[u8]>,
+        now_ms: u64,
+    ) -> impl Iterator<Item = (&[u8], Position)> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let live =
+            self.entries.range::<[u8], _>(range).filter(move |(_, entry)| entry.is_live(now_ms));
+        live.map(|(key, entry)| (&**key, entry.position))
+    }
+
+    pub fn save(&self) -> (Vec<SavedLastValue>, u64) {
+        let save = |(key, entry): (&Arc<[u8]>, &Entry)| SavedLastValue {
+            key: Bytes::copy_from_slice(key),
+            clock: entry.clock,
+            position: Some(entry.position.into()),
+            removed: entry.removed,
+            expires_ms: entry.expires_ms,
+        };
+        (self.entries.iter().map(save).collect(), self.flushed_clock)
+    }
+
+    pub fn restore(saved: Vec<SavedLastValue>, flushed_clock: u64) -> Result<Self, Malformed> {
+        let mut table = Self { flushed_clock, ..Self::default() };
+        for SavedLastValue { key, clock, position, removed, expires_ms } in saved {
+            let position = position.ok_or(Malformed)?.into();
+            table.write(&key, Entry { clock, position, removed, expires_ms });
+        }
+        Ok(table)
+    }
+}
+
+impl Entry {
+    fn is_live(&self, now_ms: u64) -> bool {
+        !self.removed && self.expires_ms.is_none_or(|expires_ms| now_ms < expires_ms)
+    }
+}

@@ -1,0 +1,203 @@
+//! The state that every shard builds from the log. It holds positions, never bodies.
+//!
+//! Each origin's records are applied in order, but origins interleave differently on each shard.
+//! So every table must come to the same contents whatever the interleaving, which is why removals
+//! leave tombstones.
+
+mod checkpoints;
+pub(crate) mod dead_letters;
+mod exchanges;
+pub(crate) mod last_values;
+pub(crate) mod queues;
+mod saved;
+mod writers;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use checkpoints::Checkpoints;
+pub(crate) use checkpoints::Saved;
+use dead_letters::{DeadLetters, selected};
+use exchanges::Exchanges;
+use last_values::LastValues;
+pub(crate) use queues::QueueEntry;
+use queues::Queues;
+use topicmesh_proto::{
+    records::{Progress, control::Kind},
+    v1::Members,
+};
+pub(crate) use writers::Writers;
+
+use crate::{
+    Message, Position, QueueId,
+    position::{Malformed, PositionSet, Vector},
+    router::{Edge, EdgeId, Router},
+};
+
+#[derive(Debug)]
+pub(crate) struct Tables {
+    pub applied: Vector,
+    /// Where each origin's last batch ends that was more than holdings and frontiers.
+    pub significant: Vector,
+    /// The highest logical clock so far.
+    pub clock: u64,
+    pub members: Members,
+    /// How far each volume has fsynced, by its own word.
+    pub held: BTreeMap<u64, Vector>,
+    pub writers: Writers,
+    pub exchanges: Exchanges,
+    pub router: Router,
+    pub queues: Queues,
+    pub checkpoints: Checkpoints,
+    pub dead_letters: DeadLetters,
+    pub last_values: LastValues,
+}
+
+/// What the rest of the shard must know about a record.
+#[derive(Debug)]
+pub(crate) enum Change {
+    Bound(EdgeId),
+    Unbound,
+    /// The queue is new, or has a new home.
+    Placed(QueueId),
+    Deleted(QueueId),
+    /// These leave the queue, whatever its home thinks.
+    Settled(QueueId, PositionSet),
+    /// With the epoch of each checkpoint.
+    Checkpointed(Vec<(QueueId, u64)>),
+}
+
+impl Tables {
+    pub fn new(address: &str) -> Self {
+        Self {
+            applied: Vector::default(),
+            significant: Vector::default(),
+            clock: 0,
+            members: Members::default(),
+            held: BTreeMap::new(),
+            writers: Writers::default(),
+            exchanges: Exchanges::new(address),
+            router: Router::default(),
+            queues: Queues::default(),
+            checkpoints: Checkpoints::default(),
+            dead_letters: DeadLetters::default(),
+            last_values: LastValues::default(),
+        }
+    }
+
+    pub fn apply(
+        &mut self,
+        position: Position,
+        clock: u64,
+        record: Kind,
+    ) -> Result<Option<Change>, Malformed> {
+        match record {
+            Kind::Started(started) => self.writers.started(position, &started),
+            Kind::Members(members) if members.version > self.members.version => {
+                self.members = members
+            }
+            Kind::Members(_) => {}
+            Kind::Seen(seen) => self.writers.seen(position, &seen),
+            Kind::Progress(progress) => return self.progress(position, progress),
+            Kind::Queue(queue) => {
+                return Ok(self.queues.apply(position, clock, queue)?.map(Change::Placed));
+            }
+            Kind::QueueDeleted(deleted) => {
+                let queue = QueueId(deleted.queue);
+                self.queues.delete(queue, position);
+                self.router.remove_queue(queue);
+                self.checkpoints.remove(queue);
+                self.dead_letters.remove_queue(queue);
+                return Ok(Some(Change::Deleted(queue)));
+            }
+            Kind::Exchange(exchange) => self.exchanges.apply(position, clock, exchange),
+            Kind::Bind(bind) if self.is_deleted(QueueId(bind.to_queue)) => {}
+            Kind::Bind(bind) => {
+                let start = Some(self.writers.entry(position.origin).seen.clone());
+                self.router.insert(position, Edge { bind, start });
+                return Ok(Some(Change::Bound(position)));
+            }
+            Kind::Unbind(unbind) => {
+                unbind.bindings.into_iter().for_each(|id| self.router.end(id.into(), position));
+                return Ok(Some(Change::Unbound));
+            }
+            Kind::Settled(selection) => {
+                let (queue, positions) = selected(&selection)?;
+                return Ok(Some(Change::Settled(queue, positions)));
+            }
+            Kind::Buried(buried) => {
+                let (queue, positions) = selected(buried.messages.as_ref().ok_or(Malformed)?)?;
+                if !self.is_deleted(queue) {
+                    self.dead_letters.bury(queue, &positions, &buried);
+                }
+                return Ok(Some(Change::Settled(queue, positions)));
+            }
+            Kind::Exhumed(selection) => {
+                let (queue, positions) = selected(&selection)?;
+                if !self.is_deleted(queue) {
+                    self.dead_letters.exhume(position, queue, &positions);
+                }
+            }
+            Kind::Flushed(flushed) => match flushed.key {
+                Some(key) => {
+                    let tombstone =
+                        last_values::Entry { clock, position, removed: true, expires_ms: None };
+                    self.last_values.write(&key, tombstone);
+                }
+                None => self.last_values.flush(clock),
+            },
+            Kind::Lost(_) => self.writers.entry(position.origin).frozen = true,
+        }
+        Ok(None)
+    }
+
+    /// False for a last value that has been superseded.
+    pub fn is_latest(&self, message: &Message<'_>, position: Position) -> bool {
+        message.last_value.is_none_or(|value| self.last_values.is_latest(value.key, position))
+    }
+
+    pub fn is_deleted(&self, queue: QueueId) -> bool {
+        self.queues.deleted.contains_key(&queue)
+    }
+
+    fn progress(
+        &mut self,
+        position: Position,
+        progress: Progress,
+    ) -> Result<Option<Change>, Malformed> {
+        self.held.entry(progress.volume).or_default().merge(&progress.held);
+        let writer = self.writers.entry(position.origin);
+        if writer.frozen {
+            return Ok(None);
+        }
+        let mut queues = Vec::new();
+        for checkpoint in progress.checkpoints {
+            let queue = QueueId(checkpoint.queue);
+            if !self.queues.deleted.contains_key(&queue) {
+                queues.push((queue, checkpoint.epoch));
+                self.checkpoints.apply(position.origin, &writer.seen, checkpoint)?;
+            }
+        }
+        writer.frontier = writer.seen.clone();
+        Ok(Some(Change::Checkpointed(queues)))
+    }
+
+    /// Drops tombstones from before `horizon`: every member has applied them, and all that the
+    /// members wrote before they did has been routed. Nothing below `floor` is routed again.
+    pub fn prune(
+        &mut self,
+        floor: &Vector,
+        horizon: &Vector,
+        may_return: impl Fn(QueueId) -> bool,
+    ) {
+        let following = self.checkpoints.iter().filter(|(_, saved)| saved.handover.is_none());
+        let in_use: BTreeSet<_> = following.map(|(_, saved)| saved.origin).collect();
+        self.writers.prune(floor, horizon, |origin| in_use.contains(&origin));
+        self.router.prune(horizon);
+        self.exchanges.prune(horizon);
+        self.dead_letters.prune(horizon);
+        self.last_values.prune(horizon);
+        self.queues
+            .deleted
+            .retain(|&queue, position| may_return(queue) || !horizon.contains(*position));
+    }
+}

@@ -1,0 +1,116 @@
+//! What the writer of each origin had applied, at the points in its log where that matters.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use topicmesh_log::Origin;
+use topicmesh_proto::records::{self, SavedWriter, Seen, Started};
+
+use crate::{Position, position::Vector};
+
+#[derive(Debug, Default)]
+pub(crate) struct Writers(BTreeMap<Origin, Writer>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Writer {
+    pub volume: u64,
+    /// As of its last `Seen`.
+    pub seen: Arc<Vector>,
+    /// How far it has routed for the queues whose checkpoint is its own.
+    pub frontier: Arc<Vector>,
+    /// Some of its records are lost, so its later checkpoints cannot be trusted.
+    pub frozen: bool,
+    /// What it had seen from each of these offsets on.
+    unbinds: BTreeMap<u64, Arc<Vector>>,
+    /// The record that said that the origin will never grow again.
+    retired: Option<Position>,
+}
+
+impl Writers {
+    pub fn get(&self, origin: Origin) -> Option<&Writer> {
+        self.0.get(&origin)
+    }
+
+    pub fn entry(&mut self, origin: Origin) -> &mut Writer {
+        self.0.entry(origin).or_default()
+    }
+
+    /// The origins of a volume that nobody has retired yet.
+    pub fn open_origins(&self, volume: u64) -> impl Iterator<Item = Origin> {
+        let open = move |writer: &Writer| writer.volume == volume && writer.retired.is_none();
+        self.0.iter().filter(move |(_, writer)| open(writer)).map(|(&origin, _)| origin)
+    }
+
+    pub fn started(&mut self, position: Position, started: &Started) {
+        self.entry(position.origin).volume = started.volume;
+        for &origin in &started.retired {
+            self.entry(Origin(origin)).retired = Some(position);
+        }
+    }
+
+    pub fn seen(&mut self, position: Position, seen: &Seen) {
+        let writer = self.entry(position.origin);
+        let vector = Arc::make_mut(&mut writer.seen);
+        vector.merge(&seen.applied);
+        vector.raise(position.origin, position.offset);
+        if seen.unbinds {
+            writer.unbinds.insert(position.offset, writer.seen.clone());
+        }
+    }
+
+    /// Whether the writer of `message` had applied `unbind` when it wrote it.
+    pub fn had_seen(&self, message: Position, unbind: Position) -> bool {
+        if message.origin == unbind.origin {
+            return unbind.offset < message.offset;
+        }
+        let seen = self
+            .get(message.origin)
+            .and_then(|writer| writer.unbinds.range(..message.offset).next_back());
+        seen.is_some_and(|(_, seen)| seen.contains(unbind))
+    }
+
+    /// Forgets what only messages below `floor` could ask for, and retired writers.
+    pub fn prune(&mut self, floor: &Vector, horizon: &Vector, in_use: impl Fn(Origin) -> bool) {
+        self.0.retain(|&origin, writer| {
+            if let Some((&current, _)) = writer.unbinds.range(..floor.end(origin)).next_back() {
+                writer.unbinds = writer.unbinds.split_off(&current);
+            }
+            in_use(origin) || !writer.retired.is_some_and(|retired| horizon.contains(retired))
+        });
+    }
+
+    pub fn save(&self) -> Vec<SavedWriter> {
+        let vector = |(&offset, seen): (&u64, &Arc<Vector>)| {
+            (offset, records::Vector { ends: seen.to_proto() })
+        };
+        let save = |(origin, writer): (&Origin, &Writer)| SavedWriter {
+            origin: origin.0,
+            volume: writer.volume,
+            seen: writer.seen.to_proto(),
+            frontier: writer.frontier.to_proto(),
+            unbinds: writer.unbinds.iter().map(vector).collect(),
+            frozen: writer.frozen,
+            retired: writer.retired.map(Into::into),
+        };
+        self.0.iter().map(save).collect()
+    }
+
+    pub fn restore(saved: Vec<SavedWriter>) -> Self {
+        let vector = |ends: &[records::Position]| Arc::new(Vector::from_proto(ends));
+        let restore = |saved: SavedWriter| {
+            let writer = Writer {
+                volume: saved.volume,
+                seen: vector(&saved.seen),
+                frontier: vector(&saved.frontier),
+                frozen: saved.frozen,
+                unbinds: saved
+                    .unbinds
+                    .iter()
+                    .map(|(&offset, seen)| (offset, vector(&seen.ends)))
+                    .collect(),
+                retired: saved.retired.map(Into::into),
+            };
+            (Origin(saved.origin), writer)
+        };
+        Self(saved.into_iter().map(restore).collect())
+    }
+}
