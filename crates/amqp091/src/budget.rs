@@ -1,0 +1,119 @@
+//! Memory that clients can make a shard hold, bounded over all connections together.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
+
+/// The bound on half-received messages, and separately on open transactions. Frames that wait for
+/// their channel get a quarter as much.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub(crate) partial: Pool,
+    pub(crate) transactions: Pool,
+    pub(crate) held: Pool,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            partial: Pool::new(bytes),
+            transactions: Pool::new(bytes),
+            held: Pool::new(bytes / 4),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pool(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    limit: usize,
+    used: AtomicUsize,
+    overdrawn: AtomicBool,
+}
+
+impl Pool {
+    fn new(limit: usize) -> Self {
+        Self(Arc::new(Shared { limit, used: 0.into(), overdrawn: false.into() }))
+    }
+
+    pub(crate) fn open_account(&self) -> Account {
+        Account { pool: self.0.clone(), bytes: 0, overdrawing: false }
+    }
+}
+
+/// One connection's part of a pool, which is given back when it is dropped.
+#[derive(Debug)]
+pub(crate) struct Account {
+    pool: Arc<Shared>,
+    bytes: usize,
+    overdrawing: bool,
+}
+
+impl Account {
+    /// What a connection may hold however little is left, so that the greedy cannot stop the modest.
+    const ASSURED_BYTES: usize = 64 << 10;
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.pool.limit
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.bytes < Self::ASSURED_BYTES || self.pool.used.load(Relaxed) < self.pool.limit
+    }
+
+    /// A pool that is full of halves of messages would never empty, so one connection at a time
+    /// may go past the limit to finish what it has begun.
+    pub(crate) fn has_room_or_overdraws(&mut self) -> bool {
+        if self.overdrawing || self.has_room() {
+            return true;
+        }
+        self.overdrawing = !self.pool.overdrawn.swap(true, Relaxed);
+        self.overdrawing
+    }
+
+    pub(crate) fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.pool.used.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn remove(&mut self, bytes: usize) {
+        self.bytes -= bytes;
+        self.pool.used.fetch_sub(bytes, Relaxed);
+        if self.overdrawing && self.has_room() {
+            self.overdrawing = false;
+            self.pool.overdrawn.store(false, Relaxed);
+        }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.remove(self.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_account_at_a_time_overdraws_a_full_pool() {
+        let pool = Pool::new(1 << 20);
+        let [mut first, mut second, modest] = [(); 3].map(|()| pool.open_account());
+        first.add(1 << 20);
+        second.add(1 << 20);
+        assert!(modest.has_room());
+        assert!(first.has_room_or_overdraws());
+        assert!(!second.has_room_or_overdraws());
+        drop(first);
+        assert!(!second.has_room());
+        assert!(second.has_room_or_overdraws());
+    }
+}

@@ -1,0 +1,201 @@
+//! Starting and ending consumers.
+
+use topicmesh_engine::{ConsumeOptions, ConsumerId, QueueDeclaration, Request};
+
+use super::{
+    Channel,
+    request::{Then, Waiting},
+};
+use crate::{
+    exception::{Code, Exception},
+    prepare::{REPLY_QUEUE_PREFIX, REPLY_TO},
+    properties::lossy,
+    session::Context,
+    wire::{Consume, Put, RawTable, id},
+};
+
+/// Per connection.
+const MAX_CONSUMERS: usize = 100_000;
+/// A request whose answer no channel waits for.
+const UNHEEDED: u64 = u64::MAX;
+
+pub(super) struct Consumer {
+    pub(super) tag: Vec<u8>,
+    pub(super) queue: String,
+    pub(super) no_ack: bool,
+    /// Whether its queue was declared as a quorum queue. Looked up at the first redelivery.
+    pub(super) is_quorum: Option<bool>,
+}
+
+impl Channel {
+    pub(super) fn qos(
+        &mut self,
+        size: u32,
+        count: u16,
+        global: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        if size != 0 {
+            return Err(Code::NotImplemented.because(format!("prefetch_size!=0 ({size})")));
+        }
+        if global {
+            self.channel_prefetch = count;
+        } else {
+            // As in RabbitMQ, this also lifts the channel's limit.
+            (self.consumer_prefetch, self.channel_prefetch) = (count, 0);
+        }
+        self.feed_starved(cx);
+        cx.out.signal(self.number, id::BASIC_QOS_OK);
+        Ok(())
+    }
+
+    pub(super) fn consume(
+        &mut self,
+        consume: Consume<'_>,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let Consume { queue, tag, no_ack, exclusive, no_wait, arguments } = consume;
+        if self.consumer_tags.contains_key(tag) {
+            return Err(
+                Code::NotAllowed.because(format!("attempt to reuse consumer tag '{}'", lossy(tag)))
+            );
+        } else if cx.session.owners.len() >= MAX_CONSUMERS {
+            let detail = format!("a connection may have at most {MAX_CONSUMERS} consumers");
+            return Err(Code::NotAllowed.because(detail));
+        }
+        let tag =
+            if tag.is_empty() { cx.session.names.next("amq.ctag-").into() } else { tag.to_vec() };
+        let prefetch = if no_ack { 0 } else { self.consumer_prefetch.into() };
+        let options = ConsumeOptions {
+            prefetch,
+            no_ack,
+            exclusive,
+            priority: priority(arguments)?,
+            metered: false,
+        };
+        let consumer =
+            |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack, is_quorum: None };
+
+        let (request, then) = if queue != REPLY_TO {
+            let queue = self.usable_queue(queue, cx.session)?;
+            let then = Then::ConsumeOk(consumer(&queue));
+            (Request::Consume { queue, options }, then)
+        } else if self.reply_consumer.is_some() {
+            return Err(Code::PreconditionFailed.because("reply consumer already set"));
+        } else if !no_ack {
+            return Err(Code::PreconditionFailed.because("reply consumer cannot acknowledge"));
+        } else {
+            let name = cx.session.names.next(REPLY_QUEUE_PREFIX);
+            let then = Then::Consume(consumer(&name), options);
+            let queue =
+                QueueDeclaration { name, exclusive: true, auto_delete: true, ..Default::default() };
+            (Request::DeclareQueue(queue), then)
+        };
+        self.request(request, Waiting { method: id::BASIC_CONSUME, no_wait, then }, cx);
+        Ok(())
+    }
+
+    pub(super) fn started(
+        &mut self,
+        id: ConsumerId,
+        consumer: Consumer,
+        no_wait: bool,
+        cx: &mut Context<'_>,
+    ) {
+        if !no_wait {
+            cx.out.method(self.number, id::BASIC_CONSUME_OK, |out| out.put_short(&consumer.tag));
+        }
+        if consumer.queue.starts_with(REPLY_QUEUE_PREFIX) {
+            self.reply_consumer = Some(id);
+        }
+        // The user's rights may have changed while the request was under way.
+        let is_allowed = cx.session.authorize_queue(&consumer.queue).is_ok();
+        cx.session.owners.insert(id, self.number);
+        self.consumer_tags.insert(consumer.tag.clone(), id);
+        self.consumers.insert(id, consumer);
+        if !is_allowed {
+            self.revoke(id, cx);
+        }
+    }
+
+    pub(super) fn cancel(&mut self, tag: &[u8], no_wait: bool, cx: &mut Context<'_>) {
+        if let Some(&id) = self.consumer_tags.get(tag) {
+            self.forget(id, cx);
+            let then = Then::CancelOk { tag: tag.to_vec() };
+            self.request(
+                Request::Cancel(id),
+                Waiting { method: id::BASIC_CANCEL, no_wait, then },
+                cx,
+            );
+        } else if !no_wait {
+            cx.out.method(self.number, id::BASIC_CANCEL_OK, |out| out.put_short(tag));
+        }
+    }
+
+    /// The consumer or getter has lost its queue.
+    pub(crate) fn handle_cancelled(&mut self, id: ConsumerId, cx: &mut Context<'_>) {
+        match self.forget(id, cx) {
+            Some(consumer) if cx.session.hears_cancel => {
+                cx.out.method(self.number, id::BASIC_CANCEL, |out| {
+                    out.put_short(&consumer.tag);
+                    out.push(1);
+                });
+            }
+            Some(_) => {}
+            None => self.getters.retain(|_, getter| *getter != id),
+        }
+    }
+
+    /// Cancels the consumers that the user's rights no longer allow.
+    pub(crate) fn cancel_forbidden(&mut self, cx: &mut Context<'_>) {
+        let forbidden =
+            self.consumers.iter().filter(|(_, c)| cx.session.authorize_queue(&c.queue).is_err());
+        for id in forbidden.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.revoke(id, cx);
+        }
+    }
+
+    fn revoke(&mut self, id: ConsumerId, cx: &mut Context<'_>) {
+        cx.shard.request(cx.session.client, UNHEEDED, Request::Cancel(id));
+        self.handle_cancelled(id, cx);
+    }
+
+    fn forget(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> Option<Consumer> {
+        cx.session.owners.remove(&id);
+        self.reply_consumer.take_if(|reply_consumer| *reply_consumer == id);
+        self.starved.retain(|starved| *starved != id);
+        let consumer = self.consumers.remove(&id)?;
+        self.consumer_tags.remove(&consumer.tag);
+        Some(consumer)
+    }
+
+    pub(super) fn get(
+        &mut self,
+        queue: &str,
+        no_ack: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let queue = self.usable_queue(queue, cx.session)?;
+        let getter = self.getters.get(&queue).copied();
+        let request = Request::Get { queue: queue.clone(), no_ack, getter };
+        let then = Then::GetOk { queue, no_ack };
+        self.request(request, Waiting { method: id::BASIC_GET, no_wait: false, then }, cx);
+        Ok(())
+    }
+}
+
+/// Checks a consumer's arguments, and gives its `x-priority`.
+fn priority(arguments: RawTable<'_>) -> Result<i32, Exception> {
+    let refuse = |name: &str, why: &str| {
+        Code::PreconditionFailed.because(format!("invalid arg '{name}' for a consumer: {why}"))
+    };
+    if let Some((name, _)) =
+        arguments.check()?.entries().find(|(name, _)| name.starts_with(b"x-stream-"))
+    {
+        return Err(refuse(&lossy(name), "topicmesh has no stream queues"));
+    }
+    let Some(priority) = arguments.get("x-priority") else { return Ok(0) };
+    let priority =
+        priority.integer().ok_or_else(|| refuse("x-priority", "it must be an integer"))?;
+    Ok(priority.clamp(i32::MIN.into(), i32::MAX.into()) as i32)
+}

@@ -1,0 +1,142 @@
+//! Writing messages out, for `basic.deliver` and `basic.get-ok`.
+
+use bytes::{BufMut, Bytes};
+use topicmesh_engine::{ConsumerId, Message, Run, Shard, Value};
+
+use super::{Channel, request::saturate, unacked::Delivery};
+use crate::{
+    dialect::with_delivery_count,
+    output::Output,
+    session::Context,
+    wire::{Put, id},
+};
+
+/// One consumer's turn at the socket.
+const RUN_MESSAGES: u64 = 1024;
+const RUN_BYTES: usize = 128 << 10;
+/// A body this large is sent from the log's own copy, which all of its consumers then share.
+const LARGE_BODY_BYTES: usize = 64 << 10;
+
+impl Channel {
+    /// Delivers one run, and gives whether there was one.
+    pub(crate) fn deliver(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> bool {
+        let Some(consumer) = self.consumers.get_mut(&id) else { return false };
+        let mut room = RUN_MESSAGES;
+        if self.channel_prefetch > 0 && !consumer.no_ack {
+            room = room
+                .min(u64::from(self.channel_prefetch).saturating_sub(self.unacked.prefetched()));
+            if room == 0 {
+                self.starved.push(id);
+                return false;
+            }
+        }
+        let Some(run) = cx.shard.next_run(id, room, RUN_BYTES) else { return false };
+        let show_count = run.returns > 0
+            && *consumer.is_quorum.get_or_insert_with(|| is_quorum(&consumer.queue, cx.shard));
+
+        cx.out.expect_burst();
+        for (index, message) in run.messages().enumerate() {
+            cx.out.method(self.number, id::BASIC_DELIVER, |out| {
+                out.put_short(&consumer.tag);
+                put_envelope(self.next_tag + index as u64, &run, &message, out);
+            });
+            write_content(self.number, &run, index, &message, show_count, cx.out);
+        }
+        let no_ack = consumer.no_ack;
+        self.delivered(
+            Delivery { consumer: id, claim: run.claim, is_prefetched: true },
+            no_ack,
+            cx,
+        );
+        true
+    }
+
+    pub(super) fn got(
+        &mut self,
+        queue: String,
+        getter: ConsumerId,
+        run: &Run,
+        remaining: u64,
+        no_ack: bool,
+        cx: &mut Context<'_>,
+    ) {
+        let show_count = run.returns > 0 && is_quorum(&queue, cx.shard);
+        if let Some(replaced) = self.getters.insert(queue, getter) {
+            cx.session.owners.remove(&replaced);
+        }
+        cx.session.owners.insert(getter, self.number);
+
+        let message = run.messages().next().expect("a run is never empty");
+        cx.out.method(self.number, id::BASIC_GET_OK, |out| {
+            put_envelope(self.next_tag, run, &message, out);
+            out.put_u32(saturate(remaining));
+        });
+        write_content(self.number, run, 0, &message, show_count, cx.out);
+        self.delivered(
+            Delivery { consumer: getter, claim: run.claim, is_prefetched: false },
+            no_ack,
+            cx,
+        );
+    }
+
+    fn delivered(&mut self, delivery: Delivery, no_ack: bool, cx: &mut Context<'_>) {
+        if !no_ack {
+            self.unacked.insert(self.next_tag, delivery);
+        }
+        self.next_tag += delivery.claim.len();
+        cx.session.delivered += delivery.claim.len();
+    }
+
+    /// There may be room under the channel's prefetch again.
+    #[inline]
+    pub(super) fn feed_starved(&mut self, cx: &mut Context<'_>) {
+        if !self.starved.is_empty() {
+            cx.session.deliverable.extend(self.starved.drain(..));
+        }
+    }
+}
+
+#[inline]
+fn put_envelope(tag: u64, run: &Run, message: &Message<'_>, out: &mut Vec<u8>) {
+    out.put_u64(tag);
+    out.push(run.redelivered.into());
+    out.put_short(message.exchange);
+    out.put_short(message.routing_key);
+}
+
+#[inline]
+fn write_content(
+    channel: u16,
+    run: &Run,
+    index: usize,
+    message: &Message<'_>,
+    show_count: bool,
+    out: &mut Output,
+) {
+    let counted = show_count.then(|| with_delivery_count(message.properties, run.returns));
+    let properties = counted.as_deref().unwrap_or(message.properties);
+    if message.body.len() < LARGE_BODY_BYTES {
+        out.content(channel, properties, message.body);
+    } else {
+        let body = Bytes::from_owner(Body { run: run.clone(), index });
+        out.shared_content(channel, properties, vec![body]);
+    }
+}
+
+fn is_quorum(queue: &str, shard: &mut Shard) -> bool {
+    shard.queue(queue).is_some_and(|info| {
+        matches!(info.declaration.arguments.get("x-queue-type"), Some(Value::Text(kind)) if kind == "quorum")
+    })
+}
+
+/// Keeps a message's batch alive while the socket sends its body.
+struct Body {
+    run: Run,
+    index: usize,
+}
+
+impl AsRef<[u8]> for Body {
+    fn as_ref(&self) -> &[u8] {
+        self.run.messages().nth(self.index).expect("the index came from this run").body
+    }
+}

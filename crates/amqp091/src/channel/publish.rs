@@ -1,0 +1,227 @@
+//! `basic.publish`: gathering a message's frames, and handing it to the engine.
+
+use bytes::BufMut;
+use topicmesh_engine::{Message, Shard};
+
+use super::{Channel, Mode, Step};
+use crate::{
+    confirms::{Confirms, Verdict},
+    exception::{Code, Exception},
+    output::Output,
+    prepare::{Publisher, check_size},
+    session::Context,
+    wire::{ContentHeader, Frame, FrameKind, Parsed, Publish, Put, id},
+};
+
+/// A message whose frames did not all arrive in one read.
+pub(super) struct Incoming {
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+    mandatory: bool,
+    /// Known from the content header on.
+    body_bytes: Option<usize>,
+    properties: Vec<u8>,
+    body: Vec<u8>,
+}
+
+impl Incoming {
+    pub(super) fn charged_bytes(&self) -> usize {
+        self.properties.capacity() + self.body.capacity()
+    }
+
+    /// Memory follows what has arrived, not what was announced.
+    fn extend_body(&mut self, bytes: &[u8], body_bytes: usize) {
+        let needed = self.body.len() + bytes.len();
+        if needed > self.body.capacity() {
+            self.body.reserve_exact((needed * 2).min(body_bytes) - self.body.len());
+        }
+        self.body.extend_from_slice(bytes);
+    }
+}
+
+impl Channel {
+    #[inline]
+    pub(super) fn begin_publish(
+        &mut self,
+        publish: Publish<'_>,
+        rest: &[u8],
+        cx: &mut Context<'_>,
+    ) -> Result<Step, Exception> {
+        if publish.immediate {
+            return Err(Code::NotImplemented.because("immediate=true"));
+        }
+        cx.session.is_publisher = true;
+        if !matches!(self.mode, Mode::Transaction(_))
+            && let Some(wait) = wait_for_room(cx.shard)
+        {
+            return Ok(wait);
+        }
+        if let Some((properties, body, size)) = whole_content(rest, self.number, cx.out.frame_max())
+        {
+            check_size(&cx.session.settings, body.len() as u64)?;
+            self.publish(publish, properties, body, cx)?;
+            return Ok(Step::Took(size));
+        }
+        self.incoming = Some(Incoming {
+            exchange: publish.exchange.to_vec(),
+            routing_key: publish.routing_key.to_vec(),
+            mandatory: publish.mandatory,
+            body_bytes: None,
+            properties: Vec::new(),
+            body: Vec::new(),
+        });
+        Ok(Step::Took(0))
+    }
+
+    /// Takes the next frame of a message.
+    pub(super) fn content(
+        &mut self,
+        frame: Frame<'_>,
+        cx: &mut Context<'_>,
+    ) -> Result<Step, Exception> {
+        let Some(incoming) = &mut self.incoming else {
+            return Err(Code::UnexpectedFrame.because("expected a method frame"));
+        };
+        let account = &mut cx.session.partial;
+        let is_whole_body =
+            frame.kind == FrameKind::Body && incoming.body_bytes == Some(frame.payload.len());
+        if !is_whole_body && !account.has_room_or_overdraws() {
+            return Ok(Step::Stalled);
+        }
+        let charged = incoming.charged_bytes();
+        let mut body = frame.payload;
+        match (frame.kind, incoming.body_bytes) {
+            (FrameKind::Header, None) => {
+                let header = ContentHeader::decode(frame.payload)?;
+                incoming.body_bytes = Some(check_size(&cx.session.settings, header.body_bytes)?);
+                incoming.properties = header.properties.to_vec();
+                body = &[];
+            }
+            (FrameKind::Body, Some(size)) if incoming.body.len() + body.len() > size => {
+                let detail =
+                    format!("the body is longer than the {size} bytes that its header announced");
+                return Err(Code::FrameError.because(detail));
+            }
+            (FrameKind::Body, Some(_)) if is_whole_body => {}
+            (FrameKind::Body, Some(size)) => incoming.extend_body(body, size),
+            (_, None) => return Err(Code::UnexpectedFrame.because("expected a content header")),
+            (_, Some(_)) => return Err(Code::UnexpectedFrame.because("expected a content body")),
+        }
+        account.add(incoming.charged_bytes() - charged);
+        if !frame.payload.is_empty() {
+            cx.session.partial_grew_ms = cx.session.now_ms;
+        }
+
+        let is_complete = |incoming: &mut Incoming| {
+            is_whole_body || incoming.body_bytes == Some(incoming.body.len())
+        };
+        if let Some(incoming) = self.incoming.take_if(is_complete) {
+            account.remove(incoming.charged_bytes());
+            let Incoming { exchange, routing_key, mandatory, .. } = &incoming;
+            let publish =
+                Publish { exchange, routing_key, mandatory: *mandatory, immediate: false };
+            let body = if is_whole_body { body } else { &incoming.body };
+            self.publish(publish, &incoming.properties, body, cx)?;
+        } else if account.bytes() > account.limit().max(2 * cx.session.settings.max_message_bytes) {
+            return Err(Code::ResourceError.because(
+                "too much of this connection's messages is unfinished; send fewer large ones at once",
+            ));
+        }
+        Ok(Step::Took(0))
+    }
+
+    #[inline]
+    fn publish(
+        &mut self,
+        Publish { exchange, routing_key, mandatory, .. }: Publish<'_>,
+        properties: &[u8],
+        body: &[u8],
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let session = &mut *cx.session;
+        let mut message = Message { exchange, routing_key, properties, body, ..Message::default() };
+        let reply_queue = self.reply_consumer.map(|id| self.consumers[&id].queue.as_str());
+        Publisher { settings: &session.settings, user: &session.user.name, reply_queue }
+            .complete(&mut message, &mut session.scratch)?;
+        session.user.authorize_publish(&message)?;
+        session.published += 1;
+
+        if let Mode::Transaction(transaction) = &mut self.mode {
+            let unroutable = cx.shard.check_publish(&message, mandatory)?;
+            return transaction.publish(
+                &message,
+                unroutable,
+                self.number,
+                &mut session.transactions,
+            );
+        }
+        let published = cx.shard.publish(session.client, &message, mandatory)?;
+        session.last_receipt = Some(published.receipt);
+        if published.unroutable {
+            write_return(&message, self.number, cx.out);
+        }
+        if let Mode::Confirm(confirms) = &mut self.mode {
+            if confirms.is_empty() {
+                session.confirming.insert(self.number);
+            }
+            let verdict =
+                if published.awaits_verdict { Verdict::Awaited } else { Verdict::Accepted };
+            confirms.push(published.receipt, verdict);
+        }
+        Ok(())
+    }
+
+    pub(super) fn select_confirms(
+        &mut self,
+        no_wait: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        match self.mode {
+            Mode::Plain => self.mode = Mode::Confirm(Confirms::default()),
+            Mode::Confirm(_) => {}
+            Mode::Transaction(_) => {
+                return Err(
+                    Code::PreconditionFailed.because("cannot switch from tx to confirm mode")
+                );
+            }
+        }
+        if !no_wait {
+            cx.out.signal(self.number, id::CONFIRM_SELECT_OK);
+        }
+        Ok(())
+    }
+}
+
+/// How a publish must wait, if it must.
+#[inline]
+pub(super) fn wait_for_room(shard: &Shard) -> Option<Step> {
+    shard.congested().then(|| if shard.blocked().is_some() { Step::Blocked } else { Step::Stalled })
+}
+
+pub(super) fn write_return(message: &Message<'_>, channel: u16, out: &mut Output) {
+    out.method(channel, id::BASIC_RETURN, |out| {
+        out.put_u16(312);
+        out.put_short(b"NO_ROUTE");
+        out.put_short(message.exchange);
+        out.put_short(message.routing_key);
+    });
+    out.content(channel, message.properties, message.body);
+}
+
+/// The usual case, which needs no copy: `bytes` starts with a content header and all of its body.
+/// Gives the properties, the body and the size of their frames.
+#[inline]
+fn whole_content(bytes: &[u8], channel: u16, frame_max: usize) -> Option<(&[u8], &[u8], usize)> {
+    let frame_at = |offset: usize, kind| match Frame::parse(&bytes[offset..], frame_max) {
+        Ok(Parsed::Frame(frame)) if frame.kind == kind && frame.channel == channel => Some(frame),
+        _ => None,
+    };
+    let first = frame_at(0, FrameKind::Header)?;
+    let header = ContentHeader::decode(first.payload).ok()?;
+    if header.body_bytes == 0 {
+        return Some((header.properties, &[], first.size()));
+    }
+    let second = frame_at(first.size(), FrameKind::Body)?;
+    let is_whole = second.payload.len() as u64 == header.body_bytes;
+    is_whole.then(|| (header.properties, second.payload, first.size() + second.size()))
+}

@@ -1,0 +1,97 @@
+//! A channel's one request to the engine, and what to tell the client when it is answered.
+
+use bytes::BufMut;
+use topicmesh_engine::{ConsumeOptions, Refusal, Reply, Request};
+
+use super::{Channel, consume::Consumer};
+use crate::{
+    exception::Exception,
+    session::Context,
+    wire::{MethodId, Put, id},
+};
+
+pub(super) struct Waiting {
+    /// The method that the client sent.
+    pub(super) method: MethodId,
+    pub(super) no_wait: bool,
+    pub(super) then: Then,
+}
+
+pub(super) enum Then {
+    /// Send this method, with the count if the reply is one.
+    Answer(MethodId),
+    DeclareOk {
+        queue: String,
+    },
+    /// The queue behind a direct reply-to is there, so consume from it.
+    Consume(Consumer, ConsumeOptions),
+    ConsumeOk(Consumer),
+    CancelOk {
+        tag: Vec<u8>,
+    },
+    GetOk {
+        queue: String,
+        no_ack: bool,
+    },
+    CommitOk,
+}
+
+impl Channel {
+    pub(super) fn request(&mut self, request: Request, waiting: Waiting, cx: &mut Context<'_>) {
+        self.waiting = Some(waiting);
+        cx.session.requests += 1;
+        cx.shard.request(cx.session.client, self.number.into(), request);
+    }
+
+    pub(crate) fn handle_reply(
+        &mut self,
+        result: Result<Reply, Refusal>,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let Some(Waiting { method, no_wait, then }) = self.waiting.take() else { return Ok(()) };
+        cx.session.requests -= 1;
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(refusal) => return self.fail(Exception::from(refusal).during(method), cx),
+        };
+        let number = self.number;
+        match (then, reply) {
+            (Then::Answer(_) | Then::CancelOk { .. }, _) if no_wait => {}
+            (Then::Answer(answer), Reply::Count(count)) => {
+                cx.out.method(number, answer, |out| out.put_u32(saturate(count)));
+            }
+            (Then::Answer(answer), _) => cx.out.signal(number, answer),
+            (Then::DeclareOk { queue }, Reply::Queue { messages, consumers }) => {
+                self.declared(queue, messages, consumers, no_wait, cx);
+            }
+            (Then::Consume(consumer, options), _) => {
+                let request = Request::Consume { queue: consumer.queue.clone(), options };
+                self.request(
+                    request,
+                    Waiting { method, no_wait, then: Then::ConsumeOk(consumer) },
+                    cx,
+                );
+            }
+            (Then::ConsumeOk(consumer), Reply::Consumer(id)) => {
+                self.started(id, consumer, no_wait, cx)
+            }
+            (Then::CancelOk { tag }, _) => {
+                cx.out.method(number, id::BASIC_CANCEL_OK, |out| out.put_short(&tag))
+            }
+            (Then::GetOk { queue, no_ack }, Reply::Got { getter, run, remaining }) => {
+                self.got(queue, getter, &run, remaining, no_ack, cx);
+            }
+            (Then::GetOk { .. }, Reply::Empty) => {
+                cx.out.method(number, id::BASIC_GET_EMPTY, |out| out.put_short(b""))
+            }
+            (Then::CommitOk, _) => self.committed(cx),
+            (_, reply) => unreachable!("{reply:?} does not answer method {}", id::describe(method)),
+        }
+        Ok(())
+    }
+}
+
+/// The protocol's counts have 32 bits.
+pub(super) fn saturate(count: u64) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}

@@ -1,0 +1,53 @@
+//! Acks, nacks and recovery.
+
+use topicmesh_engine::Outcome;
+
+use super::{Channel, Mode};
+use crate::{
+    exception::{Code, Exception},
+    session::Context,
+    wire::id,
+};
+
+impl Channel {
+    #[inline]
+    pub(super) fn settle(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        outcome: Outcome,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let is_known =
+            self.unacked.remove(tag, multiple, |first_tag, delivery| match &mut self.mode {
+                Mode::Transaction(transaction) => {
+                    transaction.settle(first_tag, delivery, outcome, cx)
+                }
+                _ => cx.shard.settle(delivery.consumer, delivery.claim, outcome),
+            });
+        if !is_known {
+            return Err(Code::PreconditionFailed.because(format!("unknown delivery tag {tag}")));
+        }
+        self.feed_starved(cx);
+        Ok(())
+    }
+
+    pub(super) fn recover(
+        &mut self,
+        requeue: bool,
+        no_wait: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        if !requeue {
+            return Err(Code::NotImplemented.because("requeue=false"));
+        }
+        self.unacked.remove(0, true, |_, delivery| {
+            cx.shard.settle(delivery.consumer, delivery.claim, Outcome::Release);
+        });
+        self.feed_starved(cx);
+        if !no_wait {
+            cx.out.signal(self.number, id::BASIC_RECOVER_OK);
+        }
+        Ok(())
+    }
+}

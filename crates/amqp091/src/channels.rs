@@ -1,0 +1,135 @@
+//! The channels of a connection: finds the one that a frame or an event is for, and shares the
+//! socket among their consumers. No step visits a channel that has nothing to do.
+
+use std::{collections::BTreeMap, mem};
+
+use topicmesh_engine::{ClientEvent, Shard};
+
+use crate::{
+    ConnectionInfo,
+    channel::Channel,
+    exception::Exception,
+    output::Output,
+    session::{Context, Session},
+    transport::Flow,
+    wire::Frame,
+};
+
+/// Deliveries stop while this much output is unsent.
+const DELIVERY_BUFFER_BYTES: usize = 512 << 10;
+
+pub(crate) struct Channels {
+    pub(crate) session: Session,
+    pub(crate) rights_changed: bool,
+    open: BTreeMap<u16, Box<Channel>>,
+}
+
+impl Channels {
+    pub(crate) fn new(session: Session) -> Self {
+        Self { session, rights_changed: false, open: BTreeMap::new() }
+    }
+
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        frame: Frame<'_>,
+        rest: &[u8],
+        out: &mut Output,
+        shard: &mut Shard,
+    ) -> Result<Flow, Exception> {
+        if self.session.is_backed_up(out) {
+            return Ok(Flow::Stalled);
+        }
+        let number = frame.channel;
+        let channel = self.open.entry(number).or_insert_with(|| Box::new(Channel::new(number)));
+        let flow =
+            channel.receive(frame, rest, &mut Context { session: &mut self.session, out, shard });
+        if channel.is_vacant() {
+            self.open.remove(&number);
+        }
+        flow
+    }
+
+    pub(crate) fn handle_event(
+        &mut self,
+        event: ClientEvent,
+        out: &mut Output,
+        shard: &mut Shard,
+    ) -> Result<(), Exception> {
+        let cx = &mut Context { session: &mut self.session, out, shard };
+        match event {
+            ClientEvent::Reply { tag, result } => {
+                if let Some(channel) = u16::try_from(tag).ok().and_then(|n| self.open.get_mut(&n)) {
+                    channel.handle_reply(result, cx)?;
+                }
+            }
+            ClientEvent::Deliverable(consumer) => cx.session.deliverable.push_back(consumer),
+            ClientEvent::Cancelled(consumer) => {
+                let owner = cx.session.owners.get(&consumer);
+                if let Some(channel) = owner.and_then(|number| self.open.get_mut(number)) {
+                    channel.handle_cancelled(consumer, cx);
+                }
+            }
+            ClientEvent::Verdict { receipt, accepted } => {
+                for number in &cx.session.confirming {
+                    if let Some(confirms) = self.open.get_mut(number).and_then(|c| c.confirms()) {
+                        confirms.judge(receipt, accepted);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles the frames that channels have held, as far as they now can be.
+    pub(crate) fn resume(&mut self, out: &mut Output, shard: &mut Shard) -> Result<(), Exception> {
+        let cx = &mut Context { session: &mut self.session, out, shard };
+        if mem::take(&mut self.rights_changed) {
+            self.open.values_mut().for_each(|channel| channel.cancel_forbidden(cx));
+        }
+        let mut next = 0;
+        while let Some(&number) = cx.session.holding.range(next..).next() {
+            let channel =
+                self.open.get_mut(&number).expect("a channel stays while it holds frames");
+            channel.resume(cx)?;
+            if channel.is_vacant() {
+                self.open.remove(&number);
+            }
+            let Some(after) = number.checked_add(1) else { break };
+            next = after;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn confirm(&mut self, out: &mut Output, shard: &Shard) {
+        self.session.confirming.retain(|&number| {
+            self.open.get_mut(&number).and_then(|channel| channel.confirms()).is_some_and(
+                |confirms| {
+                    confirms.flush(shard.confirmed(), number, out);
+                    !confirms.is_empty()
+                },
+            )
+        });
+    }
+
+    /// Gives consumers a run each, in turn, until none has more or the socket's buffer is full.
+    pub(crate) fn deliver(&mut self, out: &mut Output, shard: &mut Shard) {
+        let cx = &mut Context { session: &mut self.session, out, shard };
+        while cx.out.unsent_bytes() < DELIVERY_BUFFER_BYTES
+            && let Some(consumer) = cx.session.deliverable.pop_front()
+        {
+            let owner = cx.session.owners.get(&consumer);
+            if let Some(channel) = owner.and_then(|number| self.open.get_mut(number))
+                && channel.deliver(consumer, cx)
+            {
+                cx.session.deliverable.push_back(consumer);
+                cx.session.delivery_bytes = cx.out.unsent_bytes();
+            }
+        }
+    }
+
+    pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
+        (info.published, info.delivered) = (self.session.published, self.session.delivered);
+        self.open.values().for_each(|channel| channel.describe(info));
+    }
+}

@@ -1,0 +1,244 @@
+//! Turns what a client published into the engine's message, in one pass over its properties.
+
+use std::io::Write;
+
+use topicmesh_engine::{Format, LastValueKey, Message, Piece, Refusal};
+
+use crate::{
+    LastValueHeaders, Settings,
+    exception::{Code, Exception},
+    properties::lossy,
+    wire::{Malformed, Property, PropertyList, Put, RawField},
+};
+
+/// The pseudo-queue of direct reply-to.
+pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+/// What the name of the queue behind it starts with.
+pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
+/// Ten years, as in RabbitMQ.
+const MAX_TTL_MS: u64 = 315_360_000_000;
+
+/// Room for the parts of a message that cannot be borrowed from what was published.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    properties: Vec<u8>,
+    headers: Vec<u8>,
+    extra_keys: Vec<u8>,
+    group: Vec<u8>,
+    last_value_key: Vec<u8>,
+}
+
+/// Makes all the checks of a client's publish, but for rights, on one from elsewhere.
+pub fn prepare<'a>(
+    settings: &Settings,
+    user: &str,
+    exchange: &'a [u8],
+    routing_key: &'a [u8],
+    properties: &'a [u8],
+    body: &'a [u8],
+    scratch: &'a mut Scratch,
+) -> Result<Message<'a>, Refusal> {
+    if exchange.len().max(routing_key.len()) > 255 {
+        return Err(Exception::from(Malformed::TooLong).into());
+    }
+    if properties.len() > settings.max_frame_bytes as usize {
+        let limit = settings.max_frame_bytes;
+        return Err(
+            refuse(format!("the properties are larger than a frame ({limit} bytes)")).into()
+        );
+    }
+    check_size(settings, body.len() as u64)?;
+    let mut message = Message { exchange, routing_key, properties, body, ..Message::default() };
+    Publisher { settings, user, reply_queue: None }.complete(&mut message, scratch)?;
+    Ok(message)
+}
+
+#[inline]
+pub(crate) fn check_size(settings: &Settings, body_bytes: u64) -> Result<usize, Exception> {
+    let limit = settings.max_message_bytes;
+    usize::try_from(body_bytes).ok().filter(|&size| size <= limit).ok_or_else(|| {
+        refuse(format!(
+            "message size {body_bytes} is larger than configured max size {limit}; \
+             send less, or raise limits.maxMessageSize"
+        ))
+    })
+}
+
+pub(crate) struct Publisher<'p> {
+    pub(crate) settings: &'p Settings,
+    pub(crate) user: &'p str,
+    /// The queue behind the channel's direct reply-to consumer.
+    pub(crate) reply_queue: Option<&'p str>,
+}
+
+/// The headers that mean something to the broker.
+#[derive(Default)]
+struct Notable<'a> {
+    cc: Option<RawField<'a>>,
+    bcc: Option<RawField<'a>>,
+    group: Option<RawField<'a>>,
+    sequence: Option<RawField<'a>>,
+    size: Option<RawField<'a>>,
+    last: Option<RawField<'a>>,
+    key: Option<RawField<'a>>,
+    retain: Option<RawField<'a>>,
+}
+
+impl Publisher<'_> {
+    /// Checks a message that has its exchange, routing key, properties and body, and fills in the rest.
+    #[inline]
+    pub(crate) fn complete<'a>(
+        &self,
+        message: &mut Message<'a>,
+        scratch: &'a mut Scratch,
+    ) -> Result<(), Exception> {
+        let list = PropertyList::decode(message.properties)?;
+        message.format = Format::Amqp091;
+        message.priority = list[Property::Priority].map_or(0, |byte| byte[0]);
+        message.ttl_ms = list[Property::Expiration].map(parse_expiration).transpose()?;
+        if let Some(claimed) = list[Property::UserId].filter(|id| *id != self.user.as_bytes()) {
+            return Err(refuse(format!(
+                "user_id property set to '{}' but authenticated user was '{}'",
+                lossy(claimed),
+                self.user
+            )));
+        }
+        let names = self.settings.last_value.as_ref();
+        let names = names.filter(|_| message.exchange == self.settings.address.as_bytes());
+        let direct_reply = list[Property::ReplyTo] == Some(REPLY_TO.as_bytes());
+        if list.headers().0.is_empty() && names.is_none() && !direct_reply {
+            return Ok(());
+        }
+
+        let mut found = Notable::default();
+        let unusual_types = list.headers().scan(|name, field| found.note(name, field, names))?;
+        message.extra_keys = found.extra_keys(&mut scratch.extra_keys)?;
+        message.piece = found.piece(&mut scratch.group);
+        if let Some(names) = names {
+            message.last_value = found.last_value(names, &mut scratch.last_value_key)?;
+        }
+
+        let rewrite_headers = unusual_types || found.bcc.is_some();
+        if rewrite_headers || direct_reply {
+            let mut list = list;
+            if rewrite_headers {
+                scratch.headers.clear();
+                list.headers().copy_entries(&mut scratch.headers, |name| name != b"BCC");
+                list[Property::Headers] = Some(&scratch.headers);
+            }
+            if direct_reply {
+                let queue =
+                    self.reply_queue.ok_or_else(|| refuse("fast reply consumer does not exist"))?;
+                list[Property::ReplyTo] = Some(queue.as_bytes());
+            }
+            scratch.properties.clear();
+            list.encode(&mut scratch.properties);
+            message.properties = &scratch.properties;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Notable<'a> {
+    #[inline]
+    fn note(&mut self, name: &[u8], field: RawField<'a>, last_value: Option<&LastValueHeaders>) {
+        let value = (field.kind != b'V').then_some(field);
+        match name {
+            b"CC" => self.cc = Some(field),
+            b"BCC" => self.bcc = Some(field),
+            b"JMSXGroupID" => self.group = value,
+            b"JMSXGroupSeq" => self.sequence = value,
+            b"x-group-size" => self.size = value,
+            b"x-group-last" => self.last = value,
+            _ => {}
+        }
+        match last_value {
+            Some(names) if name == names.key.as_bytes() => self.key = value,
+            Some(names) if name == names.retain.as_bytes() => self.retain = value,
+            _ => {}
+        }
+    }
+
+    fn extra_keys(&self, out: &'a mut Vec<u8>) -> Result<&'a [u8], Exception> {
+        out.clear();
+        for (name, field) in [("CC", self.cc), ("BCC", self.bcc)] {
+            let Some(field) = field else { continue };
+            if field.kind != b'A' {
+                return Err(refuse(format!(
+                    "invalid message: header '{name}' must be an array of routing keys"
+                )));
+            }
+            // As in RabbitMQ, an item that cannot be a routing key routes nowhere.
+            let keys = field.items().filter(|key| key.kind == b'S' && key.bytes.len() <= 255);
+            keys.for_each(|key| out.put_short(key.bytes));
+        }
+        Ok(out)
+    }
+
+    fn piece(&self, scratch: &'a mut Vec<u8>) -> Option<Piece<'a>> {
+        let number = |field: RawField<'_>| field.integer().unwrap_or(0);
+        Some(Piece {
+            group: identifier(self.group?, scratch)?,
+            sequence: self.sequence.map(number),
+            size: self.size.map(number),
+            last: self.last.and_then(truth) == Some(true),
+        })
+    }
+
+    fn last_value(
+        &self,
+        names: &LastValueHeaders,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<LastValueKey<'a>>, Exception> {
+        let Some(key) = self.key else {
+            if !names.reject_missing_key {
+                return Ok(None);
+            }
+            return Err(refuse(format!(
+                "this address keeps last values, so a message needs the header '{}'; \
+                 add it, or set lastValue.missingKey to Deliver",
+                names.key
+            )));
+        };
+        let key = identifier(key, scratch).ok_or_else(|| {
+            refuse(format!("header '{}' must be a string or an integer", names.key))
+        })?;
+        let retain = self.retain.map_or(Some(true), truth);
+        let retain =
+            retain.ok_or_else(|| refuse(format!("header '{}' must be a boolean", names.retain)))?;
+        Ok(Some(LastValueKey { key, retain }))
+    }
+}
+
+/// A string, or an integer as its digits, so that `7` and `"7"` name the same thing.
+fn identifier<'a>(field: RawField<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    field.text().or_else(|| {
+        scratch.clear();
+        write!(scratch, "{}", field.integer()?).ok()?;
+        Some(scratch)
+    })
+}
+
+/// A boolean, also from tools that can only send strings or numbers.
+fn truth(field: RawField<'_>) -> Option<bool> {
+    match (field.text(), field.integer()) {
+        (Some(b"true"), _) | (_, Some(1)) => Some(true),
+        (Some(b"false"), _) | (_, Some(0)) => Some(false),
+        _ => field.boolean(),
+    }
+}
+
+fn parse_expiration(text: &[u8]) -> Result<u64, Exception> {
+    let ttl_ms = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+    ttl_ms.filter(|&ttl_ms| ttl_ms <= MAX_TTL_MS).ok_or_else(|| {
+        refuse(format!(
+            "invalid expiration '{}': it must be whole milliseconds, from 0 to {MAX_TTL_MS}",
+            lossy(text)
+        ))
+    })
+}
+
+#[cold]
+fn refuse(detail: impl Into<String>) -> Exception {
+    Code::PreconditionFailed.because(detail)
+}

@@ -1,0 +1,47 @@
+//! The limits and names that all of a shard's client connections share.
+
+use crate::Budget;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The address's name, which is also the exchange that last values apply to.
+    pub address: String,
+    /// The largest body. A larger one is refused on its content header, before it is read.
+    pub max_message_bytes: usize,
+    /// Per connection.
+    pub max_channels: u16,
+    /// Also bounds a message's properties, which cannot be split over frames.
+    pub max_frame_bytes: u32,
+    /// Only a suggestion: the client's answer wins.
+    pub heartbeat_s: u16,
+    /// From the first byte to `connection.open`.
+    pub handshake_ms: u64,
+    pub last_value: Option<LastValueHeaders>,
+    pub budget: Budget,
+}
+
+#[derive(Clone, Debug)]
+pub struct LastValueHeaders {
+    /// The header that holds a message's key.
+    pub key: String,
+    /// The boolean header that stores a message (true or absent) or removes its key (false).
+    pub retain: String,
+    /// Refuse a message with no key, rather than pass it on uncached.
+    pub reject_missing_key: bool,
+}
+
+impl Settings {
+    /// RabbitMQ's defaults, which clients are built around.
+    pub fn new(address: impl Into<String>) -> Self {
+        Self {
+            address: address.into(),
+            max_message_bytes: 16 << 20,
+            max_channels: 2047,
+            max_frame_bytes: 128 << 10,
+            heartbeat_s: 60,
+            handshake_ms: 10_000,
+            last_value: None,
+            budget: Budget::new(256 << 20),
+        }
+    }
+}
