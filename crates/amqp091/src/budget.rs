@@ -5,12 +5,13 @@ use std::sync::{
     atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
-/// The bound on half-received messages, and separately on open transactions. Frames that wait for
-/// their channel get a quarter as much.
+/// The bound on each of half-received messages, open transactions and unsent deliveries. Frames
+/// that wait for their channel get a quarter as much.
 #[derive(Clone, Debug)]
 pub struct Budget {
     pub(crate) partial: Pool,
     pub(crate) transactions: Pool,
+    pub(crate) deliveries: Pool,
     pub(crate) held: Pool,
 }
 
@@ -19,6 +20,7 @@ impl Budget {
         Self {
             partial: Pool::new(bytes),
             transactions: Pool::new(bytes),
+            deliveries: Pool::new(bytes),
             held: Pool::new(bytes / 4),
         }
     }
@@ -65,7 +67,11 @@ impl Account {
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.bytes < Self::ASSURED_BYTES || self.pool.used.load(Relaxed) < self.pool.limit
+        self.bytes < Self::ASSURED_BYTES || !self.is_pool_full()
+    }
+
+    pub(crate) fn is_pool_full(&self) -> bool {
+        self.pool.used.load(Relaxed) >= self.pool.limit
     }
 
     /// A pool that is full of halves of messages would never empty, so one connection at a time
@@ -81,6 +87,13 @@ impl Account {
     pub(crate) fn add(&mut self, bytes: usize) {
         self.bytes += bytes;
         self.pool.used.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn set(&mut self, bytes: usize) {
+        match bytes.checked_sub(self.bytes) {
+            Some(more) => self.add(more),
+            None => self.remove(self.bytes - bytes),
+        }
     }
 
     pub(crate) fn remove(&mut self, bytes: usize) {

@@ -15,9 +15,6 @@ use crate::{
     wire::Frame,
 };
 
-/// Deliveries stop while this much output is unsent.
-const DELIVERY_BUFFER_BYTES: usize = 512 << 10;
-
 pub(crate) struct Channels {
     pub(crate) session: Session,
     pub(crate) rights_changed: bool,
@@ -115,7 +112,7 @@ impl Channels {
     /// Gives consumers a run each, in turn, until none has more or the socket's buffer is full.
     pub(crate) fn deliver(&mut self, out: &mut Output, shard: &mut Shard) {
         let cx = &mut Context { session: &mut self.session, out, shard };
-        while cx.out.unsent_bytes() < DELIVERY_BUFFER_BYTES
+        while cx.out.unsent_bytes() < cx.session.delivery_buffer_bytes()
             && let Some(consumer) = cx.session.deliverable.pop_front()
         {
             let owner = cx.session.owners.get(&consumer);
@@ -123,7 +120,7 @@ impl Channels {
                 && channel.deliver(consumer, cx)
             {
                 cx.session.deliverable.push_back(consumer);
-                cx.session.delivery_bytes = cx.out.unsent_bytes();
+                cx.session.deliveries.set(cx.out.unsent_bytes());
             }
         }
     }

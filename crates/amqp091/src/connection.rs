@@ -113,8 +113,8 @@ impl Connection {
     pub fn handle_sent(&mut self, bytes: usize) {
         self.transport.out.sent(bytes);
         if let Some(channels) = &mut self.channels {
-            let delivery_bytes = &mut channels.session.delivery_bytes;
-            *delivery_bytes = self.transport.out.unsent_bytes().min(*delivery_bytes);
+            let deliveries = &mut channels.session.deliveries;
+            deliveries.set(self.transport.out.unsent_bytes().min(deliveries.bytes()));
         }
     }
 

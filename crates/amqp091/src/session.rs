@@ -49,7 +49,7 @@ pub(crate) struct Session {
     pub(crate) transactions: Account,
     pub(crate) held: Account,
     /// How much of the unsent output is there because of deliveries, at most.
-    pub(crate) delivery_bytes: usize,
+    pub(crate) deliveries: Account,
 
     /// Only publishers are told of a block: some clients hang up on one that lasts.
     pub(crate) is_publisher: bool,
@@ -81,7 +81,7 @@ impl Session {
             partial_grew_ms: 0,
             transactions: settings.budget.transactions.open_account(),
             held: settings.budget.held.open_account(),
-            delivery_bytes: 0,
+            deliveries: settings.budget.deliveries.open_account(),
             is_publisher: false,
             last_receipt: None,
             published: 0,
@@ -94,7 +94,14 @@ impl Session {
     /// stop by themselves, and a client may well write for a while before it reads them.
     #[inline]
     pub(crate) fn is_backed_up(&self, out: &Output) -> bool {
-        out.unsent_bytes() > self.delivery_bytes + (1 << 20)
+        out.unsent_bytes() > self.deliveries.bytes() + (1 << 20)
+    }
+
+    /// Deliveries stop while this much output is unsent. When many slow consumers have used up what
+    /// all share, each goes on in small steps.
+    #[inline]
+    pub(crate) fn delivery_buffer_bytes(&self) -> usize {
+        if self.deliveries.is_pool_full() { 8 << 10 } else { 512 << 10 }
     }
 
     pub(crate) fn authorize_queue(&self, queue: &str) -> Result<(), Exception> {

@@ -30,7 +30,8 @@ impl Channel {
                 return false;
             }
         }
-        let Some(run) = cx.shard.next_run(id, room, RUN_BYTES) else { return false };
+        let max_bytes = RUN_BYTES.min(cx.session.delivery_buffer_bytes());
+        let Some(run) = cx.shard.next_run(id, room, max_bytes) else { return false };
         let show_count = run.returns > 0
             && *consumer.is_quorum.get_or_insert_with(|| is_quorum(&consumer.queue, cx.shard));
 
