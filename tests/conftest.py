@@ -44,26 +44,36 @@ def shared_cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def open_channel():
-    """`open_channel(cluster, shard)` gives a pika channel on a connection of its own."""
+def channel_to():
+    """`channel_to(url)` gives a pika channel on a connection of its own."""
     connections = []
 
-    def open_channel(cluster, shard, *, prefetch=0, tx=False):
-        url = cluster.urls[shard] + "?heartbeat=0"
-        connections.append(pika.BlockingConnection(pika.URLParameters(url)))
+    def channel_to(url, confirms=True):
+        connections.append(pika.BlockingConnection(pika.URLParameters(url + "?heartbeat=0")))
         channel = connections[-1].channel()
-        channel.basic_qos(prefetch_count=prefetch)
-        if tx:
-            channel.tx_select()
-        else:
+        if confirms:
             channel.confirm_delivery()
         return channel
 
-    yield open_channel
+    yield channel_to
     for connection in connections:
         # The test may have closed it, or killed its shard.
         with contextlib.suppress(pika.exceptions.AMQPError):
             connection.close()
+
+
+@pytest.fixture
+def open_channel(channel_to):
+    """`open_channel(cluster, shard)` gives a channel with confirms, or with transactions."""
+
+    def open_channel(cluster, shard, *, prefetch=0, tx=False):
+        channel = channel_to(cluster.urls[shard], confirms=not tx)
+        channel.basic_qos(prefetch_count=prefetch)
+        if tx:
+            channel.tx_select()
+        return channel
+
+    return open_channel
 
 
 @pytest.fixture
