@@ -9,10 +9,10 @@ use std::sync::{
 /// that wait for their channel get a quarter as much.
 #[derive(Clone, Debug)]
 pub struct Budget {
-    pub(crate) partial: Pool,
-    pub(crate) transactions: Pool,
-    pub(crate) deliveries: Pool,
-    pub(crate) held: Pool,
+    pub partial: Pool,
+    pub transactions: Pool,
+    pub deliveries: Pool,
+    pub held: Pool,
 }
 
 impl Budget {
@@ -27,7 +27,7 @@ impl Budget {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Pool(Arc<Shared>);
+pub struct Pool(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -41,14 +41,14 @@ impl Pool {
         Self(Arc::new(Shared { limit, used: 0.into(), overdrawn: false.into() }))
     }
 
-    pub(crate) fn open_account(&self) -> Account {
+    pub fn open_account(&self) -> Account {
         Account { pool: self.0.clone(), bytes: 0, overdrawing: false }
     }
 }
 
 /// One connection's part of a pool, which is given back when it is dropped.
 #[derive(Debug)]
-pub(crate) struct Account {
+pub struct Account {
     pool: Arc<Shared>,
     bytes: usize,
     overdrawing: bool,
@@ -58,25 +58,32 @@ impl Account {
     /// What a connection may hold however little is left, so that the greedy cannot stop the modest.
     const ASSURED_BYTES: usize = 64 << 10;
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub(crate) fn limit(&self) -> usize {
+    pub fn limit(&self) -> usize {
         self.pool.limit
     }
 
-    pub(crate) fn has_room(&self) -> bool {
+    pub fn has_room(&self) -> bool {
         self.bytes < Self::ASSURED_BYTES || !self.is_pool_full()
     }
 
-    pub(crate) fn is_pool_full(&self) -> bool {
+    /// Of the account for deliveries, which stop while this much output is unsent. When many slow
+    /// consumers have used up what all share, each goes on in small steps.
+    #[inline]
+    pub fn buffer_bytes(&self) -> usize {
+        if self.is_pool_full() { 8 << 10 } else { 512 << 10 }
+    }
+
+    fn is_pool_full(&self) -> bool {
         self.pool.used.load(Relaxed) >= self.pool.limit
     }
 
     /// A pool that is full of halves of messages would never empty, so one connection at a time
     /// may go past the limit to finish what it has begun.
-    pub(crate) fn has_room_or_overdraws(&mut self) -> bool {
+    pub fn has_room_or_overdraws(&mut self) -> bool {
         if self.overdrawing || self.has_room() {
             return true;
         }
@@ -84,19 +91,19 @@ impl Account {
         self.overdrawing
     }
 
-    pub(crate) fn add(&mut self, bytes: usize) {
+    pub fn add(&mut self, bytes: usize) {
         self.bytes += bytes;
         self.pool.used.fetch_add(bytes, Relaxed);
     }
 
-    pub(crate) fn set(&mut self, bytes: usize) {
+    pub fn set(&mut self, bytes: usize) {
         match bytes.checked_sub(self.bytes) {
             Some(more) => self.add(more),
             None => self.remove(self.bytes - bytes),
         }
     }
 
-    pub(crate) fn remove(&mut self, bytes: usize) {
+    pub fn remove(&mut self, bytes: usize) {
         self.bytes -= bytes;
         self.pool.used.fetch_sub(bytes, Relaxed);
         if self.overdrawing && self.has_room() {

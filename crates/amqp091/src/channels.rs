@@ -112,7 +112,7 @@ impl Channels {
     /// Gives consumers a run each, in turn, until none has more or the socket's buffer is full.
     pub(crate) fn deliver(&mut self, out: &mut Output, shard: &mut Shard) {
         let cx = &mut Context { session: &mut self.session, out, shard };
-        while cx.out.unsent_bytes() < cx.session.delivery_buffer_bytes()
+        while cx.out.unsent_bytes() < cx.session.deliveries.buffer_bytes()
             && let Some(consumer) = cx.session.deliverable.pop_front()
         {
             let owner = cx.session.owners.get(&consumer);

@@ -47,7 +47,7 @@ impl Code {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Exception {
+pub struct Exception {
     code: Code,
     detail: String,
     method: MethodId,

@@ -4,27 +4,27 @@ use bytes::{Buf, BytesMut};
 
 /// How far a pass over some input got, and why it stopped.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Progress {
-    pub(crate) used: usize,
+pub struct Progress {
+    pub used: usize,
     /// How many bytes must follow the used ones for the next pass to get further. `None` if it
     /// waits for something other than bytes.
-    pub(crate) needs: Option<usize>,
+    pub needs: Option<usize>,
 }
 
 /// Whole frames are handled where the socket put them. Only the rest is copied here.
 #[derive(Debug, Default)]
-pub(crate) struct Input {
+pub struct Input {
     buffer: BytesMut,
     needs: usize,
     stalled: bool,
 }
 
 impl Input {
-    pub(crate) fn is_stalled(&self) -> bool {
+    pub fn is_stalled(&self) -> bool {
         self.stalled
     }
 
-    pub(crate) fn feed(&mut self, mut bytes: &[u8], mut handle: impl FnMut(&[u8]) -> Progress) {
+    pub fn feed(&mut self, mut bytes: &[u8], mut handle: impl FnMut(&[u8]) -> Progress) {
         while !self.stalled && !self.buffer.is_empty() {
             let missing = self.needs - self.buffer.len();
             let Some(completion) = bytes.split_off(..missing) else { break };
@@ -40,7 +40,7 @@ impl Input {
     }
 
     /// Tries again after a stall.
-    pub(crate) fn resume(&mut self, mut handle: impl FnMut(&[u8]) -> Progress) {
+    pub fn resume(&mut self, mut handle: impl FnMut(&[u8]) -> Progress) {
         if self.stalled {
             self.pass(&mut handle);
         }

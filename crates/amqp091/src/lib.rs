@@ -35,5 +35,20 @@ pub use prepare::{Scratch, prepare};
 pub use properties::{Field, Properties};
 pub use relay::RelayConnection;
 pub use rights::{Action, AllRights, Rights};
-pub use settings::{LastValueHeaders, Settings};
+pub use settings::{LastValueHeaders, Settings, Translate};
 pub use wire::Malformed;
+
+/// What the AMQP 1.0 crate builds on, so that both protocols apply the same rules and budgets.
+pub mod shared {
+    pub use crate::{
+        budget::Account,
+        channel::deliver::Body,
+        exception::Exception,
+        input::{Input, Progress},
+        output::Output,
+        prepare::{Notable, REPLY_QUEUE_PREFIX},
+        properties::engine_value,
+        session::{Names, User},
+        wire::{Property, PropertyList, Put, RawField, RawTable},
+    };
+}

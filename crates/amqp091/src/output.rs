@@ -10,7 +10,7 @@ use crate::wire::{FRAME_END, FRAME_OVERHEAD, FrameKind, MethodId, Put, id};
 const SHARE_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
-pub(crate) struct Output {
+pub struct Output {
     pieces: VecDeque<Bytes>,
     /// Comes after `pieces`.
     tail: Vec<u8>,
@@ -21,7 +21,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(frame_max: usize) -> Self {
+    pub fn new(frame_max: usize) -> Self {
         Self {
             pieces: VecDeque::new(),
             tail: Vec::new(),
@@ -32,38 +32,45 @@ impl Output {
     }
 
     #[inline]
-    pub(crate) fn frame_max(&self) -> usize {
+    pub fn frame_max(&self) -> usize {
         self.frame_max
     }
 
-    pub(crate) fn set_frame_max(&mut self, frame_max: usize) {
+    pub fn set_frame_max(&mut self, frame_max: usize) {
         self.frame_max = frame_max;
     }
 
     #[inline]
-    pub(crate) fn unsent_bytes(&self) -> usize {
+    pub fn unsent_bytes(&self) -> usize {
         self.sealed_bytes + self.tail.len()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.pieces.is_empty() && self.tail.is_empty()
     }
 
-    pub(crate) fn poll(&mut self) -> Option<Bytes> {
+    pub fn poll(&mut self) -> Option<Bytes> {
         self.seal();
         self.pieces.pop_front()
     }
 
-    pub(crate) fn sent(&mut self, bytes: usize) {
+    pub fn sent(&mut self, bytes: usize) {
         self.sealed_bytes = self.sealed_bytes.saturating_sub(bytes);
     }
 
     /// Makes room for as much as the last time, so that a burst of deliveries is not copied as it grows.
-    pub(crate) fn expect_burst(&mut self) {
+    pub fn expect_burst(&mut self) {
         self.tail.reserve(self.last_tail_bytes.saturating_sub(self.tail.len()));
     }
 
-    pub(crate) fn raw(&mut self, bytes: &[u8]) {
+    /// Where the next frame is written.
+    #[inline]
+    pub fn tail(&mut self) -> &mut Vec<u8> {
+        &mut self.tail
+    }
+
+    #[inline]
+    pub fn raw(&mut self, bytes: &[u8]) {
         self.tail.extend_from_slice(bytes);
     }
 
@@ -144,7 +151,7 @@ impl Output {
         self.tail.extend_from_slice(&[FrameKind::Body as u8, c0, c1, s0, s1, s2, s3]);
     }
 
-    fn share(&mut self, piece: Bytes) {
+    pub fn share(&mut self, piece: Bytes) {
         if piece.len() < SHARE_BYTES {
             return self.raw(&piece);
         }

@@ -14,7 +14,7 @@ use crate::{
 /// The pseudo-queue of direct reply-to.
 pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 /// What the name of the queue behind it starts with.
-pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
+pub const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
 /// Ten years, as in RabbitMQ.
 const MAX_TTL_MS: u64 = 315_360_000_000;
 
@@ -73,7 +73,7 @@ pub(crate) struct Publisher<'p> {
 
 /// The headers that mean something to the broker.
 #[derive(Default)]
-struct Notable<'a> {
+pub struct Notable<'a> {
     cc: Option<RawField<'a>>,
     bcc: Option<RawField<'a>>,
     group: Option<RawField<'a>>,
@@ -141,7 +141,12 @@ impl Publisher<'_> {
 
 impl<'a> Notable<'a> {
     #[inline]
-    fn note(&mut self, name: &[u8], field: RawField<'a>, last_value: Option<&LastValueHeaders>) {
+    pub fn note(
+        &mut self,
+        name: &[u8],
+        field: RawField<'a>,
+        last_value: Option<&LastValueHeaders>,
+    ) {
         let value = (field.kind != b'V').then_some(field);
         match name {
             b"CC" => self.cc = Some(field),
@@ -175,7 +180,7 @@ impl<'a> Notable<'a> {
         Ok(out)
     }
 
-    fn piece(&self, scratch: &'a mut Vec<u8>) -> Option<Piece<'a>> {
+    pub fn piece(&self, scratch: &'a mut Vec<u8>) -> Option<Piece<'a>> {
         let number = |field: RawField<'_>| field.integer().unwrap_or(0);
         Some(Piece {
             group: identifier(self.group?, scratch)?,
@@ -185,7 +190,7 @@ impl<'a> Notable<'a> {
         })
     }
 
-    fn last_value(
+    pub fn last_value(
         &self,
         names: &LastValueHeaders,
         scratch: &'a mut Vec<u8>,

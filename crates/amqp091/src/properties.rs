@@ -160,7 +160,7 @@ impl Field {
 }
 
 /// A checked field as the engine compares it: by value, whatever the widths and the order of keys.
-pub(crate) fn engine_value(raw: RawField<'_>) -> Value {
+pub fn engine_value(raw: RawField<'_>) -> Value {
     match Field::decode(raw) {
         Field::Null => Value::Null,
         Field::Boolean(value) => Value::Boolean(value),

@@ -68,7 +68,7 @@ impl Session {
         Self {
             client,
             user,
-            names: Names { stem: URL_SAFE_NO_PAD.encode(entropy.to_le_bytes()), count: 0 },
+            names: Names::new(entropy),
             hears_cancel: false,
             scratch: Scratch::default(),
             now_ms: 0,
@@ -97,13 +97,6 @@ impl Session {
         out.unsent_bytes() > self.deliveries.bytes() + (1 << 20)
     }
 
-    /// Deliveries stop while this much output is unsent. When many slow consumers have used up what
-    /// all share, each goes on in small steps.
-    #[inline]
-    pub(crate) fn delivery_buffer_bytes(&self) -> usize {
-        if self.deliveries.is_pool_full() { 8 << 10 } else { 512 << 10 }
-    }
-
     pub(crate) fn authorize_queue(&self, queue: &str) -> Result<(), Exception> {
         if self.names.is_own(queue) {
             Ok(())
@@ -114,43 +107,47 @@ impl Session {
 }
 
 /// Makes up names that no other connection has.
-pub(crate) struct Names {
+pub struct Names {
     stem: String,
     count: u64,
 }
 
 impl Names {
-    pub(crate) const QUEUE_PREFIX: &str = "amq.gen-";
+    pub const QUEUE_PREFIX: &str = "amq.gen-";
 
-    pub(crate) fn next(&mut self, prefix: &str) -> String {
+    pub fn new(entropy: u128) -> Self {
+        Self { stem: URL_SAFE_NO_PAD.encode(entropy.to_le_bytes()), count: 0 }
+    }
+
+    pub fn next(&mut self, prefix: &str) -> String {
         self.count += 1;
         format!("{prefix}{}-{}", self.stem, self.count)
     }
 
-    fn is_own(&self, queue: &str) -> bool {
+    pub fn is_own(&self, queue: &str) -> bool {
         let rest =
             queue.strip_prefix(Self::QUEUE_PREFIX).or(queue.strip_prefix(REPLY_QUEUE_PREFIX));
         rest.is_some_and(|rest| rest.starts_with(&self.stem))
     }
 }
 
-pub(crate) struct User {
-    pub(crate) name: String,
+pub struct User {
+    pub name: String,
     rights: Arc<dyn Rights>,
     /// The exchange and routing key of the last publish that was allowed.
     allowed: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 impl User {
-    pub(crate) fn new(name: String, rights: Arc<dyn Rights>) -> Self {
+    pub fn new(name: String, rights: Arc<dyn Rights>) -> Self {
         Self { name, rights, allowed: None }
     }
 
-    pub(crate) fn set_rights(&mut self, rights: Arc<dyn Rights>) {
+    pub fn set_rights(&mut self, rights: Arc<dyn Rights>) {
         (self.rights, self.allowed) = (rights, None);
     }
 
-    pub(crate) fn authorize(&self, action: Action<'_>) -> Result<(), Exception> {
+    pub fn authorize(&self, action: Action<'_>) -> Result<(), Exception> {
         if self.rights.allows(action) {
             return Ok(());
         }
@@ -160,7 +157,7 @@ impl User {
     }
 
     #[inline]
-    pub(crate) fn authorize_publish(&mut self, message: &Message<'_>) -> Result<(), Exception> {
+    pub fn authorize_publish(&mut self, message: &Message<'_>) -> Result<(), Exception> {
         let is_repeat = |(exchange, key): &(Vec<u8>, Vec<u8>)| {
             exchange == message.exchange && key == message.routing_key
         };

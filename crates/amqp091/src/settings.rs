@@ -1,6 +1,13 @@
 //! The limits and names that all of a shard's client connections share.
 
+use std::borrow::Cow;
+
+use topicmesh_engine::Message;
+
 use crate::Budget;
+
+/// Gives the 0-9-1 properties and body of a message that another protocol published.
+pub type Translate = for<'a> fn(&Message<'a>) -> (Vec<u8>, Cow<'a, [u8]>);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -18,6 +25,8 @@ pub struct Settings {
     pub handshake_ms: u64,
     pub last_value: Option<LastValueHeaders>,
     pub budget: Budget,
+    /// By default such a message has no properties, and its body as it is stored.
+    pub translate: Translate,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +51,7 @@ impl Settings {
             handshake_ms: 10_000,
             last_value: None,
             budget: Budget::new(256 << 20),
+            translate: |message| (vec![0, 0], message.body.into()),
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Writing messages out, for `basic.deliver` and `basic.get-ok`.
 
 use bytes::{BufMut, Bytes};
-use topicmesh_engine::{ConsumerId, Message, Run, Shard, Value};
+use topicmesh_engine::{ConsumerId, Format, Message, Run, Shard, Value};
 
 use super::{Channel, request::saturate, unacked::Delivery};
 use crate::{
     dialect::with_delivery_count,
-    output::Output,
     session::Context,
     wire::{Put, id},
 };
@@ -30,7 +29,7 @@ impl Channel {
                 return false;
             }
         }
-        let max_bytes = RUN_BYTES.min(cx.session.delivery_buffer_bytes());
+        let max_bytes = RUN_BYTES.min(cx.session.deliveries.buffer_bytes());
         let Some(run) = cx.shard.next_run(id, room, max_bytes) else { return false };
         let show_count = run.returns > 0
             && *consumer.is_quorum.get_or_insert_with(|| is_quorum(&consumer.queue, cx.shard));
@@ -41,7 +40,7 @@ impl Channel {
                 out.put_short(&consumer.tag);
                 put_envelope(self.next_tag + index as u64, &run, &message, out);
             });
-            write_content(self.number, &run, index, &message, show_count, cx.out);
+            write_content(self.number, &run, index, &message, show_count, cx);
         }
         let no_ack = consumer.no_ack;
         self.delivered(
@@ -72,7 +71,7 @@ impl Channel {
             put_envelope(self.next_tag, run, &message, out);
             out.put_u32(saturate(remaining));
         });
-        write_content(self.number, run, 0, &message, show_count, cx.out);
+        write_content(self.number, run, 0, &message, show_count, cx);
         self.delivered(
             Delivery { consumer: getter, claim: run.claim, is_prefetched: false },
             no_ack,
@@ -112,12 +111,18 @@ fn write_content(
     index: usize,
     message: &Message<'_>,
     show_count: bool,
-    out: &mut Output,
+    cx: &mut Context<'_>,
 ) {
-    let counted = show_count.then(|| with_delivery_count(message.properties, run.returns));
-    let properties = counted.as_deref().unwrap_or(message.properties);
-    if message.body.len() < LARGE_BODY_BYTES {
-        out.content(channel, properties, message.body);
+    let translated =
+        (message.format != Format::Amqp091).then(|| (cx.session.settings.translate)(message));
+    let (properties, body) = match &translated {
+        Some((properties, body)) => (&properties[..], &body[..]),
+        None => (message.properties, message.body),
+    };
+    let counted = show_count.then(|| with_delivery_count(properties, run.returns));
+    let (properties, out) = (counted.as_deref().unwrap_or(properties), &mut *cx.out);
+    if body.len() < LARGE_BODY_BYTES || translated.is_some() {
+        out.content(channel, properties, body);
     } else {
         let body = Bytes::from_owner(Body { run: run.clone(), index });
         out.shared_content(channel, properties, vec![body]);
@@ -131,9 +136,9 @@ fn is_quorum(queue: &str, shard: &mut Shard) -> bool {
 }
 
 /// Keeps a message's batch alive while the socket sends its body.
-struct Body {
-    run: Run,
-    index: usize,
+pub struct Body {
+    pub run: Run,
+    pub index: usize,
 }
 
 impl AsRef<[u8]> for Body {

@@ -4,7 +4,7 @@
 //! publishers are blocked, it *holds* the frames that follow, and the other channels go on.
 
 mod consume;
-mod deliver;
+pub(crate) mod deliver;
 mod hold;
 mod publish;
 mod request;

@@ -7,7 +7,7 @@ pub(crate) const FRAME_OVERHEAD: usize = HEAD_BYTES + 1;
 const HEAD_BYTES: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FrameKind {
+pub enum FrameKind {
     Method = 1,
     Header = 2,
     Body = 3,

@@ -10,8 +10,9 @@ use bytes::BufMut;
 pub(crate) use frame::{ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameKind, Parsed};
 pub(crate) use id::MethodId;
 pub(crate) use method::{BindMethod, Consume, Method, Publish, Tuning};
-pub(crate) use property_list::{Property, PropertyList};
-pub(crate) use table::{MAX_DEPTH, RawField, RawTable};
+pub use property_list::{Property, PropertyList};
+pub(crate) use table::MAX_DEPTH;
+pub use table::{RawField, RawTable};
 
 /// Bytes that break the protocol's grammar, or one of its limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -102,7 +103,7 @@ impl<'a> Reader<'a> {
 }
 
 /// The protocol's compound types, on top of [`BufMut`]'s integers.
-pub(crate) trait Put {
+pub trait Put {
     /// `bytes` must have come from a short string.
     fn put_short(&mut self, bytes: &[u8]);
     /// A short string for people to read, cut off if it is too long.

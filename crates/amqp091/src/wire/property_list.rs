@@ -8,7 +8,7 @@ use super::{Malformed, Put, RawTable, Reader};
 
 /// In the order of the wire. The obsolete cluster id comes last.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Property {
+pub enum Property {
     ContentType,
     ContentEncoding,
     Headers,
@@ -43,12 +43,12 @@ const SHAPES: [Shape; COUNT] = {
 
 /// Each property's bytes, without any length before them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct PropertyList<'a>([Option<&'a [u8]>; COUNT]);
+pub struct PropertyList<'a>([Option<&'a [u8]>; COUNT]);
 
 impl<'a> PropertyList<'a> {
     /// The headers are only delimited, not checked.
     #[inline]
-    pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(bytes);
         let mut flags = reader.u16()?;
         let mut list = Self::default();
@@ -65,7 +65,7 @@ impl<'a> PropertyList<'a> {
         if reader.0.is_empty() { Ok(list) } else { Err(Malformed::TrailingBytes) }
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         let present =
             || self.0.iter().enumerate().filter_map(|(index, value)| Some((index, (*value)?)));
         out.put_u16(present().fold(0, |flags, (index, _)| flags | 0x8000 >> index));
@@ -79,7 +79,7 @@ impl<'a> PropertyList<'a> {
     }
 
     /// Empty if there are none.
-    pub(crate) fn headers(&self) -> RawTable<'a> {
+    pub fn headers(&self) -> RawTable<'a> {
         RawTable(self[Property::Headers].unwrap_or_default())
     }
 }

@@ -7,23 +7,23 @@ pub(crate) const MAX_DEPTH: usize = 64;
 
 /// The entries of a table, without the length before them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct RawTable<'a>(pub(crate) &'a [u8]);
+pub struct RawTable<'a>(pub &'a [u8]);
 
 /// A value's type letter and its bytes, without any length before them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct RawField<'a> {
-    pub(crate) kind: u8,
-    pub(crate) bytes: &'a [u8],
+pub struct RawField<'a> {
+    pub kind: u8,
+    pub bytes: &'a [u8],
 }
 
 impl<'a> RawTable<'a> {
     /// Stops at anything malformed, so [`check`](Self::check) a table that a client sent.
-    pub(crate) fn entries(self) -> impl Iterator<Item = (&'a [u8], RawField<'a>)> {
+    pub fn entries(self) -> impl Iterator<Item = (&'a [u8], RawField<'a>)> {
         let mut reader = Reader(self.0);
         std::iter::from_fn(move || Some((reader.short().ok()?, RawField::read(&mut reader).ok()?)))
     }
 
-    pub(crate) fn get(self, name: &str) -> Option<RawField<'a>> {
+    pub fn get(self, name: &str) -> Option<RawField<'a>> {
         self.entries().find(|(key, _)| *key == name.as_bytes()).map(|(_, field)| field)
     }
 
@@ -67,7 +67,7 @@ fn ignore(_: &[u8], _: RawField<'_>) {}
 impl<'a> RawField<'a> {
     pub(crate) const TRUE: Self = Self { kind: b't', bytes: &[1] };
 
-    pub(crate) fn string(bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+    pub fn string(bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self { kind: b'S', bytes: bytes.as_ref() }
     }
 
@@ -103,7 +103,7 @@ impl<'a> RawField<'a> {
     }
 
     /// Writes a checked field, with the usual letters for the specification's `L` and `U`.
-    pub(crate) fn encode(self, out: &mut Vec<u8>) {
+    pub fn encode(self, out: &mut Vec<u8>) {
         out.push(match self.kind {
             b'L' => b'l',
             b'U' => b's',
@@ -118,7 +118,7 @@ impl<'a> RawField<'a> {
     }
 
     /// An integer of any width.
-    pub(crate) fn integer(self) -> Option<i64> {
+    pub fn integer(self) -> Option<i64> {
         let unsigned = || self.bytes.iter().fold(0, |value, &byte| value << 8 | i64::from(byte));
         match self.kind {
             b'B' | b'u' | b'i' => Some(unsigned()),
@@ -135,16 +135,16 @@ impl<'a> RawField<'a> {
     }
 
     /// A string or a byte array.
-    pub(crate) fn text(self) -> Option<&'a [u8]> {
+    pub fn text(self) -> Option<&'a [u8]> {
         matches!(self.kind, b'S' | b'x').then_some(self.bytes)
     }
 
-    pub(crate) fn table(self) -> Option<RawTable<'a>> {
+    pub fn table(self) -> Option<RawTable<'a>> {
         (self.kind == b'F').then_some(RawTable(self.bytes))
     }
 
     /// An array's items; nothing for any other type.
-    pub(crate) fn items(self) -> impl Iterator<Item = Self> {
+    pub fn items(self) -> impl Iterator<Item = Self> {
         let mut reader = Reader(if self.kind == b'A' { self.bytes } else { &[] });
         std::iter::from_fn(move || Self::read(&mut reader).ok())
     }
