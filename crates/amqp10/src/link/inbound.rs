@@ -1,0 +1,209 @@
+//! A link on which the peer sends: gathering a message's frames, and handing it to the engine.
+
+use crate::{
+    address::Node,
+    error::{Condition, Error},
+    message::Publish,
+    outcomes::{self, ACCEPTED, Outcomes, RELEASED},
+    peer::{Context, Place},
+    transactions,
+    window::{LinkFlow, Window},
+    wire::{Binary, Composite, Encode, Malformed, Transfer, code},
+};
+
+/// Enough that a sender never waits for more. It is the socket that holds one back under congestion.
+const CREDIT: u32 = 4096;
+
+pub(super) struct Inbound {
+    place: Place,
+    target: Target,
+    delivery_count: u32,
+    credit: u32,
+    /// A message of several frames.
+    partial: Option<(Delivery, Vec<u8>)>,
+}
+
+pub(super) enum Target {
+    Node(Node),
+    /// Each message has its own address.
+    Relay,
+    Coordinator,
+}
+
+#[derive(Clone, Copy)]
+struct Delivery {
+    id: u32,
+    format: u32,
+    settled: bool,
+    transaction: Option<u32>,
+}
+
+impl Inbound {
+    pub(super) fn new(place: Place, target: Target, delivery_count: u32) -> Self {
+        Self { place, target, delivery_count, credit: 0, partial: None }
+    }
+
+    pub(super) fn is_coordinator(&self) -> bool {
+        matches!(self.target, Target::Coordinator)
+    }
+
+    pub(super) fn stop(self, cx: &mut Context<'_>) {
+        if let Some((_, bytes)) = &self.partial {
+            cx.peer.partial.remove(bytes.capacity());
+        }
+        if self.is_coordinator() {
+            transactions::abandon(self.place, cx);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_low(&self) -> bool {
+        self.credit <= CREDIT / 2
+    }
+
+    pub(super) fn top_up(&mut self, window: &Window, cx: &mut Context<'_>) {
+        self.credit = CREDIT;
+        let (handle, delivery_count) = (self.place.handle, self.delivery_count);
+        window.send_flow(
+            Some(LinkFlow { handle, delivery_count, credit: CREDIT, drain: false }),
+            cx.out,
+        );
+    }
+
+    /// Whether the frame needs memory that the shard cannot spare now.
+    #[inline]
+    pub(super) fn must_wait(&self, transfer: &Transfer<'_>, cx: &mut Context<'_>) -> bool {
+        transfer.more && !cx.peer.partial.has_room_or_overdraws()
+    }
+
+    /// An error ends the link.
+    #[inline]
+    pub(super) fn transfer(
+        &mut self,
+        transfer: &Transfer<'_>,
+        outcomes: &mut Outcomes,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Error> {
+        let (mut delivery, mut bytes) = match self.partial.take() {
+            Some(partial) => partial,
+            None => {
+                let id = transfer.delivery_id.ok_or(Malformed::Expected("a delivery id"))?;
+                (self.delivery_count, self.credit) =
+                    (self.delivery_count.wrapping_add(1), self.credit - 1);
+                (
+                    Delivery { id, format: transfer.format, settled: false, transaction: None },
+                    Vec::new(),
+                )
+            }
+        };
+        delivery.settled |= transfer.settled;
+        delivery.transaction = transfer.transaction.map(transactions::id).or(delivery.transaction);
+        if bytes.capacity() == 0 && !transfer.more && !transfer.aborted {
+            return self.complete(delivery, transfer.payload, outcomes, cx);
+        }
+
+        let peer = &mut *cx.peer;
+        peer.partial.remove(bytes.capacity());
+        let (needed, limit) =
+            (bytes.len() + transfer.payload.len(), Publish::max_bytes(&peer.settings));
+        if transfer.aborted {
+            return Ok(());
+        } else if needed > limit {
+            return Err(Publish::too_large(&peer.settings));
+        } else if needed > bytes.capacity() {
+            bytes.reserve_exact((needed * 2).min(limit) - bytes.len());
+        }
+        bytes.extend_from_slice(transfer.payload);
+        if !transfer.payload.is_empty() {
+            peer.partial_grew_ms = peer.now_ms;
+        }
+        if !transfer.more {
+            return self.complete(delivery, &bytes, outcomes, cx);
+        }
+        peer.partial.add(bytes.capacity());
+        self.partial = Some((delivery, bytes));
+        if peer.partial.bytes() > peer.partial.limit().max(2 * limit) {
+            return Err(Condition::ResourceLimit.because(
+                "too much of this connection's messages is unfinished; send fewer large ones at once",
+            ));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(
+        &self,
+        delivery: Delivery,
+        payload: &[u8],
+        outcomes: &mut Outcomes,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Error> {
+        let result = match &self.target {
+            _ if delivery.format != 0 => {
+                Err(Condition::NotImplemented.because("the message format must be 0"))
+            }
+            Target::Coordinator => transactions::control(self.place, delivery.id, payload, cx),
+            Target::Relay => self.publish(None, delivery, payload, outcomes, cx),
+            Target::Node(node) => self.publish(Some(node), delivery, payload, outcomes, cx),
+        };
+        let Err(error) = result else { return Ok(()) };
+        let error = error.unless_fatal()?;
+        match delivery.transaction {
+            Some(id) if cx.peer.transactions.is_open(id) => cx.peer.transactions.spoil(id, &error),
+            // Its sender would hear of it no other way.
+            _ if delivery.settled => return Err(error),
+            _ => {}
+        }
+        self.answer(delivery, &Composite(code::REJECTED, &[&error]), cx);
+        Ok(())
+    }
+
+    #[inline]
+    fn publish(
+        &self,
+        target: Option<&Node>,
+        delivery: Delivery,
+        payload: &[u8],
+        outcomes: &mut Outcomes,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Error> {
+        let peer = &mut *cx.peer;
+        let publish =
+            Publish { settings: &peer.settings, user: &peer.user.name, stamp: peer.stamp };
+        let (message, mandatory) = publish.prepare(target, payload, &mut peer.scratch)?;
+        let mandatory = mandatory && !delivery.settled;
+        peer.user.authorize_publish(&message).map_err(Error::unauthorized)?;
+        peer.published += 1;
+
+        if let Some(id) = delivery.transaction {
+            let unroutable = cx.shard.check_publish(&message, mandatory)?;
+            if !unroutable {
+                peer.transactions.publish(id, &message)?;
+            }
+            self.answer(delivery, if unroutable { &RELEASED } else { &ACCEPTED }, cx);
+            return Ok(());
+        }
+        let published = cx.shard.publish(peer.client, &message, mandatory)?;
+        peer.last_receipt = Some(published.receipt);
+        if !delivery.settled {
+            if outcomes.len() == 0 {
+                peer.confirming.insert(self.place.channel);
+            }
+            outcomes.push(delivery.id, published);
+        }
+        Ok(())
+    }
+
+    /// Gives an outcome that waits for no disk.
+    fn answer(&self, delivery: Delivery, outcome: &dyn Encode, cx: &mut Context<'_>) {
+        let mut send =
+            |state: &dyn Encode| outcomes::answer(self.place.channel, delivery.id, state, cx.out);
+        match delivery.transaction.filter(|&id| cx.peer.transactions.is_open(id)) {
+            _ if delivery.settled => {}
+            Some(id) => {
+                send(&Composite(code::TRANSACTIONAL_STATE, &[&Binary(&id.to_be_bytes()), &outcome]))
+            }
+            None => send(outcome),
+        }
+    }
+}

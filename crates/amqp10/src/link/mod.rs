@@ -1,0 +1,360 @@
+//! A link's life. Attaching and detaching are each a list of requests to the engine, and the peer
+//! gets its answer once the last of them is done.
+
+mod inbound;
+mod outbound;
+mod source;
+mod subscription;
+mod target;
+mod terminus;
+
+use std::{collections::VecDeque, mem};
+
+use inbound::Inbound;
+use outbound::Outbound;
+use topicmesh_amqp091::Action;
+use topicmesh_engine::{Refusal, RefusalKind, Reply, Request};
+
+use crate::{
+    error::{Condition, Error},
+    message::Publish,
+    outcomes::Outcomes,
+    peer::{Asker, Context, Place},
+    sessions::Step,
+    window::Window,
+    wire::{Attach, Composite, Encode, Encoded, Flow, Send, Transfer, code},
+};
+
+pub(crate) struct Link {
+    place: Place,
+    role: Role,
+    state: State,
+    /// What is still to be asked of the engine.
+    steps: VecDeque<Request>,
+    is_asking: bool,
+    /// How the engine refuses the current request if another receiver has the queue.
+    clash: Option<RefusalKind>,
+    cleanup: Cleanup,
+}
+
+enum Role {
+    Inbound(Inbound),
+    Outbound(Outbound),
+    /// It has given back all that it held.
+    Spent,
+}
+
+enum State {
+    /// Has both of the answers that may come, encoded.
+    Attaching {
+        success: Vec<u8>,
+        failure: Vec<u8>,
+    },
+    Attached,
+    /// We have sent `detach`, and the peer has not.
+    Failed,
+    /// The peer has sent `detach`, and we have not.
+    Detaching {
+        closed: bool,
+    },
+    Detached,
+}
+
+/// What becomes of a link's queue.
+#[derive(Default)]
+enum Cleanup {
+    #[default]
+    Keep,
+    /// It goes with the link.
+    Temporary(String),
+    /// It goes if the link is closed, unless others use it. That is an error only if `strict`.
+    Durable { queue: String, strict: bool },
+}
+
+/// What an `attach` asks for.
+struct Plan {
+    role: Role,
+    /// Our end of the link as we grant it, encoded.
+    terminus: Vec<u8>,
+    steps: Vec<Request>,
+    cleanup: Cleanup,
+}
+
+impl Link {
+    pub(crate) fn attach(
+        place: Place,
+        attach: &Attach<'_>,
+        window: &mut Window,
+        cx: &mut Context<'_>,
+    ) -> Result<Self, Error> {
+        let failure = answer(attach, &(), cx);
+        let mut link = Self {
+            place,
+            role: Role::Spent,
+            state: State::Attaching { success: Vec::new(), failure },
+            steps: VecDeque::new(),
+            is_asking: false,
+            clash: None,
+            cleanup: Cleanup::Keep,
+        };
+        match if attach.receives {
+            source::plan(place, attach, cx)
+        } else {
+            target::plan(place, attach, cx)
+        } {
+            Ok(Plan { role, terminus, steps, cleanup }) => {
+                if let State::Attaching { success, .. } = &mut link.state {
+                    *success = answer(attach, &Encoded(&terminus), cx);
+                }
+                (link.role, link.steps, link.cleanup) = (role, steps.into(), cleanup);
+                link.advance(window, cx);
+            }
+            Err(error) => link.fail(&error.unless_fatal()?, window, cx),
+        }
+        Ok(link)
+    }
+
+    /// Whether the engine owes it an answer.
+    pub(crate) fn is_busy(&self, cx: &Context<'_>) -> bool {
+        self.is_asking || self.is_coordinator() && cx.peer.transactions.is_committing(self.place)
+    }
+
+    pub(crate) fn is_inbound(&self) -> bool {
+        !matches!(self.role, Role::Outbound(_))
+    }
+
+    pub(crate) fn is_coordinator(&self) -> bool {
+        matches!(&self.role, Role::Inbound(inbound) if inbound.is_coordinator())
+    }
+
+    pub(crate) fn is_detached(&self) -> bool {
+        matches!(self.state, State::Detached)
+    }
+
+    pub(crate) fn handle_reply(
+        &mut self,
+        result: Result<Reply, Refusal>,
+        window: &mut Window,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Error> {
+        self.is_asking = false;
+        let clash = self.clash.take();
+        let error = match (result, &mut self.role) {
+            (Ok(Reply::Consumer(consumer)), Role::Outbound(outbound)) => {
+                outbound.start(consumer, cx);
+                None
+            }
+            (Ok(Reply::Consumer(consumer)), _) => {
+                cx.shard.release(consumer);
+                None
+            }
+            (Ok(_), _) => None,
+            (Err(refusal), _) if clash == Some(refusal.kind) => {
+                let reason = format!("another receiver is attached: {refusal}");
+                Some(Condition::ResourceLocked.because(reason))
+            }
+            (Err(refusal), _) => Some(Error::from(refusal).unless_fatal()?),
+        };
+        match (&self.state, error) {
+            (State::Attaching { .. } | State::Attached, Some(error)) => {
+                self.fail(&error, window, cx);
+            }
+            (State::Detaching { .. }, Some(error))
+                if matches!(self.cleanup, Cleanup::Durable { strict: true, .. }) =>
+            {
+                self.send_detach(true, Some(&error), cx);
+                self.state = State::Detached;
+            }
+            (State::Attached, None) => {
+                if let Role::Outbound(outbound) = &mut self.role {
+                    outbound.drained();
+                }
+                self.apply_credit(cx);
+            }
+            _ => self.advance(window, cx),
+        }
+        Ok(())
+    }
+
+    /// Takes the next step, or gives the peer its answer.
+    fn advance(&mut self, window: &mut Window, cx: &mut Context<'_>) {
+        if self.is_asking {
+            return;
+        } else if let Some(request) = self.steps.pop_front() {
+            return self.ask(request, cx);
+        }
+        match &self.state {
+            State::Attaching { success, .. } => {
+                cx.out.frame(self.place.channel, 0, |out| out.extend_from_slice(success));
+                self.state = State::Attached;
+                if let Role::Inbound(inbound) = &mut self.role {
+                    inbound.top_up(window, cx);
+                }
+                // They may have changed while the requests were under way.
+                self.check_rights(window, cx);
+                self.apply_credit(cx);
+            }
+            &State::Detaching { closed } => {
+                self.send_detach(closed, None, cx);
+                self.state = State::Detached;
+            }
+            State::Attached | State::Failed | State::Detached => {}
+        }
+    }
+
+    fn ask(&mut self, request: Request, cx: &mut Context<'_>) {
+        self.is_asking = true;
+        self.clash = match request {
+            Request::Consume { .. } => Some(RefusalKind::AccessRefused),
+            Request::DeleteQueue { .. } => Some(RefusalKind::PreconditionFailed),
+            _ => None,
+        };
+        cx.request(Asker::Link(self.place), request);
+    }
+
+    pub(crate) fn detach(&mut self, closed: bool, window: &mut Window, cx: &mut Context<'_>) {
+        if matches!(self.state, State::Failed) {
+            self.state = State::Detached;
+            return;
+        }
+        self.state = State::Detaching { closed };
+        self.give_back(closed, window, cx);
+        self.advance(window, cx);
+    }
+
+    /// Detaches of our own accord. A durable subscription stays.
+    pub(crate) fn fail(&mut self, error: &Error, window: &mut Window, cx: &mut Context<'_>) {
+        match &self.state {
+            State::Attaching { failure, .. } => {
+                cx.out.frame(self.place.channel, 0, |out| out.extend_from_slice(failure));
+            }
+            State::Attached => {}
+            State::Failed | State::Detaching { .. } | State::Detached => return,
+        }
+        self.state = State::Failed;
+        self.abandon(window, cx);
+        self.send_detach(true, Some(error), cx);
+    }
+
+    /// Cleans up with nobody waiting for it.
+    pub(crate) fn abandon(&mut self, window: &mut Window, cx: &mut Context<'_>) {
+        self.give_back(false, window, cx);
+        self.steps.drain(..).for_each(|request| cx.request(Asker::Nobody, request));
+    }
+
+    /// Leaves in `steps` what that still takes.
+    fn give_back(&mut self, closed: bool, window: &mut Window, cx: &mut Context<'_>) {
+        self.steps.clear();
+        match mem::replace(&mut self.role, Role::Spent) {
+            Role::Inbound(inbound) => inbound.stop(cx),
+            Role::Outbound(outbound) => {
+                let asker = if matches!(self.state, State::Detaching { .. }) {
+                    Asker::Link(self.place)
+                } else {
+                    Asker::Nobody
+                };
+                let is_cancelling = outbound.stop(asker, window, cx);
+                self.is_asking |= is_cancelling && matches!(asker, Asker::Link(_));
+            }
+            Role::Spent => return,
+        }
+        let (name, if_unused) = match &self.cleanup {
+            Cleanup::Temporary(queue) => (queue.clone(), false),
+            Cleanup::Durable { queue, .. } if closed => (queue.clone(), true),
+            Cleanup::Durable { .. } | Cleanup::Keep => return,
+        };
+        self.steps.push_back(Request::DeleteQueue { name, if_unused, if_empty: false });
+    }
+
+    fn send_detach(&self, closed: bool, error: Option<&Error>, cx: &mut Context<'_>) {
+        cx.out.send(self.place.channel, code::DETACH, &[&self.place.handle, &closed, &error]);
+    }
+
+    pub(crate) fn check_rights(&mut self, window: &mut Window, cx: &mut Context<'_>) {
+        if let (Role::Outbound(outbound), State::Attached) = (&self.role, &self.state)
+            && let Err(error) = cx.peer.authorize(Action::UseQueue { queue: &outbound.queue })
+        {
+            self.fail(&error, window, cx);
+        }
+    }
+
+    pub(crate) fn flow(&mut self, flow: &Flow, window: &mut Window, cx: &mut Context<'_>) {
+        let echo = flow.echo && matches!(self.state, State::Attached);
+        match &mut self.role {
+            Role::Outbound(_) if flow.is_transactional => {
+                let reason = "transactional acquisition is not supported; give the transaction in each disposition";
+                self.fail(&Condition::NotImplemented.because(reason), window, cx);
+            }
+            Role::Outbound(outbound) => {
+                outbound.flow(flow);
+                if echo {
+                    outbound.send_flow(window, cx);
+                }
+                self.apply_credit(cx);
+            }
+            Role::Inbound(inbound) if echo => inbound.top_up(window, cx),
+            Role::Inbound(_) | Role::Spent => {}
+        }
+    }
+
+    fn apply_credit(&mut self, cx: &mut Context<'_>) {
+        if let (Role::Outbound(outbound), State::Attached) = (&mut self.role, &self.state)
+            && !self.is_asking
+            && let Some(drain) = outbound.apply_credit(cx)
+        {
+            self.ask(drain, cx);
+        }
+    }
+
+    pub(crate) fn wake(&mut self, cx: &mut Context<'_>) {
+        if let Role::Outbound(outbound) = &mut self.role {
+            outbound.wake(cx);
+        }
+    }
+
+    pub(crate) fn deliver(&mut self, window: &mut Window, cx: &mut Context<'_>) {
+        let Role::Outbound(outbound) = &mut self.role else { return };
+        match outbound.deliver(window, cx) {
+            Err(error) => self.fail(&error, window, cx),
+            Ok(()) if outbound.wants_drain() => self.apply_credit(cx),
+            Ok(()) => {}
+        }
+    }
+
+    #[inline]
+    pub(crate) fn transfer(
+        &mut self,
+        transfer: &Transfer<'_>,
+        window: &mut Window,
+        outcomes: &mut Outcomes,
+        cx: &mut Context<'_>,
+    ) -> Result<Step, Error> {
+        let result = match &mut self.role {
+            // Some clients send before they have our answer.
+            Role::Inbound(_) if self.is_asking => return Ok(Step::Stalled),
+            Role::Inbound(inbound) if inbound.must_wait(transfer, cx) => return Ok(Step::Stalled),
+            Role::Inbound(inbound) => inbound.transfer(transfer, outcomes, cx),
+            Role::Outbound(_) => Err(Condition::IllegalState.because("a receiver cannot send")),
+            Role::Spent => Ok(()),
+        };
+        window.count_incoming(cx.out);
+        match (result, &mut self.role) {
+            (Err(error), _) => self.fail(&error.unless_fatal()?, window, cx),
+            (Ok(()), Role::Inbound(inbound)) if inbound.is_low() => inbound.top_up(window, cx),
+            (Ok(()), _) => {}
+        }
+        Ok(Step::Done)
+    }
+}
+
+/// Our `attach`. A null `terminus` says that a `detach` follows.
+fn answer(attach: &Attach<'_>, terminus: &dyn Encode, cx: &Context<'_>) -> Vec<u8> {
+    let Attach { name, handle, receives, sender_mode, receiver_mode, source, target, .. } = attach;
+    let max_bytes = Publish::max_bytes(&cx.peer.settings) as u64;
+    let fields: &[&dyn Encode] = if *receives {
+        &[name, handle, &false, sender_mode, receiver_mode, &terminus, target, &(), &(), &0u32]
+    } else {
+        &[name, handle, &true, sender_mode, &0u8, source, &terminus, &(), &(), &(), &max_bytes]
+    };
+    Composite(code::ATTACH, fields).to_bytes()
+}

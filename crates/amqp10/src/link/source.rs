@@ -1,0 +1,157 @@
+//! What a receiver's `attach` asks for.
+
+use topicmesh_amqp091::Action;
+use topicmesh_engine::{ConsumeOptions, Request};
+use topicmesh_selector::Selector;
+
+use super::{
+    Cleanup, Plan, Role,
+    outbound::Outbound,
+    subscription::{self, Interest},
+    terminus::{Terminus, dynamic_queue, missing_queue},
+};
+use crate::{
+    address::Node,
+    error::{Condition, Error},
+    message::Stamp,
+    peer::{Context, Place},
+    wire::{Attach, Encode, Malformed, Raw, State, code, put_map},
+};
+
+/// The queue that a link will consume.
+pub(super) struct Supply {
+    pub(super) queue: String,
+    /// What must be done first.
+    pub(super) steps: Vec<Request>,
+    pub(super) exclusive: bool,
+    pub(super) cleanup: Cleanup,
+}
+
+impl Supply {
+    pub(super) fn new(queue: String) -> Self {
+        Self { queue, steps: Vec::new(), exclusive: false, cleanup: Cleanup::Keep }
+    }
+}
+
+pub(super) fn plan(place: Place, attach: &Attach<'_>, cx: &mut Context<'_>) -> Result<Plan, Error> {
+    let source = Terminus::decode(attach.source, code::SOURCE)?;
+    let (supply, terminus) = match attach.source.is_null() {
+        true => subscription::look_up(attach, cx)?,
+        false => resolve(&source, attach, cx)?,
+    };
+    let Supply { queue, mut steps, exclusive, cleanup } = supply;
+    cx.peer.authorize(Action::UseQueue { queue: &queue })?;
+    let priority =
+        ["priority", "rabbitmq:priority"].iter().find_map(|name| attach.properties.get(name));
+    let priority =
+        priority.and_then(Raw::integer).unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+    let options = ConsumeOptions { metered: true, exclusive, priority, ..Default::default() };
+    steps.push(Request::Consume { queue: queue.clone(), options });
+    let default_outcome = State::decode(source.default_outcome())?.outcome;
+    let role = Role::Outbound(Outbound::new(place, queue, attach, default_outcome));
+    Ok(Plan { role, terminus, steps, cleanup })
+}
+
+fn resolve(
+    source: &Terminus<'_>,
+    attach: &Attach<'_>,
+    cx: &mut Context<'_>,
+) -> Result<(Supply, Vec<u8>), Error> {
+    let filters = Filters::decode(source.filters())?;
+    let node = if source.is_dynamic() { None } else { source.node(cx)? };
+    if let Some(Node::Topic { exchange, key, .. }) = node {
+        let selector = filters.selector(source.is_durable(), cx.peer.stamp);
+        let interest = Interest { exchange, key: key.unwrap_or_else(|| "#".to_owned()), selector };
+        let supply = subscription::subscribe(interest, source, attach, cx)?;
+        return Ok((supply, source.grant(None, &filters)));
+    } else if filters.text.is_some() {
+        return Err(Condition::NotImplemented.because(
+            "a selector applies to a subscription, not to a queue; \
+             receive from a topic, or bind the queue with the argument x-selector",
+        ));
+    }
+    match node {
+        // Consuming instead would take messages from a client that only means to look.
+        Some(Node::Queue { .. }) if source.wants_copies() => Err(Condition::NotImplemented
+            .because("a queue cannot be browsed; consume it, or look at it in the console")),
+        Some(Node::Queue { name, create }) => {
+            let mut supply = Supply::new(name);
+            if cx.shard.queue(&supply.queue).is_none() {
+                supply.steps.push(missing_queue(&supply.queue, create, cx)?);
+            }
+            Ok((supply, source.grant(None, &())))
+        }
+        _ if source.is_dynamic() => {
+            let (name, address, declare) = dynamic_queue(cx);
+            let cleanup = Cleanup::Temporary(name.clone());
+            let supply = Supply { steps: vec![declare], cleanup, ..Supply::new(name) };
+            Ok((supply, source.grant(Some(&address), &())))
+        }
+        _ => {
+            Err(Condition::InvalidField.because("a source needs an address, unless it is dynamic"))
+        }
+    }
+}
+
+/// The filters that we apply. They are told by their descriptors, since clients differ in the keys.
+#[derive(Default)]
+struct Filters<'a> {
+    /// The selector, unless it is blank.
+    text: Option<&'a str>,
+    selector: Option<(Raw<'a>, Raw<'a>)>,
+    no_local: Option<(Raw<'a>, Raw<'a>)>,
+}
+
+impl<'a> Filters<'a> {
+    fn decode(map: Raw<'a>) -> Result<Self, Error> {
+        let mut filters = Self::default();
+        for (key, filter) in map.entries() {
+            match filter.described() {
+                Some((code::SELECTOR_FILTER, _)) if filters.selector.is_some() => {
+                    return Err(Condition::InvalidField
+                        .because("a source may have one selector; join them with AND"));
+                }
+                Some((code::SELECTOR_FILTER, value)) => {
+                    let text =
+                        value.text().ok_or(Malformed::Expected("a string as the selector"))?;
+                    Selector::parse(text)
+                        .map_err(|error| Condition::InvalidField.because(error.to_string()))?;
+                    filters.text = Some(text).filter(|text| !text.trim().is_empty());
+                    filters.selector = Some((key, filter));
+                }
+                Some((code::NO_LOCAL_FILTER, _)) => filters.no_local = Some((key, filter)),
+                _ => {}
+            }
+        }
+        Ok(filters)
+    }
+
+    /// Both as one selector. A durable subscription outlives its connection, so there "local" means
+    /// the same container, as in JMS.
+    fn selector(&self, is_durable: bool, stamp: Stamp) -> Option<String> {
+        if self.no_local.is_none() {
+            return self.text.map(str::to_owned);
+        }
+        let (name, own) = match is_durable {
+            true => (Stamp::CONTAINER, stamp.container),
+            false => (Stamp::CONNECTION, stamp.connection),
+        };
+        let foreign = format!("\"{name}\" IS NULL OR \"{name}\" <> {own}");
+        Some(self.text.map_or(foreign.clone(), |text| format!("({text}) AND ({foreign})")))
+    }
+}
+
+impl Encode for Filters<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        if self.selector.is_none() && self.no_local.is_none() {
+            return ().encode(out);
+        }
+        put_map(out, |out| {
+            self.selector.iter().chain(&self.no_local).fold(0, |count, (key, filter)| {
+                key.encode(out);
+                filter.encode(out);
+                count + 1
+            })
+        });
+    }
+}

@@ -1,0 +1,124 @@
+//! What the engine needs done to a message of either protocol: reading a header, and recording a death.
+
+use topicmesh_amqp091::{
+    Amqp091Dialect,
+    shared::{Property, PropertyList, RawField, RawTable, engine_value},
+};
+use topicmesh_engine::{DeadLettered, Death, Dialect, Format, Message, Value};
+
+use super::{
+    DEFAULT_PRIORITY, Head, Header, Stamp, copy_entries,
+    fields::{Converted, borrow, milliseconds, put_field, spell},
+    put_section, to_amqp091,
+};
+use crate::wire::{Encode, Raw, Symbol, code};
+
+/// Reads and rewrites messages of both protocols. Besides application headers it knows the names
+/// that a JMS selector may use for a message's fixed properties.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BothDialects;
+
+impl Dialect for BothDialects {
+    fn header(&self, message: &Message<'_>, name: &str) -> Option<Value> {
+        match message.format {
+            Format::Amqp091 => {
+                Amqp091Dialect.header(message, name).or_else(|| jms_091(message, name))
+            }
+            Format::Amqp10 => header_10(message, name),
+        }
+    }
+
+    fn dead_letter(&self, message: &Message<'_>, death: &Death<'_>) -> DeadLettered {
+        if message.format == Format::Amqp091 {
+            return Amqp091Dialect.dead_letter(message, death);
+        }
+        // The history is 0-9-1's, and is kept in annotations.
+        let (converted, _) = to_amqp091(&Message { body: &[], ..*message });
+        let dead =
+            Amqp091Dialect.dead_letter(&Message { properties: &converted, ..*message }, death);
+        let history = PropertyList::decode(&dead.properties).unwrap_or_default().headers();
+
+        let (head, mut out) = (Head::stored(message), Vec::new());
+        Stamp::decode(message.properties).unwrap_or_default().encode(&mut out);
+        Header { ttl_ms: None, ..head.header() }.encode(&mut out);
+        put_section(&mut out, code::MESSAGE_ANNOTATIONS, |out| {
+            let kept = copy_entries(head.annotations, out, |name| !is_history(name));
+            history.entries().filter(|(name, _)| is_history(name)).fold(
+                kept,
+                |count, (name, field)| {
+                    Symbol(&String::from_utf8_lossy(name)).encode(out);
+                    Converted(field).encode(out);
+                    count + 1
+                },
+            )
+        });
+        out.extend_from_slice(head.bare);
+        DeadLettered { properties: out, visited: dead.visited }
+    }
+}
+
+fn is_history(name: &[u8]) -> bool {
+    name == b"x-death" || name.starts_with(b"x-first-death-") || name.starts_with(b"x-last-death-")
+}
+
+fn header_10(message: &Message<'_>, name: &str) -> Option<Value> {
+    let stamp = || Stamp::decode(message.properties);
+    match name {
+        Stamp::CONNECTION => return Some(Value::Integer(stamp()?.connection)),
+        Stamp::CONTAINER => return Some(Value::Integer(stamp()?.container)),
+        _ => {}
+    }
+    let head = Head::stored(message);
+    let properties = head.properties();
+    let found = head.headers(&properties).filter(|(key, _)| *key == name.as_bytes()).last();
+    if let Some((_, found)) = found {
+        return value(found);
+    }
+    match name {
+        "JMSDeliveryMode" => Some(delivery_mode(head.header().durable)),
+        "JMSPriority" => Some(priority(head.header().priority)),
+        "JMSTimestamp" => properties.creation_time.timestamp().map(Value::Integer),
+        "JMSMessageID" => spell(properties.message_id).map(Value::Text),
+        "JMSCorrelationID" => spell(properties.correlation_id).map(Value::Text),
+        "JMSType" => spell(properties.subject).map(Value::Text),
+        "JMSXUserID" => properties.user_id.binary().map(text),
+        _ => None,
+    }
+}
+
+fn jms_091(message: &Message<'_>, name: &str) -> Option<Value> {
+    let name = name.strip_prefix("JMS")?;
+    let list = PropertyList::decode(message.properties).ok()?;
+    match name {
+        "DeliveryMode" => Some(delivery_mode(list[Property::DeliveryMode] == Some(&[2]))),
+        "Priority" => Some(priority(list[Property::Priority].map(|byte| byte[0]))),
+        "Timestamp" => list[Property::Timestamp].map(|time| Value::Integer(milliseconds(time).0)),
+        "MessageID" => list[Property::MessageId].map(text),
+        "CorrelationID" => list[Property::CorrelationId].map(text),
+        "Type" => list[Property::Type].map(text),
+        "XUserID" => list[Property::UserId].map(text),
+        _ => None,
+    }
+}
+
+/// By way of 0-9-1, so that a binding made there matches the same values from either protocol.
+fn value(raw: Raw<'_>) -> Option<Value> {
+    if let Some(field) = borrow(raw) {
+        return Some(engine_value(field));
+    }
+    let mut unnamed_entry = vec![0];
+    put_field(raw, &mut unnamed_entry);
+    RawTable(&unnamed_entry).get("").map(engine_value)
+}
+
+fn text(bytes: &[u8]) -> Value {
+    engine_value(RawField::string(bytes))
+}
+
+fn delivery_mode(durable: bool) -> Value {
+    Value::Text(if durable { "PERSISTENT" } else { "NON_PERSISTENT" }.to_owned())
+}
+
+fn priority(priority: Option<u8>) -> Value {
+    Value::Integer(priority.unwrap_or(DEFAULT_PRIORITY).into())
+}

@@ -1,0 +1,153 @@
+//! Turns what a client sent into the engine's message.
+
+use topicmesh_amqp091::{
+    Settings,
+    shared::{Notable, RawField},
+};
+use topicmesh_engine::{Format, Message, Refusal};
+
+use super::{DEFAULT_PRIORITY, Head, Stamp, body_sections, fields::borrow};
+use crate::{
+    address::{Hint, Node},
+    error::{Condition, Error},
+    wire::{Malformed, Raw},
+};
+
+/// What a section adds to the bytes inside it, so that both protocols take the same largest body.
+const SECTION_BYTES: usize = 8;
+
+/// Room for the parts of a message that cannot be borrowed from what was sent.
+#[derive(Debug, Default)]
+pub(crate) struct Scratch {
+    properties: Vec<u8>,
+    group: Vec<u8>,
+    last_value_key: Vec<u8>,
+    relayed_to: Option<Node>,
+}
+
+pub(crate) struct Publish<'p> {
+    pub(crate) settings: &'p Settings,
+    pub(crate) user: &'p str,
+    pub(crate) stamp: Stamp,
+}
+
+impl Publish<'_> {
+    /// The most that all of a message's sections may take.
+    pub(crate) fn max_bytes(settings: &Settings) -> usize {
+        settings.max_message_bytes + SECTION_BYTES + settings.max_frame_bytes as usize
+    }
+
+    pub(crate) fn too_large(settings: &Settings) -> Error {
+        Condition::MessageTooLarge.because(format!(
+            "a message may have a body of {} bytes, and {} bytes before it; \
+             send less, or raise limits.maxMessageSize",
+            settings.max_message_bytes, settings.max_frame_bytes
+        ))
+    }
+
+    /// Gives the message and whether it is mandatory. With no `target`, it goes where its `to` says.
+    #[inline]
+    pub(crate) fn prepare<'a>(
+        &self,
+        target: Option<&'a Node>,
+        payload: &'a [u8],
+        scratch: &'a mut Scratch,
+    ) -> Result<(Message<'a>, bool), Error> {
+        let (settings, mut body) = (self.settings, payload);
+        let head = Head::read(&mut body)?;
+        let sections = &payload[..payload.len() - body.len()];
+        if body.len() > settings.max_message_bytes + SECTION_BYTES
+            || sections.len() > settings.max_frame_bytes as usize
+        {
+            return Err(Self::too_large(settings));
+        }
+        head.check()?;
+        body_sections(body).try_for_each(|section| section.map(drop))?;
+        let (header, properties) = (head.header(), head.properties());
+        if let Some(claimed) = properties.user_id.binary()
+            && !claimed.is_empty()
+            && claimed != self.user.as_bytes()
+        {
+            return Err(Condition::Unauthorized.because(format!(
+                "the user-id property must be the login, '{}', but is '{}'",
+                self.user,
+                String::from_utf8_lossy(claimed)
+            )));
+        }
+
+        let node = match (target, properties.to.text()) {
+            (Some(node), _) => node,
+            (None, Some(to)) => {
+                scratch.relayed_to.insert(Node::parse(to, head.hint(), &settings.address)?)
+            }
+            (None, None) => {
+                return Err(Condition::InvalidField
+                    .because("the link has no target address, so a message needs a 'to'"));
+            }
+        };
+        let (exchange, routing_key, mandatory) = match node {
+            Node::Queue { name, .. } => ("", name.as_str(), true),
+            Node::Topic { exchange, key, mandatory } => {
+                let key = key.as_deref().or_else(|| properties.subject.text());
+                (exchange.as_str(), key.unwrap_or_default(), *mandatory)
+            }
+        };
+        if routing_key.len() > 255 {
+            return Err(Condition::InvalidField.because(
+                "the subject is longer than the 255 bytes of a routing key; \
+                 shorten it, or give the address a subtopic",
+            ));
+        }
+
+        let names = settings.last_value.as_ref().filter(|_| exchange == settings.address);
+        let mut notable = Notable::default();
+        for (name, value) in head.headers(&properties) {
+            const UNUSABLE: RawField<'_> = RawField { kind: b'F', bytes: &[] };
+            notable.note(name, borrow(value).unwrap_or(UNUSABLE), names);
+        }
+        let last_value = names.map(|names| notable.last_value(names, &mut scratch.last_value_key));
+
+        scratch.properties.clear();
+        self.stamp.encode(&mut scratch.properties);
+        scratch.properties.extend_from_slice(sections);
+        let message = Message {
+            format: Format::Amqp10,
+            exchange: exchange.as_bytes(),
+            routing_key: routing_key.as_bytes(),
+            priority: header.priority.unwrap_or(DEFAULT_PRIORITY),
+            ttl_ms: header.ttl_ms.map(u64::from),
+            piece: notable.piece(&mut scratch.group),
+            last_value: last_value.transpose().map_err(Refusal::from)?.flatten(),
+            properties: &scratch.properties,
+            body,
+            ..Message::default()
+        };
+        Ok((message, mandatory))
+    }
+}
+
+impl Head<'_> {
+    #[inline]
+    fn check(&self) -> Result<(), Malformed> {
+        for list in [self.header, self.properties] {
+            list.fields::<0>()?;
+            list.check()?;
+        }
+        for map in [self.annotations, self.application] {
+            if !map.is_map() && !map.is_null() {
+                return Err(Malformed::Expected("a map of annotations or application properties"));
+            }
+            map.check()?;
+        }
+        Ok(())
+    }
+
+    /// Qpid JMS says in an annotation what kind of destination `to` is.
+    fn hint(&self) -> Hint {
+        match self.annotations.get("x-opt-jms-dest").and_then(Raw::integer) {
+            Some(0) => Hint::Queue,
+            Some(1) => Hint::Topic,
+            _ => Hint::None,
+        }
+    }
+}

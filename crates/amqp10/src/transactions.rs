@@ -1,0 +1,270 @@
+//! Local transactions: messages and outcomes that are gathered here, and reach the engine as one
+//! batch. Any session of the connection may take part in one.
+
+use std::{collections::BTreeMap, mem, ops::Range};
+
+use topicmesh_amqp091::shared::Account;
+use topicmesh_engine::{Message, Outcome, Refusal, Reply, Request, Transaction};
+
+use crate::{
+    error::{Condition, Error},
+    message::Head,
+    outcomes::{self, ACCEPTED},
+    peer::{Asker, Context, Place},
+    unsettled::Sent,
+    wire::{Binary, Composite, Malformed, Raw, code},
+};
+
+/// Per connection.
+const MAX_OPEN: usize = 4096;
+/// No transaction has it.
+const UNKNOWN_ID: u32 = 0;
+
+pub(crate) struct Transactions {
+    all: BTreeMap<u32, Entry>,
+    last_id: u32,
+    account: Account,
+}
+
+struct Entry {
+    coordinator: Place,
+    work: Transaction,
+    has_publishes: bool,
+    enlisted: Vec<Enlisted>,
+    /// Why it can only be rolled back. A sender that settles first hears of a refusal no other way.
+    failure: Option<Error>,
+    charged_bytes: usize,
+    /// The delivery to answer, while the engine commits.
+    discharge: Option<u32>,
+}
+
+struct Enlisted {
+    sent: Sent,
+    outcome: Outcome,
+    /// The receiver has forgotten the deliveries, so it cannot settle them anew after a rollback.
+    settled: bool,
+}
+
+pub(crate) fn id(bytes: &[u8]) -> u32 {
+    bytes.try_into().map_or(UNKNOWN_ID, u32::from_be_bytes)
+}
+
+impl Transactions {
+    pub(crate) fn new(account: Account) -> Self {
+        Self { all: BTreeMap::new(), last_id: UNKNOWN_ID, account }
+    }
+
+    pub(crate) fn is_open(&self, id: u32) -> bool {
+        self.all.get(&id).is_some_and(|entry| entry.discharge.is_none())
+    }
+
+    pub(crate) fn have_publishes(&self) -> bool {
+        self.all.values().any(|entry| entry.has_publishes)
+    }
+
+    pub(crate) fn is_committing(&self, coordinator: Place) -> bool {
+        self.all.values().any(|entry| entry.coordinator == coordinator && entry.discharge.is_some())
+    }
+
+    pub(crate) fn publish(&mut self, id: u32, message: &Message<'_>) -> Result<(), Error> {
+        let entry = open(&mut self.all, id)?;
+        if !self.account.has_room() {
+            return Err(Condition::ResourceLimit.because(format!(
+                "open transactions hold all the {} bytes that this shard has for them; commit sooner",
+                self.account.limit()
+            )));
+        }
+        entry.has_publishes = true;
+        entry.work.publish(message);
+        let size_bytes = entry.work.size_bytes();
+        self.account.add(size_bytes - mem::replace(&mut entry.charged_bytes, size_bytes));
+        entry.check_size()
+    }
+
+    pub(crate) fn spoil(&mut self, id: u32, error: &Error) {
+        if let Ok(entry) = open(&mut self.all, id) {
+            entry.failure.get_or_insert_with(|| error.clone());
+        }
+    }
+
+    fn declare(&mut self, coordinator: Place, declare: Raw<'_>) -> Result<u32, Error> {
+        if declare.fields()? != [Raw::NULL] {
+            return Err(Condition::NotImplemented.because("only local transactions are supported"));
+        } else if self.all.len() >= MAX_OPEN {
+            let reason = format!("a connection may have at most {MAX_OPEN} open transactions");
+            return Err(Condition::ResourceLimit.because(reason));
+        }
+        self.last_id = self.last_id.wrapping_add(1);
+        while self.last_id == UNKNOWN_ID || self.all.contains_key(&self.last_id) {
+            self.last_id = self.last_id.wrapping_add(1);
+        }
+        let entry = Entry {
+            coordinator,
+            work: Transaction::default(),
+            has_publishes: false,
+            enlisted: Vec::new(),
+            failure: None,
+            charged_bytes: 0,
+            discharge: None,
+        };
+        self.all.insert(self.last_id, entry);
+        Ok(self.last_id)
+    }
+
+    fn remove(&mut self, id: u32) -> Entry {
+        let entry = self.all.remove(&id).expect("the caller has seen the transaction");
+        self.account.remove(entry.charged_bytes);
+        entry
+    }
+}
+
+impl Entry {
+    fn check_size(&self) -> Result<(), Error> {
+        if self.work.size_bytes() <= Transaction::MAX_BYTES {
+            return Ok(());
+        }
+        let reason = format!(
+            "the transaction is larger than {} bytes; commit sooner",
+            Transaction::MAX_BYTES
+        );
+        Err(Condition::ResourceLimit.because(reason))
+    }
+
+    fn roll_back(self, cx: &mut Context<'_>) {
+        for Enlisted { sent, settled, .. } in self.enlisted {
+            if !settled && cx.peer.owners.contains_key(&sent.consumer) {
+                cx.peer.unsettled.insert(sent);
+            } else {
+                cx.shard.settle(sent.consumer, sent.claim, Outcome::Requeue);
+            }
+        }
+    }
+}
+
+fn open(all: &mut BTreeMap<u32, Entry>, id: u32) -> Result<&mut Entry, Error> {
+    all.get_mut(&id).filter(|entry| entry.discharge.is_none()).ok_or_else(|| {
+        Condition::UnknownTransaction
+            .because("this connection has no open transaction with that id")
+    })
+}
+
+/// Takes a receiver's disposition into a transaction.
+pub(crate) fn settle(
+    id: u32,
+    channel: u16,
+    ids: Range<u64>,
+    outcome: Option<Outcome>,
+    settled: bool,
+    cx: &mut Context<'_>,
+) -> Result<(), Error> {
+    let entry = open(&mut cx.peer.transactions.all, id)?;
+    let mut fresh = 0;
+    while let Some(sent) = cx.peer.unsettled.take(channel, &ids) {
+        let outcome = outcome.unwrap_or(sent.default_outcome);
+        entry.work.settle(sent.consumer, sent.claim, outcome);
+        entry.enlisted.push(Enlisted { sent, outcome, settled });
+        if outcome == Outcome::Ack {
+            cx.shard.stage(sent.consumer, sent.claim);
+        }
+        fresh += sent.claim.len();
+    }
+    // It may be settling deliveries whose outcomes it gave earlier.
+    if settled && fresh < ids.end - ids.start {
+        for earlier in entry.enlisted.iter_mut().filter(|earlier| earlier.sent.channel == channel) {
+            let theirs = earlier.sent.ids();
+            earlier.settled |= theirs.start < ids.end && ids.start < theirs.end;
+        }
+    }
+    Ok(())
+}
+
+/// Handles a message to a coordinator. The caller answers an error.
+pub(crate) fn control(
+    coordinator: Place,
+    delivery: u32,
+    mut payload: &[u8],
+    cx: &mut Context<'_>,
+) -> Result<(), Error> {
+    Head::read(&mut payload)?;
+    let body = Raw::read(&mut payload)?.described().and_then(|(_, value)| value.described());
+    match body {
+        Some((code::DECLARE, declare)) => {
+            let id = cx.peer.transactions.declare(coordinator, declare)?.to_be_bytes();
+            let declared = Composite(code::DECLARED, &[&Binary(&id)]);
+            outcomes::answer(coordinator.channel, delivery, &declared, cx.out);
+            Ok(())
+        }
+        Some((code::DISCHARGE, list)) => {
+            let [bytes, fail] = list.fields()?;
+            discharge(
+                id(bytes.binary().unwrap_or_default()),
+                fail.is_true(),
+                coordinator,
+                delivery,
+                cx,
+            )
+        }
+        _ => Err(Malformed::Expected("a declare or a discharge").into()),
+    }
+}
+
+fn discharge(
+    id: u32,
+    fail: bool,
+    coordinator: Place,
+    delivery: u32,
+    cx: &mut Context<'_>,
+) -> Result<(), Error> {
+    let entry = open(&mut cx.peer.transactions.all, id)?;
+    let failure = entry.failure.take().or(entry.check_size().err()).filter(|_| !fail);
+    if !fail && failure.is_none() && (entry.has_publishes || !entry.enlisted.is_empty()) {
+        (entry.coordinator, entry.discharge) = (coordinator, Some(delivery));
+        let work = mem::take(&mut entry.work);
+        cx.request(Asker::Transaction(id), Request::Commit(work));
+        return Ok(());
+    }
+    cx.peer.transactions.remove(id).roll_back(cx);
+    if let Some(error) = failure {
+        return Err(rolled_back(&error));
+    }
+    outcomes::answer(coordinator.channel, delivery, &ACCEPTED, cx.out);
+    Ok(())
+}
+
+/// Takes the engine's answer to a commit. If that leaves it in doubt, the connection must end.
+pub(crate) fn committed(
+    id: u32,
+    result: Result<Reply, Refusal>,
+    cx: &mut Context<'_>,
+) -> Result<(), Error> {
+    let entry = cx.peer.transactions.remove(id);
+    let (channel, delivery) =
+        (entry.coordinator.channel, entry.discharge.expect("it was committing"));
+    if let Err(refusal) = result {
+        let error = rolled_back(&Error::from(refusal).unless_fatal()?);
+        entry.roll_back(cx);
+        outcomes::answer(channel, delivery, &Composite(code::REJECTED, &[&error]), cx.out);
+        return Ok(());
+    }
+    for Enlisted { sent, outcome, settled } in entry.enlisted {
+        if !settled && cx.peer.owners.contains_key(&sent.consumer) {
+            outcomes::send_settled(&sent, outcome, cx.out);
+        }
+    }
+    outcomes::answer(channel, delivery, &ACCEPTED, cx.out);
+    Ok(())
+}
+
+/// Rolls back what a coordinator that is going has left open.
+pub(crate) fn abandon(coordinator: Place, cx: &mut Context<'_>) {
+    let open = cx.peer.transactions.all.iter();
+    let open =
+        open.filter(|(_, entry)| entry.coordinator == coordinator && entry.discharge.is_none());
+    for id in open.map(|(id, _)| *id).collect::<Vec<_>>() {
+        cx.peer.transactions.remove(id).roll_back(cx);
+    }
+}
+
+fn rolled_back(cause: &Error) -> Error {
+    Condition::RolledBack.because(format!("the transaction was rolled back, after {cause}"))
+}

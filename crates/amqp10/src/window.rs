@@ -1,0 +1,191 @@
+//! A session's flow control, which counts transfer frames, and the cutting of messages into frames.
+
+use std::{collections::BTreeSet, mem, ops::Range};
+
+use bytes::Bytes;
+use topicmesh_amqp091::shared::Output;
+
+use crate::{
+    peer::Context,
+    wire::{Binary, Composite, Encode, Flow, Send, code},
+};
+
+/// Ours is as good as endless, since link credit and the socket hold senders back.
+pub(crate) const WINDOW: u32 = i32::MAX as u32;
+/// The most that a frame's header and our `transfer` take.
+const TRANSFER_BYTES: usize = 40;
+/// A body this large is sent from the log's own copy, which all of its consumers then share.
+const LARGE_BODY_BYTES: usize = 64 << 10;
+
+pub(crate) struct Window {
+    channel: u16,
+    next_incoming_id: u32,
+    next_outgoing_id: u32,
+    /// How many more frames the peer takes.
+    room: u32,
+    /// Its low bits go on the wire.
+    pub(crate) next_delivery_id: u64,
+    /// The rest of the message that was being sent when the room ran out.
+    unfinished: Option<(Delivery, [Bytes; 2])>,
+    /// The links that wait for room.
+    waiting: BTreeSet<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Delivery {
+    handle: u32,
+    id: u32,
+    settled: bool,
+}
+
+/// A link's part of a `flow`.
+pub(crate) struct LinkFlow {
+    pub(crate) handle: u32,
+    pub(crate) delivery_count: u32,
+    pub(crate) credit: u32,
+    pub(crate) drain: bool,
+}
+
+impl Window {
+    pub(crate) fn new(channel: u16, next_incoming_id: u32, room: u32) -> Self {
+        Self {
+            channel,
+            next_incoming_id,
+            next_outgoing_id: 0,
+            room,
+            next_delivery_id: 0,
+            unfinished: None,
+            waiting: BTreeSet::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count_incoming(&mut self, out: &mut Output) {
+        self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
+        if self.next_incoming_id.is_multiple_of(1 << 30) {
+            self.send_flow(None, out);
+        }
+    }
+
+    pub(crate) fn send_flow(&self, link: Option<LinkFlow>, out: &mut Output) {
+        let (incoming, outgoing) = (&self.next_incoming_id, &self.next_outgoing_id);
+        let fields: &[&dyn Encode] = match &link {
+            Some(LinkFlow { handle, delivery_count, credit, drain }) => {
+                &[incoming, &WINDOW, outgoing, &WINDOW, handle, delivery_count, credit, &(), drain]
+            }
+            None => &[incoming, &WINDOW, outgoing, &WINDOW],
+        };
+        out.send(self.channel, code::FLOW, fields);
+    }
+
+    /// Takes the peer's word on its room, and gives the links that waited for it.
+    pub(crate) fn widen(&mut self, flow: &Flow, cx: &mut Context<'_>) -> BTreeSet<u32> {
+        let in_flight = self.next_outgoing_id.wrapping_sub(flow.next_incoming_id);
+        self.room = flow.incoming_window.saturating_sub(in_flight);
+        if self.unfinished.is_some() {
+            self.go_on(cx.out);
+            cx.peer.deliveries.set(cx.out.unsent_bytes());
+        }
+        mem::take(&mut self.waiting)
+    }
+
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.room > 0
+    }
+
+    pub(crate) fn is_sending(&self, handle: u32) -> bool {
+        self.unfinished.as_ref().is_some_and(|(delivery, _)| delivery.handle == handle)
+    }
+
+    pub(crate) fn wait(&mut self, handle: u32) {
+        self.waiting.insert(handle);
+    }
+
+    /// The link is going. Its half-sent message ends with it.
+    pub(crate) fn forget(&mut self, handle: u32) {
+        self.waiting.remove(&handle);
+        self.unfinished.take_if(|(delivery, _)| delivery.handle == handle);
+    }
+
+    /// The deliveries that the peer means by a range of 32-bit serial numbers.
+    pub(crate) fn sent_ids(&self, first: u32, last: u32) -> Range<u64> {
+        let next = self.next_delivery_id;
+        let start = next.checked_sub((next as u32).wrapping_sub(first).into()).unwrap_or(next);
+        start..next.min(start + u64::from(last.wrapping_sub(first)) + 1)
+    }
+
+    /// Starts to send a message, for which there must be [room](Self::has_room). `share` gives the
+    /// body again, without a copy.
+    #[inline]
+    pub(crate) fn send(
+        &mut self,
+        handle: u32,
+        settled: bool,
+        [head, body]: [&[u8]; 2],
+        share: impl FnOnce() -> Bytes,
+        out: &mut Output,
+    ) {
+        let delivery = Delivery { handle, id: self.next_delivery_id as u32, settled };
+        self.next_delivery_id += 1;
+        let size = head.len() + body.len();
+        if size + TRANSFER_BYTES <= out.frame_max() && body.len() < LARGE_BODY_BYTES {
+            self.begin_frame(delivery, size, false, out);
+            out.raw(head);
+            out.raw(body);
+        } else {
+            self.unfinished = Some((delivery, [Bytes::copy_from_slice(head), share()]));
+            self.go_on(out);
+        }
+    }
+
+    fn go_on(&mut self, out: &mut Output) {
+        while self.room > 0
+            && let Some((delivery, mut parts)) = self.unfinished.take()
+        {
+            let left = parts[0].len() + parts[1].len();
+            let mut size = left.min(out.frame_max() - TRANSFER_BYTES);
+            let more = size < left;
+            self.begin_frame(delivery, size, more, out);
+            for part in &mut parts {
+                let piece = part.split_to(size.min(part.len()));
+                size -= piece.len();
+                out.share(piece);
+            }
+            self.unfinished = more.then_some((delivery, parts));
+        }
+    }
+
+    #[inline]
+    fn begin_frame(
+        &mut self,
+        delivery: Delivery,
+        payload_bytes: usize,
+        more: bool,
+        out: &mut Output,
+    ) {
+        let Delivery { handle, id, settled } = delivery;
+        let tag = id.to_be_bytes();
+        out.frame(self.channel, payload_bytes, |out| {
+            Composite(code::TRANSFER, &[&handle, &id, &Binary(&tag), &0u32, &settled, &more])
+                .encode(out);
+        });
+        self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
+        self.room -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delivery_ids_are_followed_past_32_bits_and_never_into_the_future() {
+        let mut window = Window::new(0, 0, 0);
+        window.next_delivery_id = 5;
+        assert_eq!(window.sent_ids(3, 9), 3..5);
+        assert!(window.sent_ids(7, 9).is_empty());
+        window.next_delivery_id = (1 << 32) + 5;
+        assert_eq!(window.sent_ids(u32::MAX - 1, 2), (1 << 32) - 2..(1 << 32) + 3);
+    }
+}
