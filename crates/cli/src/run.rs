@@ -2,6 +2,8 @@
 
 use std::{io, process, thread};
 
+use topicmesh_forwarder::discovery;
+
 use crate::block_on;
 
 #[derive(clap::Args)]
@@ -17,6 +19,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Component {
+    /// A shard's broker, which stores messages and serves clients
+    Broker(topicmesh_broker::Args),
     /// A shard's sidecar, which copies its messages to the other shards
     Forwarder(topicmesh_forwarder::Args),
     /// The Kubernetes operator, which runs each MulticastAddress
@@ -34,6 +38,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         });
     }
     match args.component {
+        Component::Broker(args) => block_on(async {
+            let (name, namespace) = (args.address.name(), args.address.namespace_or_default());
+            let peers = discovery::start(name, namespace, args.run_dir.as_deref());
+            topicmesh_broker::run(args, peers).await
+        }),
         Component::Forwarder(args) => block_on(topicmesh_forwarder::run(args)),
         Component::Operator(args) => block_on(topicmesh_operator::run(args)),
         Component::Registry(args) => block_on(topicmesh_registry::run(args)),

@@ -1,0 +1,114 @@
+//! The routes that involve every shard.
+
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+use topicmesh_admin::{
+    AddressStatus, CloseConnection, Compact, Compacted, Connection, GetStatus, ListConnections,
+    Page, Shard, ShardReport,
+};
+
+use super::{
+    Call, Fault, Outcome,
+    call::{bad_cursor, page_size},
+    shards::{self, Question},
+};
+use crate::host::scan_queues;
+
+pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
+    let broker = call.broker();
+    let (mut shards, mut problems) = (Vec::new(), Vec::new());
+    for (ordinal, report) in shards::ask_all::<ShardReport>(broker, Question::Report).await? {
+        let found = match &report {
+            Ok(report) => report.problems.clone(),
+            Err(fault) => vec![format!("{}; check its pod", fault.text)],
+        };
+        for problem in found {
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
+        shards.push(Shard { ordinal, report: report.ok() });
+    }
+    let config = &broker.limits.engine;
+    let answering = shards.iter().filter(|shard| shard.report.is_some()).count();
+    if answering < config.copies as usize {
+        let copies = config.copies;
+        problems.insert(
+            0,
+            format!(
+                "confirms wait: they need {copies} shards, and only {answering} can be reached"
+            ),
+        );
+    }
+
+    let mut backlog = 0;
+    scan_queues(&broker.host, None, |queue| {
+        backlog += queue.backlog;
+        ControlFlow::Continue(())
+    })
+    .await?;
+    let own = call.read(|shard| Ok(shard.status())).await?;
+    Ok(AddressStatus {
+        name: broker.identity.name.clone(),
+        namespace: broker.identity.namespace.clone(),
+        served_by: broker.identity.ordinal,
+        time: Timestamp::now(),
+        copies: config.copies,
+        subscriptions: own.queues as u64,
+        backlog,
+        dead_letters: own.dead_letters,
+        last_values: config.last_value.map(|_| own.last_values),
+        shards,
+        problems,
+    })
+}
+
+/// Leaves out the shards that do not answer, which the status names.
+pub async fn list_connections(call: Call, request: ListConnections) -> Outcome<ListConnections> {
+    call.require_address_admin()?;
+    let after =
+        request.after.as_deref().map(|id| parse_id(id).ok_or_else(bad_cursor)).transpose()?;
+    let (first, number) = after.unwrap_or_default();
+    let (size, mut items) = (page_size(request.limit), Vec::<Connection>::new());
+    for ordinal in shards::ordinals(call.broker()).await?.split_off(&first) {
+        let after = if ordinal == first { number } else { 0 };
+        let question = Question::Connections { after, limit: size - items.len() };
+        items.extend(
+            shards::ask::<Vec<_>>(call.broker(), ordinal, question).await.unwrap_or_default(),
+        );
+        if items.len() >= size {
+            return Ok(Page { next: items.last().map(|last| last.id.clone()), items });
+        }
+    }
+    Ok(Page { items, next: None })
+}
+
+pub async fn close_connection(call: Call, request: CloseConnection) -> Outcome<CloseConnection> {
+    call.require_address_admin()?;
+    let id = &request.id;
+    let (ordinal, number) = parse_id(id).ok_or_else(|| {
+        Fault::invalid(format!("'{id}' is not a connection id; ids look like 1.42"))
+    })?;
+    let question = Question::CloseConnection { number, user: call.user().to_owned() };
+    let is_shard = shards::ordinals(call.broker()).await?.contains(&ordinal);
+    match if is_shard { shards::ask(call.broker(), ordinal, question).await? } else { 0 } {
+        0 => Err(Fault::not_found(format!("there is no connection {id}; it may have closed"))),
+        count => Ok(call.changed("close connection", id, count)),
+    }
+}
+
+pub async fn compact(call: Call, _: Compact) -> Outcome<Compact> {
+    call.require_address_admin()?;
+    let answers = shards::ask_all(call.broker(), Question::Compact).await?;
+    let outcome = |(shard, answer): (u32, Result<u64, Fault>)| match answer {
+        Ok(freed_bytes) => Compacted { shard, freed_bytes, error: None },
+        Err(fault) => Compacted { shard, freed_bytes: 0, error: Some(fault.text) },
+    };
+    Ok(answers.into_iter().map(outcome).collect())
+}
+
+fn parse_id(id: &str) -> Option<(u32, u64)> {
+    let (ordinal, number) = id.split_once('.')?;
+    Some((ordinal.parse().ok()?, number.parse().ok()?))
+}

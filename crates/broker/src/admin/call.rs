@@ -1,0 +1,111 @@
+//! What every route is given, and the steps that several share.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::http::StatusCode;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use topicmesh_admin::{Count, MAX_PAGE};
+use topicmesh_engine::{Reply, Request, Shard};
+
+use super::{Fault, State, login::Proof};
+use crate::{Broker, accounts::Account, host::Caller};
+
+const DEFAULT_PAGE: usize = 100;
+/// Changes wait for `copies` shards, and some for the subscription service, which may be down.
+const CHANGE_DEADLINE: Duration = Duration::from_secs(45);
+
+/// One request from a user who has logged in.
+pub struct Call {
+    pub(super) state: Arc<State>,
+    pub account: Arc<Account>,
+    pub proof: Proof,
+}
+
+impl Call {
+    pub fn broker(&self) -> &Broker {
+        &self.state.broker
+    }
+
+    pub fn user(&self) -> &str {
+        &self.account.user.name
+    }
+
+    pub fn require(&self, has_it: bool, right: &str, name: &str) -> Result<(), Fault> {
+        if has_it {
+            return Ok(());
+        }
+        let user = self.user();
+        let text =
+            format!("user '{user}' has no {right} right on '{name}'; grant it in spec.users");
+        Err(Fault::new(StatusCode::FORBIDDEN, text))
+    }
+
+    pub fn require_admin(&self, name: &str) -> Result<(), Fault> {
+        self.require(self.account.user.may_admin(name), "admin", name)
+    }
+
+    /// For what belongs to no one queue.
+    pub fn require_address_admin(&self) -> Result<(), Fault> {
+        self.require_admin(&self.broker().identity.name)
+    }
+
+    /// Looks something up in this shard's tables.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Shard) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
+        self.broker().host.ask(|host| look(&mut host.shard)).await?
+    }
+
+    pub async fn request(&self, request: Request) -> Result<Reply, Fault> {
+        in_time(async { Ok(Caller::connect(&self.broker().host).await?.request(request).await??) })
+            .await
+    }
+
+    /// For requests that are answered with a count.
+    pub async fn count(&self, request: Request) -> Result<u64, Fault> {
+        match self.request(request).await? {
+            Reply::Count(count) => Ok(count),
+            other => unreachable!("expected a count, got {other:?}"),
+        }
+    }
+
+    /// Logs who changed what, and makes the reply.
+    pub fn changed(&self, action: &str, subject: &str, count: u64) -> Count {
+        tracing::info!(
+            user = self.user(),
+            action,
+            subject,
+            count,
+            "an administrator made a change"
+        );
+        Count { count }
+    }
+}
+
+pub async fn in_time<T>(change: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    tokio::time::timeout(CHANGE_DEADLINE, change).await.unwrap_or_else(|_| {
+        let text = "the address did not finish in time, and may still do so; \
+                    `topicmesh status` says what it waits for";
+        Err(Fault::new(StatusCode::GATEWAY_TIMEOUT, text))
+    })
+}
+
+pub fn page_size(limit: Option<usize>) -> usize {
+    limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
+}
+
+/// A page's `next`, for lists whose keys need not be text.
+pub fn cursor(key: &[u8]) -> String {
+    // The dot keeps the cursor of an empty key from being taken for none.
+    format!(".{}", BASE64_URL_SAFE_NO_PAD.encode(key))
+}
+
+pub fn parse_cursor(after: Option<&str>) -> Result<Option<Vec<u8>>, Fault> {
+    let parse = |after: &str| BASE64_URL_SAFE_NO_PAD.decode(after.strip_prefix('.')?).ok();
+    after.map(|after| parse(after).ok_or_else(bad_cursor)).transpose()
+}
+
+pub fn bad_cursor() -> Fault {
+    Fault::invalid("`after` must be the `next` of an earlier page")
+}

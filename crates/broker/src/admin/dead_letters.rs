@@ -1,0 +1,140 @@
+//! One queue's rows of the dead-letter table.
+
+use memchr::memmem;
+use topicmesh_admin::{
+    DeadLetter, ListDeadLetters, MAX_PAGE, Message, Page, PurgeDeadLetters, REASONS, Redrive,
+    ShowDeadLetter,
+};
+use topicmesh_engine::{DeadLetterInfo, Position, Request, Shard};
+use topicmesh_log::Origin;
+
+use super::{
+    Call, Fault, Outcome,
+    call::page_size,
+    message::{Reader, timestamp},
+    subscriptions::find,
+};
+
+/// How many rows one page looks at, however few of them match. Clients wait meanwhile.
+const ROWS_PER_PAGE: usize = 10_000;
+/// A search reads each row's message, perhaps from the disk.
+const SEARCHED_ROWS_PER_PAGE: usize = 250;
+
+pub async fn list(call: Call, request: ListDeadLetters) -> Outcome<ListDeadLetters> {
+    call.require_admin(&request.queue)?;
+    if let Some(reason) = request.reason.as_deref().filter(|reason| !REASONS.contains(reason)) {
+        let known = REASONS.join(", ");
+        return Err(Fault::invalid(format!("'{reason}' is not a reason; the reasons are {known}")));
+    }
+    let after = request.after.as_deref().map(parse_id).transpose()?;
+    call.read(move |shard| {
+        find(shard, &request.queue)?;
+        Ok(page(shard, &request, after))
+    })
+    .await
+}
+
+fn page(
+    shard: &mut Shard,
+    request: &ListDeadLetters,
+    mut after: Option<Position>,
+) -> Page<DeadLetter> {
+    let (size, mut items) = (page_size(request.limit), Vec::new());
+    let mut reader = Reader::new(request.body_bytes);
+    let is_filtered = request.reason.is_some() || request.since.or(request.until).is_some();
+    let reach = match request.search {
+        Some(_) => SEARCHED_ROWS_PER_PAGE,
+        None if is_filtered => ROWS_PER_PAGE,
+        None => size,
+    };
+    let rows: Vec<_> = shard.dead_letters(&request.queue, after).take(reach + 1).collect();
+    for (seen, row) in rows.into_iter().enumerate() {
+        if seen == reach || items.len() == size || reader.is_spent() {
+            return Page { items, next: after.map(|id| id.to_string()) };
+        }
+        after = Some(row.id);
+        let time = timestamp(row.time_ms);
+        if request.reason.as_ref().is_none_or(|reason| *reason == *row.reason)
+            && request.since.is_none_or(|since| since <= time)
+            && request.until.is_none_or(|until| time <= until)
+            && request.search.as_ref().is_none_or(|text| mentions(shard, &row, text))
+        {
+            let message = request.body_bytes.and_then(|_| reader.read(shard, row.id));
+            items.push(describe(&request.queue, &row, message));
+        }
+    }
+    Page { items, next: None }
+}
+
+fn mentions(shard: &mut Shard, row: &DeadLetterInfo, text: &str) -> bool {
+    row.detail.contains(text)
+        || shard.read(row.id).is_some_and(|stored| {
+            let message = stored.message();
+            let parts = [message.routing_key, message.properties, message.body];
+            parts.iter().any(|part| memmem::find(part, text.as_bytes()).is_some())
+        })
+}
+
+pub async fn show(call: Call, request: ShowDeadLetter) -> Outcome<ShowDeadLetter> {
+    let ShowDeadLetter { queue, id, body_bytes } = request;
+    call.require_admin(&queue)?;
+    let id = parse_id(&id)?;
+    call.read(move |shard| {
+        find(shard, &queue)?;
+        let row = shard.dead_letters(&queue, before(id)).next().filter(|row| row.id == id);
+        let row = row
+            .ok_or_else(|| Fault::not_found(format!("queue '{queue}' has no dead letter {id}")))?;
+        Ok(describe(&queue, &row, Reader::new(body_bytes).read(shard, id)))
+    })
+    .await
+}
+
+pub async fn redrive(call: Call, request: Redrive) -> Outcome<Redrive> {
+    let Redrive { queue, ids, to } = request;
+    [&queue].into_iter().chain(&to).try_for_each(|name| call.require_admin(name))?;
+    let request = Request::Redrive { queue: queue.clone(), ids: parse_ids(&ids)?, to };
+    let mut total = 0;
+    loop {
+        match call.count(request.clone()).await? {
+            0 => return Ok(call.changed("redrive dead letters", &queue, total)),
+            count => total += count,
+        }
+    }
+}
+
+pub async fn purge(call: Call, request: PurgeDeadLetters) -> Outcome<PurgeDeadLetters> {
+    let PurgeDeadLetters { queue, ids } = request;
+    call.require_admin(&queue)?;
+    let request = Request::PurgeDeadLetters { queue: queue.clone(), ids: parse_ids(&ids)? };
+    Ok(call.changed("purge dead letters", &queue, call.count(request).await?))
+}
+
+fn describe(queue: &str, row: &DeadLetterInfo, message: Option<Message>) -> DeadLetter {
+    DeadLetter {
+        id: row.id.to_string(),
+        queue: queue.to_owned(),
+        reason: row.reason.to_string(),
+        detail: row.detail.to_string(),
+        time: timestamp(row.time_ms),
+        deliveries: row.deliveries,
+        message,
+    }
+}
+
+fn before(Position { origin, offset }: Position) -> Option<Position> {
+    Some(match offset.checked_sub(1) {
+        Some(offset) => Position { origin, offset },
+        None => Position { origin: Origin(origin.0.checked_sub(1)?), offset: u64::MAX },
+    })
+}
+
+fn parse_id(id: &str) -> Result<Position, Fault> {
+    id.parse::<Position>().map_err(|error| Fault::invalid(error.to_string()))
+}
+
+fn parse_ids(ids: &[String]) -> Result<Vec<Position>, Fault> {
+    if ids.len() > MAX_PAGE {
+        return Err(Fault::invalid(format!("send at most {MAX_PAGE} ids at a time")));
+    }
+    ids.iter().map(|id| parse_id(id)).collect()
+}

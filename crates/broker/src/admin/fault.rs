@@ -1,0 +1,68 @@
+use axum::{
+    Json,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use topicmesh_admin::Failure;
+use topicmesh_engine::{Refusal, RefusalKind};
+
+use crate::host::Unavailable;
+
+/// Why a request failed, in words for the person who made it.
+#[derive(Debug)]
+pub struct Fault {
+    status: StatusCode,
+    pub text: String,
+}
+
+impl Fault {
+    pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
+        Self { status, text: text.into() }
+    }
+
+    pub fn invalid(text: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, text)
+    }
+
+    /// It comes without `WWW-Authenticate`, which would have a browser keep the password and send
+    /// it unasked.
+    pub fn unauthorized(text: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, text)
+    }
+
+    pub fn not_found(text: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, text)
+    }
+
+    pub fn unavailable(text: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, text)
+    }
+
+    pub fn no_queue(queue: &str) -> Self {
+        Self::not_found(format!("there is no queue '{queue}'"))
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal.kind {
+            RefusalKind::AccessRefused => StatusCode::FORBIDDEN,
+            RefusalKind::NotFound => StatusCode::NOT_FOUND,
+            RefusalKind::Locked | RefusalKind::PreconditionFailed => StatusCode::CONFLICT,
+            RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, refusal.text)
+    }
+}
+
+impl From<Unavailable> for Fault {
+    fn from(Unavailable(state): Unavailable) -> Self {
+        Self::unavailable(format!("the shard is {state}; try again, or ask another"))
+    }
+}
+
+impl IntoResponse for Fault {
+    fn into_response(self) -> Response {
+        (self.status, Json(Failure { error: self.text })).into_response()
+    }
+}

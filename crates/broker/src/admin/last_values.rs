@@ -1,0 +1,71 @@
+//! The last-value cache.
+
+use topicmesh_admin::{
+    FlushLastValues, LastValue, ListLastValues, Page, RemoveLastValue, ShowLastValue,
+};
+use topicmesh_engine::Request;
+
+use super::{
+    Call, Fault, Outcome,
+    call::{cursor, page_size, parse_cursor},
+    message::{Reader, lossy},
+};
+
+pub async fn list(call: Call, request: ListLastValues) -> Outcome<ListLastValues> {
+    authorize(&call)?;
+    let prefix = request.prefix.unwrap_or_default().into_bytes();
+    let after = parse_cursor(request.after.as_deref())?.filter(|after| *after >= prefix);
+    let (size, mut reader) = (page_size(request.limit), Reader::new(request.body_bytes));
+    call.read(move |shard| {
+        // The walk starts after a key, so a key that is the prefix itself needs a look of its own.
+        let exact = shard.last_value(&prefix).filter(|_| after.is_none()).map(|id| (&*prefix, id));
+        let rest = shard.last_values(Some(after.as_ref().unwrap_or(&prefix)));
+        let keys = exact.into_iter().chain(rest).take_while(|(key, _)| key.starts_with(&prefix));
+        let keys: Vec<_> = keys.take(size + 1).map(|(key, id)| (key.to_vec(), id)).collect();
+        let mut items = Vec::new();
+        for (key, id) in &keys {
+            if items.len() == size || reader.is_spent() {
+                return Ok(Page { next: Some(cursor(&keys[items.len() - 1].0)), items });
+            }
+            items.push(LastValue { key: lossy(key), message: reader.read(shard, *id) });
+        }
+        Ok(Page { items, next: None })
+    })
+    .await
+}
+
+pub async fn show(call: Call, request: ShowLastValue) -> Outcome<ShowLastValue> {
+    authorize(&call)?;
+    let ShowLastValue { key, body_bytes } = request;
+    call.read(move |shard| {
+        let id = shard.last_value(key.as_bytes()).ok_or_else(|| no_key(&key))?;
+        Ok(LastValue { key, message: Reader::new(body_bytes).read(shard, id) })
+    })
+    .await
+}
+
+pub async fn remove(call: Call, request: RemoveLastValue) -> Outcome<RemoveLastValue> {
+    authorize(&call)?;
+    match call.count(Request::RemoveLastValues { key: Some(request.key.clone().into()) }).await? {
+        0 => Err(no_key(&request.key)),
+        count => Ok(call.changed("remove last value", &request.key, count)),
+    }
+}
+
+pub async fn flush(call: Call, _: FlushLastValues) -> Outcome<FlushLastValues> {
+    authorize(&call)?;
+    let count = call.count(Request::RemoveLastValues { key: None }).await?;
+    Ok(call.changed("flush last values", &call.broker().identity.name, count))
+}
+
+fn authorize(call: &Call) -> Result<(), Fault> {
+    call.require_address_admin()?;
+    match call.broker().limits.engine.last_value {
+        Some(_) => Ok(()),
+        None => Err(Fault::not_found("this address keeps no last values; set spec.lastValue")),
+    }
+}
+
+fn no_key(key: &str) -> Fault {
+    Fault::not_found(format!("there is no last value with the key '{key}'"))
+}

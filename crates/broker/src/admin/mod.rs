@@ -1,0 +1,133 @@
+//! The admin routes. Any shard answers for the whole address: from its own tables where it can,
+//! and otherwise by asking the others.
+
+mod address;
+mod call;
+mod dead_letters;
+mod fault;
+mod last_values;
+mod login;
+mod message;
+mod problems;
+mod publish;
+mod shards;
+mod subscriptions;
+mod tails;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    extract::Request,
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::{MethodFilter, any, on},
+};
+use tokio::{sync::Semaphore, time::timeout};
+use topicmesh_admin::{LogIn, Method, PREFIX, Publish, Route};
+
+use self::{call::Call, login::Proof, tails::Tails};
+pub use self::{fault::Fault, shards::answer_peer};
+use crate::Broker;
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const BODY_DEADLINE: Duration = Duration::from_secs(60);
+/// Each can hold the largest message a few times over.
+const CONCURRENT_PUBLISHES: usize = 4;
+
+type Outcome<R> = Result<<R as Route>::Reply, Fault>;
+
+struct State {
+    broker: Arc<Broker>,
+    tails: Tails,
+    publishes: Semaphore,
+}
+
+pub fn router(broker: Arc<Broker>) -> Router {
+    let publishes = Semaphore::new(CONCURRENT_PUBLISHES);
+    let state = Arc::new(State { broker, tails: Tails::default(), publishes });
+    let unknown = || async { Fault::not_found("there is no such route; see docs/admin-api.md") };
+    Routes { router: Router::new().route("/api/{*rest}", any(unknown)), state }
+        .with(login::log_in)
+        .with(address::status)
+        .with(address::list_connections)
+        .with(address::close_connection)
+        .with(address::compact)
+        .with(subscriptions::list)
+        .with(subscriptions::show)
+        .with(subscriptions::peek)
+        .with(subscriptions::purge)
+        .with(subscriptions::delete)
+        .with(subscriptions::groups)
+        .with(dead_letters::list)
+        .with(dead_letters::show)
+        .with(dead_letters::redrive)
+        .with(dead_letters::purge)
+        .with(last_values::list)
+        .with(last_values::show)
+        .with(last_values::remove)
+        .with(last_values::flush)
+        .with(publish::publish)
+        .with(tails::open)
+        .with(tails::read)
+        .with(tails::close)
+        .router
+}
+
+struct Routes {
+    router: Router,
+    state: Arc<State>,
+}
+
+impl Routes {
+    /// There is no other way to add a route, so none can lack the login.
+    fn with<R: Route, F: Future<Output = Outcome<R>> + Send + 'static>(
+        self,
+        handler: fn(Call, R) -> F,
+    ) -> Self {
+        let state = self.state.clone();
+        let serve = move |request: Request| async move {
+            let (account, proof) = login::authenticate(&state.broker, request.headers()).await?;
+            if proof == Proof::Ticket && R::PATH != LogIn::PATH {
+                return Err(Fault::unauthorized("a ticket is only good for logging in"));
+            }
+            let (_permit, max_bytes) = if R::PATH == Publish::PATH {
+                let message_bytes = state.broker.limits.protocol.max_message_bytes;
+                (state.publishes.acquire().await.ok(), MAX_BODY_BYTES + 2 * message_bytes)
+            } else {
+                (None, MAX_BODY_BYTES)
+            };
+            let parsed = parse::<R>(request, max_bytes).await?;
+            handler(Call { state: state.clone(), account, proof }, parsed).await.map(Json)
+        };
+        let (method, name) = match R::METHOD {
+            Method::Get => (MethodFilter::GET, "GET"),
+            Method::Post => (MethodFilter::POST, "POST"),
+        };
+        let wrong_method = move || async move {
+            Fault::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes {name}"))
+        };
+        let path = format!("{PREFIX}{}", R::PATH);
+        Self { router: self.router.route(&path, on(method, serve).fallback(wrong_method)), ..self }
+    }
+}
+
+async fn parse<R: Route>(request: Request, max_bytes: usize) -> Result<R, Fault> {
+    if R::METHOD == Method::Get {
+        return serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
+            .map_err(|error| Fault::invalid(format!("the query is wrong: {error}")));
+    }
+    // No form on another site can send this type.
+    let kind = request.headers().get(CONTENT_TYPE);
+    if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/json")) {
+        let text = "send the body as Content-Type: application/json";
+        return Err(Fault::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, text));
+    }
+    let body = timeout(BODY_DEADLINE, axum::body::to_bytes(request.into_body(), max_bytes)).await;
+    let body = body.map_err(|_| Fault::new(StatusCode::REQUEST_TIMEOUT, "the body never ended"))?;
+    let body = body.map_err(|_| {
+        let text = format!("the body is larger than {max_bytes} bytes; send less at a time");
+        Fault::new(StatusCode::PAYLOAD_TOO_LARGE, text)
+    })?;
+    serde_json::from_slice(&body)
+        .map_err(|error| Fault::invalid(format!("the body is wrong: {error}")))
+}

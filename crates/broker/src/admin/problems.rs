@@ -1,0 +1,111 @@
+//! What is wrong, in words for somebody on call: the cause, and what to do.
+
+use std::time::{Duration, SystemTime};
+
+use topicmesh_engine::{PeerInfo, QueueInfo, Status, Value};
+
+use crate::Broker;
+
+const DISK_WARNING_PERCENT: u64 = 80;
+const LAG_WARNING_BYTES: u64 = 64 << 20;
+const SKEW_WARNING_MS: u64 = 1000;
+const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// A backlog whose oldest message is younger than this is only traffic under way.
+const BEHIND_MS: u64 = 10_000;
+
+/// Those that concern the whole address are worded alike on every shard, so they can be merged.
+pub fn of_shard(
+    broker: &Broker,
+    status: &Status,
+    connections: usize,
+    unreadiness: Option<String>,
+) -> Vec<String> {
+    let shard = broker.identity.ordinal;
+    let percent = status.disk_used_bytes * 100 / broker.limits.engine.storage_bytes.max(1);
+    let (missing, lost) = (status.missing_records, status.counters.lost_records);
+    let own = [
+        unreadiness.map(|why| format!("shard {shard} {why}")),
+        status.blocked.map(|why| format!("publishers are blocked: {why}")),
+        (percent >= DISK_WARNING_PERCENT).then(|| {
+            format!(
+                "shard {shard} has used {percent}% of its disk; \
+                 consume or purge a backlog, or raise storage.size"
+            )
+        }),
+        (connections >= broker.limits.max_connections).then(|| {
+            format!("shard {shard} refuses new clients; add shards, or raise limits.maxConnections")
+        }),
+        (missing > 0)
+            .then(|| format!("shard {shard} is fetching {missing} missing records from its peers")),
+        (lost > 0).then(|| {
+            format!("shard {shard} lost {lost} damaged records that no peer had; check its volume")
+        }),
+        (!broker.registry.is_connected()).then(|| {
+            format!(
+                "shard {shard} cannot reach the subscription service, \
+                 so creating, deleting and failing over shared queues wait; check its pods"
+            )
+        }),
+    ];
+    let expiring = broker.identity.certificates().filter_map(|(purpose, tls)| {
+        let left = tls.expires().duration_since(SystemTime::now()).unwrap_or_default();
+        (left < EXPIRY_WARNING).then(|| {
+            let hours = left.as_secs() / 3600;
+            format!("the '{purpose}' certificate has {hours} hours left; check what renews it")
+        })
+    });
+    let peers = status.peers.iter().filter_map(|peer| of_peer(shard, peer));
+    own.into_iter().flatten().chain(expiring).chain(peers).collect()
+}
+
+fn of_peer(shard: u32, peer: &PeerInfo) -> Option<String> {
+    let (other, skew_ms) = (peer.ordinal, peer.clock_skew_ms.unsigned_abs());
+    Some(if !peer.in_sync {
+        format!("shard {other} is out of sync with shard {shard}; check its pod and the network")
+    } else if !peer.linked {
+        format!("shard {shard}'s forwarder does not reach shard {other}; see the forwarder's log")
+    } else if peer.lag_bytes >= LAG_WARNING_BYTES {
+        let lag = peer.lag_bytes >> 20;
+        format!("shard {other} is {lag} MiB behind shard {shard}; check its disk and the network")
+    } else if skew_ms >= SKEW_WARNING_MS {
+        format!(
+            "the clocks of shards {shard} and {other} differ by {skew_ms} ms, \
+             which upsets TTLs and last values; check the nodes' time service"
+        )
+    } else {
+        return None;
+    })
+}
+
+/// Why a queue may be behind, or be getting nothing.
+pub fn of_queue(queue: &QueueInfo, is_bound: bool, status: &Status) -> Vec<String> {
+    let QueueInfo { home, backlog, dead_letters, .. } = *queue;
+    let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    let age_ms = queue.oldest_ms.map_or(0, |oldest_ms| now_ms.saturating_sub(oldest_ms));
+    let mode = queue.declaration.arguments.get("x-group-mode");
+    let awaits_groups = matches!(mode, Some(Value::Text(mode)) if mode == "complete");
+    let is_home_lost = status.peers.iter().any(|peer| peer.ordinal == home && !peer.in_sync);
+    let notes = [
+        (backlog > 0 && queue.consumers == 0).then(|| {
+            format!("it has a backlog of {backlog} and no consumer; start one, or purge it")
+        }),
+        (queue.consumers > 0 && age_ms >= BEHIND_MS).then(|| {
+            format!(
+                "its oldest message has waited {} s although it has consumers: they are too slow, \
+                 or hold messages without acknowledging them; see `topicmesh connections list`",
+                age_ms / 1000
+            )
+        }),
+        (backlog > 0 && awaits_groups).then(|| {
+            "pieces wait until their group is complete; see `topicmesh groups list`".into()
+        }),
+        is_home_lost.then(|| {
+            format!("its home, shard {home}, is out of sync, so these figures may be out of date")
+        }),
+        (dead_letters > 0).then(|| {
+            format!("{dead_letters} of its messages failed; see `topicmesh dead-letters list`")
+        }),
+        (!is_bound).then(|| "it has no bindings, so it gets only what is sent to its name".into()),
+    ];
+    notes.into_iter().flatten().collect()
+}

@@ -1,0 +1,103 @@
+//! Publishing over HTTP, under the same checks and with the same promise as over AMQP.
+
+use std::sync::Arc;
+
+use topicmesh_admin::{MAX_PAGE, NewMessage, Publish, Published};
+use topicmesh_amqp091::{Properties, Scratch, Settings, prepare};
+use topicmesh_engine::{ClientEvent, ClientId, Message, Refusal, Shard};
+
+use super::{Call, Fault, Outcome, call::in_time, message::field_from_json};
+use crate::host::{Caller, Until};
+
+const PERSISTENT: u8 = 2;
+
+pub async fn publish(call: Call, request: Publish) -> Outcome<Publish> {
+    let broker = call.broker();
+    let exchange = request.exchange.unwrap_or_else(|| broker.identity.name.clone());
+    call.require(call.account.user.may_publish(&exchange), "publish", &exchange)?;
+    if request.messages.len() > MAX_PAGE {
+        return Err(Fault::invalid(format!("send at most {MAX_PAGE} messages at a time")));
+    }
+    let batch = Batch {
+        drafts: request.messages.into_iter().map(Draft::new).collect::<Result<_, _>>()?,
+        settings: broker.limits.protocol.clone(),
+        user: call.user().to_owned(),
+        exchange,
+    };
+    in_time(async {
+        let mut caller = Caller::connect(&broker.host).await?;
+        caller.wait(Until::Uncongested).await?;
+        let sent = caller.with_shard(move |shard, client| batch.publish(shard, client)).await??;
+        let mut rejected = 0;
+        for _ in sent.iter().filter(|message| message.awaits_verdict) {
+            if let ClientEvent::Verdict { accepted: false, .. } = caller.event().await? {
+                rejected += 1;
+            }
+        }
+        if let Some(last) = sent.last() {
+            caller.wait(Until::Confirmed(last.receipt)).await?;
+        }
+        let unroutable = sent.iter().filter(|message| message.unroutable).count() as u64;
+        Ok(Published { confirmed: sent.len() as u64 - rejected, unroutable, rejected })
+    })
+    .await
+}
+
+struct Batch {
+    settings: Arc<Settings>,
+    user: String,
+    exchange: String,
+    drafts: Vec<Draft>,
+}
+
+struct Draft {
+    routing_key: String,
+    properties: Vec<u8>,
+    body: Vec<u8>,
+}
+
+impl Batch {
+    /// Checks every message first, so that a refused request can be mended and sent again whole.
+    fn publish(
+        &self,
+        shard: &mut Shard,
+        client: ClientId,
+    ) -> Result<Vec<topicmesh_engine::Published>, Refusal> {
+        let mut scratch = Scratch::default();
+        for draft in &self.drafts {
+            shard.check_publish(&self.message(draft, &mut scratch)?, false)?;
+        }
+        let publish = |draft| shard.publish(client, &self.message(draft, &mut scratch)?, true);
+        self.drafts.iter().map(publish).collect()
+    }
+
+    fn message<'a>(
+        &'a self,
+        draft: &'a Draft,
+        scratch: &'a mut Scratch,
+    ) -> Result<Message<'a>, Refusal> {
+        let (exchange, key) = (self.exchange.as_bytes(), draft.routing_key.as_bytes());
+        prepare(&self.settings, &self.user, exchange, key, &draft.properties, &draft.body, scratch)
+    }
+}
+
+impl Draft {
+    fn new(message: NewMessage) -> Result<Self, Fault> {
+        let NewMessage { routing_key, headers, content_type, body, encoding } = message;
+        let headers: Vec<_> =
+            headers.into_iter().map(|(name, json)| (name, field_from_json(json))).collect();
+        let properties = Properties {
+            content_type,
+            headers: Some(headers).filter(|headers| !headers.is_empty()),
+            delivery_mode: Some(PERSISTENT),
+            ..Properties::default()
+        };
+        Ok(Self {
+            routing_key,
+            properties: properties.encode().map_err(|_| {
+                Fault::invalid("a header's name or the content type is longer than 255 bytes")
+            })?,
+            body: encoding.decode(&body).ok_or_else(|| Fault::invalid("a body is not base64"))?,
+        })
+    }
+}

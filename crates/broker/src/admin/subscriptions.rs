@@ -1,0 +1,148 @@
+//! Queues, their backlogs and their open groups.
+
+use std::{cmp::Reverse, ops::ControlFlow};
+
+use topicmesh_admin::{
+    Binding, DeleteSubscription, Group, Having, ListGroups, ListSubscriptions, Page, Peek,
+    PurgeSubscription, ShowSubscription, Sort, Subscription, SubscriptionDetail,
+};
+use topicmesh_engine::{GroupInfo, QueueInfo, Reply, Request, Shard};
+
+use super::{
+    Call, Fault, Outcome,
+    call::{cursor, page_size, parse_cursor},
+    message::{Reader, arguments, lossy, timestamp},
+    problems,
+};
+use crate::host::scan_queues;
+
+pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscriptions> {
+    let ListSubscriptions { search, having, sort, after, limit } = request;
+    if sort != Sort::Name && after.is_some() {
+        return Err(Fault::invalid("sorting by a count gives one page, so it takes no `after`"));
+    }
+    let (size, search) = (page_size(limit), search.map(|text| text.to_lowercase()));
+    let is_wanted = |queue: &QueueInfo| {
+        let name = &queue.declaration.name;
+        let has_it = match having {
+            None => true,
+            Some(Having::DeadLetters) => queue.dead_letters > 0,
+            Some(Having::Groups) => queue.declaration.arguments.contains_key("x-group-mode"),
+        };
+        has_it
+            && call.account.user.may_admin(name)
+            && search.as_ref().is_none_or(|text| name.to_lowercase().contains(text))
+    };
+    let keep_first = |queues: &mut Vec<QueueInfo>| {
+        queues.sort_by_key(|queue| match sort {
+            Sort::Name => Reverse(0),
+            Sort::Backlog => Reverse(queue.backlog),
+            Sort::DeadLetters => Reverse(queue.dead_letters),
+        });
+        queues.truncate(size);
+    };
+    let (mut queues, mut next) = (Vec::<QueueInfo>::new(), None);
+    scan_queues(&call.broker().host, after, |queue| {
+        if is_wanted(&queue) {
+            if sort == Sort::Name && queues.len() == size {
+                next = queues.last().map(|last| last.declaration.name.clone());
+                return ControlFlow::Break(());
+            } else if queues.len() == 4 * size {
+                keep_first(&mut queues);
+            }
+            queues.push(queue);
+        }
+        ControlFlow::Continue(())
+    })
+    .await?;
+    keep_first(&mut queues);
+    Ok(Page { items: queues.into_iter().map(describe).collect(), next })
+}
+
+pub async fn show(call: Call, request: ShowSubscription) -> Outcome<ShowSubscription> {
+    call.require_admin(&request.queue)?;
+    call.read(move |shard| {
+        let queue = find(shard, &request.queue)?;
+        let binding = |binding: topicmesh_engine::Binding| Binding {
+            arguments: arguments(&binding.arguments),
+            exchange: binding.source,
+            key: binding.key,
+        };
+        let bindings: Vec<_> = shard.bindings(&request.queue).into_iter().map(binding).collect();
+        let notes = problems::of_queue(&queue, !bindings.is_empty(), &shard.status());
+        Ok(SubscriptionDetail { subscription: describe(queue), bindings, notes })
+    })
+    .await
+}
+
+pub async fn peek(call: Call, request: Peek) -> Outcome<Peek> {
+    call.require_admin(&request.queue)?;
+    call.read(move |shard| {
+        find(shard, &request.queue)?;
+        let (mut reader, mut messages) = (Reader::new(request.body_bytes), Vec::new());
+        for id in shard.peek(&request.queue, page_size(request.limit)) {
+            messages.extend(reader.read(shard, id));
+            if reader.is_spent() {
+                break;
+            }
+        }
+        Ok(messages)
+    })
+    .await
+}
+
+pub async fn purge(call: Call, request: PurgeSubscription) -> Outcome<PurgeSubscription> {
+    call.require_admin(&request.queue)?;
+    let count = call.count(Request::PurgeQueue { name: request.queue.clone() }).await?;
+    Ok(call.changed("purge queue", &request.queue, count))
+}
+
+pub async fn delete(call: Call, request: DeleteSubscription) -> Outcome<DeleteSubscription> {
+    call.require_admin(&request.queue)?;
+    // Over AMQP, deleting what is not there succeeds. A person who misspelt a name should be told.
+    let name = request.queue.clone();
+    let name = call.read(move |shard| find(shard, &name)).await?.declaration.name;
+    let count =
+        call.count(Request::DeleteQueue { name, if_unused: false, if_empty: false }).await?;
+    Ok(call.changed("delete queue", &request.queue, count))
+}
+
+pub async fn groups(call: Call, request: ListGroups) -> Outcome<ListGroups> {
+    let ListGroups { queue, after, limit } = request;
+    call.require_admin(&queue)?;
+    let (after, size) = (parse_cursor(after.as_deref())?, page_size(limit));
+    let request = Request::ListGroups { queue: queue.clone(), after, limit: size as u32 };
+    let Reply::Groups(groups) = call.request(request).await? else {
+        unreachable!("groups were asked for")
+    };
+    let next = groups.get(size - 1).map(|last| cursor(&last.id));
+    let describe = |GroupInfo { id, age_ms, pieces, size, gaps }| Group {
+        queue: queue.clone(),
+        id: lossy(&id),
+        age_ms,
+        pieces,
+        size,
+        gaps,
+    };
+    Ok(Page { items: groups.into_iter().map(describe).collect(), next })
+}
+
+pub fn find(shard: &mut Shard, queue: &str) -> Result<QueueInfo, Fault> {
+    shard.queue(queue).ok_or_else(|| Fault::no_queue(queue))
+}
+
+fn describe(queue: QueueInfo) -> Subscription {
+    Subscription {
+        arguments: arguments(&queue.declaration.arguments),
+        name: queue.declaration.name,
+        durable: queue.declaration.durable,
+        exclusive: queue.declaration.exclusive,
+        auto_delete: queue.declaration.auto_delete,
+        home: queue.home,
+        epoch: queue.epoch,
+        backlog: queue.backlog,
+        consumers: queue.consumers,
+        dead_letters: queue.dead_letters,
+        oldest: queue.oldest_ms.map(timestamp),
+    }
+}

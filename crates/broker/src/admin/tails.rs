@@ -1,0 +1,208 @@
+//! Following messages over HTTP. A tail is a consumer that lives between requests.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use axum::http::StatusCode;
+use tokio::time::{Instant, sleep_until, timeout_at};
+use topicmesh_admin::{CloseTail, Count, MAX_PAGE, Message, OpenTail, ReadTail};
+use topicmesh_amqp091::{Action, Rights};
+use topicmesh_engine::{
+    Binding, Claim, ClientEvent, ConsumeOptions, ConsumerId, Destination, Outcome as Settlement,
+    QueueDeclaration, Reply, Request, Shard, Table,
+};
+
+use super::{
+    Call, Fault, Outcome, State,
+    call::{in_time, page_size},
+    message::Reader,
+};
+use crate::{host::Caller, random};
+
+const MAX_TAILS: usize = 256;
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_IDLE: Duration = Duration::from_secs(60);
+const RUN_BYTES: usize = 128 << 10;
+
+#[derive(Default)]
+pub struct Tails(Mutex<BTreeMap<String, Entry>>);
+
+struct Entry {
+    user: String,
+    request: OpenTail,
+    expires: Instant,
+    tail: Arc<tokio::sync::Mutex<Tail>>,
+}
+
+struct Tail {
+    caller: Caller,
+    consumer: ConsumerId,
+    /// What the last read returned.
+    unacked: Vec<Claim>,
+}
+
+impl Tails {
+    fn entries(&self) -> MutexGuard<'_, BTreeMap<String, Entry>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Checks the rights anew, since they may have changed.
+    fn find(&self, call: &Call, id: &str) -> Result<Arc<tokio::sync::Mutex<Tail>>, Fault> {
+        let mut entries = self.entries();
+        let entry = entries.get_mut(id).filter(|entry| entry.user == call.user());
+        let entry = entry.ok_or_else(|| {
+            Fault::not_found("this shard has no such tail; it may have expired, so open another")
+        })?;
+        authorize(call, &entry.request)?;
+        entry.expires = Instant::now() + MAX_IDLE;
+        Ok(entry.tail.clone())
+    }
+}
+
+pub async fn open(call: Call, request: OpenTail) -> Outcome<OpenTail> {
+    authorize(&call, &request)?;
+    let name = request.queue.as_deref();
+    if name.is_some_and(|name| name.is_empty() || name.len() > 255 || name.starts_with("amq.")) {
+        return Err(Fault::invalid(
+            "a queue's name has 1 to 255 bytes, and does not start with amq.",
+        ));
+    } else if request.pattern.len() > 255 {
+        return Err(Fault::invalid("a pattern has at most 255 bytes"));
+    }
+    let id = format!("{:032x}", u128::from_le_bytes(random()));
+    let tail = Arc::new(in_time(subscribe(&call, &request)).await?.into());
+
+    let mut entries = call.state.tails.entries();
+    if entries.len() >= MAX_TAILS {
+        let text =
+            format!("this shard has its limit of {MAX_TAILS} tails; close some, or use AMQP");
+        return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, text));
+    }
+    let (user, expires) = (call.user().to_owned(), Instant::now() + MAX_IDLE);
+    entries.insert(id.clone(), Entry { user, request, expires, tail });
+    tokio::spawn(expire(call.state.clone(), id.clone()));
+    Ok(topicmesh_admin::Tail { id })
+}
+
+pub async fn read(call: Call, request: ReadTail) -> Outcome<ReadTail> {
+    let tail = call.state.tails.find(&call, &request.id)?;
+    let tail = &mut *tail.lock().await;
+    let (consumer, limit) = (tail.consumer, page_size(request.limit));
+    let deadline = Instant::now() + PATIENCE;
+    tail.acknowledge(u64::MAX).await?;
+    loop {
+        let (claims, messages) =
+            tail.caller.with_shard(move |shard, _| take(shard, consumer, limit)).await?;
+        if !messages.is_empty() {
+            tail.unacked = claims;
+            return Ok(messages);
+        }
+        let Ok(event) = timeout_at(deadline, tail.caller.event()).await else {
+            return Ok(messages);
+        };
+        if let ClientEvent::Cancelled(_) = event? {
+            call.state.tails.entries().remove(&request.id);
+            return Err(Fault::not_found("the tail's queue was deleted"));
+        }
+    }
+}
+
+pub async fn close(call: Call, request: CloseTail) -> Outcome<CloseTail> {
+    let tail = call.state.tails.find(&call, &request.id)?;
+    call.state.tails.entries().remove(&request.id);
+    let count = tail.lock().await.acknowledge(request.handled).await?;
+    Ok(Count { count })
+}
+
+impl Tail {
+    /// Acknowledges at most `count` messages of the last read, and gives back the rest.
+    async fn acknowledge(&mut self, count: u64) -> Result<u64, Fault> {
+        let (consumer, claims) = (self.consumer, mem::take(&mut self.unacked));
+        let settle = move |shard: &mut Shard, _| {
+            let mut acked = 0;
+            for claim in claims {
+                let cut = claim.len().min(count - acked);
+                let parts = [(0..cut, Settlement::Ack), (cut..claim.len(), Settlement::Release)];
+                for (part, outcome) in parts.into_iter().filter(|(part, _)| !part.is_empty()) {
+                    shard.settle(consumer, claim.slice(part), outcome);
+                }
+                acked += cut;
+            }
+            acked
+        };
+        Ok(self.caller.with_shard(settle).await?)
+    }
+}
+
+fn exchange<'a>(call: &'a Call, request: &'a OpenTail) -> &'a str {
+    request.exchange.as_deref().unwrap_or(&call.broker().identity.name)
+}
+
+fn authorize(call: &Call, request: &OpenTail) -> Result<(), Fault> {
+    let exchange = exchange(call, request);
+    let may_bind = call.account.allows(Action::Bind { exchange, key: &request.pattern });
+    call.require(may_bind, "subscribe", exchange)?;
+    let Some(queue) = &request.queue else { return Ok(()) };
+    call.require(call.account.allows(Action::UseQueue { queue }), "subscribe", queue)
+}
+
+async fn subscribe(call: &Call, request: &OpenTail) -> Result<Tail, Fault> {
+    let mut caller = Caller::connect(&call.broker().host).await?;
+    let (source, durable) = (exchange(call, request).to_owned(), request.queue.is_some());
+    let made_up = || format!("amq.gen-tail-{:016x}", u64::from_le_bytes(random()));
+    let queue = request.queue.clone().unwrap_or_else(made_up);
+    // Before the declare, so that a misspelt exchange leaves no queue behind.
+    caller.request(Request::InspectExchange { name: source.clone() }).await??;
+    // One that exists keeps its arguments, which a declare would have to repeat.
+    let name = queue.clone();
+    if caller.with_shard(move |shard, _| shard.queue(&name).is_none()).await? {
+        let declaration = QueueDeclaration {
+            name: queue.clone(),
+            durable,
+            exclusive: !durable,
+            ..Default::default()
+        };
+        caller.request(Request::DeclareQueue(declaration)).await??;
+    }
+    let (destination, key) = (Destination::Queue(queue.clone()), request.pattern.clone());
+    let binding = Binding { source, destination, key, arguments: Table::new() };
+    caller.request(Request::Bind(binding)).await??;
+    let options = ConsumeOptions { prefetch: MAX_PAGE as u32, ..ConsumeOptions::default() };
+    match caller.request(Request::Consume { queue, options }).await?? {
+        Reply::Consumer(consumer) => Ok(Tail { caller, consumer, unacked: Vec::new() }),
+        other => unreachable!("expected a consumer, got {other:?}"),
+    }
+}
+
+fn take(shard: &mut Shard, consumer: ConsumerId, limit: usize) -> (Vec<Claim>, Vec<Message>) {
+    let (mut claims, mut messages) = (Vec::new(), Vec::new());
+    let mut reader = Reader::new(Some(usize::MAX));
+    while messages.len() < limit
+        && !reader.is_spent()
+        && let Some(run) = shard.next_run(consumer, (limit - messages.len()) as u64, RUN_BYTES)
+    {
+        for (index, message) in (0..).zip(run.messages()) {
+            let id = run.claim.slice(index..index + 1).first();
+            messages.push(reader.view(id, run.time_ms(), &message));
+        }
+        claims.push(run.claim);
+    }
+    (claims, messages)
+}
+
+async fn expire(state: Arc<State>, id: String) {
+    loop {
+        let Some(expires) = state.tails.entries().get(&id).map(|entry| entry.expires) else {
+            return;
+        };
+        if expires <= Instant::now() {
+            state.tails.entries().remove(&id);
+            return;
+        }
+        sleep_until(expires).await;
+    }
+}

@@ -1,0 +1,84 @@
+//! How other tasks get at the host.
+
+use std::{
+    ops::ControlFlow,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use tokio::sync::{mpsc, oneshot};
+use topicmesh_engine::QueueInfo;
+
+use super::Host;
+
+/// Runs at the start of a turn, and must be quick: every client waits for it.
+pub type Errand = Box<dyn FnOnce(&mut Host) + Send>;
+
+/// Errands run in the order that they were sent. Those sent to a host that has ended are dropped,
+/// since the process is about to end too.
+#[derive(Clone)]
+pub struct Handle {
+    errands: mpsc::Sender<Errand>,
+    is_open: Arc<AtomicBool>,
+}
+
+/// The shard cannot do this now, because it is in the state that the text names.
+#[derive(Clone, Copy, Debug)]
+pub struct Unavailable(pub &'static str);
+
+impl Handle {
+    pub const CAPACITY: usize = 1024;
+
+    pub fn new() -> (Self, mpsc::Receiver<Errand>) {
+        let (errands, queue) = mpsc::channel(Self::CAPACITY);
+        (Self { errands, is_open: Arc::default() }, queue)
+    }
+
+    pub(super) fn open(&self) {
+        self.is_open.store(true, Relaxed);
+    }
+
+    pub async fn tell(&self, errand: impl FnOnce(&mut Host) + Send + 'static) {
+        let _ = self.errands.send(Box::new(errand)).await;
+    }
+
+    /// For threads outside the runtime.
+    pub fn tell_blocking(&self, errand: impl FnOnce(&mut Host) + Send + 'static) {
+        let _ = self.errands.blocking_send(Box::new(errand));
+    }
+
+    /// For destructors. The errand is dropped if the queue is full.
+    pub fn try_tell(&self, errand: impl FnOnce(&mut Host) + Send + 'static) {
+        let _ = self.errands.try_send(Box::new(errand));
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Host) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        if !self.is_open.load(Relaxed) {
+            return Err(Unavailable("opening its log"));
+        }
+        let (reply, answer) = oneshot::channel();
+        self.tell(|host| drop(reply.send(question(host)))).await;
+        answer.await.map_err(|_| Unavailable("stopping"))
+    }
+}
+
+/// Visits the queues whose names follow `after`, a few in each turn so that clients do not notice.
+pub async fn scan_queues(
+    host: &Handle,
+    mut after: Option<String>,
+    mut visit: impl FnMut(QueueInfo) -> ControlFlow<()>,
+) -> Result<(), Unavailable> {
+    const PER_TURN: usize = 256;
+    loop {
+        let queues = host.ask(move |host| host.shard.queues(after.as_deref(), PER_TURN)).await?;
+        after = queues.get(PER_TURN - 1).map(|last| last.declaration.name.clone());
+        if queues.into_iter().try_for_each(&mut visit).is_break() || after.is_none() {
+            return Ok(());
+        }
+    }
+}

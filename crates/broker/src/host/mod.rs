@@ -1,0 +1,229 @@
+//! The task that owns the shard, and runs it in turns.
+
+mod callers;
+mod handle;
+mod latency;
+
+use std::{future::poll_fn, io, pin::pin, sync::Arc, task::Poll, time::Duration};
+
+use tokio::{sync::mpsc, task::coop, time::sleep_until};
+use topicmesh_engine::{Effect, Phase, Shard};
+use topicmesh_log::Written;
+
+use self::{callers::Callers, handle::Errand};
+pub use self::{
+    callers::{Caller, Until},
+    handle::{Handle, Unavailable, scan_queues},
+    latency::Latency,
+};
+use crate::{Broker, clock::Clock, links::Links, peers::Sessions, registry, storage::Writer};
+
+const UPKEEP_MS: u64 = 500;
+/// The shard hands over in about three seconds. Whatever keeps it longer, a crash is safe too.
+const STOP_MS: u64 = 8000;
+/// How long clients get to read why they were closed.
+const FAREWELL_MS: u64 = 1000;
+/// A disk that takes this long over one job makes the shard unready.
+const STUCK_DISK_MS: u64 = 30_000;
+
+pub struct Host {
+    pub shard: Shard,
+    pub links: Links,
+    pub sessions: Sessions,
+    pub latency: Latency,
+    /// The time of this turn.
+    pub now_ms: u64,
+    callers: Callers,
+    writer: Writer,
+    writing_since_ms: Option<u64>,
+    broker: Arc<Broker>,
+    clock: Clock,
+    upkeep_ms: u64,
+    logged_phase: Option<Phase>,
+    logged_block: bool,
+    state: State,
+}
+
+enum State {
+    Running,
+    Stopping { until_ms: u64 },
+    Stopped { until_ms: u64 },
+    Failed(io::Error),
+}
+
+impl Host {
+    pub fn new(
+        shard: Shard,
+        links: Links,
+        writer: Writer,
+        broker: Arc<Broker>,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            shard,
+            links,
+            sessions: Sessions::default(),
+            latency: Latency::new(),
+            now_ms: 0,
+            callers: Callers::default(),
+            writer,
+            writing_since_ms: None,
+            broker,
+            clock,
+            upkeep_ms: 0,
+            logged_phase: None,
+            logged_block: false,
+            state: State::Running,
+        }
+    }
+
+    /// Returns once the shard has stopped, or its disk has failed.
+    pub async fn run(self, errands: mpsc::Receiver<Errand>) -> anyhow::Result<()> {
+        self.broker.host.open();
+        // tokio would make sockets look empty after 128 operations. We yield after every turn instead.
+        coop::unconstrained(self.take_turns(errands)).await
+    }
+
+    async fn take_turns(mut self, mut queue: mpsc::Receiver<Errand>) -> anyhow::Result<()> {
+        let mut timer = pin!(sleep_until(self.clock.instant(0)));
+        let (mut timer_ms, mut errands, woken) = (0, Vec::new(), self.links.woken());
+        loop {
+            self.turn(&mut errands);
+            let end_ms = match self.state {
+                State::Running => u64::MAX,
+                State::Stopped { .. } if self.links.counts.open == 0 => return Ok(()),
+                State::Stopping { until_ms } | State::Stopped { until_ms } => until_ms,
+                State::Failed(error) => {
+                    let remedy = "nothing unwritten was confirmed; check the volume, and restart";
+                    anyhow::bail!("cannot write the log: {error}; {remedy}");
+                }
+            };
+            if end_ms <= self.now_ms {
+                return Ok(());
+            }
+            let deadlines = [self.shard.deadline(), self.links.deadline(&self.shard), end_ms];
+            let deadline_ms = deadlines.into_iter().fold(self.upkeep_ms, u64::min);
+            let is_busy = deadline_ms <= self.now_ms || !queue.is_empty();
+            if is_busy {
+                // Lets tokio poll the sockets, and run the other tasks.
+                tokio::task::yield_now().await;
+            } else if deadline_ms < timer_ms || timer.is_elapsed() {
+                // A timer that is early only costs an empty turn, so it is not moved for each one.
+                timer_ms = deadline_ms;
+                timer.as_mut().reset(self.clock.instant(timer_ms));
+            }
+            poll_fn(|cx| {
+                let is_asked = queue.poll_recv_many(cx, &mut errands, Handle::CAPACITY).is_ready();
+                let is_due = is_busy
+                    || is_asked
+                    || woken.poll_any(cx).is_ready()
+                    || timer.as_mut().poll(cx).is_ready();
+                if is_due { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+        }
+    }
+
+    /// Whatever arrives during one turn shares the next one's batch, so load makes batches grow
+    /// and nothing ever waits for one to fill.
+    fn turn(&mut self, errands: &mut Vec<Errand>) {
+        let now = self.clock.now();
+        self.now_ms = now.steady_ms;
+        self.shard.set_time(now);
+        errands.drain(..).for_each(|errand| errand(self));
+        if self.upkeep_ms <= self.now_ms {
+            self.upkeep_ms = self.now_ms + UPKEEP_MS;
+            self.links.upkeep(&mut self.shard, self.now_ms);
+            self.callers.forget_departed(&mut self.shard);
+        }
+        self.links.receive(&mut self.shard, self.now_ms);
+        self.shard.finish_turn();
+        self.apply_effects();
+        self.links.respond(&mut self.shard, self.now_ms);
+        self.callers.release_waits(&self.shard);
+        self.latency.follow_confirms(&self.shard);
+        self.log_changes();
+    }
+
+    fn apply_effects(&mut self) {
+        while let Some(effect) = self.shard.poll_effect() {
+            let (shard, now_ms) = (&mut self.shard, self.now_ms);
+            match effect {
+                Effect::Write(job) => {
+                    self.writing_since_ms = Some(now_ms);
+                    self.writer.run(job);
+                }
+                Effect::Send { ordinal, message } => self.sessions.send(ordinal, message, shard),
+                Effect::DropPeer { ordinal } => self.sessions.end(ordinal),
+                Effect::Registry { call, request } => {
+                    tokio::spawn(registry::call(self.broker.clone(), call, request));
+                }
+                Effect::Client { client, event } => {
+                    if let Some(event) = self.links.handle_event(client, event, shard) {
+                        self.callers.handle_event(client, event);
+                    }
+                }
+                Effect::CloseClients { reason } => {
+                    self.links.close_clients(reason, shard, now_ms);
+                    self.callers = Callers::default();
+                    self.latency.forget_publishes(shard);
+                }
+                Effect::CloseLinks => self.links.close_forwarders(shard, now_ms),
+                Effect::Stopped if matches!(self.state, State::Failed(_)) => {}
+                Effect::Stopped => self.state = State::Stopped { until_ms: now_ms + FAREWELL_MS },
+            }
+        }
+    }
+
+    pub fn written(&mut self, result: io::Result<Written>, took: Duration) {
+        self.writing_since_ms = None;
+        self.latency.fsync.observe(took.as_secs_f64());
+        match result {
+            Ok(written) => self.shard.written(written),
+            Err(error) => self.state = State::Failed(error),
+        }
+    }
+
+    pub fn stop(&mut self) {
+        if let State::Running = self.state {
+            self.state = State::Stopping { until_ms: self.now_ms + STOP_MS };
+            self.shard.stop();
+        }
+    }
+
+    /// Why clients should not be sent here, if there is a reason.
+    pub fn unreadiness(&self) -> Option<String> {
+        let waited_ms = self.writing_since_ms.map_or(0, |since_ms| self.now_ms - since_ms);
+        if waited_ms >= STUCK_DISK_MS {
+            return Some(format!("has waited {} s for one write to its disk", waited_ms / 1000));
+        }
+        let phase = Some(self.shard.phase()).filter(|&phase| phase != Phase::Serving)?;
+        Some(match self.shard.status().waiting_for {
+            Some(what) => format!("is {}, and waits for {what}", phase_name(phase)),
+            None => format!("is {}", phase_name(phase)),
+        })
+    }
+
+    fn log_changes(&mut self) {
+        let (phase, blocked) = (self.shard.phase(), self.shard.blocked());
+        if self.logged_phase.replace(phase) != Some(phase) {
+            tracing::info!("the shard is {}", phase_name(phase));
+        }
+        if std::mem::replace(&mut self.logged_block, blocked.is_some()) != blocked.is_some() {
+            match blocked {
+                Some(reason) => tracing::warn!(%reason, "publishers are blocked"),
+                None => tracing::info!("publishers are no longer blocked"),
+            }
+        }
+    }
+}
+
+pub fn phase_name(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Starting => "starting",
+        Phase::Rebuilding => "rebuilding",
+        Phase::Serving => "serving",
+        Phase::Draining => "draining",
+        Phase::Stopping => "stopping",
+    }
+}

@@ -1,0 +1,163 @@
+//! Every AMQP connection of the shard, and their part in a turn.
+
+mod admission;
+mod agenda;
+mod link;
+mod socket;
+mod table;
+mod upkeep;
+mod wake;
+
+use std::{mem, sync::Arc};
+
+use topicmesh_engine::{ClientEvent, ClientId, Shard};
+
+use self::{agenda::Agenda, link::Link, table::Table, wake::Woken};
+use crate::{Broker, accounts::Roster};
+
+/// The most that one link is read in a turn. It fits the processor's cache.
+const READ_BYTES: usize = 256 << 10;
+/// What the shard does not take stays with the link, and there may be thousands of links.
+const CONGESTED_READ_BYTES: usize = 8 << 10;
+
+pub struct Links {
+    broker: Arc<Broker>,
+    table: Table,
+    forwarders: Vec<ClientId>,
+    agenda: Agenda,
+    woken: Woken,
+    /// The users whose rights the links have.
+    roster: Arc<Roster>,
+    pub counts: Counts,
+    /// Shared by all links, so that an idle one has no buffer.
+    buffer: Box<[u8]>,
+    /// Kept for its capacity.
+    scratch: Vec<ClientId>,
+}
+
+/// Of clients, not forwarders.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub open: usize,
+    pub opened: u64,
+    pub refused: u64,
+    /// Closed by us, for a fault or on request.
+    pub closed_by_broker: u64,
+    /// As of the last upkeep.
+    pub unsent_bytes: usize,
+}
+
+impl Links {
+    pub fn new(broker: Arc<Broker>) -> Self {
+        Self {
+            roster: broker.accounts.roster(),
+            broker,
+            table: Table::default(),
+            forwarders: Vec::new(),
+            agenda: Agenda::default(),
+            woken: Woken::default(),
+            counts: Counts::default(),
+            buffer: vec![0; READ_BYTES].into(),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// An id for a client of the shard that is not a link.
+    pub fn unlinked_id(&mut self) -> ClientId {
+        self.table.unlinked_id()
+    }
+
+    /// Reads the sockets that have input.
+    pub fn receive(&mut self, shard: &mut Shard, now_ms: u64) {
+        let mut ids = mem::take(&mut self.scratch);
+        ids.append(&mut self.agenda.readable);
+        self.woken.drain_into(&mut ids);
+        for id in ids.drain(..) {
+            let Some(link) = self.table.get(id) else { continue };
+            let is_held_back = shard.congested() && link.protocol.client().is_some();
+            let room = if is_held_back { CONGESTED_READ_BYTES } else { READ_BYTES };
+            link.socket.may_have_input = true;
+            link.receive(&mut self.buffer[..room], shard, now_ms);
+            self.agenda.make_due(link);
+        }
+        self.scratch = ids;
+    }
+
+    /// Gives the event back if it is not for a link.
+    pub fn handle_event(
+        &mut self,
+        id: ClientId,
+        event: ClientEvent,
+        shard: &mut Shard,
+    ) -> Option<ClientEvent> {
+        let Some(link) = self.table.get(id) else { return Some(event) };
+        link.protocol.client()?.handle_event(event, shard);
+        self.agenda.make_due(link);
+        None
+    }
+
+    /// Drives the links that can get further, and writes their output.
+    pub fn respond(&mut self, shard: &mut Shard, now_ms: u64) {
+        let mut ids = mem::take(&mut self.scratch);
+        // Forwarders go first, since confirms on every shard wait for them.
+        for &id in &self.forwarders {
+            self.table.get(id).expect("listed until it is removed").is_due = true;
+            ids.push(id);
+        }
+        self.agenda.take_due(&mut ids, &mut self.table, shard, now_ms);
+        for id in ids.drain(..) {
+            self.respond_to(id, shard, now_ms);
+        }
+        self.scratch = ids;
+    }
+
+    fn respond_to(&mut self, id: ClientId, shard: &mut Shard, now_ms: u64) {
+        let Some(link) = self.table.get(id) else { return };
+        if !mem::take(&mut link.is_due) {
+            return;
+        }
+        let has_more = link.respond(shard, now_ms);
+        if link.protocol.is_finished() {
+            if let Some(link) = self.remove(id, shard) {
+                link.socket.close_gently();
+            }
+            return;
+        }
+        if let Some(login) = link.protocol.client().and_then(|client| client.poll_login()) {
+            link.login = Some(admission::check_login(id, login, self.broker.clone()));
+        }
+        if has_more {
+            self.agenda.make_due(link);
+        }
+        self.agenda.file(link, shard);
+    }
+
+    pub fn deadline(&self, shard: &Shard) -> u64 {
+        self.agenda.deadline(shard)
+    }
+
+    pub fn woken(&self) -> Woken {
+        self.woken.clone()
+    }
+
+    fn remove(&mut self, id: ClientId, shard: &mut Shard) -> Option<Box<Link>> {
+        let mut link = self.table.remove(id)?;
+        self.agenda.cancel_timer(&mut link);
+        self.counts.open -= usize::from(link.is_admitted);
+        let (connection, remote) = (table::serial(id), link.remote);
+        let failure = link.protocol.failure().map(str::to_owned);
+        match (link.protocol.client(), failure) {
+            (None, reason) => {
+                self.forwarders.retain(|&forwarder| forwarder != id);
+                tracing::debug!(%remote, reason, "a forwarder has left");
+            }
+            (Some(client), Some(reason)) if link.is_admitted => {
+                self.counts.closed_by_broker += 1;
+                tracing::info!(connection, %remote, user = client.user(), reason, "closed a client");
+            }
+            (Some(_), reason) => tracing::debug!(connection, %remote, reason, "a client has left"),
+        }
+        link.protocol.disconnect(shard);
+        Some(link)
+    }
+}

@@ -1,0 +1,59 @@
+//! Links by id, without hashing: an id is a serial number above the index of a slot.
+
+use topicmesh_engine::ClientId;
+
+use super::Link;
+
+const SLOT_BITS: u32 = 24;
+const NO_SLOT: u64 = (1 << SLOT_BITS) - 1;
+
+#[derive(Default)]
+pub struct Table {
+    slots: Vec<Option<Box<Link>>>,
+    free: Vec<usize>,
+    serial: u64,
+}
+
+/// What people are shown of an id. It counts up, and never repeats.
+pub fn serial(id: ClientId) -> u64 {
+    id.0 >> SLOT_BITS
+}
+
+fn slot(id: ClientId) -> usize {
+    (id.0 & NO_SLOT) as usize
+}
+
+impl Table {
+    pub fn insert(&mut self, make: impl FnOnce(ClientId) -> Link) -> &mut Link {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() - 1
+        });
+        let link = make(self.next_id(slot as u64));
+        self.slots[slot].insert(Box::new(link))
+    }
+
+    /// For a client of the shard that has no socket.
+    pub fn unlinked_id(&mut self) -> ClientId {
+        self.next_id(NO_SLOT)
+    }
+
+    pub fn get(&mut self, id: ClientId) -> Option<&mut Link> {
+        self.slots.get_mut(slot(id))?.as_deref_mut().filter(|link| link.id == id)
+    }
+
+    pub fn remove(&mut self, id: ClientId) -> Option<Box<Link>> {
+        let link = self.slots.get_mut(slot(id))?.take_if(|link| link.id == id)?;
+        self.free.push(slot(id));
+        Some(link)
+    }
+
+    pub fn iter(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.slots.iter_mut().filter_map(Option::as_deref_mut)
+    }
+
+    fn next_id(&mut self, slot: u64) -> ClientId {
+        self.serial += 1;
+        ClientId(self.serial << SLOT_BITS | slot)
+    }
+}

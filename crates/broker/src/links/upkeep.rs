@@ -1,0 +1,104 @@
+//! What is done to all links at once, and so only now and then.
+
+use std::cmp::Reverse;
+
+use topicmesh_admin::Connection;
+use topicmesh_engine::Shard;
+
+use super::{Link, Links, table::serial};
+
+/// A client that has taken no output for this long has stopped reading.
+const STUCK_MS: u64 = 5000;
+
+impl Links {
+    pub fn upkeep(&mut self, shard: &mut Shard, now_ms: u64) {
+        self.refresh_rights(shard, now_ms);
+        self.shed_unread_output(shard, now_ms);
+    }
+
+    /// Each client's output is bounded, but thousands that stop reading would add up.
+    fn shed_unread_output(&mut self, shard: &mut Shard, now_ms: u64) {
+        let (mut total, mut stuck) = (0, Vec::new());
+        for link in self.table.iter().filter(|link| link.is_admitted) {
+            let bytes = link.socket.unsent_bytes();
+            total += bytes;
+            if bytes > 0 && link.flowed_ms + STUCK_MS <= now_ms {
+                stuck.push((Reverse(bytes), link.id));
+            }
+        }
+        stuck.sort_unstable();
+        for (Reverse(bytes), id) in stuck {
+            if total <= self.broker.limits.max_unsent_bytes {
+                break;
+            }
+            total -= bytes;
+            if let Some(link) = self.table.get(id) {
+                let reason = "it has stopped reading, and memory for unsent messages has run out";
+                link.protocol.close(reason, shard, now_ms);
+            }
+            self.remove(id, shard);
+        }
+        self.counts.unsent_bytes = total;
+    }
+
+    pub fn close_clients(&mut self, reason: &str, shard: &mut Shard, now_ms: u64) {
+        self.close_where(|link| link.is_admitted, reason, shard, now_ms);
+    }
+
+    pub fn close_forwarders(&mut self, shard: &mut Shard, now_ms: u64) {
+        let reason = "the shard starts its links afresh";
+        self.close_where(|link| link.protocol.client().is_none(), reason, shard, now_ms);
+    }
+
+    /// Gives how many clients have this number.
+    pub fn close_client(&mut self, number: u64, why: &str, shard: &mut Shard, now_ms: u64) -> u64 {
+        self.close_where(|link| link.is_admitted && serial(link.id) == number, why, shard, now_ms)
+    }
+
+    fn close_where(
+        &mut self,
+        is_chosen: impl Fn(&mut Link) -> bool,
+        reason: &str,
+        shard: &mut Shard,
+        now_ms: u64,
+    ) -> u64 {
+        let mut count = 0;
+        for link in self.table.iter() {
+            if is_chosen(link) {
+                link.protocol.close(reason, shard, now_ms);
+                self.agenda.make_due(link);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    /// The clients whose numbers follow `after`, oldest first.
+    pub fn describe(&mut self, after: u64, limit: usize) -> Vec<Connection> {
+        let shard = self.broker.identity.ordinal;
+        let mut links: Vec<_> =
+            self.table.iter().filter(|link| link.is_admitted && serial(link.id) > after).collect();
+        links.sort_unstable_by_key(|link| link.id);
+        let describe = |link: &mut Link| {
+            let info = link.protocol.client()?.info();
+            Some(Connection {
+                id: format!("{shard}.{}", serial(link.id)),
+                shard,
+                remote: link.remote.to_string(),
+                tls: link.socket.is_tls(),
+                opened: link.opened,
+                user: info.user,
+                name: info.name,
+                product: info.product,
+                state: info.state.to_owned(),
+                channels: info.channels as u64,
+                consumers: info.consumers as u64,
+                unacked: info.unacked,
+                unconfirmed: info.unconfirmed,
+                published: info.published,
+                delivered: info.delivered,
+            })
+        };
+        links.into_iter().take(limit).filter_map(describe).collect()
+    }
+}
