@@ -3,6 +3,7 @@
 pub mod grpc;
 pub mod run_dir;
 
+mod read_ahead;
 mod reload;
 mod shutdown;
 mod stream;

@@ -13,6 +13,8 @@ use tokio::{
 use tokio_rustls::TlsStream;
 use x509_parser::extensions::GeneralName;
 
+use crate::read_ahead::ReadAhead;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 
@@ -48,7 +50,7 @@ pub async fn connect(address: &str) -> io::Result<TcpStream> {
 /// A connection, with or without TLS.
 pub enum Stream {
     Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Tls(Box<TlsStream<ReadAhead>>),
 }
 
 impl Stream {

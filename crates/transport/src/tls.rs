@@ -14,7 +14,7 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::{Reloading, Stream};
+use crate::{Reloading, Stream, read_ahead::ReadAhead};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -56,7 +56,8 @@ impl Tls {
 
     /// Runs the server's side of the handshake, with a time limit.
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        let handshake = TlsAcceptor::from(self.0.get().server.clone()).accept(socket);
+        let handshake =
+            TlsAcceptor::from(self.0.get().server.clone()).accept(ReadAhead::new(socket));
         let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
         Ok(Stream::Tls(Box::new(stream.into())))
     }
@@ -64,7 +65,8 @@ impl Tls {
     /// Runs the client's side of the handshake, with a time limit.
     pub async fn connect(&self, socket: TcpStream, server_name: &str) -> io::Result<Stream> {
         let name = ServerName::try_from(server_name.to_owned()).map_err(io::Error::other)?;
-        let handshake = TlsConnector::from(self.client_config()).connect(name, socket);
+        let handshake =
+            TlsConnector::from(self.client_config()).connect(name, ReadAhead::new(socket));
         let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
         Ok(Stream::Tls(Box::new(stream.into())))
     }
