@@ -34,7 +34,7 @@ pub struct Accounts {
 
 pub struct Account {
     pub user: User,
-    /// The password's digest once its hash has been checked, so that a reconnect storm costs one hash.
+    /// The password's digest once it has been checked, so that a reconnect storm costs one hash.
     proven: OnceLock<hmac::Tag>,
     /// Attempts queue here first, so that one user's wrong passwords cannot keep others out.
     line: Mutex<()>,

@@ -2,7 +2,7 @@
 //!
 //! One task, the host, owns the shard and every AMQP socket, and runs them in turns, so a message
 //! meets no lock, channel or task switch. The log's writer has a thread of its own. Everything
-//! else (handshakes, logins, gRPC, HTTP) is a task beside the host, and reaches it through a handle.
+//! else (handshakes, logins, gRPC, HTTP) is a task beside the host, and reaches it by a handle.
 
 mod accept;
 mod accounts;

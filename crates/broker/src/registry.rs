@@ -39,9 +39,12 @@ impl RegistryLink {
             (Some(url), _) => {
                 let scheme = if args.tls_dir.is_some() { "https://" } else { "http://" };
                 let address = url.strip_prefix(scheme).map(|rest| rest.trim_end_matches('/'));
-                let address = address.filter(|address| address.contains(':')).with_context(|| {
-                    format!("--registry is {url}, but must be {scheme}HOST:PORT (https needs --tls-dir)")
-                })?;
+                let address =
+                    address.filter(|address| address.contains(':')).with_context(|| {
+                        format!(
+                            "--registry is {url}, not {scheme}HOST:PORT (https needs --tls-dir)"
+                        )
+                    })?;
                 Location::Fixed(address.to_owned())
             }
             (None, Some(dir)) => Location::RunDir(dir.clone()),

@@ -27,13 +27,13 @@ impl Latency {
         }
     }
 
-    pub(super) fn follow_confirms(&mut self, shard: &Shard) {
+    pub(super) fn follow_confirms(&mut self, shard: &Shard, turn_started: Instant) {
         let (issued, confirmed) = (shard.issued(), shard.confirmed());
         while let Some((_, since)) = self.unconfirmed.pop_front_if(|(end, _)| *end <= confirmed) {
             self.confirm.observe(since.elapsed().as_secs_f64());
         }
         if issued > self.issued.max(confirmed) && self.unconfirmed.len() < MAX_SAMPLES {
-            self.unconfirmed.push_back((issued, Instant::now()));
+            self.unconfirmed.push_back((issued, turn_started));
         }
         self.issued = issued;
     }

@@ -4,7 +4,14 @@ mod callers;
 mod handle;
 mod latency;
 
-use std::{future::poll_fn, io, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+    time::{Duration, Instant},
+};
 
 use tokio::{sync::mpsc, task::coop, time::sleep_until};
 use topicmesh_engine::{Effect, Phase, Shard};
@@ -80,7 +87,7 @@ impl Host {
     /// Returns once the shard has stopped, or its disk has failed.
     pub async fn run(self, errands: mpsc::Receiver<Errand>) -> anyhow::Result<()> {
         self.broker.host.open();
-        // tokio would make sockets look empty after 128 operations. We yield after every turn instead.
+        // tokio would make sockets look empty after 128 operations. We yield after each turn.
         coop::unconstrained(self.take_turns(errands)).await
     }
 
@@ -127,7 +134,7 @@ impl Host {
     /// Whatever arrives during one turn shares the next one's batch, so load makes batches grow
     /// and nothing ever waits for one to fill.
     fn turn(&mut self, errands: &mut Vec<Errand>) {
-        let now = self.clock.now();
+        let (now, started) = (self.clock.now(), Instant::now());
         self.now_ms = now.steady_ms;
         self.shard.set_time(now);
         errands.drain(..).for_each(|errand| errand(self));
@@ -141,7 +148,7 @@ impl Host {
         self.apply_effects();
         self.links.respond(&mut self.shard, self.now_ms);
         self.callers.release_waits(&self.shard);
-        self.latency.follow_confirms(&self.shard);
+        self.latency.follow_confirms(&self.shard, started);
         self.log_changes();
     }
 

@@ -1,4 +1,4 @@
-//! The HTTP port: probes and metrics for anybody, and the admin routes behind a login.
+//! The HTTP port: probes, metrics and the console's files for anybody, and the admin routes.
 
 mod guard;
 
@@ -39,6 +39,7 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>) -> anyhow::Result
         .route("/metrics", get(scrape))
         .with_state(broker)
         .merge(guarded)
+        .merge(topicmesh_console::router())
         .layer(middleware::map_response(guard::restrict_browser));
 
     let mut connections = VecDeque::<Task>::new();

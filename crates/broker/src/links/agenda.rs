@@ -82,7 +82,7 @@ impl Agenda {
                 if is_stalled { &mut self.stalled } else { &mut self.waiting }.push(link.id);
             }
         }
-        // A heartbeat's deadline moves with every frame. Leaving the timer early saves moving it too.
+        // A heartbeat's deadline moves with every frame. An early timer saves moving it too.
         if let Some(at_ms) = link.protocol.deadline()
             && link.timer_ms.is_none_or(|timer_ms| at_ms < timer_ms)
         {

@@ -153,7 +153,8 @@ impl Links {
             }
             (Some(client), Some(reason)) if link.is_admitted => {
                 self.counts.closed_by_broker += 1;
-                tracing::info!(connection, %remote, user = client.user(), reason, "closed a client");
+                let user = client.user();
+                tracing::info!(connection, %remote, user, reason, "closed a client");
             }
             (Some(_), reason) => tracing::debug!(connection, %remote, reason, "a client has left"),
         }
