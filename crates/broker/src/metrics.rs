@@ -15,7 +15,7 @@ use topicmesh_engine::{Counters, PeerInfo, QueueInfo, Status};
 
 use crate::{
     Broker,
-    host::{Host, Unavailable, scan_queues},
+    host::{Host, Unavailable, scan_queues, with_ages},
     links::Counts,
 };
 
@@ -144,7 +144,7 @@ impl Page {
 
     /// Only a queue's home reports it, so that sums over shards are right.
     async fn queues(&mut self, broker: &Broker) -> Result<(), Unavailable> {
-        let (mut backlog, mut oldest_s, mut largest) = (0, 0.0, Vec::new());
+        let (mut backlog, mut largest) = (0, Vec::new());
         let keep_largest = |queues: &mut Vec<QueueInfo>| {
             queues.sort_by_key(|queue| Reverse((queue.backlog, queue.dead_letters)));
             queues.truncate(MAX_LABELLED_QUEUES);
@@ -152,7 +152,6 @@ impl Page {
         scan_queues(&broker.host, None, |queue| {
             if queue.home == broker.identity.ordinal {
                 backlog += queue.backlog;
-                oldest_s = age_s(&queue).max(oldest_s);
                 // Exclusive queues come and go, and each would leave series behind.
                 largest.extend(Some(queue).filter(|queue| !queue.declaration.exclusive));
             }
@@ -163,9 +162,9 @@ impl Page {
         })
         .await?;
         keep_largest(&mut largest);
+        let largest = with_ages(&broker.host, largest).await?;
 
         self.gauge("backlog", "Unacknowledged messages of the queues homed here", backlog);
-        self.0.register("oldest_seconds", "Age of the oldest of them", ConstGauge::new(oldest_s));
         let mut add = |name, help, value: fn(&QueueInfo) -> f64| {
             let series = largest.iter().map(|queue| (queue.declaration.name.clone(), value(queue)));
             self.gauges(name, help, "queue", series);

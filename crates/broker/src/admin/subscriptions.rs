@@ -14,7 +14,7 @@ use super::{
     message::{Reader, arguments, lossy, timestamp},
     problems,
 };
-use crate::host::scan_queues;
+use crate::host::{scan_queues, with_ages};
 
 pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscriptions> {
     let ListSubscriptions { search, having, sort, after, limit } = request;
@@ -56,6 +56,7 @@ pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscri
     })
     .await?;
     keep_first(&mut queues);
+    let queues = with_ages(&call.broker().host, queues).await?;
     Ok(Page { items: queues.into_iter().map(describe).collect(), next })
 }
 

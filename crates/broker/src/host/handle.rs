@@ -68,6 +68,7 @@ impl Handle {
 }
 
 /// Visits the queues whose names follow `after`, a few in each turn so that clients do not notice.
+/// Their `oldest_ms` takes [`with_ages`].
 pub async fn scan_queues(
     host: &Handle,
     mut after: Option<String>,
@@ -81,4 +82,21 @@ pub async fn scan_queues(
             return Ok(());
         }
     }
+}
+
+/// Looks the queues up again, with their oldest messages. Each may take a read from the disk.
+pub async fn with_ages(
+    host: &Handle,
+    queues: Vec<QueueInfo>,
+) -> Result<Vec<QueueInfo>, Unavailable> {
+    const PER_TURN: usize = 16;
+    let mut found = Vec::new();
+    for some in queues.chunks(PER_TURN) {
+        let names: Vec<_> = some.iter().map(|queue| queue.declaration.name.clone()).collect();
+        let look = move |host: &mut Host| {
+            names.iter().filter_map(|name| host.shard.queue(name)).collect::<Vec<_>>()
+        };
+        found.extend(host.ask(look).await?);
+    }
+    Ok(found)
 }

@@ -20,7 +20,7 @@ use topicmesh_log::Written;
 use self::{callers::Callers, handle::Errand};
 pub use self::{
     callers::{Caller, Until},
-    handle::{Handle, Unavailable, scan_queues},
+    handle::{Handle, Unavailable, scan_queues, with_ages},
     latency::Latency,
 };
 use crate::{Broker, clock::Clock, links::Links, peers::Sessions, registry, storage::Writer};
@@ -46,7 +46,6 @@ pub struct Host {
     broker: Arc<Broker>,
     clock: Clock,
     upkeep_ms: u64,
-    logged_phase: Option<Phase>,
     logged_block: bool,
     state: State,
 }
@@ -78,7 +77,6 @@ impl Host {
             broker,
             clock,
             upkeep_ms: 0,
-            logged_phase: None,
             logged_block: false,
             state: State::Running,
         }
@@ -143,16 +141,19 @@ impl Host {
             self.links.upkeep(&mut self.shard, self.now_ms);
             self.callers.forget_departed(&mut self.shard);
         }
+        // A client that the errands have closed must not be read first.
+        self.apply_effects();
         self.links.receive(&mut self.shard, self.now_ms);
         self.shard.finish_turn();
         self.apply_effects();
         self.links.respond(&mut self.shard, self.now_ms);
+        self.apply_effects();
         self.callers.release_waits(&self.shard);
         self.latency.follow_confirms(&self.shard, started);
-        self.log_changes();
+        self.log_blocking();
     }
 
-    fn apply_effects(&mut self) {
+    pub fn apply_effects(&mut self) {
         while let Some(effect) = self.shard.poll_effect() {
             let (shard, now_ms) = (&mut self.shard, self.now_ms);
             match effect {
@@ -211,11 +212,8 @@ impl Host {
         })
     }
 
-    fn log_changes(&mut self) {
-        let (phase, blocked) = (self.shard.phase(), self.shard.blocked());
-        if self.logged_phase.replace(phase) != Some(phase) {
-            tracing::info!("the shard is {}", phase_name(phase));
-        }
+    fn log_blocking(&mut self) {
+        let blocked = self.shard.blocked();
         if std::mem::replace(&mut self.logged_block, blocked.is_some()) != blocked.is_some() {
             match blocked {
                 Some(reason) => tracing::warn!(%reason, "publishers are blocked"),

@@ -60,6 +60,8 @@ pub async fn converse(
 ) {
     let (alive, mut ended) = oneshot::channel();
     let begin = move |host: &mut Host| {
+        // What the shard has said so far was meant for the old session.
+        host.apply_effects();
         host.sessions.count += 1;
         let number = host.sessions.count;
         host.sessions.open.insert(ordinal, Session { number, outbox, _alive: alive });
