@@ -62,7 +62,7 @@ function arrow(from, to, link, radius, labelled) {
   const state = healthy ? "lag" : link.inSync ? "no link," : "out of sync,";
   const text = `${state} ${format.bytes(link.lagBytes)}`;
   const upright = Math.abs(angle) > 90 ? " rotate(180)" : "";
-  const label = { transform: `translate(${length / 2} ${side + 13})${upright}` };
+  const label = { transform: `translate(${length / 2} ${side + 16})${upright}` };
   return svg(
     "g",
     {
