@@ -11,7 +11,7 @@ export TOPICMESH_BIN ?= $(TARGET)/debug/topicmesh
 WORKSPACE := --workspace --locked
 SOURCES = git ls-files --cached --others --exclude-standard
 
-.PHONY: help build test test-rust lint python rabbitmq bench check-install
+.PHONY: help build test test-rust test-broker lint python rabbitmq bench check-install
 .PHONY: test-features feature-figures screenshot
 .PHONY: e2e e2e-figures generate
 
@@ -21,10 +21,13 @@ help: ## List the targets
 build: ## Build the binary and the tests
 	cargo test $(WORKSPACE) --no-run
 
-test: test-rust test-features ## Run every test that needs no cluster
+test: test-rust test-broker test-features ## Run every test that needs no cluster
 
 test-rust: build rabbitmq ## Run the Rust tests; ONLY=word selects some
 	cargo test $(WORKSPACE) --no-fail-fast $(ONLY)
+
+test-broker: build python ## Test the broker's admin routes, logins, probes and metrics
+	$(VENV)/pytest tests/broker -k '$(ONLY)'
 
 test-features: build python ## Test last values, groups, dead letters, the verbs, the console and the docs
 	$(VENV)/pytest tests/features tests/console -k '$(ONLY)'

@@ -73,7 +73,8 @@ pub async fn converse(
     let reason = loop {
         let message = tokio::select! {
             biased;
-            _ = &mut ended => break "this shard ended it".to_owned(),
+            // The host has ended it, and the shard knows.
+            _ = &mut ended => return,
             message = inbox.message() => message,
         };
         match message {
