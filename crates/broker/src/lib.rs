@@ -27,7 +27,7 @@ use tokio::{
     sync::watch,
     task::{JoinHandle, JoinSet},
 };
-use topicmesh_amqp091::Amqp091Dialect;
+use topicmesh_amqp10::BothDialects;
 use topicmesh_transport::{Peers, shutdown_signal};
 
 pub use crate::args::Args;
@@ -77,7 +77,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     let clock = Clock::start();
     let config = broker.limits.engine.clone();
     let (shard, disk) = tokio::select! {
-        opened = storage::open(&args.data_dir, config, Box::new(Amqp091Dialect), clock) => opened?,
+        opened = storage::open(&args.data_dir, config, Box::new(BothDialects), clock) => opened?,
         () = &mut shutdown => return Ok(()),
     };
     let writer = storage::Writer::start(disk, broker.host.clone())?;

@@ -38,6 +38,7 @@ impl Limits {
                 reject_missing_key: last_value.missing_key == MissingKey::Reject,
             }),
             budget: Budget::new(client_bytes),
+            translate: topicmesh_amqp10::to_amqp091,
             ..Settings::new(args.address.name())
         };
         Self {

@@ -15,13 +15,17 @@ pub type Header = [u8; 8];
 
 /// Picks a client's protocol. The header must still be given to it as input.
 pub fn for_client(
-    _header: Header,
+    header: Header,
     client: ClientId,
     settings: Arc<Settings>,
     now_ms: u64,
 ) -> Box<dyn Protocol> {
     let entropy = u128::from_le_bytes(random());
-    Box::new(topicmesh_amqp091::Connection::new(client, settings, entropy, now_ms))
+    if topicmesh_amqp10::is_protocol_header(&header) {
+        Box::new(topicmesh_amqp10::Connection::new(client, settings, entropy, now_ms))
+    } else {
+        Box::new(topicmesh_amqp091::Connection::new(client, settings, entropy, now_ms))
+    }
 }
 
 /// A connection without I/O. [`topicmesh_amqp091::Connection`] documents the calls and their order.
@@ -107,6 +111,7 @@ macro_rules! client_protocol {
 }
 
 client_protocol!(topicmesh_amqp091::Connection);
+client_protocol!(topicmesh_amqp10::Connection);
 
 impl Protocol for RelayConnection {
     common_methods!();

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 use topicmesh_admin::Encoding;
 use topicmesh_amqp091::{Field, Properties};
-use topicmesh_engine::{Message, Position, Shard, Table, Value};
+use topicmesh_engine::{Format, Message, Position, Shard, Table, Value};
 
 const DEFAULT_BODY_BYTES: usize = 4096;
 /// A page ends once this much of the log was read for it.
@@ -41,6 +41,14 @@ impl Reader {
         message: &Message<'_>,
     ) -> topicmesh_admin::Message {
         self.read_bytes += message.properties.len() + message.body.len();
+        // One that came over AMQP 1.0 is shown as a 0-9-1 consumer would get it.
+        let translated =
+            (message.format == Format::Amqp10).then(|| topicmesh_amqp10::to_amqp091(message));
+        let message = translated.as_ref().map_or(*message, |(properties, body)| Message {
+            properties,
+            body,
+            ..*message
+        });
         let properties = Properties::decode(message.properties).unwrap_or_default();
         let (body, encoding) = Encoding::encode(message.body, self.body_bytes);
         topicmesh_admin::Message {
