@@ -165,12 +165,14 @@ def test_a_group_that_fails_is_dead_lettered_and_redriven_whole(
     consumer.wait(1)
     consumer.channel.basic_ack(1)
     consumer.wait(2)
-    consumer.channel.basic_cancel(consumer.tag)
     consumer.channel.basic_reject(2, requeue=reason == "delivery_limit")
     rows = await_dead(cluster, name, 3)
     assert {row["reason"] for row in rows} == {reason}
     assert cluster.ask("dead-letters", "redrive", "--queue", name, rows[1]["id"])["count"] == 3
-    assert Consumer(channels[2], name).wait(3) == ["a1", "a2", "a3"]
+    for count in [3, 4, 5]:
+        consumer.wait(count)
+        consumer.channel.basic_ack(count)
+    assert consumer.poll() == ["a1", "a2", "a1", "a2", "a3"]
     await_dead(cluster, name, 0)
 
 
