@@ -13,6 +13,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 
 .PHONY: help build test test-rust test-broker lint python rabbitmq bench check-install
 .PHONY: test-features feature-figures screenshot
+.PHONY: test-clients client-suites
 .PHONY: e2e e2e-figures generate
 
 help: ## List the targets
@@ -21,13 +22,20 @@ help: ## List the targets
 build: ## Build the binary and the tests
 	cargo test $(WORKSPACE) --no-run
 
-test: test-rust test-broker test-features ## Run every test that needs no cluster
+test: test-rust test-clients test-broker test-features ## Run every test that needs no cluster
 
 test-rust: build rabbitmq ## Run the Rust tests; ONLY=word selects some
 	cargo test $(WORKSPACE) --no-fail-fast $(ONLY)
 
 test-broker: build python ## Test the broker's admin routes, logins, probes and metrics
 	$(VENV)/pytest tests/broker -k '$(ONLY)'
+
+test-clients: build python rabbitmq ## Test AMQP 0-9-1 with stock clients, and against RabbitMQ
+	cd tests/clients && npm install --silent --no-audit --no-fund
+	$(VENV)/pytest tests/clients -k '$(ONLY)' $(CLIENTS)
+
+client-suites: build rabbitmq ## Run client libraries' own suites on both brokers; SUITES=kombu selects
+	tests/clients/suites/run.sh $(TOOLS)/suites $(SUITES)
 
 test-features: build python ## Test last values, groups, dead letters, the verbs, the console and the docs
 	$(VENV)/pytest tests/features tests/console -k '$(ONLY)'

@@ -1,0 +1,77 @@
+"""Real Celery workers, on other shards than their callers."""
+
+import contextlib
+import os
+import sys
+
+import pytest
+
+import celery_app
+from harness import DEADLINE, spawn, wait_for
+
+
+@pytest.fixture
+def start_worker():
+    workers = []
+
+    def start(hostname, urls, queue_type):
+        command = [sys.executable, celery_app.__file__, "worker", "--pool=threads", "--task-events"]
+        settings = {"BROKER": ";".join(urls), "QUEUE_TYPE": queue_type}
+        command += ["--concurrency=2", f"--hostname={hostname}"]
+        workers.append(spawn(command, env=os.environ | settings))
+
+    yield start
+    for worker in workers:
+        worker.kill()
+        worker.wait()
+
+
+def wait_for_workers(app, *hostnames):
+    def answering():
+        return {name for reply in app.control.ping(limit=len(hostnames)) for name in reply}
+
+    wait_for("the workers", lambda: answering() == set(hostnames))
+
+
+def test_tasks_retries_broadcast_and_events(urls, start_worker, tmp_path):
+    start_worker("one@test", [urls[1]], "classic")
+    start_worker("two@test", [urls[2]], "classic")
+    with celery_app.create(urls[0], "classic") as app, app.connection() as connection:
+        wait_for_workers(app, "one@test", "two@test")
+        events = []
+        receiver = app.events.Receiver(connection, handlers={"*": events.append})
+        with receiver.consumer_context(wakeup=False) as (listening, _, _):
+            sums = [app.send_task("add", (number, 1)) for number in range(20)]
+            assert [result.get(DEADLINE) for result in sums] == list(range(1, 21))
+            flaky = app.send_task("flaky")
+            assert flaky.get(DEADLINE) == 2
+
+            def has_heard_all():
+                with contextlib.suppress(TimeoutError):
+                    listening.drain_events(timeout=0.1)
+                kinds = [event["type"] for event in events if event.get("uuid") == flaky.id]
+                return kinds.count("task-retried") == 2 and "task-succeeded" in kinds
+
+            wait_for("the task's events", has_heard_all)
+
+        app.tasks["sign"].apply_async([str(tmp_path)], queue="everyone")
+        wait_for("both workers", lambda: sorted(os.listdir(tmp_path)) == ["one@test", "two@test"])
+
+
+def test_a_worker_survives_the_loss_of_its_shard(start_cluster, start_worker, tmp_path):
+    """The lost shard is also the home of the task queue, which the worker declared."""
+    cluster = start_cluster({"shards": 3}, flags=["--no-restart"])
+    start_worker("one@test", cluster.urls[1:], "quorum")
+    with celery_app.create(cluster.urls[0], "quorum") as app:
+        wait_for_workers(app, "one@test")
+        running = app.send_task("linger", [str(gate := tmp_path / "gate")])
+        wait_for("the task to start", gate.exists)
+
+        cluster.kill(1)
+        sums = [app.send_task("add", (number, 1)) for number in range(10)]
+        gate.write_text("finished")
+        assert [result.get(DEADLINE) for result in sums] == list(range(1, 11))
+        assert running.get(DEADLINE) == "finished"
+        # With a quorum queue, a countdown goes through Celery's 28 levels of dead-letter exchanges.
+        assert app.send_task("flaky").get(DEADLINE) == 2
+        wait_for_workers(app, "one@test")

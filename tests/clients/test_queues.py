@@ -1,0 +1,180 @@
+"""The life of a queue, seen from shards that are not its home."""
+
+import time
+
+import pytest
+
+from harness import wait_for
+from pika_tools import Consumer, counts, declare, drain, exists, publish, refused
+
+
+def test_a_passive_declare_gives_true_counts_at_once(a, b, c, name):
+    declare(a, name)
+    for number in range(1, 10):
+        publish([a, b, c][number % 3], "", name, "m")
+        assert [counts(channel, name) for channel in (a, b, c)] == [(number, 0)] * 3
+    b.basic_qos(prefetch_count=2)
+    Consumer(b, name).wait(2)
+    assert [counts(channel, name) for channel in (a, b, c)] == [(7, 1)] * 3
+    assert c.queue_declare(name, durable=True).method.message_count == 7
+
+
+def test_a_channel_sees_its_own_publishes_without_confirms(a, channel_to, urls, name):
+    declare(a, name)
+    for url in urls:
+        channel = channel_to(url, confirms=False)
+        for number in range(10):
+            publish(channel, "", name, str(number))
+            assert drain(channel, name) == [str(number)]
+
+
+def test_what_is_published_just_before_a_close_is_there_after_it(a, channel_to, urls, name):
+    declare(a, name)
+    for number in range(6):
+        channel = channel_to(urls[number % 3], confirms=False)
+        publish(channel, "", name, str(number))
+        channel.connection.close()
+        assert drain(a, name) == [str(number)]
+
+
+def test_purge_spares_unacked_messages(a, b, c, name):
+    declare(a, name, *"123")
+    held = b.basic_get(name)[0]
+    assert c.queue_purge(name).method.message_count == 2
+    b.basic_nack(held.delivery_tag)
+    assert drain(b, name) == ["1"]
+
+
+def test_conditional_delete(a, b, c, name):
+    declare(a, name, *"12")
+    with refused(b, 406, "not empty") as spare:
+        spare.queue_delete(name, if_empty=True)
+    consumer = Consumer(c, name)
+    consumer.wait(2)
+    with refused(b, 406, "in use") as spare:
+        spare.queue_delete(name, if_unused=True)
+    c.close()
+    wait_for("the messages to return", lambda: counts(b, name) == (2, 0))
+    assert b.queue_delete(name, if_unused=True).method.message_count == 2
+    with refused(a, 404, f"NOT_FOUND - no queue '{name}' in vhost '/'") as spare:
+        counts(spare, name)
+
+
+def test_a_queue_that_is_declared_again_starts_empty_and_unbound(a, b, c, name):
+    declare(a, name, "old")
+    a.queue_bind(name, "amq.direct", name)
+    b.queue_delete(name)
+    declare(c, name, "new", max_length=5)
+    publish(a, "amq.direct", name, "unbound")
+    assert drain(b, name) == ["new"]
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_an_auto_delete_queue_goes_with_its_last_consumer(a, b, c, name, durable):
+    a.queue_declare(name, durable=durable, auto_delete=True)
+    publish(a, "", name, "a get is not a consumer")
+    assert len(drain(b, name)) == 1
+    first, _ = Consumer(b, name), Consumer(c, name)
+    b.basic_cancel(first.tag)
+    assert exists(a, name)
+    c.connection.close()
+    wait_for("the queue to go", lambda: not exists(a, name))
+
+
+def test_an_exclusive_queue_is_locked_on_every_shard_until_its_owner_leaves(a, b, name):
+    a.queue_declare(name, exclusive=True)
+    for attempt in [
+        lambda spare: spare.queue_declare(name, exclusive=True),
+        lambda spare: spare.queue_declare(name, passive=True),
+        lambda spare: spare.queue_bind(name, "amq.direct"),
+        lambda spare: spare.basic_get(name),
+        lambda spare: Consumer(spare, name),
+        lambda spare: spare.queue_purge(name),
+        lambda spare: spare.queue_delete(name),
+    ]:
+        with refused(b, 405, "RESOURCE_LOCKED") as spare:
+            attempt(spare)
+
+
+def test_a_client_that_reconnects_elsewhere_gets_its_exclusive_name_again(channel_to, urls, name):
+    for number in range(12):
+        channel = channel_to(urls[number % 3])
+        assert channel.queue_declare(name, exclusive=True).method.message_count == 0
+        publish(channel, "", name, "dies with the queue")
+        channel.connection.close()
+
+
+def test_x_expires_deletes_only_an_unused_queue(a, b, c, name):
+    used, unused = declare(a, f"{name}-used", expires=3000), f"{name}-unused"
+    Consumer(b, used)
+    declare(a, unused, expires=3000)
+
+    def is_gone():
+        # Asking would renew the lease.
+        time.sleep(3.5)
+        return not exists(c, unused)
+
+    wait_for("the queue to expire", is_gone)
+    assert exists(c, used)
+
+
+def test_an_empty_name_is_generated_and_then_stands_for_the_last_queue(a, b, name):
+    queue = a.queue_declare("").method.queue
+    assert queue.startswith("amq.gen-")
+    a.queue_bind("", "amq.direct", name)
+    publish(b, "amq.direct", name, "found")
+    assert drain(a, "") == ["found"]
+    with refused(b, 403, "reserved prefix") as spare:
+        spare.queue_declare(f"amq.{name}")
+
+
+def test_a_redeclaration_must_agree_on_what_is_known(a, b, name):
+    declare(a, name, message_ttl=60000, unknown="x")
+    declare(b, name, message_ttl=60000, queue_type="classic", other=1)
+    with refused(b, 406, f"inequivalent arg 'x-message-ttl' for queue '{name}'") as spare:
+        declare(spare, name, message_ttl=1)
+    with refused(b, 406, "inequivalent arg 'x-message-ttl'") as spare:
+        declare(spare, name)
+    with refused(b, 406, "inequivalent arg 'durable'") as spare:
+        spare.queue_declare(name, arguments={"x-message-ttl": 60000})
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"queue_type": "classic", "queue_mode": "lazy", "queue_version": 2},
+        {"queue_type": "quorum", "delivery_limit": 5, "quorum_initial_group_size": 1},
+        {
+            "queue_type": "quorum",
+            "dead_letter_exchange": "",
+            "dead_letter_strategy": "at-least-once",
+            "overflow": "reject-publish",
+        },
+    ],
+)
+def test_classic_and_quorum_queues_are_accepted(a, b, name, arguments):
+    declare(a, name, "m", **arguments)
+    declare(b, name, **arguments)
+    assert drain(b, name) == ["m"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "value"),
+    [
+        ("x-message-ttl", "1000"),
+        ("x-message-ttl", -1),
+        ("x-expires", 0),
+        ("x-max-length", -1),
+        ("x-max-priority", 256),
+        ("x-overflow", "sideways"),
+        ("x-dead-letter-exchange", 1),
+        ("x-dead-letter-routing-key", "without an exchange"),
+        ("x-single-active-consumer", "yes"),
+        pytest.param("x-queue-type", "stream", marks=pytest.mark.differs),
+        pytest.param("x-max-age", "1D", marks=pytest.mark.differs),
+    ],
+)
+def test_a_bad_or_unsupported_argument_is_refused_by_name(a, name, argument, value):
+    with refused(a, 406, argument) as spare:
+        spare.queue_declare(name, durable=True, arguments={argument: value})
+    assert not exists(a, name)
