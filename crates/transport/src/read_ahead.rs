@@ -10,7 +10,8 @@ use tokio::{
     net::TcpStream,
 };
 
-const READ_BYTES: usize = 64 << 10;
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 64 << 10;
 
 /// Sits under rustls, which would make a system call for every 4 KiB. Unlike a `BufReader` it has
 /// no buffer while the socket is idle.
@@ -18,11 +19,13 @@ pub struct ReadAhead {
     socket: TcpStream,
     buffer: Vec<u8>,
     taken: usize,
+    /// Follows the traffic, so that a quiet connection that stalls holds little.
+    read_bytes: usize,
 }
 
 impl ReadAhead {
     pub(crate) fn new(socket: TcpStream) -> Self {
-        Self { socket, buffer: Vec::new(), taken: 0 }
+        Self { socket, buffer: Vec::new(), taken: 0, read_bytes: MIN_READ_BYTES }
     }
 }
 
@@ -38,8 +41,9 @@ impl AsyncRead for ReadAhead {
             let mut buffer = mem::take(&mut this.buffer);
             ready!(this.socket.poll_read_ready(cx))?;
             buffer.clear();
-            buffer.reserve(READ_BYTES);
+            buffer.reserve_exact(this.read_bytes);
             ready!(pin!(this.socket.read_buf(&mut buffer)).poll(cx))?;
+            this.read_bytes = (2 * buffer.len()).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
             this.buffer = buffer;
         }
         let count = into.remaining().min(this.buffer.len() - this.taken);

@@ -10,15 +10,15 @@ mod wake;
 
 use std::{mem, sync::Arc};
 
-use topicmesh_engine::{ClientEvent, ClientId, Shard};
+use topicmesh_engine::{ClientEvent, ClientId, Phase, Shard};
 
 use self::{agenda::Agenda, link::Link, table::Table, wake::Woken};
 use crate::{Broker, accounts::Roster};
 
 /// The most that one link is read in a turn. It fits the processor's cache.
 const READ_BYTES: usize = 256 << 10;
-/// What the shard does not take stays with the link, and there may be thousands of links.
-const CONGESTED_READ_BYTES: usize = 8 << 10;
+/// Input that waits for room or for a login stays with its link, and there may be thousands.
+const CAUTIOUS_READ_BYTES: usize = 8 << 10;
 
 pub struct Links {
     broker: Arc<Broker>,
@@ -74,8 +74,9 @@ impl Links {
         self.woken.drain_into(&mut ids);
         for id in ids.drain(..) {
             let Some(link) = self.table.get(id) else { continue };
-            let is_held_back = shard.congested() && link.protocol.client().is_some();
-            let room = if is_held_back { CONGESTED_READ_BYTES } else { READ_BYTES };
+            let may_stall =
+                link.protocol.client().is_some_and(|c| shard.congested() || c.user().is_none());
+            let room = if may_stall { CAUTIOUS_READ_BYTES } else { READ_BYTES };
             link.socket.may_have_input = true;
             link.receive(&mut self.buffer[..room], shard, now_ms);
             self.agenda.make_due(link);
@@ -145,13 +146,15 @@ impl Links {
         self.agenda.cancel_timer(&mut link);
         self.counts.open -= usize::from(link.is_admitted);
         let (connection, remote) = (table::serial(id), link.remote);
+        // A shard that stops serving has said so once, for all of its clients.
+        let is_serving = shard.phase() == Phase::Serving;
         let failure = link.protocol.failure().map(str::to_owned);
         match (link.protocol.client(), failure) {
             (None, reason) => {
                 self.forwarders.retain(|&forwarder| forwarder != id);
                 tracing::debug!(%remote, reason, "a forwarder has left");
             }
-            (Some(client), Some(reason)) if link.is_admitted => {
+            (Some(client), Some(reason)) if link.is_admitted && is_serving => {
                 self.counts.closed_by_broker += 1;
                 let user = client.user();
                 tracing::info!(connection, %remote, user, reason, "closed a client");
