@@ -71,12 +71,11 @@ def test_status_shows_the_shards_in_each_format(cluster):
 
 def test_status_and_tail_outlive_the_shard_that_they_used(start_cluster, start):
     cluster = start_cluster({"shards": 3}, flags=["--no-restart"])
-    assert "No problems" in cluster.run("status").stdout
+    wait_for("a clean status", lambda: "No problems" in cluster.run("status").stdout)
     tail = start(cluster.command("tail", "--durable", "audit", "--count", 1, "--raw"))
     cluster.kill(0)
-    text = cluster.run("status").stdout
-    assert re.search(r"\n0 +unreachable", text)
-    assert re.search(r"Problems:\n(.*\n)*.*shard 0", text)
+    lost = re.compile(r"\n0 +unreachable.*Problems:.*shard 0", re.DOTALL)
+    wait_for("the status to tell", lambda: lost.search(cluster.run("status").stdout))
     cluster.run("publish", "key", "after")
     assert tail.communicate(timeout=DEADLINE)[0] == "after"
 

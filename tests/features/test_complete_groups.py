@@ -9,7 +9,7 @@ import pytest
 import upheavals
 from harness import wait_for
 from pieces import await_dead, await_open, bodies, send
-from pika_tools import Consumer, declare, publish
+from pika_tools import Consumer, declare, publish, refused
 from upheavals import SMALL, STAY_DEAD
 
 
@@ -143,6 +143,31 @@ def test_a_group_that_times_out_is_dead_lettered_together_with_its_gaps(cluster,
     assert bodies(rows) == ["a1", "a3", "a7"]
     assert {(row["reason"], row["detail"]) for row in rows} == {("group_timeout", "missing 2, 4-6")}
     await_open(cluster, name, {})
+
+    patient = declare(channels[0], f"{name}.patient", group_mode="complete")
+    cluster.run("dead-letters", "reroute", "--queue", name, rows[0]["id"], "--to", patient)
+    send(channels[1], patient, "a", 2, 4, 5, 6)
+    assert Consumer(channels[2], patient).wait(7) == [f"a{number}" for number in range(1, 8)]
+
+
+def test_a_piece_for_a_group_that_is_done_is_late_but_its_id_can_return(cluster, channels, queue):
+    consumer = Consumer(channels[2], queue, auto_ack=True)
+    send(channels[1], queue, "a", 1, last=True)
+    consumer.wait(1)
+    wait_for("the group to be gone", lambda: backlog(cluster, queue) == 0)
+    send(channels[1], queue, "a", 2)
+    assert [row["reason"] for row in await_dead(cluster, queue, 1)] == ["late_sequence"]
+    send(channels[1], queue, "a", 1, 2, size=2)
+    publish(channels[1], "", queue, "ungrouped")
+    assert sorted(consumer.wait(4)[1:]) == ["a1", "a2", "ungrouped"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"group_mode": "all"}, {"group_mode": "complete", "message_ttl": 5}]
+)
+def test_arguments_that_cannot_work_are_refused(channels, name, arguments):
+    with refused(channels[0], 406, "complete") as spare:
+        declare(spare, name, **arguments)
 
 
 def test_a_bad_or_late_number_is_dead_lettered_with_the_reason(cluster, channels, queue):

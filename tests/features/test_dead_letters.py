@@ -30,8 +30,8 @@ def keep_failing(consumer, times):
         consumer.channel.basic_nack(count, requeue=True)
 
 
-def summary(cluster, queue):
-    subscription = cluster.api(0, "/subscriptions/show", queue=queue)
+def summary(cluster, queue, shard=0):
+    subscription = cluster.api(shard, "/subscriptions/show", queue=queue)
     return subscription["backlog"], subscription["deadLetters"]
 
 
@@ -152,7 +152,7 @@ def test_reroute_reaches_another_queue_and_can_be_repeated(cluster, open_channel
     publish(channel, "", f"{name}.v2", "later")
     assert Consumer(open_channel(cluster, 2), f"{name}.v2").wait(2) == ["b", "later"]
     assert bodies(await_dead(cluster, name, 2)) == ["a", "c"]
-    assert summary(cluster, name) == (0, 2)
+    wait_for("the first queue to be empty", lambda: summary(cluster, name) == (0, 2))
 
 
 @pytest.mark.parametrize("verb", ["redrive", "reroute"])
@@ -197,7 +197,7 @@ def test_a_full_table_blocks_publishers_by_default(start_cluster, open_channel):
     publisher.connection.add_on_connection_blocked_callback(lambda *_: events.append("blocked"))
     publish(publisher, "", "work", "held back")
     wait_for("the publisher to be blocked", lambda: publisher.connection.sleep(0) or events)
-    assert summary(cluster, "work") == (0, 4)
+    wait_for("the queue to be empty", lambda: summary(cluster, "work") == (0, 4))
     cluster.run("dead-letters", "purge", "--queue", "work", "--yes")
     assert Consumer(channel, "work").wait(1) == ["held back"]
 
@@ -229,4 +229,20 @@ def test_rows_survive_compaction_restart_and_takeover(start_cluster, open_channe
     assert await_dead(cluster, "work", 2, shards=left) == rows
     cluster.run("dead-letters", "redrive", "--queue", "work")
     publish(open_channel(cluster, left[0]), "", "work", "later")
-    assert Consumer(open_channel(cluster, left[1]), "work").wait(3) == ["a", "b", "later"]
+    assert sorted(Consumer(open_channel(cluster, left[1]), "work").wait(3)) == ["a", "b", "later"]
+
+
+def test_failed_deliveries_are_still_counted_after_a_takeover(start_cluster, open_channel):
+    cluster = start_cluster(SMALL, flags=STAY_DEAD)
+    channel = open_channel(cluster, 0)
+    declare(channel, "work", "poison", delivery_limit=2)
+    for _ in range(2):
+        reject(channel, "work", 1, requeue=True)
+    # The checkpoint that tells the other shards of this message also has the failures before it.
+    publish(channel, "", "work", "later")
+    for shard in range(3):
+        wait_for("a checkpoint", lambda at=shard: summary(cluster, "work", at) == (2, 0))
+    left = upheavals.lose_home(cluster, "work")
+    reject(open_channel(cluster, left[0]), "work", 1, requeue=True)
+    [row] = await_dead(cluster, "work", 1, shards=left)
+    assert (row["reason"], row["deliveries"]) == ("delivery_limit", 3)

@@ -9,6 +9,7 @@ import pytest
 
 import upheavals
 from harness import wait_for
+from pieces import await_dead
 from pika_tools import Consumer, declare, publish, refused
 from upheavals import SMALL, STAY_DEAD
 
@@ -116,6 +117,52 @@ def test_the_snapshot_obeys_prefetch_and_is_not_copied(feed, open_channel, name)
         assert len(subscriber.wait(count)) == count
         subscriber.channel.basic_ack(count, multiple=True)
     assert sorted(map(int, subscriber.wait(40))) == list(range(40))
+
+
+def test_a_second_binding_adds_only_what_the_first_did_not_match(feed, open_channel, name):
+    publisher, channel = open_channel(feed, 0), open_channel(feed, 2)
+    for key in ["a", "b"]:
+        put(publisher, f"{name}.{key}", key)
+    await_cache(feed, {f"{name}.a": "a", f"{name}.b": "b"}, name)
+    channel.queue_declare(name, exclusive=True)
+    consumer = Consumer(channel, name, auto_ack=True)
+    channel.queue_bind(name, "prices", f"{name}.a")
+    consumer.wait(1)
+    for _ in range(2):
+        channel.queue_bind(name, "prices", f"{name}.*")
+        consumer.wait(2)
+    put(publisher, f"{name}.a", "live")
+    assert consumer.wait(3) == ["a", "b", "live"]
+
+
+def test_an_old_value_comes_back_only_by_redrive_and_is_not_kept(feed, open_channel, name):
+    publisher, channel = open_channel(feed, 0), open_channel(feed, 2)
+    channel.queue_declare(name, exclusive=True)
+    channel.queue_bind(name, "prices", name)
+    consumer = Consumer(channel, name)
+    put(publisher, name, "requeued", "rejected", "newest")
+    consumer.wait(3)
+    channel.basic_nack(1, requeue=True)
+    channel.basic_nack(2, requeue=False)
+    await_dead(feed, name, 1)
+    feed.run("dead-letters", "redrive", "--queue", name)
+    assert consumer.wait(4)[3:] == ["rejected"]
+    await_dead(feed, name, 0)
+    await_cache(feed, {name: "newest"}, name)
+
+
+def test_a_durable_subscription_finishes_its_snapshot_after_a_takeover(start_cluster, open_channel):
+    cluster = start_cluster({**SMALL, "lastValue": {"allowDurable": True}}, flags=STAY_DEAD)
+    channel, expected = open_channel(cluster, 0), {key: f"{key}1" for key in "abcdef"}
+    for key, value in expected.items():
+        put(channel, key, f"{key}0", value)
+    channel.queue_bind(declare(channel, "screen"), "prices", "#")
+    Consumer(open_channel(cluster, 0, prefetch=2), "screen").wait(2)
+    first, second = upheavals.lose_home(cluster, "screen")
+    heir = Consumer(open_channel(cluster, first), "screen")
+    assert sorted(heir.wait(6)) == sorted(expected.values())
+    put(open_channel(cluster, second), "a", "a2")
+    assert heir.wait(7)[6:] == ["a2"]
 
 
 def test_expired_values_are_left_out(feed, open_channel, name):

@@ -4,9 +4,9 @@ from harness import wait_for
 from pika_tools import publish
 
 # A small volume has small segments, so a little traffic gives compaction something to do.
-SMALL = {"shards": 3, "storage": {"size": "128Mi"}}
+SMALL = {"shards": 3, "storage": {"size": "64Mi"}}
 STAY_DEAD = ["--no-restart"]
-FILLER_MIB = 12
+SEGMENT_BYTES = 2 << 20
 
 
 def disk_used(cluster):
@@ -15,14 +15,15 @@ def disk_used(cluster):
 
 def compact(cluster, open_channel):
     """Buries what is stored under traffic that nobody wants, and has every shard drop that."""
-    filler = [bytes(256 << 10)] * 4 * FILLER_MIB
+    filler = [bytes(SEGMENT_BYTES // 8)] * 18
     channel = open_channel(cluster, 0)
     publish(channel, "amq.direct", "nobody", *filler)
     channel.connection.close()
 
     def has_shrunk():
         assert [shard["error"] for shard in cluster.ask("compact")] == [None] * 3
-        return max(disk_used(cluster)) < FILLER_MIB << 20
+        # One segment is being written. So the first, which holds what is stored, was rewritten.
+        return max(disk_used(cluster)) < 2 * SEGMENT_BYTES
 
     wait_for("compaction to drop the filler", has_shrunk)
 
