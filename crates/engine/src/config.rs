@@ -75,6 +75,11 @@ impl Config {
         (self.storage_bytes / 32).clamp(4 << 10, 32 << 20)
     }
 
+    /// How much to write at once, short of what a small volume's reserve could not take.
+    pub(crate) fn step_bytes(&self, wanted_bytes: usize) -> usize {
+        wanted_bytes.min(self.segment_bytes() as usize / 2)
+    }
+
     /// What forwarding, checkpoints and compaction may use after publishers are blocked.
     pub(crate) fn reserve_bytes(&self) -> u64 {
         (self.storage_bytes / 5).min(1 << 30)

@@ -186,6 +186,23 @@ impl Consumer {
         }
     }
 
+    /// Gives back what it was sent beyond a grant that has been lowered, short of a whole group.
+    pub fn shed(&mut self, settles: &mut Settles) {
+        while self.is_over_its_grant()
+            && let Some(last) = self.inbox.back_mut().filter(|parcel| parcel.lease == 0)
+        {
+            let count = last.span.len().min(self.received - self.granted);
+            settles.push(Span { start: last.span.end - count, ..last.span }, Outcome::Unsent);
+            last.span.end -= count;
+            self.inbox.pop_back_if(|parcel| parcel.span.len() == 0);
+            (self.received, self.inbox_len) = (self.received - count, self.inbox_len - count);
+        }
+    }
+
+    pub fn is_over_its_grant(&self) -> bool {
+        self.options.metered && self.received > self.granted
+    }
+
     pub fn take(
         &mut self,
         log: &mut Log,
@@ -207,6 +224,7 @@ impl Consumer {
                 }
                 Fetched::Gone(gone) => {
                     let claim = self.claim(index, gone.len());
+                    self.received -= claim.len();
                     self.settle(claim, Outcome::Ack, settles);
                 }
                 Fetched::Here(stored) => {

@@ -11,7 +11,6 @@ pub mod records {
 }
 
 /// What brokers say to each other.
-#[expect(clippy::large_enum_variant, reason = "a peer message is moved once, to be encoded")]
 pub mod peer {
     tonic::include_proto!("topicmesh.peer");
 }

@@ -11,6 +11,8 @@ pub(crate) enum Reason {
     LateSequence,
     Expired,
     MaxLength,
+    /// Not a death: the queue is being merged into another of its name.
+    Merged,
 }
 
 impl Reason {
@@ -23,6 +25,7 @@ impl Reason {
             Self::LateSequence => "late_sequence",
             Self::Expired => "expired",
             Self::MaxLength => "maxlen",
+            Self::Merged => "merged",
         }
     }
 

@@ -22,7 +22,7 @@ mod settle;
 mod sticky;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -101,6 +101,9 @@ pub(crate) struct Queue {
     returns: BTreeMap<u32, PositionSet>,
     fills: VecDeque<Fill>,
     seats: Seats,
+    /// Detached, with deliveries that may still be on their way there and back. Newer messages
+    /// must not overtake those.
+    pub leavers: BTreeSet<Seat>,
     resumed: Option<Resumed>,
     has_had_consumer: bool,
     /// Some message may have a TTL of its own.
@@ -144,6 +147,7 @@ impl Queue {
             returns: BTreeMap::new(),
             fills: VecDeque::new(),
             seats: Seats::new(policy.single_active),
+            leavers: BTreeSet::new(),
             resumed: None,
             has_had_consumer: false,
             has_had_ttl: false,
@@ -208,6 +212,7 @@ impl Queue {
     }
 
     pub fn detach(&mut self, seat: Seat, now: Now) {
+        self.leavers.insert(seat);
         if self.unseat(seat) {
             self.leave_unused(now.steady_ms);
         }
@@ -216,6 +221,7 @@ impl Queue {
     /// A shard's consumers are out of reach, though they may come back.
     pub fn cut_off(&mut self, ordinal: u32, now: Now) -> bool {
         let seats = self.seats.on_shard(ordinal);
+        self.leavers.retain(|seat| seat.ordinal != ordinal);
         for &seat in &seats {
             self.unseat(seat);
             self.leave_unused(now.steady_ms + REATTACH_GRACE_MS);

@@ -25,6 +25,9 @@ pub(crate) const KNOWN_ARGUMENTS: [&str; 15] = [
 const UNSUPPORTED_ARGUMENTS: [&str; 4] =
     ["x-consumer-timeout", "x-max-age", "x-message-deduplication", "x-stream-"];
 
+/// Ten years, as in RabbitMQ.
+const MAX_MS: i64 = 315_360_000_000;
+
 #[derive(Debug, Default)]
 pub(crate) struct Policy {
     pub auto_delete: bool,
@@ -89,16 +92,16 @@ impl Policy {
             ("exclusive", GroupMode::Exclusive),
             ("complete", GroupMode::Complete),
         ];
-        let count = |name, lowest| {
-            Ok(arguments.integer(name, lowest, i64::MAX)?.map(|number| number as u64))
+        let count = |name, lowest, highest| {
+            Ok(arguments.integer(name, lowest, highest)?.map(|number| number as u64))
         };
         let limit = arguments.integer("x-delivery-limit", -1, i64::MAX)?;
         let policy = Self {
             auto_delete: queue.auto_delete,
-            ttl_ms: count("x-message-ttl", 0)?,
-            expires_ms: count("x-expires", 1)?,
-            max_length: count("x-max-length", 0)?,
-            max_bytes: count("x-max-length-bytes", 0)?,
+            ttl_ms: count("x-message-ttl", 0, MAX_MS)?,
+            expires_ms: count("x-expires", 1, MAX_MS)?,
+            max_length: count("x-max-length", 0, i64::MAX)?,
+            max_bytes: count("x-max-length-bytes", 0, i64::MAX)?,
             overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
             dead_letter_exchange: arguments.name("x-dead-letter-exchange")?,
             dead_letter_key: arguments.name("x-dead-letter-routing-key")?,
@@ -106,7 +109,7 @@ impl Policy {
             single_active: arguments.flag("x-single-active-consumer")?,
             delivery_limit: limit.map(|limit| limit.try_into().ok()),
             group_mode: arguments.choice("x-group-mode", &modes)?.unwrap_or_default(),
-            group_timeout_ms: count("x-group-timeout", 1)?,
+            group_timeout_ms: count("x-group-timeout", 1, MAX_MS)?,
         };
         policy.check_combination(&arguments).map(|()| policy)
     }

@@ -77,13 +77,22 @@ impl Queue {
 
     /// Drops what waits for a consumer, and gives how many that was.
     pub fn purge(&mut self) -> u64 {
-        let count = self.waiting();
+        let purged = self.take_waiting();
+        self.forget_all(&purged);
+        purged.len()
+    }
+
+    /// Lets go of what waits for a consumer, to have it moved to another queue.
+    pub fn surrender(&mut self, cx: &mut Context<'_>) {
+        let waiting = self.take_waiting();
+        self.doom(Dying::new(waiting, Reason::Merged), cx);
+    }
+
+    fn take_waiting(&mut self) -> PositionSet {
         self.fills.clear();
         self.end_rests(Now { steady_ms: u64::MAX, wall_us: 0 });
         self.sort_again();
-        let purged = self.unsorted.take();
-        self.forget_all(&purged);
-        count
+        self.unsorted.take()
     }
 
     fn finish(&mut self, span: Span) {

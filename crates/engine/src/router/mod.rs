@@ -194,16 +194,16 @@ impl Router {
             .extend(Filter::read(&bind.arguments).ok().flatten().map(|filter| (id, filter)));
         match bind.matcher() {
             Matcher::Direct => {
-                drop(source.direct.entry(bind.key.clone().into()).or_default().insert(id))
+                _ = source.direct.entry(bind.key.clone().into()).or_default().insert(id)
             }
-            Matcher::Fanout => drop(source.fanout.insert(id)),
+            Matcher::Fanout => _ = source.fanout.insert(id),
             Matcher::Topic => source.topic.insert(bind.key.as_bytes(), id),
             Matcher::Headers => {
                 source
                     .headers
                     .insert(id, HeaderMatch::new(value::table_from_proto(&bind.arguments)));
             }
-            Matcher::Fallback => drop(source.fallback.insert(id)),
+            Matcher::Fallback => _ = source.fallback.insert(id),
         }
         self.incoming.insert((Node::of(bind), bind.source.clone(), bind.key.clone(), id));
         if edge.start.is_some() {

@@ -51,7 +51,7 @@ impl Shard {
                 }
                 rows.insert(position.span());
             }
-            if size_bytes >= REDRIVE_BYTES {
+            if size_bytes >= self.config.step_bytes(REDRIVE_BYTES) {
                 break;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use topicmesh_proto::peer::{Answer, Ask, ask::Kind, peer_message};
+use topicmesh_proto::peer::{Answer, Ask, Deliver, ask::Kind, peer_message};
 
 use super::{Shard, barrier::Barrier, requests::PATIENCE_MS};
 use crate::{
@@ -66,7 +66,17 @@ impl Shard {
         self.homes.touch(id);
         let Some(kind) = &ask.kind else { return true };
         let (answer, _) = self.with_queue(id, |queue, cx| answer(queue, *from, kind, cx));
-        if matches!(kind, Kind::Detach(_) | Kind::Purge(_)) {
+        if let Kind::Detach(consumer) = *kind {
+            let last = Deliver {
+                queue: ask.queue,
+                epoch: ask.epoch,
+                consumer,
+                runs: Vec::new(),
+                last: true,
+            };
+            self.send(*from, peer_message::Kind::Deliver(last));
+        }
+        if matches!(kind, Kind::Farewell(_) | Kind::Purge(_)) {
             self.homes.progress_ms = 0;
         }
         if matches!(kind, Kind::Detach(_)) && self.homes.live[&id].queue.has_lapsed(self.now) {
@@ -88,7 +98,7 @@ impl Shard {
 
 /// These are served in the order in which they were asked.
 fn is_about_consumers(ask: &Ask) -> bool {
-    matches!(ask.kind, Some(Kind::Attach(_) | Kind::Detach(_) | Kind::Flow(_)))
+    matches!(ask.kind, Some(Kind::Attach(_) | Kind::Detach(_) | Kind::Farewell(_) | Kind::Flow(_)))
 }
 
 fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) -> Answer {
@@ -103,6 +113,7 @@ fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) ->
                 .iter()
                 .for_each(|(&consumer, &credit)| queue.add_credit(seat(consumer), credit));
         }
+        Kind::Farewell(consumer) => _ = queue.leavers.remove(&seat(*consumer)),
         Kind::Drain(consumer) => queue.drop_credit(seat(*consumer)),
         Kind::Get(consumer) => {
             answer.refused = !queue.get(seat(*consumer), cx);

@@ -31,7 +31,6 @@ const COMPACT_PATIENCE_MS: u64 = 3000;
 
 #[derive(Default)]
 pub(super) struct Collector {
-    pub stable: Vector,
     /// This shard is into its reserve.
     pub is_full: bool,
     /// A shard that is, and blocks publishers everywhere.
@@ -79,6 +78,13 @@ impl Needs for Needed<'_> {
 
     fn contains(&self, origin: Origin, offset: u64) -> bool {
         offset >= self.floor.end(origin) || self.named.contains(Position { origin, offset })
+    }
+}
+
+impl Collector {
+    /// What was worked out from other tables does not hold for the new ones.
+    pub fn restart(&mut self) {
+        (self.round, self.dawn, self.horizon, self.due_ms) = Default::default();
     }
 }
 
@@ -144,11 +150,11 @@ impl Shard {
             next.least.lower_to(&held);
             next.most.raise_to(&held);
         }
-        let is_over = |round: &Round| self.tables.applied.covers(&round.most.0);
+
         let current = self.collector.round.take().filter(|round| round.version == next.version);
         for round in current.into_iter().chain([next]) {
-            if is_over(&round) {
-                self.collector.stable.raise_to(&round.least);
+            if self.tables.applied.covers(&round.most.0) {
+                self.tables.stable.raise_to(&round.least);
             } else {
                 self.collector.round.get_or_insert(round);
             }
@@ -167,7 +173,7 @@ impl Shard {
             0 => frontiers.values().all(|frontier| frontier.contains(edge)),
             _ => frontier_of(QueueId(to_queue)).is_some_and(|frontier| frontier.contains(edge)),
         };
-        let mut floor = self.collector.stable.clone();
+        let mut floor = tables.stable.clone();
         floor.lower_to(&tables.applied);
         frontiers.values().for_each(|frontier| floor.lower_to(frontier));
         let mut absorbed = Vec::new();
@@ -187,9 +193,11 @@ impl Shard {
     }
 
     fn prune(&mut self) {
-        let Collector { stable, floor, dawn, horizon, .. } = &mut self.collector;
-        for next in
-            dawn.take().into_iter().chain([(stable.clone(), self.tables.significant.clone())])
+        let Collector { floor, dawn, horizon, .. } = &mut self.collector;
+        for next in dawn
+            .take()
+            .into_iter()
+            .chain([(self.tables.stable.clone(), self.tables.significant.clone())])
         {
             if floor.covers(&next.1.0) {
                 horizon.raise_to(&next.0);
@@ -245,7 +253,7 @@ impl Shard {
     }
 
     pub(super) fn measure_disk(&mut self) {
-        if self.log.wants_snapshot() && !self.repair.is_copying {
+        if self.log.wants_snapshot() {
             self.remove_freed();
         }
         // Something else may fill the volume, or make room on it, while nothing is written here.

@@ -101,10 +101,11 @@ impl Shard {
     }
 
     /// Sets how many messages a [metered](crate::ConsumeOptions::metered) consumer may be sent in
-    /// all. Lowering it does not take back what the home has been promised.
+    /// all. What it is sent beyond that goes back to the queue.
     pub fn grant(&mut self, id: ConsumerId, total: u64) {
-        if let Some((consumer, _)) = self.consumers.touch(id) {
+        if let Some((consumer, settles)) = self.consumers.touch(id) {
             consumer.granted = total;
+            consumer.shed(settles);
             self.is_stirred = true;
         }
     }
@@ -165,8 +166,14 @@ impl Shard {
         let is_from_home =
             home.is_some_and(|home| (home.ordinal, home.epoch) == (from, deliver.epoch));
         match self.consumers.all.get_mut(&id) {
-            Some(consumer) if is_from_home && consumer.state != State::Cancelled => {
+            Some(consumer)
+                if is_from_home && consumer.state != State::Cancelled && !deliver.last =>
+            {
                 consumer.receive(&deliver.runs);
+                if consumer.is_over_its_grant() {
+                    let total = consumer.granted;
+                    self.grant(id, total);
+                }
                 self.review_consumer(id);
             }
             _ => {
@@ -181,7 +188,7 @@ impl Shard {
                 let ask = peer::Ask {
                     queue: queue.0,
                     epoch: deliver.epoch,
-                    kind: Some(Kind::Flow(flow)),
+                    kind: Some(if deliver.last { Kind::Farewell(id.0) } else { Kind::Flow(flow) }),
                     ..Default::default()
                 };
                 self.send(from, peer::peer_message::Kind::Ask(ask));
@@ -206,6 +213,11 @@ impl Shard {
         }
         self.consumers.tethers.remove(&queue);
         self.consumers.orphans.remove(&queue);
+    }
+
+    pub(super) fn revoke_consumers_of(&mut self, queue: QueueId) {
+        let ids = self.consumers.tethers.get(&queue).map(|tether| tether.consumers.clone());
+        ids.into_iter().flatten().for_each(|id| self.revoke(id));
     }
 
     fn revoke(&mut self, id: ConsumerId) {

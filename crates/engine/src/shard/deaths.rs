@@ -8,7 +8,10 @@ use super::Shard;
 use crate::{
     Death, Message, QueueId, Stored,
     position::PositionSet,
-    queue::{Policy, death::Dying},
+    queue::{
+        Policy,
+        death::{Dying, Reason},
+    },
     record::{Fetched, fetch, flags},
     tables::dead_letters::selection,
 };
@@ -28,8 +31,10 @@ impl Shard {
         let mut dead = PositionSet::default();
         all.retain_mut(|dying| {
             let done = match policy.dead_letter_exchange {
-                None => self.entomb(id, dying, dying.positions.clone()),
-                Some(_) => self.republish(id, dying, &policy),
+                None if dying.reason != Reason::Merged => {
+                    self.entomb(id, dying, dying.positions.clone())
+                }
+                _ => self.republish(id, dying, &policy),
             };
             dying.positions.remove_all(&done);
             dead.add_all(&done);
@@ -59,15 +64,25 @@ impl Shard {
     /// Sends what it can to the dead-letter exchange, and gives what it has dealt with.
     fn republish(&mut self, id: QueueId, dying: &Dying, policy: &Policy) -> PositionSet {
         let (mut done, mut unroutable) = (PositionSet::default(), PositionSet::default());
-        let has_room = self.pen.open_bytes() < BUDGET_BYTES && self.collector.full_disk.is_none();
+        let has_room = self.pen.open_bytes() < self.config.step_bytes(BUDGET_BYTES)
+            && self.collector.full_disk.is_none();
         if !has_room || self.log.unsynced_bytes() > self.config.unsynced_bytes() {
             return done;
         }
-        let budget_bytes = if dying.whole { GROUP_BUDGET_BYTES } else { BUDGET_BYTES };
+        let budget_bytes =
+            if dying.whole { GROUP_BUDGET_BYTES } else { self.config.step_bytes(BUDGET_BYTES) };
         for position in dying.positions.positions() {
             match fetch(&mut self.log, position) {
                 Fetched::Later => break,
                 Fetched::Gone(_) => {}
+                Fetched::Here(stored) if dying.reason == Reason::Merged => {
+                    let target = self.heir_of(id).or(Some(id));
+                    self.pen.push_message(&Message {
+                        target,
+                        last_value: None,
+                        ..stored.message()
+                    });
+                }
                 Fetched::Here(stored) if self.forward_dead(id, &stored, dying, policy) => {
                     self.counters.dead_lettered += 1;
                 }

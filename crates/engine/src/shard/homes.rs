@@ -179,7 +179,13 @@ impl Shard {
         for (seat, runs) in cx.deliveries {
             self.send(
                 seat.ordinal,
-                Kind::Deliver(Deliver { queue: id.0, epoch, consumer: seat.consumer, runs }),
+                Kind::Deliver(Deliver {
+                    queue: id.0,
+                    epoch,
+                    consumer: seat.consumer,
+                    runs,
+                    last: false,
+                }),
             );
         }
         result
@@ -243,6 +249,7 @@ impl Shard {
             }
         });
         lodger.quiet.is_none()
+            && lodger.queue.leavers.is_empty()
             && !self.homes.departing.contains(&id)
             && !self.replays.may_add_to(id)
     }

@@ -9,6 +9,7 @@ use crate::{
     position::PositionSet,
     record::{Fetched, fetch},
     router::Node,
+    tables::QueueEntry,
     value,
 };
 
@@ -46,33 +47,37 @@ impl Shard {
     }
 
     pub fn queue(&mut self, name: &str) -> Option<QueueInfo> {
-        self.describe(self.tables.queues.named(name)?.id)
-    }
-
-    /// In order of name.
-    pub fn queues(&mut self, after: Option<&str>, limit: usize) -> Vec<QueueInfo> {
-        let ids: Vec<_> =
-            self.tables.queues.after(after).take(limit).map(|entry| entry.id).collect();
-        ids.into_iter().filter_map(|id| self.describe(id)).collect()
-    }
-
-    fn describe(&mut self, id: QueueId) -> Option<QueueInfo> {
         /// Origins sort roughly by age, and looking at one may mean a read from the disk.
         const ORIGINS: usize = 16;
-        let firsts: Vec<_> =
-            self.pending(id).into_iter().flat_map(PositionSet::firsts).take(ORIGINS).collect();
+        let entry = self.tables.queues.named(name)?;
+        let info = self.describe(entry);
+        let firsts: Vec<_> = self
+            .pending(entry.id)
+            .into_iter()
+            .flat_map(PositionSet::firsts)
+            .take(ORIGINS)
+            .collect();
         let oldest_ms =
             firsts.into_iter().filter_map(|first| Some(self.read(first)?.time_ms())).min();
-        let (entry, (backlog, consumers)) = (self.tables.queues.get(id)?, self.backlog(id));
-        Some(QueueInfo {
+        Some(QueueInfo { oldest_ms, ..info })
+    }
+
+    /// In order of name. They lack `oldest_ms`, which would cost a read of the log for each.
+    pub fn queues(&self, after: Option<&str>, limit: usize) -> Vec<QueueInfo> {
+        self.tables.queues.after(after).take(limit).map(|entry| self.describe(entry)).collect()
+    }
+
+    fn describe(&self, entry: &QueueEntry) -> QueueInfo {
+        let (backlog, consumers) = self.backlog(entry.id);
+        QueueInfo {
             declaration: entry.declaration.clone(),
             home: entry.home.ordinal,
             epoch: entry.epoch,
             backlog,
             consumers,
-            dead_letters: self.tables.dead_letters.count(id),
-            oldest_ms,
-        })
+            dead_letters: self.tables.dead_letters.count(entry.id),
+            oldest_ms: None,
+        }
     }
 
     fn pending(&self, id: QueueId) -> Option<&PositionSet> {

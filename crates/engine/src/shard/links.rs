@@ -92,7 +92,7 @@ impl Link {
         // Below this the log has holes, which a receiver can only get past by rebuilding.
         let collected = log.collected().get(&origin).copied().unwrap_or(0);
         while (collected..log.end(origin)).contains(&offset)
-            && pack.size_bytes < PACK_BYTES
+            && pack.size_bytes < pack.limit_bytes
             && let Lookup::Found(batch) = log.read(origin, offset)
         {
             offset = batch.header().end;
@@ -103,8 +103,8 @@ impl Link {
     }
 }
 
-#[derive(Default)]
 struct Pack {
+    limit_bytes: usize,
     parts: Vec<Bytes>,
     size_bytes: usize,
 }
@@ -166,7 +166,11 @@ impl Shard {
         }
         link.relays_first = !link.relays_first;
         origins.insert(if link.relays_first { origins.len() } else { 0 }, (self.origin, own));
-        let mut pack = Pack::default();
+        let mut pack = Pack {
+            limit_bytes: self.config.step_bytes(PACK_BYTES),
+            parts: Vec::new(),
+            size_bytes: 0,
+        };
         origins
             .into_iter()
             .for_each(|(origin, offset)| link.pack(origin, offset, &mut self.log, &mut pack));

@@ -135,7 +135,7 @@ impl Shard {
     /// About how much of the log is kept only because the member has not got it.
     pub(super) fn lag_bytes(&self, member: Member) -> u64 {
         let said = self.peers.of(member).map(|peer| &peer.applied);
-        let known = [self.tables.held.get(&member.volume), said, Some(&self.collector.stable)];
+        let known = [self.tables.held.get(&member.volume), said, Some(&self.tables.stable)];
         let reached = |origin| {
             known.iter().flatten().map(|vector: &&Vector| vector.end(origin)).max().unwrap_or(0)
         };

@@ -15,6 +15,7 @@ mod journal;
 mod life;
 mod links;
 mod members;
+mod namesakes;
 mod open;
 mod peers;
 mod progress;
@@ -138,9 +139,10 @@ impl Shard {
             self.take_over();
             self.reconcile();
             self.bound_dead_letters();
-            self.collect();
             self.check_standing();
         }
+        // A shard that is catching up may need the room of what it had before.
+        self.collect();
         self.report();
     }
 
@@ -160,13 +162,6 @@ impl Shard {
     pub fn written(&mut self, written: Written) {
         self.log.written(written);
         self.is_stirred = true;
-        self.update_confirmed();
-    }
-
-    /// Takes a changed spec. The name and the ordinal stay as they are.
-    pub fn reconfigure(&mut self, config: Config) {
-        self.config =
-            Config { name: mem::take(&mut self.config.name), ordinal: self.me.ordinal, ..config };
         self.update_confirmed();
     }
 

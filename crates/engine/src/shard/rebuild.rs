@@ -85,6 +85,7 @@ impl Shard {
         }
         tables.applied.0.iter().for_each(|(&origin, &end)| self.log.expect(origin, end));
         self.tables = tables;
+        self.collector.restart();
         self.absorb_all();
         self.counters.rebuilds += 1;
         self.repair.is_copying = true;

@@ -32,6 +32,7 @@ impl Shard {
         self.evict_laggard();
         self.delete_stranded_queues();
         self.adopt_idle_queues();
+        self.merge_namesakes();
         let is_known = |id: &QueueId| self.tables.queues.get(*id).is_some();
         let doomed: Vec<_> = self.registry.doomed.extract_if(.., is_known).collect();
         doomed.into_iter().for_each(|id| self.delete_queue(id));

@@ -119,7 +119,7 @@ impl Shard {
         let (mut end, mut batches) = (start, BytesMut::new());
         let limit = wanted.end.min(self.log.end(origin));
         let mut lacks_until = wanted.end;
-        while end < limit && batches.len() < FETCH_BYTES {
+        while end < limit && batches.len() < self.config.step_bytes(FETCH_BYTES) {
             match self.log.read(origin, end) {
                 Lookup::Found(batch) if batch.header().first < limit => {
                     batches.extend_from_slice(batch.bytes());

@@ -11,6 +11,7 @@ use topicmesh_proto::peer::{Answer, Ask, ask::Kind};
 use super::{
     Shard,
     barrier::{Barrier, Spread},
+    exchanges::check_not_default,
     queues::Owners,
     tethers::Home,
 };
@@ -199,7 +200,7 @@ impl Shard {
             Request::PurgeQueue { name } => self.purge_queue(name, notes),
             Request::DeclareExchange(exchange) => self.declare_exchange(exchange),
             Request::InspectExchange { name } => {
-                self.exchange(name).map(|_| Step::Reply(Reply::Done))
+                check_not_default(name).and(self.exchange(name)).map(|_| Step::Reply(Reply::Done))
             }
             Request::DeleteExchange { name, if_unused } => self.remove_exchange(name, *if_unused),
             Request::Bind(binding) => self.bind(binding, notes.client),

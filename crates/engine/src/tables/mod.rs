@@ -38,6 +38,8 @@ pub(crate) struct Tables {
     pub applied: Vector,
     /// Where each origin's last batch ends that was more than holdings and frontiers.
     pub significant: Vector,
+    /// What every member has fsynced, as the collector last worked it out.
+    pub stable: Vector,
     /// The highest logical clock so far.
     pub clock: u64,
     pub members: Members,
@@ -71,6 +73,7 @@ impl Tables {
         Self {
             applied: Vector::default(),
             significant: Vector::default(),
+            stable: Vector::default(),
             clock: 0,
             members: Members::default(),
             held: BTreeMap::new(),

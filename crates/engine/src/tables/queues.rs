@@ -17,7 +17,7 @@ use crate::{Position, QueueDeclaration, QueueId, position::Malformed, queue::Pol
 #[derive(Debug, Default)]
 pub(crate) struct Queues {
     entries: BTreeMap<QueueId, QueueEntry>,
-    /// Two queues can have one name after a partition. The older one has it, and both are kept.
+    /// Two queues can have one name after a partition. The older one has it.
     names: BTreeSet<(String, u64, QueueId)>,
     /// Where each was deleted, so that a record which arrives later cannot bring it back.
     pub deleted: BTreeMap<QueueId, Position>,
@@ -92,6 +92,12 @@ impl Queues {
     pub fn named(&self, name: &str) -> Option<&QueueEntry> {
         let (found, _, id) = self.names.range((name.to_owned(), 0, QueueId(0))..).next()?;
         self.get(*id).filter(|_| found == name)
+    }
+
+    /// Those whose name an older queue has.
+    pub fn shadowed(&self) -> impl Iterator<Item = QueueId> {
+        let pairs = self.names.iter().zip(self.names.iter().skip(1));
+        pairs.filter(|(older, younger)| older.0 == younger.0).map(|(_, younger)| younger.2)
     }
 
     /// In order of name.

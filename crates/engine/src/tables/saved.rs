@@ -35,6 +35,7 @@ impl Tables {
         records::Tables {
             applied: self.applied.to_proto(),
             significant: self.significant.to_proto(),
+            stable: self.stable.to_proto(),
             clock: self.clock,
             members: Some(self.members.clone()),
             held: self.held.iter().map(|(&volume, held)| (volume, vector(held))).collect(),
@@ -64,6 +65,7 @@ impl Tables {
         let mut tables = Self {
             applied: Vector::from_proto(&saved.applied),
             significant: Vector::from_proto(&saved.significant),
+            stable: Vector::from_proto(&saved.stable),
             clock: saved.clock,
             members: saved.members.unwrap_or_default(),
             held: saved
