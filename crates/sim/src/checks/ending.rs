@@ -1,0 +1,175 @@
+//! The checks that look at the shards and their disks.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
+
+use topicmesh_engine::{Phase, Position, Shard};
+
+use super::{Promise, Violation, ids_in, last_values::Cache, subscription::Repeat};
+use crate::{World, clients::roles::Role};
+
+/// What all shards must agree on in the end.
+#[derive(Debug, PartialEq)]
+struct Tables {
+    cache: Cache,
+    dead_letters: BTreeMap<Role, BTreeSet<u64>>,
+}
+
+impl World {
+    /// Looks at the disks themselves, so that no later fault is needed to expose an early confirm.
+    pub(crate) fn check_confirms(&mut self) -> Result<(), Violation> {
+        for id in mem::take(&mut self.ledger.newly_confirmed) {
+            let attached = self.nodes.iter().map(|node| (node.ordinal, &node.disk));
+            let disks = attached.chain(self.shelf.iter().map(|(ordinal, disk)| (*ordinal, disk)));
+            let holders: BTreeSet<_> =
+                disks.filter(|(_, disk)| disk.has_synced(id)).map(|(ordinal, _)| ordinal).collect();
+            Promise::Durability.unless(
+                holders.len() >= self.plan.config.copies as usize,
+                || {
+                    format!(
+                        "message {id} was confirmed when only shards {holders:?} had fsynced it"
+                    )
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_recovered(&mut self) -> Result<(), Violation> {
+        for node in self.nodes.iter().filter(|node| node.start_ms != u64::MAX) {
+            let status = node
+                .shard
+                .as_ref()
+                .map(Shard::status)
+                .map(|status| (status.phase, status.waiting_for));
+            Promise::Progress.unless(matches!(status, Some((Phase::Serving, _))), || {
+                format!("shard {} is {status:?}", node.ordinal)
+            })?;
+        }
+        self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
+        let tables = self.agreed_tables()?;
+        self.ledger.watchers.check(&tables.cache, &self.ledger.sent)?;
+        tables.dead_letters.keys().try_for_each(|&role| self.check_received(role, &tables))
+    }
+
+    fn agreed_tables(&mut self) -> Result<Tables, Violation> {
+        let roles: Vec<_> = self
+            .ledger
+            .subscriptions
+            .keys()
+            .copied()
+            .filter(|&role| role != Role::Watcher)
+            .collect();
+        let mut shards = self.nodes.iter_mut().filter_map(|node| node.shard.as_mut());
+        let first = tables(shards.next().expect("every shard is serving"), &roles)?;
+        for shard in shards {
+            let other = tables(shard, &roles)?;
+            let promise =
+                if other.cache == first.cache { Promise::DeadLetters } else { Promise::LastValues };
+            promise.unless(other == first, || {
+                format!("the shards disagree: {first:?} and {other:?}")
+            })?;
+        }
+        Ok(first)
+    }
+
+    /// Every message that a queue is owed has been acked, or is among its dead letters.
+    fn check_received(&self, role: Role, tables: &Tables) -> Result<(), Violation> {
+        let (ledger, dead) = (&self.ledger, &tables.dead_letters[&role]);
+        let (subscription, source) =
+            (&ledger.subscriptions[&role], if role == Role::Results { Role::Worker } else { role });
+        let is_owed =
+            |sent| ledger.subscriptions.get(&source).is_some_and(|source| source.is_owed(sent));
+        let owed = ledger
+            .sent
+            .iter()
+            .zip(0..)
+            .filter(|(sent, _)| Some(sent.topic) == source.topic() && is_owed(sent));
+        let mut pieces = BTreeMap::<u64, i64>::new();
+        for (sent, id) in owed {
+            if dead.contains(&id)
+                || tables.dead_letters.get(&source).is_some_and(|dead| dead.contains(&id))
+            {
+                continue;
+            } else if let Some(part) = sent.piece.filter(|_| role == Role::Reducer) {
+                let count = pieces.entry(part.group).or_default();
+                *count += 1;
+                Promise::Groups.unless(
+                    *count < part.size || ledger.groups.reduced.contains(&part.group),
+                    || format!("the group of {part:?} never came whole"),
+                )?;
+            } else {
+                let fate = subscription.fate(id);
+                let promise = if matches!(fate, Some(Repeat::Rejected)) {
+                    Promise::DeadLetters
+                } else {
+                    Promise::Delivery
+                };
+                promise.unless(subscription.has_acked(id), || {
+                    format!("{role:?} has lost message {id}, {sent:?}, last seen as {fate:?}")
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Once all is quiet: no backlog, no lag, nothing forgotten by the service, and the disk back.
+    pub(crate) fn check_settled(&mut self) -> Result<(), Violation> {
+        let storage_bytes = self.plan.config.storage_bytes;
+        for node in &mut self.nodes {
+            let (Some(shard), ordinal) = (&mut node.shard, node.ordinal) else { continue };
+            let (status, queues) = (shard.status(), shard.queues(None, usize::MAX));
+            let is_level = status.missing_records == 0
+                && status.peers.iter().all(|peer| peer.in_sync && peer.lag_bytes == 0);
+            Promise::Progress.unless(is_level, || {
+                format!("shard {ordinal} is not level with the others: {status:?}")
+            })?;
+            for queue in &queues {
+                let (name, is_shared) = (&queue.declaration.name, !queue.declaration.exclusive);
+                Promise::Progress.unless(!is_shared || self.registry.knows(name), || {
+                    format!("{name} is not registered")
+                })?;
+                // Groups whose other pieces were never confirmed wait for ever.
+                Promise::Progress
+                    .unless(queue.backlog == 0 || *name == Role::Reducer.queue(), || {
+                        format!("shard {ordinal} sees {queue:?}")
+                    })?;
+            }
+            let kept = status.dead_letters
+                + status.last_values
+                + queues.iter().map(|queue| queue.backlog).sum::<u64>();
+            let allowed_bytes =
+                storage_bytes / 8 + 3 * kept * (self.plan.max_body_bytes as u64 + 200);
+            let used_bytes = node.disk.used_bytes();
+            Promise::Bounds.unless(used_bytes <= allowed_bytes, || {
+                format!("shard {ordinal} keeps {used_bytes} bytes for {kept} messages")
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn tables(shard: &mut Shard, roles: &[Role]) -> Result<Tables, Violation> {
+    let values: Vec<_> =
+        shard.last_values(None).map(|(key, position)| (key[0], position)).collect();
+    let cache = values
+        .into_iter()
+        .map(|(key, position)| Ok((key, id_at(shard, position, Promise::LastValues)?)))
+        .collect::<Result<_, _>>()?;
+    let mut dead_letters = BTreeMap::new();
+    for &role in roles {
+        let rows: Vec<_> = shard.dead_letters(&role.queue(), None).map(|row| row.id).collect();
+        let ids = rows.into_iter().map(|row| id_at(shard, row, Promise::DeadLetters));
+        dead_letters.insert(role, ids.collect::<Result<_, _>>()?);
+    }
+    Ok(Tables { cache, dead_letters })
+}
+
+fn id_at(shard: &mut Shard, position: Position, promise: Promise) -> Result<u64, Violation> {
+    let id = shard.read(position).and_then(|stored| ids_in(stored.message().body).next());
+    id.ok_or_else(|| {
+        promise.broken(format!("shard {} cannot read {position}", shard.config().ordinal))
+    })
+}

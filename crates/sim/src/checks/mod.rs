@@ -1,0 +1,235 @@
+//! The checkers. The ledger hears of everything that clients do and see, and judges it at once
+//! where it can. The rest is judged after healing, in `ending`.
+
+mod ending;
+mod groups;
+mod last_values;
+mod messages;
+mod subscription;
+
+use std::{collections::BTreeMap, fmt};
+
+use groups::Groups;
+use last_values::Watchers;
+pub(crate) use messages::{Sent, Topic, body, ids_in};
+use subscription::{Repeat, Subscription};
+use topicmesh_engine::{ClientId, Outcome, Request};
+
+use crate::{Fault, Plan, Tally, clients::roles::Role};
+
+/// While no shard fails, nothing that need not wait for the subscription service takes longer.
+const PROMPT_MS: u64 = 1500;
+/// An ack is in a replicated checkpoint this much later, if nothing has gone wrong meanwhile.
+const CHECKPOINTED_MS: u64 = 1500;
+/// How long the address may take to get over a fault.
+const SHAKEN_MS: u64 = 6000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    /// 1: a confirmed message is fsynced on `copies` shards.
+    Durability,
+    /// 2 and 6: a bound subscription gets it, and while nothing fails only once.
+    Delivery,
+    /// 3: in each publisher's order.
+    Order,
+    /// 4: only what was acked lately comes again, and flagged.
+    Resumption,
+    /// 5: clients go on without the subscription service.
+    Availability,
+    /// 7: a full disk blocks publishers, and disk is given back.
+    Bounds,
+    /// After healing, everything works again and then goes quiet.
+    Progress,
+    LastValues,
+    Groups,
+    DeadLetters,
+}
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub promise: Promise,
+    pub detail: String,
+}
+
+impl Promise {
+    pub(crate) fn broken(self, detail: impl Into<String>) -> Violation {
+        Violation { promise: self, detail: detail.into() }
+    }
+
+    pub(crate) fn unless(
+        self,
+        holds: bool,
+        detail: impl FnOnce() -> String,
+    ) -> Result<(), Violation> {
+        if holds { Ok(()) } else { Err(self.broken(detail())) }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.promise, self.detail)
+    }
+}
+
+/// A subscriber on one connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Taker {
+    pub role: Role,
+    pub client: ClientId,
+}
+
+pub(crate) struct Ledger {
+    pub is_gentle: bool,
+    pub tally: Tally,
+    pub groups: Groups,
+    /// No home is ever replaced while it is still running.
+    has_one_home: bool,
+    /// Orders events more finely than the clock does.
+    moment: u64,
+    /// By id.
+    sent: Vec<Sent>,
+    newly_confirmed: Vec<u64>,
+    subscriptions: BTreeMap<Role, Subscription>,
+    watchers: Watchers,
+    /// The times at which something was wrong, as ranges.
+    disturbances: Vec<(u64, u64)>,
+}
+
+impl Ledger {
+    pub fn new(plan: &Plan) -> Self {
+        let harmless = [
+            Fault::RegistryDown,
+            Fault::Restart,
+            Fault::Crash,
+            Fault::FailedSync,
+            Fault::PowerLoss,
+            Fault::PowerLossEverywhere,
+        ];
+        Self {
+            is_gentle: plan.is_gentle(),
+            has_one_home: plan.has_only(&harmless),
+            tally: Tally::default(),
+            groups: Groups::default(),
+            moment: 0,
+            sent: Vec::new(),
+            newly_confirmed: Vec::new(),
+            subscriptions: BTreeMap::new(),
+            watchers: Watchers::default(),
+            disturbances: Vec::new(),
+        }
+    }
+
+    fn tick(&mut self) -> u64 {
+        self.moment += 1;
+        self.moment
+    }
+
+    pub fn disturb(&mut self, now_ms: u64) {
+        match self.disturbances.last_mut().filter(|(_, until_ms)| now_ms <= *until_ms) {
+            Some((_, until_ms)) => *until_ms = now_ms + SHAKEN_MS,
+            None => self.disturbances.push((now_ms, now_ms + SHAKEN_MS)),
+        }
+    }
+
+    pub fn publish(&mut self, sent: Sent) -> u64 {
+        let published = self.tick();
+        self.sent.push(Sent { published, ..sent });
+        self.sent.len() as u64 - 1
+    }
+
+    pub fn confirm(&mut self, id: u64, now_ms: u64) -> Result<(), Violation> {
+        self.sent[id as usize].confirmed = Some(self.tick());
+        self.newly_confirmed.push(id);
+        self.tally.count("confirmed", 1);
+        let published_ms = self.sent[id as usize].published_ms;
+        self.check_prompt(now_ms - published_ms, || format!("the confirm of message {id}"))
+    }
+
+    fn check_prompt(&self, took_ms: u64, what: impl FnOnce() -> String) -> Result<(), Violation> {
+        // Shards that are yet to start for the first time hold confirms up.
+        let is_warm =
+            self.subscriptions.get(&Role::Ordered).is_some_and(Subscription::is_established);
+        Promise::Availability.unless(!(self.is_gentle && is_warm) || took_ms <= PROMPT_MS, || {
+            format!("{} took {took_ms} ms", what())
+        })
+    }
+
+    pub fn asked(&mut self, taker: Taker, request: &Request) {
+        let moment = self.tick();
+        self.subscriptions.entry(taker.role).or_default().asked(request, moment);
+    }
+
+    pub fn answered(
+        &mut self,
+        taker: Taker,
+        request: &Request,
+        took_ms: u64,
+    ) -> Result<(), Violation> {
+        let moment = self.tick();
+        let subscription = self.subscriptions.entry(taker.role).or_default();
+        let may_create =
+            matches!(request, Request::DeclareQueue(_)) && !subscription.is_established();
+        subscription.answered(request, moment);
+        if let (Role::Watcher, Request::Consume { .. }) = (taker.role, request) {
+            self.watchers.begin(taker.client);
+        }
+        if may_create { Ok(()) } else { self.check_prompt(took_ms, || format!("{request:?}")) }
+    }
+
+    pub fn deliver(&mut self, taker: Taker, id: u64, redelivered: bool) -> Result<(), Violation> {
+        self.tally.count(if redelivered { "redelivered" } else { "delivered" }, 1);
+        let sent = self
+            .sent
+            .get(id as usize)
+            .ok_or_else(|| Promise::Delivery.broken(format!("nobody published message {id}")))?;
+        if taker.role == Role::Watcher {
+            return self.watchers.deliver(taker.client, id, sent);
+        }
+        let what = || format!("{:?} got message {id}, {sent:?},", taker.role);
+        let subscription = self.subscriptions.entry(taker.role).or_default();
+        let is_wanted = taker.role.topic().is_none_or(|topic| {
+            topic == sent.topic && (!self.is_gentle || subscription.may_get(sent))
+        });
+        Promise::Delivery.unless(is_wanted, || format!("{} which it was not bound for", what()))?;
+
+        // A redriven message is a new one, and a worker that does a job twice makes two results.
+        let may_be_a_copy = matches!(taker.role, Role::Picky | Role::Reducer | Role::Results);
+        match subscription.deliver(id) {
+            None if taker.role == Role::Ordered => subscription.check_order(id, sent)?,
+            None | Some(Repeat::Rejected) => {}
+            Some(Repeat::Acked { .. } | Repeat::Held)
+                if self.is_gentle && taker.role != Role::Reducer =>
+            {
+                return Err(
+                    Promise::Delivery.broken(format!("{} twice, though nothing failed", what()))
+                );
+            }
+            Some(_) if may_be_a_copy => {}
+            Some(Repeat::Acked { at_ms })
+                if self.disturbances.iter().all(|&(from_ms, until_ms)| {
+                    until_ms < at_ms || at_ms + CHECKPOINTED_MS < from_ms
+                }) =>
+            {
+                return Err(Promise::Resumption.broken(format!(
+                    "{} which was acked at {at_ms}, long before any fault",
+                    what()
+                )));
+            }
+            Some(_) => Promise::Resumption.unless(redelivered || !self.has_one_home, || {
+                format!("{} again, not flagged", what())
+            })?,
+        }
+        self.groups.deliver(taker, sent, self.is_gentle)
+    }
+
+    pub fn settle(&mut self, taker: Taker, id: u64, outcome: Outcome, now_ms: u64) {
+        self.subscriptions.entry(taker.role).or_default().settle(id, outcome, now_ms);
+        self.groups.settle(taker, &self.sent[id as usize], outcome);
+    }
+
+    pub fn leave(&mut self, taker: Taker, held: impl Iterator<Item = u64>) {
+        held.for_each(|id| self.settle(taker, id, Outcome::Requeue, 0));
+        self.groups.leave(taker);
+        self.watchers.end(taker.client);
+    }
+}

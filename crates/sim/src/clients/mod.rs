@@ -1,0 +1,181 @@
+//! The applications. Each connects to any shard, and to another when that one fails it.
+
+mod janitor;
+mod publisher;
+pub(crate) mod roles;
+mod subscriber;
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+use janitor::Janitor;
+use publisher::Publisher;
+use roles::Role;
+use subscriber::Subscriber;
+use topicmesh_engine::{ClientEvent, ClientId, Phase, Refusal, Reply, Request, Shard};
+
+use crate::{Plan, Violation, checks::Ledger, node::Node};
+
+/// How long a client puts up with a shard that says nothing.
+const HEARTBEAT_MS: u64 = 2000;
+
+pub(crate) struct Clients {
+    all: Vec<(Box<dyn Client>, Option<Connection>)>,
+    /// Connections that were given up, and whose shard is yet to notice.
+    abandoned: Vec<Connection>,
+    last_id: u64,
+    is_ending: bool,
+}
+
+struct Connection {
+    id: ClientId,
+    ordinal: usize,
+    sitting: u64,
+    heard_ms: u64,
+    events: VecDeque<ClientEvent>,
+}
+
+/// A client's moment on its shard.
+struct Visit<'a> {
+    shard: &'a mut Shard,
+    id: ClientId,
+    events: &'a mut VecDeque<ClientEvent>,
+    ledger: &'a mut Ledger,
+    random: &'a mut Rng,
+    now_ms: u64,
+    /// The faults are over, and clients finish what they have begun.
+    is_ending: bool,
+}
+
+enum Then {
+    Stay,
+    Leave,
+}
+
+trait Client {
+    fn act(&mut self, visit: &mut Visit<'_>) -> Result<Then, Violation>;
+    /// The connection has ended.
+    fn reset(&mut self, ledger: &mut Ledger);
+    /// What it has yet to do, once the faults are over.
+    fn unfinished(&self) -> Option<String>;
+}
+
+impl Visit<'_> {
+    fn request(&mut self, request: Request) {
+        self.shard.request(self.id, 0, request);
+    }
+
+    fn reply(&mut self) -> Option<Result<Reply, Refusal>> {
+        let index =
+            self.events.iter().position(|event| matches!(event, ClientEvent::Reply { .. }))?;
+        match self.events.remove(index)? {
+            ClientEvent::Reply { result, .. } => Some(result),
+            _ => None,
+        }
+    }
+
+    /// True about once in so many steps, until the run is ending.
+    fn whim(&mut self, steps: u32) -> bool {
+        !self.is_ending && self.random.u32(..steps) == 0
+    }
+}
+
+impl Clients {
+    pub fn new(plan: &Plan, random: &mut Rng) -> Self {
+        let mut all: Vec<Box<dyn Client>> = vec![Box::new(Janitor::default())];
+        all.extend((0..3).map(|_| Box::new(Publisher::new(plan)) as Box<dyn Client>));
+        for role in Role::ALL
+            .into_iter()
+            .filter(|&role| role != Role::Watcher || plan.config.last_value.is_some())
+        {
+            if role == Role::Ordered || random.bool() {
+                all.extend(
+                    role.cast()
+                        .into_iter()
+                        .map(|role| Box::new(Subscriber::new(role, random)) as Box<dyn Client>),
+                );
+            }
+        }
+        Self {
+            all: all.into_iter().map(|client| (client, None)).collect(),
+            abandoned: Vec::new(),
+            last_id: 0,
+            is_ending: false,
+        }
+    }
+
+    pub fn wind_down(&mut self) {
+        self.is_ending = true;
+    }
+
+    pub fn unfinished(&self) -> Option<String> {
+        self.all.iter().find_map(|(client, _)| client.unfinished())
+    }
+
+    pub fn tell(&mut self, id: ClientId, event: ClientEvent) {
+        if let Some(connection) = self
+            .all
+            .iter_mut()
+            .filter_map(|(_, connection)| connection.as_mut())
+            .find(|connection| connection.id == id)
+        {
+            connection.events.push_back(event);
+        }
+    }
+
+    pub fn step(
+        &mut self,
+        nodes: &mut [Node],
+        ledger: &mut Ledger,
+        now_ms: u64,
+        random: &mut Rng,
+    ) -> Result<(), Violation> {
+        self.abandoned.retain(|connection| {
+            let node = &mut nodes[connection.ordinal];
+            node.sittings == connection.sitting
+                && node.awake().map(|shard| shard.disconnect(connection.id)).is_none()
+        });
+        for (client, slot) in &mut self.all {
+            let Some(connection) = slot else {
+                let (ordinal, id) = (random.usize(..nodes.len()), ClientId(self.last_id + 1));
+                if nodes[ordinal].awake().is_some_and(|shard| shard.phase() == Phase::Serving) {
+                    *slot = Some(Connection {
+                        id,
+                        ordinal,
+                        sitting: nodes[ordinal].sittings,
+                        heard_ms: now_ms,
+                        events: VecDeque::new(),
+                    });
+                    self.last_id += 1;
+                }
+                continue;
+            };
+            let node = &mut nodes[connection.ordinal];
+            let is_open = node.sittings == connection.sitting;
+            let then = match node.awake().filter(|shard| is_open && shard.phase() == Phase::Serving)
+            {
+                Some(shard) => {
+                    connection.heard_ms = now_ms;
+                    let (id, events, is_ending) =
+                        (connection.id, &mut connection.events, self.is_ending);
+                    client.act(&mut Visit {
+                        shard,
+                        id,
+                        events,
+                        ledger,
+                        random,
+                        now_ms,
+                        is_ending,
+                    })?
+                }
+                None if is_open && now_ms < connection.heard_ms + HEARTBEAT_MS => Then::Stay,
+                None => Then::Leave,
+            };
+            if let Then::Leave = then {
+                client.reset(ledger);
+                self.abandoned.extend(slot.take());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Publishes with confirms. It never publishes a message twice, so any duplicate is the broker's.
+
+use std::collections::VecDeque;
+
+use topicmesh_engine::{LastValueKey, Message, Piece, Receipt};
+
+use super::{Client, Then, Visit};
+use crate::{
+    Plan, Violation,
+    checks::{Ledger, Sent, Topic, body},
+};
+
+const WINDOW: usize = 64;
+
+pub(super) struct Publisher {
+    pace: f32,
+    max_body_bytes: usize,
+    topics: Vec<Topic>,
+    unconfirmed: VecDeque<(Receipt, u64)>,
+    /// It must get one more message confirmed after the faults, to show that it can.
+    has_said_goodbye: bool,
+}
+
+impl Publisher {
+    pub fn new(plan: &Plan) -> Self {
+        let mut topics = vec![Topic::Orders, Topic::Events, Topic::Pieces];
+        topics.extend(plan.config.last_value.map(|_| Topic::Prices));
+        Self {
+            pace: plan.pace,
+            max_body_bytes: plan.max_body_bytes,
+            topics,
+            unconfirmed: VecDeque::new(),
+            has_said_goodbye: false,
+        }
+    }
+
+    fn publish(&mut self, visit: &mut Visit<'_>) {
+        let topic = self.topics[visit.random.usize(..self.topics.len())];
+        let piece = (topic == Topic::Pieces).then(|| visit.ledger.groups.next_piece(visit.random));
+        let key =
+            (topic == Topic::Prices).then(|| (visit.random.u8(..12), visit.random.u8(..10) > 0));
+        let id = visit.ledger.publish(Sent::new(visit.id, topic, piece, key, visit.now_ms));
+        let (group, key_name) =
+            (piece.map_or(0, |piece| piece.group).to_be_bytes(), [key.map_or(0, |(key, _)| key)]);
+        let message = Message {
+            exchange: topic.exchange().as_bytes(),
+            routing_key: topic.key().as_bytes(),
+            priority: visit.random.u8(..3),
+            piece: piece.map(|piece| Piece {
+                group: &group,
+                sequence: Some(piece.sequence),
+                size: Some(piece.size),
+                last: false,
+            }),
+            last_value: key.map(|(_, retain)| LastValueKey { key: &key_name, retain }),
+            body: &body(id, visit.random.usize(..self.max_body_bytes)),
+            ..Message::default()
+        };
+        let published =
+            visit.shard.publish(visit.id, &message, false).expect("the shard is serving");
+        self.unconfirmed.push_back((published.receipt, id));
+    }
+}
+
+impl Client for Publisher {
+    fn act(&mut self, visit: &mut Visit<'_>) -> Result<Then, Violation> {
+        let confirmed = visit.shard.confirmed();
+        while let Some((_, id)) = self.unconfirmed.pop_front_if(|(receipt, _)| *receipt < confirmed)
+        {
+            visit.ledger.confirm(id, visit.now_ms)?;
+        }
+        let count = match visit.is_ending {
+            true => usize::from(!self.has_said_goodbye),
+            false => usize::from(visit.random.f32() < self.pace) * visit.random.usize(1..6),
+        };
+        if count > 0 && visit.shard.congested() {
+            visit.ledger.tally.count("blocked publishes", visit.shard.blocked().is_some().into());
+        } else if count > 0 && self.unconfirmed.len() < WINDOW {
+            (0..count).for_each(|_| self.publish(visit));
+            self.has_said_goodbye = visit.is_ending;
+        }
+        Ok(if self.unconfirmed.is_empty() && visit.whim(300) { Then::Leave } else { Then::Stay })
+    }
+
+    fn reset(&mut self, _: &mut Ledger) {
+        self.has_said_goodbye &= self.unconfirmed.is_empty();
+        self.unconfirmed.clear();
+    }
+
+    fn unfinished(&self) -> Option<String> {
+        (!self.has_said_goodbye || !self.unconfirmed.is_empty())
+            .then(|| "a publisher gets no confirm".into())
+    }
+}

@@ -1,0 +1,121 @@
+//! One shard's machine: its disk, its clock, and the process that may be running on it.
+
+use std::{io, sync::Arc};
+
+use fastrand::Rng;
+use topicmesh_engine::{
+    Config, Counters, DeadLettered, Death, Dialect, Message, Now, OpenError, Shard, Value,
+};
+use topicmesh_log::{Job, Writer};
+
+use crate::{FakeDisk, Plan};
+
+const EPOCH_US: u64 = 1_800_000_000_000_000;
+
+pub(crate) struct Node {
+    pub ordinal: u32,
+    pub disk: Arc<FakeDisk>,
+    pub shard: Option<Shard>,
+    /// Counts the times that the forwarders' connections were closed.
+    pub connections: u64,
+    /// Counts the times that the clients' connections were closed.
+    pub sittings: u64,
+    pub has_forwarder: bool,
+    pub is_paused: bool,
+    pub skew_ms: i64,
+    /// When the process is started, if none is running.
+    pub start_ms: u64,
+    /// The power fails along with the next write that does.
+    pub is_doomed: bool,
+    /// Of the processes that have ended.
+    pub counters: Vec<Counters>,
+    job: Option<(u64, Job)>,
+    writer: Writer,
+}
+
+impl Node {
+    pub fn new(ordinal: u32, plan: &Plan, start_ms: u64) -> Self {
+        let disk = new_disk(plan);
+        Self {
+            ordinal,
+            writer: Writer::new(disk.clone()),
+            disk,
+            shard: None,
+            connections: 0,
+            sittings: 0,
+            has_forwarder: true,
+            is_paused: false,
+            skew_ms: 0,
+            start_ms,
+            is_doomed: false,
+            counters: Vec::new(),
+            job: None,
+        }
+    }
+
+    pub fn now(&self, now_ms: u64) -> Now {
+        Now {
+            wall_us: (EPOCH_US + now_ms * 1000).saturating_add_signed(self.skew_ms * 1000),
+            steady_ms: now_ms,
+        }
+    }
+
+    pub fn awake(&mut self) -> Option<&mut Shard> {
+        self.shard.as_mut().filter(|_| !self.is_paused)
+    }
+
+    pub fn start(&mut self, plan: &Plan, now_ms: u64, random: &mut Rng) -> Result<(), OpenError> {
+        let config = Config { ordinal: self.ordinal, ..plan.config.clone() };
+        self.writer = Writer::new(self.disk.clone());
+        self.shard = Some(Shard::open(
+            config,
+            self.disk.clone(),
+            Box::new(NoHeaders),
+            random.u64(..),
+            self.now(now_ms),
+        )?);
+        Ok(())
+    }
+
+    pub fn end(&mut self) {
+        self.counters.extend(self.shard.take().map(|shard| shard.status().counters));
+        (self.job, self.is_paused) = (None, false);
+        self.connections += 1;
+        self.sittings += 1;
+        self.disk.set_fuse(None);
+    }
+
+    pub fn begin_write(&mut self, job: Job, now_ms: u64, random: &mut Rng) {
+        let takes_ms = if random.u8(..50) == 0 { random.u64(..100) } else { random.u64(..15) };
+        assert!(self.job.replace((now_ms + takes_ms, job)).is_none(), "there is one job at a time");
+    }
+
+    pub fn finish_write(&mut self, now_ms: u64) -> io::Result<()> {
+        if let (Some(shard), Some((_, job))) =
+            (&mut self.shard, self.job.take_if(|(due_ms, _)| *due_ms <= now_ms))
+        {
+            shard.written(self.writer.run(job)?);
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn new_disk(plan: &Plan) -> Arc<FakeDisk> {
+    // The volume has a little more than the log may use, as a real one has for its own needs.
+    let disk = FakeDisk::new(plan.config.storage_bytes * 9 / 8);
+    disk.plant(plan.bug);
+    Arc::new(disk)
+}
+
+/// The simulated messages have no properties.
+struct NoHeaders;
+
+impl Dialect for NoHeaders {
+    fn header(&self, _: &Message<'_>, _: &str) -> Option<Value> {
+        None
+    }
+
+    fn dead_letter(&self, _: &Message<'_>, _: &Death<'_>) -> DeadLettered {
+        DeadLettered::default()
+    }
+}

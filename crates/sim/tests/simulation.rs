@@ -1,0 +1,42 @@
+use topicmesh_sim::{Bug, Fault, Plan, Promise, World, run_seeds};
+
+#[test]
+fn five_hundred_seeds_keep_every_promise() {
+    let outcome = run_seeds(0..500, 5, Plan::from_seed);
+    assert!(
+        outcome.failures.is_empty(),
+        "see one with `make simulate SEEDS=1 FIRST=seed`: {:#?}",
+        outcome.failures
+    );
+
+    // The runs prove nothing about what they never reached.
+    let tally = outcome.tally;
+    assert!(Fault::ALL.iter().all(|fault| tally.faults.contains_key(fault)), "{tally}");
+    assert!(tally.events.len() > 10 && tally.events.values().all(|&count| count > 0), "{tally}");
+}
+
+#[test]
+fn a_seed_plays_the_same_way_twice() {
+    let run = |seed| World::new(Plan::from_seed(seed)).run().unwrap();
+    assert!((0..5).all(|seed| run(seed) == run(seed)));
+}
+
+fn caught(bug: Bug) -> Vec<Promise> {
+    let outcome = run_seeds(0..100, 10, |seed| Plan { bug: Some(bug), ..Plan::from_seed(seed) });
+    outcome.failures.iter().map(|(_, violation)| violation.promise).collect()
+}
+
+#[test]
+fn a_confirm_before_the_fsync_is_caught() {
+    assert!(caught(Bug::ConfirmBeforeFsync).contains(&Promise::Durability));
+}
+
+#[test]
+fn an_ack_before_the_peer_has_stored_is_caught() {
+    assert!(caught(Bug::AckBeforePeerStores).contains(&Promise::Durability));
+}
+
+#[test]
+fn collecting_too_early_is_caught() {
+    assert!(caught(Bug::CollectTooEarly).contains(&Promise::Delivery));
+}
