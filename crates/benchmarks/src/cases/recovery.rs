@@ -2,6 +2,7 @@
 
 use std::{
     process::Command,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -36,6 +37,9 @@ fn killed(subject: &mut Subject) -> Figures {
 
 /// From the signal to the first delivery, for a consumer that turns to another node at once.
 fn failover(subject: &Subject, signal: Signal) -> anyhow::Result<Duration> {
+    // Shards that have only just started give each other longer to be heard.
+    const SETTLING: Duration = Duration::from_secs(2);
+    thread::sleep(SETTLING);
     let (endpoints, queue) = (subject.server.endpoints()?, subject.workload()?.name);
     let topic = Topic::new(&queue);
     let mut client = topic.connect(&endpoints[0])?;

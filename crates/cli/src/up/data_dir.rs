@@ -84,7 +84,7 @@ impl DataDir {
     }
 
     pub fn subscriptions(&self) -> PathBuf {
-        self.root.join("subscriptions.json")
+        self.root.join("subscriptions.journal")
     }
 
     fn check_owner(&self, address: &MulticastAddress) -> anyhow::Result<()> {

@@ -36,7 +36,7 @@ fn three_shards_start_in_every_order_and_take_messages_at_once() -> Result {
         eprintln!("starting {order:?}");
         (0..3).try_for_each(|shard| fs::remove_dir_all(cluster.shard_dir(shard)))?;
         fs::remove_dir_all(cluster.data_dir().join("run"))?;
-        fs::remove_file(cluster.data_dir().join("subscriptions.json"))?;
+        fs::remove_file(cluster.data_dir().join("subscriptions.journal"))?;
         let mut group = Group::new(&cluster.dir().join(format!("{order:?}.log")))?;
         group.spawn(&mut registry)?;
         let topic = Topic::new("early");
@@ -154,7 +154,7 @@ fn behind_and_back(max_lag: &str) -> Result {
 
     cluster.signal(Broker(2), Signal::CONT)?;
     cluster.wait_level()?;
-    let rebuilds = cluster.metric(Broker(2), "topicmesh_rebuilds_total");
+    let rebuilds = cluster.metric(Broker(2), "topicmesh_broker_rebuilds_total");
     assert_eq!(rebuilds.map(|count| count > 0.0), Some(max_lag == "16Mi"));
     assert_audit_is_whole(&topic, subscription, &endpoints[2])
 }

@@ -101,10 +101,12 @@ fn what_the_subscription_service_has_forgotten_is_adopted_again() -> Result {
     publisher.publish(1000)?;
     cluster.interrupt()?;
 
-    let file = cluster.data_dir().join("subscriptions.json");
+    let file = cluster.data_dir().join("subscriptions.journal");
     fs::remove_file(&file)?;
     cluster.up()?;
-    wait_until("the adoption", || fs::read_to_string(&file).is_ok_and(|s| s.contains("audit")))?;
+    wait_until("the adoption", || {
+        fs::read(&file).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("audit"))
+    })?;
     assert_audit_is_whole(&topic, subscription, &endpoints[1])
 }
 
