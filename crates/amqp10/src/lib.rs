@@ -16,6 +16,8 @@ mod outcomes;
 mod peer;
 mod session;
 mod sessions;
+#[cfg(test)]
+mod tests;
 mod transactions;
 mod transport;
 mod unsettled;

@@ -70,6 +70,11 @@ impl Session {
         cx.out.send(self.channel, code::END, &[]);
     }
 
+    pub(crate) fn stop_delivering(&mut self, cx: &mut Context<'_>) {
+        let outbound = self.links.values_mut().filter(|link| !link.is_inbound());
+        outbound.for_each(|link| link.abandon(&mut self.window, cx));
+    }
+
     pub(crate) fn attach(
         &mut self,
         attach: &Attach<'_>,

@@ -174,6 +174,13 @@ impl Sessions {
         Ok(())
     }
 
+    /// For a close, which is then answered only once each subscription is free for a client that
+    /// comes straight back through another shard.
+    pub(crate) fn stop_delivering(&mut self, out: &mut Output, shard: &mut Shard) {
+        let cx = &mut Context { peer: &mut self.peer, out, shard };
+        self.open.values_mut().for_each(|session| session.stop_delivering(cx));
+    }
+
     pub(crate) fn confirm(&mut self, out: &mut Output, shard: &Shard) {
         self.peer.confirming.retain(|&channel| {
             self.open.get_mut(&channel).is_some_and(|session| {

@@ -164,6 +164,9 @@ impl Transport {
         }
         match (self.phase, Performative::decode(frame.body)?) {
             (Phase::Open, Performative::Close) => {
+                if let Some(sessions) = &mut self.sessions {
+                    sessions.stop_delivering(&mut self.out, shard);
+                }
                 self.phase = Phase::Leaving;
                 self.hurry();
             }

@@ -3,6 +3,7 @@
 
 mod inbound;
 mod outbound;
+mod refusal;
 mod source;
 mod subscription;
 mod target;
@@ -12,8 +13,9 @@ use std::{collections::VecDeque, mem};
 
 use inbound::Inbound;
 use outbound::Outbound;
+use refusal::IfRefused;
 use topicmesh_amqp091::Action;
-use topicmesh_engine::{Refusal, RefusalKind, Reply, Request};
+use topicmesh_engine::{Refusal, Reply, Request};
 
 use crate::{
     error::{Condition, Error},
@@ -32,8 +34,7 @@ pub(crate) struct Link {
     /// What is still to be asked of the engine.
     steps: VecDeque<Request>,
     is_asking: bool,
-    /// How the engine refuses the current request if another receiver has the queue.
-    clash: Option<RefusalKind>,
+    if_refused: IfRefused,
     cleanup: Cleanup,
 }
 
@@ -94,7 +95,7 @@ impl Link {
             state: State::Attaching { success: Vec::new(), failure },
             steps: VecDeque::new(),
             is_asking: false,
-            clash: None,
+            if_refused: IfRefused::Report,
             cleanup: Cleanup::Keep,
         };
         match if attach.receives {
@@ -138,7 +139,7 @@ impl Link {
         cx: &mut Context<'_>,
     ) -> Result<(), Error> {
         self.is_asking = false;
-        let clash = self.clash.take();
+        let if_refused = mem::take(&mut self.if_refused);
         let error = match (result, &mut self.role) {
             (Ok(Reply::Consumer(consumer)), Role::Outbound(outbound)) => {
                 outbound.start(consumer, cx);
@@ -149,11 +150,7 @@ impl Link {
                 None
             }
             (Ok(_), _) => None,
-            (Err(refusal), _) if clash == Some(refusal.kind) => {
-                let reason = format!("another receiver is attached: {refusal}");
-                Some(Condition::ResourceLocked.because(reason))
-            }
-            (Err(refusal), _) => Some(Error::from(refusal).unless_fatal()?),
+            (Err(refusal), _) => Some(if_refused.handle(refusal, cx).unless_fatal()?),
         };
         match (&self.state, error) {
             (State::Attaching { .. } | State::Attached, Some(error)) => {
@@ -204,11 +201,7 @@ impl Link {
 
     fn ask(&mut self, request: Request, cx: &mut Context<'_>) {
         self.is_asking = true;
-        self.clash = match request {
-            Request::Consume { .. } => Some(RefusalKind::AccessRefused),
-            Request::DeleteQueue { .. } => Some(RefusalKind::PreconditionFailed),
-            _ => None,
-        };
+        self.if_refused = IfRefused::of(&request);
         cx.request(Asker::Link(self.place), request);
     }
 

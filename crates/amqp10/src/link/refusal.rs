@@ -1,0 +1,49 @@
+//! The engine's refusals, in a subscriber's terms.
+
+use topicmesh_engine::{Binding, Destination, Refusal, RefusalKind, Request};
+
+use crate::{
+    error::{Condition, Error},
+    peer::{Asker, Context},
+};
+
+/// What it means if the engine refuses the current request.
+#[derive(Default)]
+pub(super) enum IfRefused {
+    #[default]
+    Report,
+    /// With this kind of refusal, another receiver has the queue.
+    InUse(RefusalKind),
+    /// This queue was just made, and would never get a message.
+    Unbound(String),
+}
+
+impl IfRefused {
+    pub(super) fn of(request: &Request) -> Self {
+        match request {
+            Request::Consume { .. } => Self::InUse(RefusalKind::AccessRefused),
+            Request::DeleteQueue { .. } => Self::InUse(RefusalKind::PreconditionFailed),
+            Request::Bind(Binding { destination: Destination::Queue(name), .. }) => {
+                Self::Unbound(name.clone())
+            }
+            _ => Self::Report,
+        }
+    }
+
+    pub(super) fn handle(self, refusal: Refusal, cx: &mut Context<'_>) -> Error {
+        match self {
+            Self::InUse(kind) if kind == refusal.kind => {
+                return Condition::ResourceLocked
+                    .because(format!("another receiver is attached: {refusal}"));
+            }
+            Self::Unbound(name) => {
+                cx.request(
+                    Asker::Nobody,
+                    Request::DeleteQueue { name, if_unused: true, if_empty: true },
+                );
+            }
+            Self::InUse(_) | Self::Report => {}
+        }
+        refusal.into()
+    }
+}
