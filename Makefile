@@ -13,7 +13,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 
 .PHONY: help build test test-rust test-broker lint python rabbitmq bench check-install
 .PHONY: test-features feature-figures screenshot
-.PHONY: test-clients client-suites
+.PHONY: test-amqp10 test-clients client-suites
 .PHONY: e2e e2e-figures generate
 
 help: ## List the targets
@@ -22,10 +22,14 @@ help: ## List the targets
 build: ## Build the binary and the tests
 	cargo test $(WORKSPACE) --no-run
 
-test: test-rust test-clients test-broker test-features ## Run every test that needs no cluster
+test: test-rust test-clients test-amqp10 test-broker test-features ## Run every test that needs no cluster
 
 test-rust: build rabbitmq ## Run the Rust tests; ONLY=word selects some
 	cargo test $(WORKSPACE) --no-fail-fast $(ONLY)
+
+test-amqp10: build python ## Test AMQP 1.0 with Qpid Proton and rhea
+	cd tests/amqp10 && npm ci --no-audit --no-fund
+	$(VENV)/pytest tests/amqp10 -k '$(ONLY)'
 
 test-broker: build python ## Test the broker's admin routes, logins, probes and metrics
 	$(VENV)/pytest tests/broker -k '$(ONLY)'

@@ -1,0 +1,66 @@
+"""Local transactions, with Qpid Proton."""
+
+import pytest
+
+
+def test_a_commit_publishes_and_accepts_together(a, b, topic, queue):
+    results, watcher = a.sender(topic), b.receiver(topic)
+    a.sender(queue).send("job")
+    jobs = a.receiver(queue)
+    transaction = a.transaction()
+    job = jobs.next()
+    transaction.accept(job)
+    transaction.send(results, "first")
+    transaction.send(results, "second")
+    results.send("outside")
+    assert watcher.take(1) == ["outside"]
+
+    assert transaction.commit() == "committed"
+    assert job.delivery.settled
+    assert watcher.take(2) == ["first", "second"]
+    jobs.close()
+    assert b.receiver(queue).drain() == []
+
+
+@pytest.mark.parametrize("settle_first", [False, True])
+def test_a_rollback_publishes_nothing_and_brings_the_message_again(a, topic, queue, settle_first):
+    results, watcher = a.sender(topic), a.receiver(topic)
+    a.sender(queue).send("job")
+    jobs = a.receiver(queue)
+    transaction = a.transaction(settle_before_discharge=settle_first)
+    transaction.accept(jobs.next())
+    transaction.send(results, "undone")
+    transaction.abort()
+    again = jobs.next()
+    assert (again.body, again.delivery_count) == ("job", int(settle_first))
+    results.send("later")
+    assert watcher.take(1) == ["later"]
+
+
+def test_a_commit_counts_after_the_receiver_has_closed(a, b, queue):
+    a.sender(queue).send("job")
+    jobs, transaction = b.receiver(queue), b.transaction(settle_before_discharge=True)
+    transaction.accept(jobs.next())
+    jobs.close()
+    assert transaction.commit() == "committed"
+    assert b.receiver(queue).drain() == []
+
+
+def test_a_closed_connection_rolls_back(a, b, queue):
+    sender = a.sender(queue)
+    sender.send("job")
+    transaction = a.transaction(settle_before_discharge=True)
+    transaction.accept(a.receiver(queue).next())
+    transaction.send(sender, "undone")
+    a.close()
+    receiver = b.receiver(queue)
+    assert receiver.take(1) == ["job"]
+    assert receiver.drain() == []
+
+
+def test_one_refused_message_fails_the_whole_commit(a, queue):
+    relay, transaction = a.sender(None), a.transaction()
+    transaction.send(relay, "fine", address=queue)
+    transaction.send(relay, "lost", address="/exchanges/missing")
+    assert transaction.commit().startswith("amqp:transaction:rollback")
+    assert a.receiver(queue).drain() == []
