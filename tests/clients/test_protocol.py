@@ -214,6 +214,13 @@ def test_a_consumer_tag_cannot_be_used_twice(wire, name):
     assert closure(wire.call(Basic.Consume(queue=name, consumer_tag="tag"))) == ("Connection", 530)
 
 
+def test_a_channel_that_deletes_its_own_queue_hears_the_answer_before_the_cancel(wire, name):
+    wire.call(Queue.Declare(queue=name))
+    wire.call(Basic.Consume(queue=name))
+    assert wire.call(Queue.Delete(queue=name)).name == "Queue.DeleteOk"
+    assert wire.receive().name == "Basic.Cancel"
+
+
 def test_the_secret_can_be_updated(wire):
-    assert wire.call(Connection.UpdateSecret("guest", "why"), 0).name == "Connection.UpdateSecretOk"
+    assert wire.call(Connection.UpdateSecret("other", "why"), 0).name == "Connection.UpdateSecretOk"
     assert wire.call(Channel.Flow(True)).name == "Channel.FlowOk"

@@ -120,19 +120,14 @@ impl Connection {
 
     /// The answer to [`poll_login`](Self::poll_login). `None` refuses it.
     pub fn handle_login(&mut self, rights: Option<Arc<dyn Rights>>) {
-        let is_first = self.transport.phase() == Phase::AwaitingLogin;
+        let is_awaited = self.transport.phase() == Phase::AwaitingLogin;
         self.transport.answer_login(rights.is_some());
-        match rights {
-            Some(rights) if is_first => {
-                let user = User::new(self.transport.user().unwrap_or_default().to_owned(), rights);
-                let mut session =
-                    Session::new(self.client, self.settings.clone(), user, self.entropy);
-                session.hears_cancel = self.transport.client.hears_cancel;
-                self.channels = Some(Box::new(Channels::new(session)));
-                self.logged_in = true;
-            }
-            Some(rights) => self.set_rights(rights),
-            None => {}
+        if let Some(rights) = rights.filter(|_| is_awaited) {
+            let user = User::new(self.transport.user().unwrap_or_default().to_owned(), rights);
+            let mut session = Session::new(self.client, self.settings.clone(), user, self.entropy);
+            session.hears_cancel = self.transport.client.hears_cancel;
+            self.channels = Some(Box::new(Channels::new(session)));
+            self.logged_in = true;
         }
     }
 

@@ -54,7 +54,6 @@ pub(crate) struct Transport {
     tuning: Tuning,
     user: Option<String>,
     login: Option<Login>,
-    updating_secret: bool,
     /// Waits for `connection.open`, where every client understands a close.
     refusal: Option<Exception>,
     /// Frame boundaries are lost, so input is discarded.
@@ -76,7 +75,6 @@ impl Transport {
             tuning: offer,
             user: None,
             login: None,
-            updating_secret: false,
             refusal: None,
             deaf: false,
             failure: None,
@@ -129,7 +127,7 @@ impl Transport {
             let rest = &bytes[used..];
             if self.deaf || matches!(self.phase, Phase::Leaving | Phase::Finished) {
                 return Progress { used: bytes.len(), needs: Some(1) };
-            } else if self.phase == Phase::AwaitingLogin || self.updating_secret {
+            } else if self.phase == Phase::AwaitingLogin {
                 return Progress { used, needs: None };
             } else if self.phase == Phase::AwaitingHeader {
                 let Some(header) = rest.first_chunk() else {
@@ -228,9 +226,9 @@ impl Transport {
                 self.out.method(0, id::CONNECTION_OPEN_OK, |out| out.put_short(b""));
                 (self.phase, self.phase_deadline_ms) = (Phase::Open, None);
             }
-            (Phase::Open, Method::UpdateSecret { secret }) => {
-                self.login = self.user.clone().map(|user| Login { user, password: lossy(secret) });
-                self.updating_secret = true;
+            // It is for tokens that expire. A password is only checked at the login, as in RabbitMQ.
+            (Phase::Open, Method::UpdateSecret) => {
+                self.out.signal(0, id::CONNECTION_UPDATE_SECRET_OK)
             }
             (Phase::Open, Method::ConnectionClose) => {
                 self.phase = Phase::Leaving;
@@ -258,16 +256,12 @@ impl Transport {
     pub(crate) fn answer_login(&mut self, accepted: bool) {
         let user = self.user().unwrap_or_default();
         let refusal = format!("Login was refused for user '{user}': wrong name or password");
-        match (self.phase, std::mem::take(&mut self.updating_secret), accepted) {
-            (Phase::AwaitingLogin, _, true) => self.offer_tuning(),
-            (Phase::AwaitingLogin, _, false) if self.client.hears_login_failure => {
+        match (self.phase, accepted) {
+            (Phase::AwaitingLogin, true) => self.offer_tuning(),
+            (Phase::AwaitingLogin, false) if self.client.hears_login_failure => {
                 self.fail(Code::AccessRefused.because(refusal));
             }
-            (Phase::AwaitingLogin, _, false) => self.abort(refusal),
-            (Phase::Open, true, true) => self.out.signal(0, id::CONNECTION_UPDATE_SECRET_OK),
-            (Phase::Open, true, false) => {
-                self.fail(Code::NotAllowed.because(refusal).during(id::CONNECTION_UPDATE_SECRET));
-            }
+            (Phase::AwaitingLogin, false) => self.abort(refusal),
             _ => {}
         }
     }
@@ -287,7 +281,6 @@ impl Transport {
             self.out.method(0, id::CONNECTION_CLOSE, |out| exception.encode(out));
             self.failure = Some(exception.to_string());
             (self.phase, self.phase_deadline_ms) = (Phase::Closing, Some(self.now_ms + CLOSE_MS));
-            self.updating_secret = false;
         }
     }
 

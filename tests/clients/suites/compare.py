@@ -27,6 +27,10 @@ SUITES = {
     "kombu": [*PYTEST, "t/integration/test_py_amqp.py"],
     "amqplib": ["sh", "-c", MOCHA + " -R xunit test/connect.js test/*_api.js >'{report}'"],
 }
+EXCUSED = {
+    # It asserts that the product is called RabbitMQ.
+    "Connect API serverProperties",
+}
 # As aiormq configures its own broker.
 MAX_MESSAGE_BYTES = 128 << 20
 
@@ -92,7 +96,8 @@ def main(directory, suites):
         expected, seen = outcomes(theirs[suite]), outcomes(ours[suite])
         passes = sum(expected.values()), sum(seen.values())
         print(f"{suite}: of {len(expected)}, RabbitMQ passes {passes[0]} and topicmesh {passes[1]}")
-        faults += [f"{suite}: {t}" for t, passed in expected.items() if passed and not seen.get(t)]
+        required = {test for test, passed in expected.items() if passed} - EXCUSED
+        faults += [f"{suite}: {test}" for test in sorted(required) if not seen.get(test)]
         if not passes[0]:
             faults.append(f"{suite} did not run")
     sys.exit("\n".join(faults) or None)

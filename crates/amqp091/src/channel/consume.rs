@@ -136,13 +136,24 @@ impl Channel {
     pub(crate) fn handle_cancelled(&mut self, id: ConsumerId, cx: &mut Context<'_>) {
         match self.forget(id, cx) {
             Some(consumer) if cx.session.hears_cancel => {
-                cx.out.method(self.number, id::BASIC_CANCEL, |out| {
-                    out.put_short(&consumer.tag);
-                    out.push(1);
-                });
+                self.cancelled_tags.push(consumer.tag);
+                self.announce_cancels(cx);
             }
             Some(_) => {}
             None => self.getters.retain(|_, getter| *getter != id),
+        }
+    }
+
+    /// A channel that deletes the queue it consumes must hear `delete-ok` first, or py-amqp raises.
+    pub(super) fn announce_cancels(&mut self, cx: &mut Context<'_>) {
+        if self.waiting.as_ref().is_some_and(|waiting| waiting.method == id::QUEUE_DELETE) {
+            return;
+        }
+        for tag in self.cancelled_tags.drain(..) {
+            cx.out.method(self.number, id::BASIC_CANCEL, |out| {
+                out.put_short(&tag);
+                out.push(1);
+            });
         }
     }
 

@@ -44,6 +44,8 @@ pub(crate) struct Channel {
     consumer_tags: BTreeMap<Vec<u8>, ConsumerId>,
     /// What holds the messages of `basic.get`, for each queue.
     getters: BTreeMap<String, ConsumerId>,
+    /// The tags of consumers that have lost their queue, until the client is told.
+    cancelled_tags: Vec<Vec<u8>>,
     /// The direct reply-to consumer.
     reply_consumer: Option<ConsumerId>,
     /// The prefetch of consumers that start from now on; 0 for no limit.
@@ -94,6 +96,7 @@ impl Channel {
             consumers: BTreeMap::new(),
             consumer_tags: BTreeMap::new(),
             getters: BTreeMap::new(),
+            cancelled_tags: Vec::new(),
             reply_consumer: None,
             consumer_prefetch: 0,
             channel_prefetch: 0,

@@ -87,6 +87,7 @@ impl Channel {
             (Then::CommitOk, _) => self.committed(cx),
             (_, reply) => unreachable!("{reply:?} does not answer method {}", id::describe(method)),
         }
+        self.announce_cancels(cx);
         Ok(())
     }
 }

@@ -15,9 +15,7 @@ pub(crate) enum Method<'a> {
     },
     ConnectionClose,
     ConnectionCloseOk,
-    UpdateSecret {
-        secret: &'a [u8],
-    },
+    UpdateSecret,
     ChannelOpen,
     ChannelFlow {
         active: bool,
@@ -169,7 +167,7 @@ impl<'a> Method<'a> {
             id::CONNECTION_OPEN => Self::ConnectionOpen { vhost: r.short()? },
             id::CONNECTION_CLOSE => Self::ConnectionClose,
             id::CONNECTION_CLOSE_OK => Self::ConnectionCloseOk,
-            id::CONNECTION_UPDATE_SECRET => Self::UpdateSecret { secret: r.long()? },
+            id::CONNECTION_UPDATE_SECRET => Self::UpdateSecret,
             id::CHANNEL_OPEN => Self::ChannelOpen,
             id::CHANNEL_FLOW => Self::ChannelFlow { active: r.bits()? == [true] },
             id::CHANNEL_CLOSE => Self::ChannelClose,
