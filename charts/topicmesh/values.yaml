@@ -18,7 +18,7 @@ operator:
   # One leads, and the others stand by.
   replicas: 2
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 256Mi}
   nodeSelector: {}
   tolerations: []
@@ -31,7 +31,7 @@ operator:
 registry:
   replicas: 2
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []

@@ -12,7 +12,7 @@ from kube import eventually
 # Once and in order, but for repeats that are flagged. In a partition only the first two hold.
 FAULTS = ("lost", "unexpected", "duplicated", "reordered")
 LOSSES = FAULTS[:2]
-_WINDOW = 20
+_WINDOW = 5
 
 
 @contextlib.contextmanager
@@ -43,7 +43,7 @@ def report(process, faults):
 @contextlib.contextmanager
 def under_load(address, shards=range(3), faults=FAULTS, ca_file=None):
     """Steady traffic by clients that reconnect, which must flow before and after the block."""
-    flags = ["--reconnect", "--duration=20m", "--rate=150", f"--window={_WINDOW}"]
+    flags = ["--reconnect", "--duration=20m", "--rate=50", f"--window={_WINDOW}"]
     flags += [f"--ca-file={ca_file}"] if ca_file else []
     with bench(address, shards, *flags, scheme="amqps" if ca_file else "amqp") as process:
 

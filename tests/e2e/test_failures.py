@@ -20,9 +20,9 @@ def test_a_pod_is_cut_off_from_the_others(prices):
                 "the others to notice", lambda: prices.metric(1, 'peer_in_sync{peer="0"}') == 0
             )
             flows(through=[1, 2])
-            # It could confirm nothing, so it must leave the Service. A restart would not help it.
-            eventually("the probe to tell", lambda: not prices.answers(0, "/readyz"))
-            assert prices.answers(0, "/livez")
+            # It still serves its consumers, and a restart would not help it.
+            assert prices.answers(0, "/readyz") and prices.answers(0, "/livez")
+            assert prices.admin(1, "/status")["problems"]
         eventually("its return", lambda: prices.metric(1, 'peer_in_sync{peer="0"}') == 1)
         prices.wait()
 

@@ -1,12 +1,15 @@
-"""Applied subscriptions, metrics and logs."""
+"""Applied subscriptions, metrics, logs and the command line."""
 
 import json
+import os
 import re
+import subprocess
 import time
 
-from address import http_get, numbers, publish, series, take
+from address import http_get, numbers, publish, series, subscribe, take
+from harness import BINARY, spawn
 from installation import CHART
-from kube import ROOT, condition, eventually
+from kube import ROOT, condition, eventually, run
 from load import under_load
 
 
@@ -94,3 +97,29 @@ def test_every_component_logs_json(prices, installation):
             assert {"timestamp", "level", "message"} <= set(json.loads(line)), line
             spoke.add(name.partition("/")[2])
     assert spoke == {"broker", "forwarder", "operator", "registry"}
+
+
+def test_the_command_line_finds_its_own_way_in_as_a_kubectl_plugin(prices, tmp_path, monkeypatch):
+    (tmp_path / "kubectl-topicmesh").symlink_to(BINARY)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    where = "--context", prices.namespace.kube.context, "--namespace", prices.namespace.name
+
+    def topicmesh(*arguments):
+        return run("kubectl", "topicmesh", *arguments, *where)
+
+    with prices.channel(0) as channel:
+        subscribe(channel, "greetings", "greeting")
+        topicmesh("publish", "greeting", "hello")
+        assert take(channel, "greetings", 1) == ["hello"]
+    shards = json.loads(topicmesh("status", "prices", "-o", "json"))["shards"]
+    assert [shard["report"]["phase"] for shard in shards] == ["serving"] * 3
+    assert "greetings" in topicmesh("subscriptions", "list", "--shard", "1")
+
+    with spawn(
+        [BINARY, "console", "--no-open", *where], stdout=subprocess.PIPE, text=True
+    ) as console:
+        try:
+            port = re.search(r"http://127.0.0.1:(\d+)/#ticket=", console.stdout.readline())[1]
+            assert "<html" in http_get(("127.0.0.1", port), "/")
+        finally:
+            console.terminate()

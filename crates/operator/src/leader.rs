@@ -13,7 +13,8 @@ const DURATION_SECONDS: i32 = 15;
 const DURATION: Duration = Duration::from_secs(DURATION_SECONDS as u64);
 /// Shorter than the duration, so that a leader stops before another can start.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-const RENEW_GAP: Duration = Duration::from_secs(3);
+const RENEW_GAP: Duration = Duration::from_secs(2);
+const CALL_DEADLINE: Duration = Duration::from_secs(5);
 const RETRY_GAP: Duration = Duration::from_secs(1);
 
 pub struct Election {
@@ -68,14 +69,14 @@ impl Election {
             lease.spec.as_mut()?.holder_identity.take_if(|holder| *holder == self.identity)?;
             self.leases.replace(LEASE, &PostParams::default(), &lease).await.ok()
         };
-        if let Ok(Some(_)) = timeout(RENEW_GAP, release).await {
+        if let Ok(Some(_)) = timeout(CALL_DEADLINE, release).await {
             tracing::info!("the lease is released");
         }
     }
 
     /// Whether this replica leads, if Kubernetes says so in time.
     async fn attempt(&self) -> Option<bool> {
-        let outcome = async { anyhow::Ok(timeout(RENEW_GAP, self.take_or_renew()).await??) };
+        let outcome = async { anyhow::Ok(timeout(CALL_DEADLINE, self.take_or_renew()).await??) };
         outcome.await.inspect_err(|error| tracing::warn!(%error, "cannot update the lease")).ok()
     }
 
