@@ -40,6 +40,16 @@ def test_global_prefetch_is_for_the_channel(a, b, name):
     assert wait_for("one more", lambda: (n := received()) >= 4 and n) == 4
 
 
+def test_global_prefetch_leaves_the_rest_for_other_workers(a, b, c, name):
+    declare(a, name, *"123456")
+    b.basic_qos(prefetch_count=1, global_qos=True)
+    busy = Consumer(b, name)
+    assert (busy.wait(1), counts(c, name)) == (["1"], (5, 1))
+    b.basic_qos(prefetch_count=2, global_qos=True)
+    assert busy.wait(2) == ["1", "2"]
+    assert Consumer(c, name).wait(4) == list("3456")
+
+
 def test_consumers_on_all_shards_take_turns(a, b, c, name):
     declare(a, name)
     consumers = [Consumer(channel, name) for channel in (a, b, c)]

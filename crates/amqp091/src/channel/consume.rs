@@ -28,27 +28,6 @@ pub(super) struct Consumer {
 }
 
 impl Channel {
-    pub(super) fn qos(
-        &mut self,
-        size: u32,
-        count: u16,
-        global: bool,
-        cx: &mut Context<'_>,
-    ) -> Result<(), Exception> {
-        if size != 0 {
-            return Err(Code::NotImplemented.because(format!("prefetch_size!=0 ({size})")));
-        }
-        if global {
-            self.channel_prefetch = count;
-        } else {
-            // As in RabbitMQ, this also lifts the channel's limit.
-            (self.consumer_prefetch, self.channel_prefetch) = (count, 0);
-        }
-        self.feed_starved(cx);
-        cx.out.signal(self.number, id::BASIC_QOS_OK);
-        Ok(())
-    }
-
     pub(super) fn consume(
         &mut self,
         consume: Consume<'_>,
@@ -71,7 +50,7 @@ impl Channel {
             no_ack,
             exclusive,
             priority: priority(arguments)?,
-            metered: false,
+            metered: self.meters(no_ack),
         };
         let consumer =
             |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack, is_quorum: None };
@@ -107,6 +86,10 @@ impl Channel {
         }
         if consumer.queue.starts_with(REPLY_QUEUE_PREFIX) {
             self.reply_consumer = Some(id);
+        }
+        if self.meters(consumer.no_ack) {
+            self.metered.insert(id, 0);
+            cx.shard.grant(id, self.room());
         }
         // The user's rights may have changed while the request was under way.
         let is_allowed = cx.session.authorize_queue(&consumer.queue).is_ok();
@@ -174,6 +157,7 @@ impl Channel {
     fn forget(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> Option<Consumer> {
         cx.session.owners.remove(&id);
         self.reply_consumer.take_if(|reply_consumer| *reply_consumer == id);
+        self.metered.remove(&id);
         self.starved.retain(|starved| *starved != id);
         let consumer = self.consumers.remove(&id)?;
         self.consumer_tags.remove(&consumer.tag);

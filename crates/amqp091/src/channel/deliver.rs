@@ -19,15 +19,12 @@ const LARGE_BODY_BYTES: usize = 64 << 10;
 impl Channel {
     /// Delivers one run, and gives whether there was one.
     pub(crate) fn deliver(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> bool {
+        let room = self.room();
         let Some(consumer) = self.consumers.get_mut(&id) else { return false };
-        let mut room = RUN_MESSAGES;
-        if self.channel_prefetch > 0 && !consumer.no_ack {
-            room = room
-                .min(u64::from(self.channel_prefetch).saturating_sub(self.unacked.prefetched()));
-            if room == 0 {
-                self.starved.push(id);
-                return false;
-            }
+        let room = if consumer.no_ack { RUN_MESSAGES } else { room.min(RUN_MESSAGES) };
+        if room == 0 {
+            self.starved.push(id);
+            return false;
         }
         let max_bytes = RUN_BYTES.min(cx.session.deliveries.buffer_bytes());
         let Some(run) = cx.shard.next_run(id, room, max_bytes) else { return false };
@@ -43,6 +40,7 @@ impl Channel {
             write_content(self.number, &run, index, &message, show_count, cx);
         }
         let no_ack = consumer.no_ack;
+        self.metered.entry(id).and_modify(|taken| *taken += run.claim.len());
         self.delivered(
             Delivery { consumer: id, claim: run.claim, is_prefetched: true },
             no_ack,
@@ -85,14 +83,6 @@ impl Channel {
         }
         self.next_tag += delivery.claim.len();
         cx.session.delivered += delivery.claim.len();
-    }
-
-    /// There may be room under the channel's prefetch again.
-    #[inline]
-    pub(super) fn feed_starved(&mut self, cx: &mut Context<'_>) {
-        if !self.starved.is_empty() {
-            cx.session.deliverable.extend(self.starved.drain(..));
-        }
     }
 }
 

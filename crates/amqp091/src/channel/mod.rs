@@ -6,6 +6,7 @@
 mod consume;
 pub(crate) mod deliver;
 mod hold;
+mod prefetch;
 mod publish;
 mod request;
 mod settle;
@@ -54,6 +55,9 @@ pub(crate) struct Channel {
     channel_prefetch: u16,
     /// Consumers that may have messages, and wait for room under `channel_prefetch`.
     starved: Vec<ConsumerId>,
+    /// Consumers that started under `channel_prefetch`, and how much each has been delivered. Their
+    /// queues send them no more than there is room for, so that other channels get the rest.
+    metered: BTreeMap<ConsumerId, u64>,
     next_tag: u64,
     unacked: Unacked,
 }
@@ -101,6 +105,7 @@ impl Channel {
             consumer_prefetch: 0,
             channel_prefetch: 0,
             starved: Vec::new(),
+            metered: BTreeMap::new(),
             next_tag: 1,
             unacked: Unacked::default(),
         }

@@ -28,7 +28,7 @@ impl Channel {
         if !is_known {
             return Err(Code::PreconditionFailed.because(format!("unknown delivery tag {tag}")));
         }
-        self.feed_starved(cx);
+        self.offer_room(cx);
         Ok(())
     }
 
@@ -44,7 +44,7 @@ impl Channel {
         self.unacked.remove(0, true, |_, delivery| {
             cx.shard.settle(delivery.consumer, delivery.claim, Outcome::Release);
         });
-        self.feed_starved(cx);
+        self.offer_room(cx);
         if !no_wait {
             cx.out.signal(self.number, id::BASIC_RECOVER_OK);
         }

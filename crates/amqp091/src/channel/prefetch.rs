@@ -1,0 +1,56 @@
+//! `basic.qos`. The engine keeps each consumer's own limit, and the channel's is kept here.
+
+use super::Channel;
+use crate::{
+    exception::{Code, Exception},
+    session::Context,
+    wire::id,
+};
+
+impl Channel {
+    pub(super) fn qos(
+        &mut self,
+        size: u32,
+        count: u16,
+        global: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        if size != 0 {
+            return Err(Code::NotImplemented.because(format!("prefetch_size!=0 ({size})")));
+        }
+        if global {
+            self.channel_prefetch = count;
+        } else {
+            // As in RabbitMQ, this also lifts the channel's limit.
+            (self.consumer_prefetch, self.channel_prefetch) = (count, 0);
+        }
+        self.offer_room(cx);
+        cx.out.signal(self.number, id::BASIC_QOS_OK);
+        Ok(())
+    }
+
+    /// Whether a consumer that starts now comes under the channel's limit.
+    pub(super) fn meters(&self, no_ack: bool) -> bool {
+        self.channel_prefetch > 0 && !no_ack
+    }
+
+    /// How many more messages the channel's limit allows.
+    #[inline]
+    pub(super) fn room(&self) -> u64 {
+        match self.channel_prefetch {
+            0 => u64::MAX,
+            limit => u64::from(limit).saturating_sub(self.unacked.prefetched()),
+        }
+    }
+
+    /// There may be room under the channel's limit again.
+    #[inline]
+    pub(super) fn offer_room(&mut self, cx: &mut Context<'_>) {
+        if !self.starved.is_empty() {
+            cx.session.deliverable.extend(self.starved.drain(..));
+        }
+        for (&id, taken) in &self.metered {
+            cx.shard.grant(id, taken.saturating_add(self.room()));
+        }
+    }
+}
