@@ -15,6 +15,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 .PHONY: test-features feature-figures screenshot
 .PHONY: test-amqp10 test-clients client-suites
 .PHONY: e2e e2e-figures generate
+.PHONY: simulate fuzz
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -46,7 +47,7 @@ test-features: build python ## Test last values, groups, dead letters, the verbs
 
 lint: python ## Check formatting, and run clippy, shellcheck, ruff, mypy, biome and tsc
 	cargo fmt --all --check
-	cargo clippy $(WORKSPACE) --all-targets -- --deny warnings
+	cargo clippy $(WORKSPACE) --all-targets --all-features -- --deny warnings
 	$(SOURCES) | xargs grep -lE '^#!.*\b(ba)?sh$$|^# shellcheck shell=' \
 		| xargs $(VENV)/shellcheck --external-sources --source-path=SCRIPTDIR
 	$(VENV)/ruff check --cache-dir $(TARGET)/ruff
@@ -71,6 +72,13 @@ feature-figures: python ## Measure last values, groups and dead letters; FIGURES
 	mkdir -p $(TARGET)/bench
 	TMPDIR=$(TARGET)/bench TOPICMESH_BIN=$(TARGET)/release/topicmesh PYTHONPATH=tests \
 		$(VENV)/python tests/features/figures.py $(FIGURES)
+
+simulate: ## Run the simulator; SEEDS=20000 says how many, and SEEDS=1 FIRST=7 tells one run's story
+	cargo build $(WORKSPACE) --release --bins
+	$(TARGET)/release/simulate $(or $(SEEDS),2000) $(or $(FIRST),0)
+
+fuzz: ## Run each fuzz target for ten minutes; ONLY=frames selects one
+	for target in $(or $(ONLY),frames frames10 selector recovery snapshot); do fuzz/run.sh $$target || exit; done
 
 screenshot: build python ## Take docs/console.png again
 	PYTHONPATH=tests $(VENV)/python tests/console/screenshot.py docs/console.png

@@ -33,7 +33,8 @@ impl Log {
 
         let mut collected = Collected::default();
         // Bounds both the pause and the reserve that compaction draws on.
-        let mut budget_bytes = self.limits.segment_bytes;
+        let has_room = self.free_bytes() >= 2 * self.limits.segment_bytes + self.snapshot_bytes();
+        let mut budget_bytes = if has_room { self.limits.segment_bytes } else { 0 };
         for (id, extents) in sealed {
             let segment = self.segments.get_mut(&id).expect("listed above");
             let Some(live_bytes) = live_bytes(&extents, needs, segment.size_bytes / 2) else {

@@ -215,7 +215,13 @@ impl Log {
         for (origin, end) in job.snapshot_ends {
             raise(&mut self.synced_ends, origin, end);
         }
-        self.free_bytes = written.free_bytes.unwrap_or(self.free_bytes);
+        if let Some(free_bytes) = written.free_bytes {
+            let promised = |step: &Step| match step {
+                Step::Create { size_bytes, .. } => *size_bytes,
+                _ => 0,
+            };
+            self.free_bytes = free_bytes.saturating_sub(self.steps.iter().map(promised).sum());
+        }
     }
 
     /// Counts appends and snapshots. They are all on disk once [`synced`](Self::synced) gets here.
@@ -287,7 +293,7 @@ impl Log {
         2 * self.snapshot_bytes
     }
 
-    /// Of the volume, when it was last measured.
+    /// Of the volume, when it was last measured, less the segments that were begun since.
     pub fn free_bytes(&self) -> u64 {
         self.free_bytes
     }

@@ -101,7 +101,7 @@ impl Plan {
         config.dead_letters.backoff =
             (random.u8(..4) == 0).then_some(Backoff { initial_ms: 20, max_ms: 200 });
         let share = [0.1, 0.25, 0.6][random.usize(..3)];
-        let faults = match random.u8(..20) {
+        let faults: Vec<_> = match random.u8(..20) {
             0 | 1 => Vec::new(),
             2 => vec![Fault::RegistryDown],
             _ => Fault::ALL
@@ -109,6 +109,10 @@ impl Plan {
                 .filter(|fault| random.f32() < share && (copies > 1 || !fault.is_destructive()))
                 .collect(),
         };
+        if faults.iter().all(|&fault| fault == Fault::RegistryDown) {
+            // At this scale, what is merely on its way would get a healthy shard evicted.
+            config.max_lag_bytes = storage_bytes;
+        }
         Self {
             seed,
             shards,

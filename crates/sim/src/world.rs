@@ -100,7 +100,15 @@ impl World {
         }
     }
 
-    pub fn run(mut self) -> Result<Tally, Violation> {
+    /// The first shard's disk, with a snapshot from the thick of the run.
+    pub fn busy_disk(mut self) -> Arc<FakeDisk> {
+        self.keep_busy().expect("the plan keeps every promise");
+        self.kill(0, false, 0);
+        self.nodes[0].start(&self.plan, self.now_ms, &mut self.random).expect("the disk is sound");
+        self.nodes[0].disk.clone()
+    }
+
+    fn keep_busy(&mut self) -> Result<(), Violation> {
         self.trace(format_args!("{:?}, victims {:?}", self.plan, self.victims));
         let gap_ms = [1000, 2500, 6000][self.random.usize(..3)];
         let mut fault_ms = self.random.u64(..4000);
@@ -114,6 +122,11 @@ impl World {
             }
             self.step(20)?;
         }
+        Ok(())
+    }
+
+    pub fn run(mut self) -> Result<Tally, Violation> {
+        self.keep_busy()?;
         self.heal();
         self.clients.wind_down();
         self.await_condition(RECOVERY_MS, Self::check_recovered)?;
@@ -333,7 +346,7 @@ impl World {
                     status.peers.iter().map(|peer| (peer.ordinal, peer.in_sync)).collect();
                 let (homes, waiting_for) =
                     (homes.collect::<Vec<_>>().join(" "), status.waiting_for.unwrap_or_default());
-                let (missing, lost) = (status.missing_records, status.counters.lost_records);
+                let (missing, lost) = (status.missing_records > 0, status.counters.lost_records);
                 format!(
                     "{:?} {waiting_for} {members:?} {:?} missing {missing} lost {lost}: {homes}",
                     status.phase, status.blocked

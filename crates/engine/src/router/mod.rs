@@ -6,7 +6,9 @@
 
 mod filter;
 mod headers;
-pub(crate) mod topic;
+#[cfg(test)]
+mod tests;
+mod topic;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

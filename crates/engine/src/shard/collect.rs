@@ -290,6 +290,6 @@ impl Shard {
 
     /// Whether the volume itself could take another segment and still be compacted.
     pub(super) fn has_room_on_volume(&self) -> bool {
-        self.log.free_bytes() >= 2 * self.config.segment_bytes() + self.log.snapshot_bytes()
+        self.log.free_bytes() >= 4 * self.config.segment_bytes() + self.log.snapshot_bytes()
     }
 }

@@ -79,6 +79,11 @@ impl Shard {
         };
         let place = |ordinal| Member { ordinal, volume: 0 };
         let is_new = self.members().version == 0;
+        if is_new && self.peers.greeted().any(|peer| !peer.applied.0.is_empty()) {
+            return Err(
+                "the other shards to tell the subscription service who the members are".into()
+            );
+        }
         self.life.is_founder = is_new || self.is_member(place(self.me.ordinal));
         // Joining while cut off from the members would only hold up their collection.
         if !(self.life.is_founder || self.knows_the_address()) {
@@ -117,11 +122,12 @@ impl Shard {
             **member != self.me
                 && (is_spare_place || self.lag_bytes(**member) > self.config.max_lag_bytes)
         };
-        let (laggards, rest): (Vec<&Member>, Vec<_>) =
-            self.members().members.iter().partition(lags);
-        if let Some(&&laggard) = laggards
-            .first()
-            .filter(|_| rest.len() >= self.copies() && self.registry.may_swap(self.now))
+        let laggard = self.members().members.iter().find(lags).copied();
+        let leaves_enough = |laggard: &Member| {
+            self.workers().filter(|&ordinal| ordinal != laggard.ordinal).count() >= self.copies()
+        };
+        if let Some(laggard) =
+            laggard.filter(|laggard| leaves_enough(laggard) && self.registry.may_swap(self.now))
         {
             tracing::warn!(
                 ordinal = laggard.ordinal,

@@ -37,23 +37,25 @@ impl Shard {
         let doomed: Vec<_> = self.registry.doomed.extract_if(.., is_known).collect();
         doomed.into_iter().for_each(|id| self.delete_queue(id));
         if self.registry.is_current {
-            let listed = mem::take(&mut self.registry.listed);
+            let mut listed = mem::take(&mut self.registry.listed);
             self.registry.problems.clear();
-            listed.values().for_each(|listed| self.follow(listed));
+            listed.values_mut().for_each(|listed| self.follow(listed));
             self.registry.listed = listed;
             self.register_unlisted();
         }
     }
 
-    fn follow(&mut self, Listed { subscription, since_ms }: &Listed) {
-        let (id, is_old) = (QueueId(subscription.id), since_ms + GRACE_MS <= self.now.steady_ms);
+    fn follow(&mut self, Listed { subscription, since_ms, is_settled }: &mut Listed) {
+        let (id, is_old) = (QueueId(subscription.id), *since_ms + GRACE_MS <= self.now.steady_ms);
         let result = match self.tables.queues.get(id) {
             Some(entry) if !self.is_home_of(entry) => return,
             Some(entry) if is_old && subscription.epoch < entry.epoch => {
                 return self.claim(entry.subscription());
             }
+            Some(_) if *is_settled => return,
             Some(entry) => {
                 let same = check_same(&entry.declaration, &declaration(subscription, false));
+                *is_settled = same.is_ok() && subscription.bindings.is_empty();
                 self.manage_bindings(id, subscription).and(same)
             }
             None if !self.is_chosen_for(id) => return,
@@ -140,15 +142,18 @@ impl Shard {
     pub(super) fn report(&mut self) {
         let is_leaving = self.life.phase == Phase::Draining;
         let draining = self.life.waiting_for.clone().filter(|_| is_leaving).unwrap_or_default();
-        let since_ms = self.now.steady_ms - self.registry.report_ms;
-        if !self.registry.is_current || since_ms < INTERVAL_MS {
+        if !self.registry.is_current
+            || self.now.steady_ms < self.registry.report_checked_ms + INTERVAL_MS
+        {
             return;
         }
+        self.registry.report_checked_ms = self.now.steady_ms;
         let ids = self.homes.live.keys().chain(self.registry.problems.keys()).copied();
         let ids: BTreeSet<_> = ids.filter(|id| self.registry.listed.contains_key(id)).collect();
         self.registry.reported.retain(|id, _| ids.contains(id));
         // A first report makes a resource ready, so it does not wait for the next round.
-        let is_due = since_ms >= REPORT_MS || draining != self.registry.reported_draining;
+        let is_due = self.registry.report_ms + REPORT_MS <= self.now.steady_ms
+            || draining != self.registry.reported_draining;
         let reports = ids
             .into_iter()
             .filter(|id| is_due || !self.registry.reported.contains_key(id))
@@ -157,12 +162,12 @@ impl Shard {
             self.registry.reported.get(&QueueId(report.id)) != Some(report)
         };
         let subscriptions: Vec<_> = reports.filter(is_news).collect();
-        if is_due || !subscriptions.is_empty() {
+        if is_due {
             self.registry.report_ms = self.now.steady_ms;
         }
         if subscriptions.is_empty()
-            && draining.is_empty()
-            && self.registry.reported_draining.is_empty()
+            && draining == self.registry.reported_draining
+            && (draining.is_empty() || !is_due)
         {
             return;
         }

@@ -31,7 +31,9 @@ pub(super) struct Registry {
     pub reported: BTreeMap<QueueId, SubscriptionReport>,
     pub reported_draining: String,
     pub reconcile_ms: u64,
+    /// When figures were last sent, and when it was last checked whether any must be.
     pub report_ms: u64,
+    pub report_checked_ms: u64,
     calls: BTreeMap<CallId, Call>,
     /// No call is made on these subjects before then: one is under way, or has just failed.
     busy: BTreeMap<Subject, u64>,
@@ -40,6 +42,8 @@ pub(super) struct Registry {
 pub(super) struct Listed {
     pub subscription: Subscription,
     pub since_ms: u64,
+    /// The resource asks for nothing that its home could have to do later.
+    pub is_settled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,7 +107,7 @@ impl Shard {
         for subscription in event.changed {
             registry.listed.insert(
                 QueueId(subscription.id),
-                Listed { subscription, since_ms: self.now.steady_ms },
+                Listed { subscription, since_ms: self.now.steady_ms, is_settled: false },
             );
         }
         self.update_confirmed();

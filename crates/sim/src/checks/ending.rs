@@ -14,7 +14,7 @@ use crate::{World, clients::roles::Role};
 #[derive(Debug, PartialEq)]
 struct Tables {
     cache: Cache,
-    dead_letters: BTreeMap<Role, BTreeSet<u64>>,
+    dead_letters: BTreeMap<Role, Vec<Position>>,
 }
 
 impl World {
@@ -51,7 +51,27 @@ impl World {
         self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
         let tables = self.agreed_tables()?;
         self.ledger.watchers.check(&tables.cache, &self.ledger.sent)?;
-        tables.dead_letters.keys().try_for_each(|&role| self.check_received(role, &tables))
+        let dead = tables.dead_letters.iter().map(|(&role, rows)| Ok((role, self.readable(rows)?)));
+        let dead: BTreeMap<_, _> = dead.collect::<Result<_, _>>()?;
+        dead.keys().try_for_each(|&role| self.check_received(role, &dead))
+    }
+
+    /// The rows that any shard could redrive. With two homes, one may bury a message that the other
+    /// has seen acked and has collected, so the rest do not count as kept.
+    fn readable(&mut self, rows: &[Position]) -> Result<BTreeSet<u64>, Violation> {
+        let mut ids = BTreeSet::new();
+        for &row in rows {
+            let shards = self.nodes.iter_mut().filter_map(|node| node.shard.as_mut());
+            match shards
+                .map(|shard| id_at(shard, row, Promise::DeadLetters))
+                .collect::<Result<Vec<_>, _>>()
+            {
+                Ok(found) => ids.extend(found),
+                Err(violation) if self.ledger.is_gentle => return Err(violation),
+                Err(_) => {}
+            }
+        }
+        Ok(ids)
     }
 
     fn agreed_tables(&mut self) -> Result<Tables, Violation> {
@@ -76,8 +96,12 @@ impl World {
     }
 
     /// Every message that a queue is owed has been acked, or is among its dead letters.
-    fn check_received(&self, role: Role, tables: &Tables) -> Result<(), Violation> {
-        let (ledger, dead) = (&self.ledger, &tables.dead_letters[&role]);
+    fn check_received(
+        &self,
+        role: Role,
+        dead: &BTreeMap<Role, BTreeSet<u64>>,
+    ) -> Result<(), Violation> {
+        let ledger = &self.ledger;
         let (subscription, source) =
             (&ledger.subscriptions[&role], if role == Role::Results { Role::Worker } else { role });
         let is_owed =
@@ -89,9 +113,7 @@ impl World {
             .filter(|(sent, _)| Some(sent.topic) == source.topic() && is_owed(sent));
         let mut pieces = BTreeMap::<u64, i64>::new();
         for (sent, id) in owed {
-            if dead.contains(&id)
-                || tables.dead_letters.get(&source).is_some_and(|dead| dead.contains(&id))
-            {
+            if [role, source].iter().any(|role| dead[role].contains(&id)) {
                 continue;
             } else if let Some(part) = sent.piece.filter(|_| role == Role::Reducer) {
                 let count = pieces.entry(part.group).or_default();
@@ -158,12 +180,8 @@ fn tables(shard: &mut Shard, roles: &[Role]) -> Result<Tables, Violation> {
         .into_iter()
         .map(|(key, position)| Ok((key, id_at(shard, position, Promise::LastValues)?)))
         .collect::<Result<_, _>>()?;
-    let mut dead_letters = BTreeMap::new();
-    for &role in roles {
-        let rows: Vec<_> = shard.dead_letters(&role.queue(), None).map(|row| row.id).collect();
-        let ids = rows.into_iter().map(|row| id_at(shard, row, Promise::DeadLetters));
-        dead_letters.insert(role, ids.collect::<Result<_, _>>()?);
-    }
+    let rows = |role: &Role| shard.dead_letters(&role.queue(), None).map(|row| row.id).collect();
+    let dead_letters = roles.iter().map(|role| (*role, rows(role))).collect();
     Ok(Tables { cache, dead_letters })
 }
 

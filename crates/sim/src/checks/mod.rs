@@ -84,6 +84,8 @@ pub(crate) struct Ledger {
     pub groups: Groups,
     /// No home is ever replaced while it is still running.
     has_one_home: bool,
+    /// A queue may be created twice, and the two merged.
+    may_merge: bool,
     /// Orders events more finely than the clock does.
     moment: u64,
     /// By id.
@@ -108,6 +110,7 @@ impl Ledger {
         Self {
             is_gentle: plan.is_gentle(),
             has_one_home: plan.has_only(&harmless),
+            may_merge: plan.faults.contains(&Fault::RegistryWiped),
             tally: Tally::default(),
             groups: Groups::default(),
             moment: 0,
@@ -195,7 +198,9 @@ impl Ledger {
         // A redriven message is a new one, and a worker that does a job twice makes two results.
         let may_be_a_copy = matches!(taker.role, Role::Picky | Role::Reducer | Role::Results);
         match subscription.deliver(id) {
-            None if taker.role == Role::Ordered => subscription.check_order(id, sent)?,
+            None if taker.role == Role::Ordered && !self.may_merge => {
+                subscription.check_order(id, sent)?
+            }
             None | Some(Repeat::Rejected) => {}
             Some(Repeat::Acked { .. } | Repeat::Held)
                 if self.is_gentle && taker.role != Role::Reducer =>

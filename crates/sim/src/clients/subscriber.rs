@@ -171,7 +171,11 @@ impl Subscriber {
 
 impl Client for Subscriber {
     fn act(&mut self, visit: &mut Visit<'_>) -> Result<Then, Violation> {
-        if self.client.is_none() {
+        if visit.is_ending && (1..50).contains(&self.prefetch) {
+            // A long backlog would take too long to drain.
+            self.prefetch = 50;
+            return Ok(Then::Leave);
+        } else if self.client.is_none() {
             self.greet(visit.id);
         }
         if let Then::Leave = self.converse(visit)? {
