@@ -79,7 +79,7 @@ impl Trial {
             ),
             12..=18 => self.write(random),
             19..=21 => self.needed.0.retain(|_| random.u8(..) < number),
-            22 | 23 => _ = self.log.collect(&self.needed, number % 2 == 0),
+            22 | 23 => _ = self.log.collect(&self.needed, number.is_multiple_of(2)),
             24 | 25 => self.log.snapshot(Bytes::new()),
             26 => self.disk.set_fuse(Some((number % 16).into())),
             27 => self.disk.fail_next_sync(),

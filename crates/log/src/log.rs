@@ -177,8 +177,19 @@ impl Log {
         (self.snapshot_bytes, self.tail_bytes) = (file.len() as u64, 0);
         self.snapshot_ends.clone_from(&self.index.ends);
         self.steps.push(Step::Snapshot(file));
-        self.steps.extend(self.unreferenced.drain(..).map(|segment| Step::Remove { segment }));
+        self.remove_unreferenced();
         self.appended += 1;
+    }
+
+    /// For segments that an earlier run did not get to remove. They go before anything is written,
+    /// since the volume may have no other room, but not before their snapshot is surely durable.
+    pub(crate) fn remove_leftovers(&mut self) {
+        self.steps.push(Step::SyncNames);
+        self.remove_unreferenced();
+    }
+
+    fn remove_unreferenced(&mut self) {
+        self.steps.extend(self.unreferenced.drain(..).map(|segment| Step::Remove { segment }));
     }
 
     /// Whether replaying the tail would cost much more than writing a snapshot.

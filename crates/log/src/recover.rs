@@ -56,6 +56,8 @@ impl Log {
             }
         }
 
+        log.remove_leftovers();
+
         // An old segment may end in a torn write, so none is appended to.
         let last = on_disk.last().copied().unwrap_or(0).max(snapshot.replay_segment);
         log.head = Place { segment: last.saturating_add(1), at: 0 };

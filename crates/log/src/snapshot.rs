@@ -42,6 +42,7 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub fn to_file(&self) -> Bytes {
+        debug_assert!(self.makes_sense(), "{self:?} would not be read back");
         let mut file = Vec::with_capacity(16 + self.encoded_len());
         file.put_slice(MAGIC);
         file.put_u32_le(VERSION);
@@ -63,8 +64,32 @@ impl Snapshot {
         } else if version != VERSION {
             Err(OpenError::LaterVersion { version })
         } else {
-            Ok(Self::decode(file).ok())
+            Ok(Self::decode(file).ok().filter(Self::makes_sense))
         }
+    }
+
+    /// What the rest of the log takes for granted about its index.
+    fn makes_sense(&self) -> bool {
+        /// Far beyond any real offset or size, and far from overflow.
+        const LIMIT: u64 = 1 << 56;
+        let mut ranges: Vec<_> = self.extents.iter().chain(&self.missing).collect();
+        ranges.sort_unstable_by_key(|range| range.key());
+        let is_within_origin = |range: &&Extent| {
+            range.first < range.end && Some(&range.end) <= self.ends.get(&range.origin)
+        };
+        let has_a_place = |extent: &Extent| {
+            extent.start_at < extent.end_at
+                && extent.end_at <= u32::MAX.into()
+                && extent.records.max(extent.size_bytes) <= extent.end_at - extent.start_at
+        };
+        let numbers = [&self.sequence, &self.replay_segment, &self.replay_at].into_iter();
+        ranges.iter().all(is_within_origin)
+            && ranges
+                .windows(2)
+                .all(|pair| pair[0].origin < pair[1].origin || pair[0].end <= pair[1].first)
+            && self.extents.iter().all(has_a_place)
+            && self.segments.values().all(|&size_bytes| size_bytes <= u32::MAX.into())
+            && numbers.chain(self.ends.values()).all(|&number| number < LIMIT)
     }
 }
 

@@ -24,6 +24,7 @@ pub(crate) enum Step {
         batches: Vec<Bytes>,
     },
     Snapshot(Bytes),
+    SyncNames,
     Remove {
         segment: u64,
     },
@@ -76,6 +77,7 @@ impl Writer {
                 let at = start.at + batches.iter().map(|batch| batch.len() as u64).sum::<u64>();
                 self.disk.write(&name, at, &[scan::mark(Place { at, ..start })])
             }
+            Step::SyncNames => self.disk.sync_names(),
             Step::Snapshot(contents) => snapshot::write(&*self.disk, &contents),
             Step::Remove { segment } => match self.disk.remove(&segment_name(segment)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

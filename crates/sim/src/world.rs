@@ -201,9 +201,16 @@ impl World {
 
     fn run_node(&mut self, ordinal: u32) -> Result<(), Violation> {
         let (index, now_ms) = (ordinal as usize, self.now_ms);
+        let is_member =
+            self.registry.members.members.iter().any(|member| member.ordinal == ordinal);
         let node = &mut self.nodes[index];
         let result = match &node.shard {
             _ if node.is_paused => return Ok(()),
+            // As the operator does, run a pod for every member, so that it can drain.
+            None if node.start_ms == u64::MAX && is_member => {
+                node.start_ms = now_ms;
+                return Ok(());
+            }
             None if now_ms < node.start_ms => return Ok(()),
             None => node.start(&self.plan, now_ms, &mut self.random),
             Some(_) => node.finish_write(now_ms).map_err(OpenError::Write),
@@ -227,10 +234,9 @@ impl World {
         if shard.deadline() <= now_ms {
             shard.finish_turn();
         }
-        let is_member =
-            self.registry.members.members.iter().any(|member| member.ordinal == ordinal);
+
         let has_left =
-            shard.phase() == Phase::Draining && !is_member && self.registry.members.version > 0;
+            shard.phase() == Phase::Draining && !is_member && shard.status().waiting_for.is_none();
         while let Some(effect) =
             self.nodes[index].shard.as_mut().and_then(|shard| shard.poll_effect())
         {

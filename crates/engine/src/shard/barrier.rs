@@ -58,6 +58,10 @@ impl Probes {
         Self { passed, ..Self::default() }
     }
 
+    pub fn is_stuck(&self, now: Now) -> bool {
+        self.open.front().is_some_and(|probe| probe.sent_ms + SILENCE_MS <= now.steady_ms)
+    }
+
     pub fn answered(&mut self, number: u64, head: u64) {
         for probe in self.open.iter_mut().filter(|probe| probe.number <= number) {
             probe.head.get_or_insert(head);
@@ -147,10 +151,7 @@ impl Peers {
     }
 
     pub fn has_passed(&self, barrier: Barrier, now: Now) -> bool {
-        let is_stuck = |probe: &Probe| probe.sent_ms + SILENCE_MS <= now.steady_ms;
-        let holds_up = |peer: &Peer| {
-            peer.probes.passed < barrier.0 && !peer.probes.open.front().is_some_and(is_stuck)
-        };
+        let holds_up = |peer: &Peer| peer.probes.passed < barrier.0 && !peer.probes.is_stuck(now);
         !self.all.values().any(|peer| peer.is_serving() && holds_up(peer))
     }
 

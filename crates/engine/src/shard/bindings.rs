@@ -17,7 +17,22 @@ impl Shard {
     pub(super) fn bind(&mut self, binding: &Binding, client: ClientId) -> Attempt {
         let bind = self.resolve(binding, Some(client))?;
         let durable = self.outlives_client(&bind);
-        if let Some(&edge) = self.tables.router.equal_to(&bind).first() {
+        let equal = self.tables.router.equal_to(&bind);
+        if let Some(&edge) = equal.first() {
+            if durable && !self.sees_everyone() {
+                // A shard out of reach may have unbound it. That cannot end a new one.
+                let managed = self.tables.router.edge(edge).is_some_and(|edge| edge.bind.managed);
+                let was_durable = self.is_durable(edge) || edge.origin == self.origin;
+                let bindings = equal.into_iter().map(Into::into).collect();
+                self.write_topology([
+                    Kind::Bind(Bind { managed, ..bind }),
+                    Kind::Unbind(Unbind { bindings }),
+                ]);
+                return Ok(Step::ReplyAfter(
+                    self.spread(self.can_confirm() || !was_durable),
+                    Reply::Done,
+                ));
+            }
             let wait = if durable { Wait::Durable(edge) } else { Wait::NextTurn };
             return Ok(Step::ReplyAfter(wait, Reply::Done));
         }

@@ -14,6 +14,7 @@ use topicmesh_proto::records::{Flushed, Started, control::Kind};
 use super::{
     Shard,
     barrier::{Gather, Gathered},
+    peers::Peer,
 };
 use crate::{Effect, Now, Phase, Refusal, RefusalKind, position::Vector, record::flags};
 
@@ -113,7 +114,7 @@ impl Shard {
         let reason = match next {
             Phase::Stopping => "this shard is stopping",
             Phase::Draining => "this shard is leaving the address",
-            _ => "this shard has fallen behind the others",
+            _ => "this shard must catch up with the others",
         };
         self.effects.push_back(Effect::CloseClients { reason });
     }
@@ -212,7 +213,16 @@ impl Shard {
             self.enter(Phase::Starting);
             return Ok(());
         } else if !self.is_member(self.me) {
-            return Ok(());
+            // An evicted shard may still have the only copy of something.
+            let is_safe =
+                |peer: &Peer| peer.is_serving() && peer.applied.covers(&self.tables.significant.0);
+            return match self.life.legacy.is_some()
+                || self.tables.significant.0.is_empty()
+                || self.peers.greeted().any(is_safe)
+            {
+                true => Ok(()),
+                false => Err("another shard to get what only this one holds".into()),
+            };
         }
         let lodgers = self
             .tables

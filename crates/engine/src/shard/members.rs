@@ -47,6 +47,19 @@ impl Shard {
         self.other_members().filter(serves).map(|member| member.ordinal).chain([self.me.ordinal])
     }
 
+    /// Whether every other member is serving, and this shard is getting what they write.
+    pub(super) fn sees_everyone(&self) -> bool {
+        self.other_members().all(|member| {
+            self.peers
+                .of(member)
+                .is_some_and(|peer| peer.is_serving() && !peer.probes.is_stuck(self.now))
+        })
+    }
+
+    pub(super) fn can_confirm(&self) -> bool {
+        self.workers().count() >= self.copies()
+    }
+
     /// Chores that any shard could do are left to one, only to avoid doing them twice.
     pub(super) fn is_coordinator(&self) -> bool {
         self.workers().min() == Some(self.me.ordinal)
@@ -118,9 +131,13 @@ impl Shard {
     /// Evicts a member that is so far behind that it would fill the others' disks.
     pub(super) fn evict_laggard(&mut self) {
         let lags = |member: &&Member| {
-            let is_spare_place = member.volume == 0 && !self.has_seat(member.ordinal);
-            **member != self.me
-                && (is_spare_place || self.lag_bytes(**member) > self.config.max_lag_bytes)
+            let is_replaced =
+                self.peers.at(member.ordinal).is_some() && self.peers.of(**member).is_none();
+            match self.has_seat(member.ordinal) {
+                true => **member != self.me && self.lag_bytes(**member) > self.config.max_lag_bytes,
+                // It would not come back with what only it holds, so it must drain, unless it is gone.
+                false => member.volume == 0 || is_replaced,
+            }
         };
         let laggard = self.members().members.iter().find(lags).copied();
         let leaves_enough = |laggard: &Member| {

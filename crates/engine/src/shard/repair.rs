@@ -11,7 +11,7 @@ use topicmesh_proto::{
 
 use super::Shard;
 use crate::{
-    Position,
+    Phase, Position,
     position::Span,
     record::{encode_control, flags},
 };
@@ -85,7 +85,11 @@ impl Shard {
         self.repair.cursor = hole.past();
         // A member that cannot be asked may well have it.
         if self.is_member(self.me)
-            && self.other_members().all(|member| lacking.contains(&member.ordinal))
+            && self
+                .members()
+                .members
+                .iter()
+                .all(|member| *member == self.me || lacking.contains(&member.ordinal))
         {
             self.give_up(hole);
         }
@@ -189,6 +193,10 @@ impl Shard {
     fn give_up(&mut self, hole: Span) {
         tracing::error!(first = %hole.first(), records = hole.len(), "records were damaged here, and no other shard has them; they are lost");
         self.counters.lost_records += hole.len();
+        if hole.origin == self.origin && hole.end > self.confirms.end && self.is_serving() {
+            // Their publishers must never get a confirm.
+            self.enter(Phase::Starting);
+        }
         let first = self.tables.applied.end(hole.origin).clamp(hole.start, hole.end);
         self.log.forget(hole.origin, hole.start..first);
         let (clock, time_ms) = (self.tables.clock, self.now.wall_ms());
