@@ -4,6 +4,7 @@ mod bench;
 mod bridge;
 mod chaos;
 mod delivery;
+mod formats;
 mod lapin_client;
 mod pitfalls;
 mod storage;
