@@ -36,7 +36,8 @@ class Reader:
         self.ports = []
         path = [BINARY.parent, Path(sys.executable).parent, os.environ["PATH"]]
         self.environment = {"PATH": os.pathsep.join(map(str, path)), "KUBECONFIG": "/nonexistent"}
-        (directory / "examples").symlink_to(ROOT / "examples")
+        for name in ["examples", "deploy"]:
+            (directory / name).symlink_to(ROOT / name)
 
     def shell(self, block):
         printed = ""
