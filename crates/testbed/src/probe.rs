@@ -26,6 +26,11 @@ pub fn resident_bytes(pid: u32) -> anyhow::Result<u64> {
     Ok(field(pid, "status", "VmRSS:")?.parse::<u64>()? * 1024)
 }
 
+/// What is resident and not backed by a file, such as the program's own.
+pub fn anonymous_bytes(pid: u32) -> anyhow::Result<u64> {
+    Ok(field(pid, "status", "RssAnon:")?.parse::<u64>()? * 1024)
+}
+
 pub fn peak_resident_bytes(pid: u32) -> anyhow::Result<u64> {
     Ok(field(pid, "status", "VmHWM:")?.parse::<u64>()? * 1024)
 }

@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use anyhow::ensure;
 use topicmesh_bench::{Load, QueueType::Quorum, Workload};
-use topicmesh_testbed::Topic;
+use topicmesh_testbed::{Topic, probe};
 
 use super::{Case, Figures};
 use crate::{
@@ -24,7 +24,11 @@ fn idle(subject: &mut Subject) -> Figures {
     // A first login is part of any life, and checking its password takes memory.
     Topic::new("unused").connect(&subject.server.endpoints()?[0])?.close()?;
     thread::sleep(SETTLING);
-    Ok(vec![Figure::size("idle, one of 3 shards", subject.server.resident_bytes(0)?)])
+    let heaps = subject.server.pids(0)?.into_iter().map(probe::anonymous_bytes);
+    Ok(vec![
+        Figure::size("idle, one of 3 shards", subject.server.resident_bytes(0)?),
+        Figure::size("of that, heap and stacks", heaps.sum::<anyhow::Result<_>>()?),
+    ])
 }
 
 fn backlog(subject: &mut Subject, count: u64) -> Figures {

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use futures::future::try_join_all;
 use rustix::fs::{Advice, fadvise};
 use topicmesh_bench::{
-    Endpoint, Load, Protocol,
+    Load, Protocol,
     QueueType::{Exclusive, Quorum},
     Workload,
     client::{Connection, Envelope, Event, QueueKind},
@@ -80,19 +80,22 @@ fn churn(subject: &mut Subject) -> Figures {
     let endpoints = subject.server.endpoints()?;
     let label = format!("3 shards, {CLIENTS} clients: exclusive queues made, used and deleted");
     let run = || {
-        let started = Instant::now();
-        let clients = endpoints.iter().cycle().take(CLIENTS);
-        let clients = clients.map(|to| use_queues_until(to, started + subject.period()));
-        let queues: u32 = block_on(try_join_all(clients))?.into_iter().sum();
-        let rate = f64::from(queues) / started.elapsed().as_secs_f64();
-        Ok(Figure::new(&label, rate, Unit::PerSecond))
+        block_on(async {
+            let logins = endpoints.iter().cycle().take(CLIENTS).map(|to| Connection::open(to, 0));
+            let clients = try_join_all(logins).await?.into_iter();
+            let started = Instant::now();
+            let clients =
+                clients.map(|client| use_queues_until(client, started + subject.period()));
+            let queues: u32 = try_join_all(clients).await?.into_iter().sum();
+            let rate = f64::from(queues) / started.elapsed().as_secs_f64();
+            Ok(Figure::new(&label, rate, Unit::PerSecond))
+        })
     };
     Ok(vec![subject.median(run)?])
 }
 
 /// Each queue gets one message through a binding of its own. Returns how many there were.
-async fn use_queues_until(endpoint: &Endpoint, end: Instant) -> anyhow::Result<u32> {
-    let mut connection = Connection::open(endpoint, 0).await?;
+async fn use_queues_until(mut connection: Connection, end: Instant) -> anyhow::Result<u32> {
     let mut queues = 0;
     while Instant::now() < end {
         let name = format!("churn-{:016x}", fastrand::u64(..));
