@@ -58,10 +58,11 @@ def test_a_pod_is_deleted_under_load_and_its_subscription_resumes_through_anothe
         publish(channel, "eu.oil", range(50))
         assert take(channel, "offline", 20) == numbers(0, 20)
     home = prices.home("offline")
+    old = prices.pod(home)["metadata"]["uid"]
     assert "prices-offline-" in prices.namespace.kubectl("get", "durablesubscriptions")
 
     with under_load(prices), prices.replacing(home), prices.channel((home + 1) % 3) as channel:
-        eventually("the home to stop", lambda: not prices.answers(home, "/readyz"))
+        eventually("the home to go", lambda: old not in str(prices.pod(home)))
         publish(channel, "eu.oil", range(50, 100))
         assert take(channel, "offline", 80) == numbers(20, 100)
 
@@ -86,6 +87,18 @@ def test_drift_is_repaired(prices):
             ),
         )
     assert prices.incarnations() == before
+
+
+def test_a_paused_address_is_left_alone(prices):
+    def pause(value):
+        patch = {"metadata": {"annotations": {"topicmesh.io/paused": value}}}
+        prices.namespace.patch("multicastaddresses", "prices", patch)
+
+    pause("true")
+    prices.change(service={"labels": {"team": "a"}}).wait("Paused")
+    assert not prices.namespace.list("services", "team=a")
+    pause(None)
+    assert prices.wait().namespace.names("services", "team=a") == ["prices"]
 
 
 def test_a_settled_address_causes_no_writes(prices, installation):

@@ -1,11 +1,12 @@
 """Scaling, rolling, growing and deleting an address."""
 
 import contextlib
+import json
 
 import pytest
 
 from address import Address, numbers, publish, subscribe, take
-from kube import Refused, eventually, is_ready
+from kube import Refused, eventually, is_ready, run
 from load import under_load
 
 
@@ -179,3 +180,35 @@ def test_data_outlives_parking_and_deletion_unless_the_user_opts_out(namespace):
 
     namespace.delete("multicastaddresses", "prices")
     eventually("its volumes to go", lambda: not prices.claims())
+
+
+@pytest.mark.own_cluster
+def test_an_address_is_restored_from_a_copy_of_its_volumes(namespace, tmp_path):
+    claims = ["data-prices-0", "data-prices-1"]
+
+    def directory(claim):
+        def volume():
+            return namespace.get("persistentvolumeclaims", claim)["spec"].get("volumeName")
+
+        path = f"/api/v1/persistentvolumes/{eventually(f'a volume for {claim}', volume)}"
+        return json.loads(namespace.kube.request("GET", path))["spec"]["local"]["path"]
+
+    prices = Address(namespace).apply(shards=2, storage={"whenDeleted": "Delete"}).wait()
+    with prices.channel(1) as channel:
+        subscribe(channel, "saved", "#")
+        publish(channel, "oil", range(30))
+        assert take(channel, "saved", 10) == numbers(0, 10)
+    prices.scale(0).wait("Parked")
+    for claim in claims:
+        run("cp", "--archive", directory(claim), tmp_path / claim)
+    namespace.delete("multicastaddresses", "prices")
+    eventually("all of it to go", lambda: not prices.claims() and not prices.subscription("saved"))
+
+    for claim in claims:
+        metadata = {"name": claim, "labels": {"topicmesh.io/address": "prices"}}
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}}
+        path = namespace.path("persistentvolumeclaims")
+        namespace.kube.request("POST", path, {"metadata": metadata, "spec": spec})
+        run("cp", "--archive", "--no-target-directory", tmp_path / claim, directory(claim))
+    with prices.apply(shards=2).wait().channel(0) as channel:
+        assert take(channel, "saved", 20) == numbers(10, 30)

@@ -52,7 +52,8 @@ def test_a_chart_upgrade_brings_its_crds_its_image_and_short_lived_certificates(
         assert max(first) <= 30
         all_expired = time.monotonic() + max(first) + 1
         eventually("those certificates to expire", lambda: time.monotonic() > all_expired)
-        assert min(seconds_left()) > 0 and prices.incarnations() == before
+        eventually("their successors", lambda: min(seconds_left()) > 0)
+        assert prices.incarnations() == before
         # A new pod makes every component shake hands again.
         with prices.replacing(2), prices.channel(0, ca=prices.secret()["ca.crt"]):
             pass
