@@ -7,11 +7,14 @@ import ssl
 import urllib.request
 
 import pika
+from pika.adapters.utils.connection_workflow import AMQPConnectorException
+from pika.exceptions import AMQPError, ProbableAuthenticationError
 
 from kube import condition, containers, eventually, is_ready
 
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _SIGKILL_EXIT = 137
+_REFUSALS = ProbableAuthenticationError, ssl.SSLCertVerificationError
 
 
 def http_get(target, path, headers=None):
@@ -140,13 +143,16 @@ class Address:
         credentials = pika.PlainCredentials(*(login or ("admin", self.secret()["password"])))
 
         def connect():
-            # DNS and tunnels follow a new pod a moment after it is ready.
-            with contextlib.suppress(OSError):
-                http_get(self.reach(shard, 8080), "/livez")
-                host, port = self.reach(shard, 5671 if tls else 5672)
-                return pika.ConnectionParameters(host, port, "/", credentials, ssl_options=tls)
+            host, port = self.reach(shard, 5671 if tls else 5672)
+            options = pika.ConnectionParameters(host, port, "/", credentials, ssl_options=tls)
+            try:
+                return pika.BlockingConnection(options)
+            except _REFUSALS:
+                raise
+            except (OSError, AMQPError, AMQPConnectorException):
+                return None  # DNS and tunnels follow a new pod a moment after it is ready.
 
-        with pika.BlockingConnection(eventually(f"shard {shard}", connect)) as connection:
+        with eventually(f"a connection to shard {shard}", connect) as connection:
             channel = connection.channel()
             channel.confirm_delivery()
             yield channel
