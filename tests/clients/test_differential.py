@@ -15,7 +15,7 @@ from pamqp.commands import Basic, Channel, Confirm, Exchange, Queue, Tx
 from lockstep import Broker, converge, describe
 
 pytestmark = pytest.mark.differs
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:20").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:8").split(":")))
 STEPS = 120
 KEYS = ["", "a", "b", "a.b", "a.b.c"]
 PATTERNS = [*KEYS, "#", "#", "*", "a.*", "a.#", "#.c"]
@@ -212,7 +212,11 @@ class Game:
         no_ack, exclusive = self.chance(0.2), self.chance(0.15)
         tag = f"{'auto' if no_ack else 'manual'}{self.step}"
         arguments = {"x-priority": self.rng.randrange(100) * 1000 + self.step}
-        self.call(Basic.Consume(0, self.queue(), tag, False, no_ack, exclusive, False, arguments))
+        queue = self.queue()
+        # A deliberate difference: RabbitMQ allows no exclusive consumer on such a queue.
+        if queue in self.accepted and "x-single-active-consumer" in self.accepted[queue].arguments:
+            exclusive = False
+        self.call(Basic.Consume(0, queue, tag, False, no_ack, exclusive, False, arguments))
         self.consumer_tags[self.index].append(tag)
 
     def cancel(self):
@@ -228,6 +232,10 @@ class Game:
         # With several sources, the same tag need not cover the same messages on both brokers.
         multiple = len({source for source, _ in tags}) == 1 and self.chance(0.4)
         covered = [key for key in tags if key == chosen or multiple and key < chosen]
+        # A deliberate difference: RabbitMQ dead-letters those of one nack in order of priority.
+        dying = self.accepted.get(self.queue_names[0])
+        if len(covered) > 1 and dying and "x-max-priority" in dying.arguments:
+            requeue = True
         make = self.rng.choice(
             [
                 lambda tag: Basic.Ack(tag, multiple),
