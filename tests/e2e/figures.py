@@ -60,7 +60,7 @@ def peak_mebibytes(pod):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--addresses", type=int, default=200)
     parser.add_argument("--subscriptions", type=int, default=5000)
     args = parser.parse_args()
