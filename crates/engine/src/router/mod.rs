@@ -91,6 +91,14 @@ pub(crate) struct Routes {
     states: States,
 }
 
+/// An empty `Vec` points nowhere, and on some processors `memcmp` is many times slower for that.
+/// Every publish is compared with the default exchange's empty name.
+pub(crate) fn map_key(name: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(name.len().max(1));
+    key.extend_from_slice(name.as_bytes());
+    key
+}
+
 impl Router {
     pub fn route(
         &self,
@@ -189,15 +197,13 @@ impl Router {
     pub fn insert(&mut self, id: EdgeId, edge: Edge) {
         self.remove(id);
         let bind = &edge.bind;
-        let source = self.sources.entry(bind.source.clone().into()).or_default();
+        let source = self.sources.entry(map_key(&bind.source)).or_default();
         source.all.insert(id);
         source
             .filters
             .extend(Filter::read(&bind.arguments).ok().flatten().map(|filter| (id, filter)));
         match bind.matcher() {
-            Matcher::Direct => {
-                _ = source.direct.entry(bind.key.clone().into()).or_default().insert(id)
-            }
+            Matcher::Direct => _ = source.direct.entry(map_key(&bind.key)).or_default().insert(id),
             Matcher::Fanout => _ = source.fanout.insert(id),
             Matcher::Topic => source.topic.insert(bind.key.as_bytes(), id),
             Matcher::Headers => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::records::{Exchange, Matcher, SavedExchange};
 
-use crate::{Position, position::Vector};
+use crate::{Position, position::Vector, router::map_key};
 
 #[derive(Debug)]
 pub(crate) struct Exchanges {
@@ -31,7 +31,7 @@ impl Exchanges {
                 durable: true,
                 ..Exchange::default()
             };
-            (name.into(), exchange)
+            (map_key(name), exchange)
         };
         Self { predeclared: predeclared.map(entry).into(), declared: BTreeMap::new() }
     }

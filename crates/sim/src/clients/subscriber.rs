@@ -76,7 +76,11 @@ impl Subscriber {
             self.binding(visit.id).map(if self.is_bound { Request::Unbind } else { Request::Bind })
         } else if self.role == Role::Shared && self.held.is_empty() && visit.whim(100) {
             self.consumer.take().map(Request::Cancel)
-        } else if self.role == Role::Worker && !self.held.is_empty() && !visit.shard.congested() {
+        } else if self.role == Role::Worker
+            && !self.held.is_empty()
+            && (visit.is_ending || !visit.shard.congested())
+        {
+            // If its own backlog has filled the disk, a real worker would need a larger one.
             self.commit(visit)
         } else {
             None
