@@ -204,10 +204,9 @@ impl Shard {
         for link in self.links.all.values_mut() {
             for (&origin, &end) in self.log.ends() {
                 if origin == self.origin || origin == link.origin || end <= link.sent.end(origin) {
-                    link.lagging
-                        .remove(&origin)
-                        .filter(|lag| now_ms < lag.relay_until_ms)
-                        .map(|lag| link.lagging.insert(origin, lag));
+                    if link.lagging.get(&origin).is_some_and(|lag| lag.relay_until_ms <= now_ms) {
+                        link.lagging.remove(&origin);
+                    }
                     continue;
                 }
                 let offset = link.applied(origin, &self.peers);
@@ -222,7 +221,9 @@ impl Shard {
                 if offset != lag.offset || offset >= end {
                     (lag.offset, lag.since_ms) = (offset, now_ms);
                 }
-                if lag.since_ms + STALL_MS <= now_ms {
+                // A receiver that says nothing is busy or paused, and more packs would not help it.
+                let heard_ms = self.peers.of(link.member).map_or(now_ms, |peer| peer.heard_ms);
+                if lag.since_ms + STALL_MS <= heard_ms {
                     lag.relay_until_ms = now_ms + RELAY_MS;
                 } else if !is_fed && offset < end {
                     lag.relay_until_ms = lag.relay_until_ms.max(now_ms + STALL_MS / 4);

@@ -32,7 +32,7 @@ pub(super) struct Peer {
     pub collected: Vector,
     pub skew_ms: i64,
     pub probes: Probes,
-    heard_ms: u64,
+    pub heard_ms: u64,
     told_applied: Vector,
     told_collected: Vector,
     status_due_ms: u64,
