@@ -5,14 +5,14 @@ use std::{
     fs,
     path::Path,
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
 use anyhow::Context;
 use ring::hmac;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, SetOnce};
 use topicmesh_amqp091::{Action, Rights};
 use topicmesh_api::{User, Users};
 use topicmesh_transport::Reloading;
@@ -35,7 +35,7 @@ pub struct Accounts {
 pub struct Account {
     pub user: User,
     /// The password's digest once it has been checked, so that a reconnect storm costs one hash.
-    proven: OnceLock<hmac::Tag>,
+    proven: SetOnce<hmac::Tag>,
     /// Attempts queue here first, so that one user's wrong passwords cannot keep others out.
     line: Mutex<()>,
 }
@@ -83,20 +83,26 @@ impl Accounts {
     }
 
     async fn check(&self, account: &Arc<Account>, password: &str) -> bool {
-        let is_proven = || {
-            let matches =
-                |tag: &hmac::Tag| hmac::verify(&self.key, password.as_bytes(), tag.as_ref());
-            account.proven.get().is_some_and(|tag| matches(tag).is_ok())
+        // All who know the password leave the line at once. One by one, each would wait for a turn
+        // of the host, and a storm of reconnects would outlast the handshake's deadline.
+        let is_proven = async {
+            hmac::verify(&self.key, password.as_bytes(), account.proven.wait().await.as_ref())
+                .is_ok()
         };
-        if is_proven() {
-            return true;
+        let prove = async {
+            let _first = account.line.lock().await;
+            let is_right = self.hash_matches(account, password).await;
+            if is_right {
+                // If it is set already, it is to the same digest.
+                let _ = account.proven.set(hmac::sign(&self.key, password.as_bytes()));
+            }
+            is_right
+        };
+        tokio::select! {
+            biased;
+            true = is_proven => true,
+            is_right = prove => is_right,
         }
-        let _first = account.line.lock().await;
-        let is_right = is_proven() || self.hash_matches(account, password).await;
-        if is_right {
-            account.proven.get_or_init(|| hmac::sign(&self.key, password.as_bytes()));
-        }
-        is_right
     }
 
     async fn hash_matches(&self, account: &Arc<Account>, password: &str) -> bool {
@@ -113,7 +119,7 @@ impl Accounts {
 
 fn load(path: &Path) -> anyhow::Result<Roster> {
     let account = |user: &User| {
-        let account = Account { user: user.clone(), proven: OnceLock::new(), line: Mutex::new(()) };
+        let account = Account { user: user.clone(), proven: SetOnce::new(), line: Mutex::new(()) };
         (user.name.clone(), Arc::new(account))
     };
     Ok(Users::from_json(&fs::read(path)?)?.iter().map(account).collect())

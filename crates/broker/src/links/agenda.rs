@@ -9,6 +9,8 @@ use super::{Link, table::Table};
 /// Parked links are driven when a confirm comes or congestion ends. They can also wait for memory
 /// that another link frees, which has no signal, so they are looked at this often regardless.
 const RECHECK_MS: u64 = 10;
+/// And less often the more there are, so that thousands of blocked publishers cost little.
+const RECHECKS_PER_MS: usize = 20;
 
 #[derive(Default)]
 pub struct Agenda {
@@ -57,7 +59,8 @@ impl Agenda {
         let has_room = self.saw_congestion && !shard.congested();
         if has_room || shard.confirmed() != self.confirmed || self.recheck_ms <= now_ms {
             (self.confirmed, self.saw_congestion) = (shard.confirmed(), false);
-            self.recheck_ms = now_ms + RECHECK_MS;
+            let parked = self.stalled.len() + self.waiting.len();
+            self.recheck_ms = now_ms + RECHECK_MS + (parked / RECHECKS_PER_MS) as u64;
             // The stalled go first, or the quickest publishers would take all the room each time.
             for id in self.stalled.drain(..).chain(self.waiting.drain(..)) {
                 let Some(link) = table.get(id) else { continue };
