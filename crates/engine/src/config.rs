@@ -85,6 +85,12 @@ impl Config {
         (self.storage_bytes / 5).min(1 << 30)
     }
 
+    /// How far publishers that do not wait for confirms may run ahead of the copies. Every shard's
+    /// share must fit in the others' reserve when they meet again.
+    pub(crate) fn unconfirmed_bytes(&self) -> u64 {
+        (self.reserve_bytes() / 8).min(64 << 20)
+    }
+
     /// How much may be on its way to the disk before publishers wait.
     pub(crate) fn unsynced_bytes(&self) -> u64 {
         self.memory_bytes / 3

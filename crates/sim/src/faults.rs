@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use topicmesh_engine::Shard;
+use topicmesh_engine::{Blocked, Shard};
 
 use crate::{Fault, World, network::REGISTRY, node::new_disk};
 
@@ -122,6 +122,26 @@ impl World {
             Remedy::StartRegistry => self.registry.is_down = false,
             Remedy::ClearVolume(ordinal) => self.nodes[ordinal as usize].disk.crowd(None),
         }
+    }
+
+    /// What shards accepted while they were apart need not fit on one disk when they meet again.
+    pub(crate) fn is_out_of_disk(&self) -> bool {
+        let is_full = |shard: &Shard| matches!(shard.blocked(), Some(Blocked::Disk { .. }));
+        !self.plan.is_gentle()
+            && self.nodes.len() > 1
+            && self.nodes.iter().filter_map(|node| node.shard.as_ref()).any(is_full)
+    }
+
+    /// The remedy that the blocked publishers are told of.
+    pub(crate) fn grow_volumes(&mut self) {
+        self.trace(format_args!("the volumes are grown"));
+        self.tally.count("runs that needed larger volumes", 1);
+        self.plan.config.storage_bytes *= 4;
+        for ordinal in 0..self.nodes.len() {
+            self.nodes[ordinal].disk.grow(4);
+            self.kill(ordinal as u32, false, 0);
+        }
+        self.ledger.disturb(self.now_ms);
     }
 
     pub(crate) fn heal(&mut self) {

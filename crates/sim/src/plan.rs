@@ -113,6 +113,10 @@ impl Plan {
             // At this scale, what is merely on its way would get a healthy shard evicted.
             config.max_lag_bytes = storage_bytes;
         }
+        if faults.contains(&Fault::RegistryWiped) {
+            // An empty shard may found the address anew. Were both halves to collect, they could not rejoin.
+            config.max_lag_bytes = u64::MAX;
+        }
         Self {
             seed,
             shards,

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// After healing, for every shard to serve and every message to arrive.
-const RECOVERY_MS: u64 = 90_000;
+const RECOVERY_MS: u64 = 45_000;
 /// How long a settled address must write nothing.
 const QUIET_MS: u64 = 6000;
 
@@ -129,7 +129,12 @@ impl World {
         self.keep_busy()?;
         self.heal();
         self.clients.wind_down();
-        self.await_condition(RECOVERY_MS, Self::check_recovered)?;
+        let mut recovery = self.await_condition(RECOVERY_MS, Self::check_recovered);
+        if recovery.is_err() && self.is_out_of_disk() {
+            self.grow_volumes();
+            recovery = self.await_condition(RECOVERY_MS, Self::check_recovered);
+        }
+        recovery?;
         let (mut writes, mut since_ms) = (0, self.now_ms);
         self.await_condition(RECOVERY_MS, |world| {
             let total = world.nodes.iter().map(|node| node.disk.writes()).sum();

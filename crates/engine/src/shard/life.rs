@@ -148,7 +148,7 @@ impl Shard {
             return Err("its queues to be handed over".into());
         } else if !self.has_seat(self.me.ordinal) {
             self.enter(Phase::Draining);
-            return Ok(());
+            return self.leave();
         }
         self.join()?;
         if self.donor().is_some() {

@@ -91,6 +91,9 @@ impl Shard {
                 ordinal,
                 Peer { session, probes, heard_ms: self.now.steady_ms, ..Peer::default() },
             );
+            // Before any ask, or the peer would miss that this shard then stops serving.
+            self.seal();
+            self.send_statuses();
         }
     }
 

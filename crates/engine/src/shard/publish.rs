@@ -11,8 +11,7 @@ use crate::{
 
 /// Large enough to cost nothing per message, and small enough to start on its way early.
 const BATCH_BYTES: usize = 256 << 10;
-/// How far publishers that do not wait for confirms may run ahead of the copies.
-const MAX_UNCONFIRMED_BYTES: u64 = 64 << 20;
+
 /// Shorter congestion is flow control, and not worth telling clients of.
 const BLOCKED_AFTER_MS: u64 = 1000;
 
@@ -139,7 +138,7 @@ impl Shard {
     #[inline]
     pub fn congested(&self) -> bool {
         self.log.unsynced_bytes() > self.config.unsynced_bytes()
-            || self.confirms.waiting_bytes > MAX_UNCONFIRMED_BYTES
+            || self.confirms.waiting_bytes > self.config.unconfirmed_bytes()
             || self.collector.full_disk.is_some()
             || self.has_too_many_dead_letters()
     }

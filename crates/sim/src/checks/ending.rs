@@ -48,6 +48,7 @@ impl World {
                 format!("shard {} is {status:?}", node.ordinal)
             })?;
         }
+        Promise::Bounds.unless(!self.is_out_of_disk(), || "publishers are still blocked".into())?;
         self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
         let tables = self.agreed_tables()?;
         self.ledger.watchers.check(&tables.cache, &self.ledger.sent)?;

@@ -84,7 +84,7 @@ pub(crate) struct Ledger {
     pub groups: Groups,
     /// No home is ever replaced while it is still running.
     has_one_home: bool,
-    /// A queue may be created twice, and the two merged.
+    /// A queue or a binding may be made twice, by shards that know nothing of each other.
     may_merge: bool,
     /// Orders events more finely than the clock does.
     moment: u64,
@@ -110,7 +110,10 @@ impl Ledger {
         Self {
             is_gentle: plan.is_gentle(),
             has_one_home: plan.has_only(&harmless),
-            may_merge: plan.faults.contains(&Fault::RegistryWiped),
+            may_merge: plan.faults.contains(&Fault::RegistryWiped)
+                || !plan.is_gentle()
+                    && 2 * plan.config.copies
+                        <= plan.shards + u32::from(plan.faults.contains(&Fault::Scale)),
             tally: Tally::default(),
             groups: Groups::default(),
             moment: 0,
