@@ -7,7 +7,7 @@ use topicmesh_testbed::RabbitMq;
 
 fn main() -> anyhow::Result<()> {
     let mut rabbitmq = RabbitMq::start(1, env::args().skip(1).map(|line| line + "\n").collect())?;
-    rabbitmq.group.hide_log();
+    rabbitmq.group.show_log(false);
     println!("{}", rabbitmq.url(0));
     io::copy(&mut io::stdin(), &mut io::sink())?;
     Ok(())
