@@ -146,6 +146,9 @@ async fn talks_to_lapin(urls: &[String]) -> Result {
         reply.properties.and_then(|it| it.correlation_id),
         Some(MessageId::from("m-1".to_owned()))
     );
-    assert_eq!(reply.application_properties.expect("it has a header").0.get("n"), Some(&SimpleValue::Int(-3)));
+    assert_eq!(
+        reply.application_properties.expect("it has a header").0.get("n"),
+        Some(&SimpleValue::Int(-3))
+    );
     Ok(())
 }
