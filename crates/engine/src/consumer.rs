@@ -222,6 +222,9 @@ impl Consumer {
                     stalled.extend((!is_stalled).then_some(parcel.span.origin));
                     index = if parcel.is_ordered { break } else { index + 1 };
                 }
+                // A group is acked as one, so this one was, under another home.
+                _ if self.begins_spent_group(parcel, log) => self.drop_group(parcel.lease, settles),
+                Fetched::Gone(_) if parcel.lease != 0 => self.drop_group(parcel.lease, settles),
                 Fetched::Gone(gone) => {
                     let claim = self.claim(index, gone.len());
                     self.received -= claim.len();
@@ -248,6 +251,22 @@ impl Consumer {
             }
         }
         if stalled.is_empty() { Taken::Nothing } else { Taken::Stalled }
+    }
+
+    /// Whether the parcel is the first of a group that has a piece which was collected.
+    fn begins_spent_group(&self, parcel: &Parcel, log: &mut Log) -> bool {
+        let lease = self.leases.get(&parcel.lease).filter(|lease| lease.pieces[0] == parcel.span);
+        lease.into_iter().flat_map(|lease| &lease.pieces).flat_map(|span| span.positions()).any(
+            |piece| {
+                Some(&piece.offset) < log.collected().get(&piece.origin)
+                    && matches!(fetch(log, piece), Fetched::Gone(_))
+            },
+        )
+    }
+
+    fn drop_group(&mut self, lease: u64, settles: &mut Settles) {
+        self.drop_parcels(lease);
+        self.end_lease(lease, Outcome::Ack, settles);
     }
 
     /// A whole group comes from the home at once, so prefetch is kept here.
@@ -296,12 +315,16 @@ impl Consumer {
         let Some(lease) = self.leases.remove(&id) else { return };
         lease.pieces.into_iter().for_each(|span| settles.push(span, outcome));
         if outcome != Outcome::Ack {
-            let untaken = self.inbox.iter().filter(|parcel| parcel.lease == id);
-            let untaken: u64 = untaken.map(|parcel| parcel.span.len()).sum();
-            self.inbox.retain(|parcel| parcel.lease != id);
-            self.inbox_len -= untaken;
-            self.received -= untaken;
+            self.drop_parcels(id);
         }
+    }
+
+    fn drop_parcels(&mut self, id: u64) {
+        let untaken = self.inbox.iter().filter(|parcel| parcel.lease == id);
+        let untaken: u64 = untaken.map(|parcel| parcel.span.len()).sum();
+        self.inbox.retain(|parcel| parcel.lease != id);
+        self.inbox_len -= untaken;
+        self.received -= untaken;
     }
 
     /// Gives back what was not taken. A group that was begun goes back with `begun`.

@@ -178,6 +178,7 @@ impl World {
         }
         self.clients.step(&mut self.nodes, &mut self.ledger, self.now_ms, &mut self.random)?;
         self.check_confirms()?;
+        self.check_homes();
         for ordinal in 0..self.nodes.len() as u32 {
             self.run_node(ordinal)?;
         }

@@ -95,6 +95,7 @@ impl Queue {
         if last {
             self.out
                 .values()
+                .chain(self.provisional.values())
                 .chain([&self.redelivered])
                 .for_each(|positions| sent.add_all(positions));
         }

@@ -26,6 +26,8 @@ const INTERVAL_MS: u64 = 250;
 /// How long freed segments may wait for a snapshot that is large beside them.
 const SNAPSHOT_MS: u64 = 5000;
 const MEASURE_MS: u64 = 1000;
+/// Longer than a peer's status can be out of date.
+const ROUND_PATIENCE_MS: u64 = 4000;
 /// How long a request to compact waits for the other shards' checkpoints and holdings.
 const COMPACT_PATIENCE_MS: u64 = 3000;
 
@@ -54,6 +56,7 @@ pub(super) struct Collector {
 /// The least and the most that the members of one version held.
 struct Round {
     version: u64,
+    since_ms: u64,
     least: Vector,
     most: Vector,
 }
@@ -134,7 +137,8 @@ impl Shard {
         if collected.freed_bytes > 0 {
             self.collector.freed.get_or_insert((0, self.now.steady_ms)).0 += collected.freed_bytes;
         }
-        self.collector.settled_at = if collected.more { 0 } else { self.log.appended() };
+        self.collector.settled_at =
+            if collected.more || self.collector.round.is_some() { 0 } else { self.log.appended() };
         collected.more
     }
 
@@ -145,7 +149,12 @@ impl Shard {
             .iter()
             .map(|member| self.tables.held.get(&member.volume).cloned().unwrap_or_default());
         let first = held.next().unwrap_or_default();
-        let mut next = Round { version: members.version, least: first.clone(), most: first };
+        let mut next = Round {
+            version: members.version,
+            since_ms: self.now.steady_ms,
+            least: first.clone(),
+            most: first,
+        };
         for held in held {
             next.least.lower_to(&held);
             next.most.raise_to(&held);
@@ -153,12 +162,23 @@ impl Shard {
 
         let current = self.collector.round.take().filter(|round| round.version == next.version);
         for round in current.into_iter().chain([next]) {
-            if self.tables.applied.covers(&round.most.0) {
+            if self.is_round_over(&round) {
                 self.tables.stable.raise_to(&round.least);
             } else {
                 self.collector.round.get_or_insert(round);
             }
         }
+    }
+
+    fn is_round_over(&self, round: &Round) -> bool {
+        // A volume that was restored from a backup once held records that may now be nowhere.
+        let is_old =
+            round.since_ms + ROUND_PATIENCE_MS <= self.now.steady_ms && self.sees_everyone();
+        round.most.0.iter().all(|(&origin, &end)| {
+            let applied = self.tables.applied.end(origin);
+            end <= applied
+                || is_old && self.peers.greeted().all(|peer| peer.applied.end(origin) <= applied)
+        })
     }
 
     fn find_floor(&mut self) {

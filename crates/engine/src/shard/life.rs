@@ -224,6 +224,11 @@ impl Shard {
                 false => Err("another shard to get what only this one holds".into()),
             };
         }
+        if self.donor().is_some() && self.homes.live.is_empty() {
+            // It could not read from the log how much the others hold.
+            self.enter(Phase::Rebuilding);
+            return Ok(());
+        }
         let lodgers = self
             .tables
             .queues

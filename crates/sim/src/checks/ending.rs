@@ -51,7 +51,9 @@ impl World {
         Promise::Bounds.unless(!self.is_out_of_disk(), || "publishers are still blocked".into())?;
         self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
         let tables = self.agreed_tables()?;
-        self.ledger.watchers.check(&tables.cache, &self.ledger.sent)?;
+        if !self.has_given_up_records() {
+            self.ledger.watchers.check(&tables.cache, &self.ledger.sent)?;
+        }
         let dead = tables.dead_letters.iter().map(|(&role, rows)| Ok((role, self.readable(rows)?)));
         let dead: BTreeMap<_, _> = dead.collect::<Result<_, _>>()?;
         dead.keys().try_for_each(|&role| self.check_received(role, &dead))
@@ -75,7 +77,37 @@ impl World {
         Ok(ids)
     }
 
+    /// Damage to the only copy of an unconfirmed write can leave its key without a value.
+    fn has_given_up_records(&self) -> bool {
+        let running =
+            self.nodes.iter().filter_map(|node| Some(node.shard.as_ref()?.status().counters));
+        let ended = self.nodes.iter().flat_map(|node| node.counters.iter().copied());
+        running.chain(ended).any(|counters| counters.lost_records > 0)
+    }
+
+    /// Two homes of one queue know nothing of what the other has sent.
+    pub(crate) fn check_homes(&mut self) {
+        let mut homes = BTreeSet::new();
+        let serving = self
+            .nodes
+            .iter()
+            .filter_map(|node| node.shard.as_ref())
+            .filter(|shard| shard.phase() == Phase::Serving);
+        for shard in serving.take(if self.ledger.has_one_home && !self.ledger.is_gentle {
+            usize::MAX
+        } else {
+            0
+        }) {
+            let mut own = shard
+                .queues(None, usize::MAX)
+                .into_iter()
+                .filter(|queue| queue.home == shard.config().ordinal);
+            self.ledger.has_one_home &= own.all(|queue| homes.insert(queue.declaration.name));
+        }
+    }
+
     fn agreed_tables(&mut self) -> Result<Tables, Violation> {
+        let skips_cache = self.has_given_up_records();
         let roles: Vec<_> = self
             .ledger
             .subscriptions
@@ -84,9 +116,9 @@ impl World {
             .filter(|&role| role != Role::Watcher)
             .collect();
         let mut shards = self.nodes.iter_mut().filter_map(|node| node.shard.as_mut());
-        let first = tables(shards.next().expect("every shard is serving"), &roles)?;
+        let first = tables(shards.next().expect("every shard is serving"), &roles, skips_cache)?;
         for shard in shards {
-            let other = tables(shard, &roles)?;
+            let other = tables(shard, &roles, skips_cache)?;
             let promise =
                 if other.cache == first.cache { Promise::DeadLetters } else { Promise::LastValues };
             promise.unless(other == first, || {
@@ -174,9 +206,12 @@ impl World {
     }
 }
 
-fn tables(shard: &mut Shard, roles: &[Role]) -> Result<Tables, Violation> {
-    let values: Vec<_> =
-        shard.last_values(None).map(|(key, position)| (key[0], position)).collect();
+fn tables(shard: &mut Shard, roles: &[Role], skips_cache: bool) -> Result<Tables, Violation> {
+    let values: Vec<_> = shard
+        .last_values(None)
+        .filter(|_| !skips_cache)
+        .map(|(key, position)| (key[0], position))
+        .collect();
     let cache = values
         .into_iter()
         .map(|(key, position)| Ok((key, id_at(shard, position, Promise::LastValues)?)))
