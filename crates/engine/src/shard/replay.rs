@@ -111,6 +111,7 @@ impl Shard {
 
     pub(super) fn load(&mut self, queues: Vec<QueueId>) {
         let mut loads: Vec<Load> = Vec::new();
+        let has_met_all = self.other_members().all(|member| self.peers.of(member).is_some());
         for id in queues {
             let Some(entry) = self.tables.queues.get(id) else { continue };
             let saved = self.tables.checkpoints.get(id);
@@ -128,8 +129,10 @@ impl Shard {
             let loading = saved.map(|saved| Loading {
                 pending: saved.pending.clone(),
                 settlements: BTreeMap::new(),
-                // A home in between may have sent more, and been lost with its checkpoints.
-                was_handed_over: saved.handover.is_some() && entry.epoch <= saved.epoch + 1,
+                // Another home may have sent more: one in between, or one that we have not heard of.
+                was_handed_over: saved.handover.is_some()
+                    && (entry.epoch == saved.epoch + 1
+                        || entry.epoch == saved.epoch && has_met_all),
                 was_filling: saved.state.filling,
             });
             loads[index].queues.insert(id, loading.unwrap_or_default());
