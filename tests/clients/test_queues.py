@@ -178,3 +178,30 @@ def test_a_bad_or_unsupported_argument_is_refused_by_name(a, name, argument, val
     with refused(a, 406, argument) as spare:
         spare.queue_declare(name, durable=True, arguments={argument: value})
     assert not exists(a, name)
+
+
+@pytest.mark.differs
+def test_an_auto_delete_queue_that_lost_its_shard_stays_if_it_is_declared_again(
+    start_cluster, open_channel
+):
+    cluster = start_cluster({"shards": 3}, flags=["--no-restart"])
+    lost, other = open_channel(cluster, 1), open_channel(cluster, 2)
+    for queue in ["declared", "forgotten"]:
+        lost.queue_declare(queue, auto_delete=True)
+        Consumer(lost, queue)
+    wait_for(
+        "both consumers to be checkpointed",
+        lambda: [row["consumers"] for row in cluster.api(2, "/subscriptions")["items"]] == [1, 1],
+    )
+    cluster.kill(1)
+
+    wait_for(
+        "a new home",
+        lambda: (
+            other.queue_declare("declared", auto_delete=True)
+            and cluster.api(2, "/subscriptions/show", queue="declared")["home"] != 1
+        ),
+    )
+    other.queue_declare("declared", auto_delete=True)
+    wait_for("the other queue to go", lambda: not exists(other, "forgotten"))
+    assert exists(other, "declared")

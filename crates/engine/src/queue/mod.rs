@@ -201,6 +201,12 @@ impl Queue {
         self.last_used_ms = self.last_used_ms.max(now.steady_ms);
     }
 
+    /// Spares an auto-delete queue whose consumers were cut off. Had it gone with them, the client
+    /// would now have a new one, which waits for its first consumer however long that takes.
+    pub fn revive(&mut self) {
+        (self.has_had_consumer, self.abandoned_ms) = (self.seats.len() > 0, None);
+    }
+
     /// False if the consumer clashes with an exclusive one.
     pub fn attach(&mut self, seat: Seat, attach: &peer::Attach, cx: &mut Context<'_>) -> bool {
         if !self.seats.attach(seat, attach.exclusive, attach.priority) {

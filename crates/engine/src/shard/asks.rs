@@ -123,6 +123,9 @@ fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) ->
             if count.renew {
                 queue.renew(cx.now);
             }
+            if count.revive {
+                queue.revive();
+            }
             (answer.messages, answer.consumers) = (queue.waiting(), queue.consumers());
         }
         Kind::Purge(_) => answer.messages = queue.purge(),

@@ -86,7 +86,7 @@ impl Shard {
                 Ok(Step::RetryAfter(Wait::Barrier(self.peers.barrier())))
             }
             true => Ok(Step::Reply(empty)),
-            false if is_exclusive || self.is_durable(entry.position) => self.count(id, notes),
+            false if is_exclusive || self.is_durable(entry.position) => self.count(id, true, notes),
             false => Ok(Step::RetryAfter(Wait::Durable(entry.position))),
         }
     }
@@ -138,16 +138,18 @@ impl Shard {
             true => self.queue_named(name)?,
             false => self.usable_queue(name, notes.client)?,
         };
-        self.count(entry.id, notes)
+        self.count(entry.id, false, notes)
     }
 
-    fn count(&mut self, id: QueueId, notes: &mut Notes) -> Attempt {
+    fn count(&mut self, id: QueueId, revive: bool, notes: &mut Notes) -> Attempt {
         let (messages, consumers) = match notes.answer_of(id) {
             Some(answer) => (answer.messages, answer.consumers),
             None if self.home_of(id).is_none() && self.has_waited(notes, COUNT_PATIENCE_MS) => {
                 self.backlog(id)
             }
-            None => return self.ask_home(id, ask::Kind::Count(Count { renew: true }), notes),
+            None => {
+                return self.ask_home(id, ask::Kind::Count(Count { renew: true, revive }), notes);
+            }
         };
         Ok(Step::Reply(Reply::Queue { messages, consumers }))
     }
@@ -174,7 +176,7 @@ impl Shard {
             entry => entry?.id,
         };
         let Some(answer) = notes.answer_of(id) else {
-            return self.ask_home(id, ask::Kind::Count(Count { renew: false }), notes);
+            return self.ask_home(id, ask::Kind::Count(Count::default()), notes);
         };
         let refuse = |why| {
             RefusalKind::PreconditionFailed.because(format!("queue '{name}' in vhost '/' {why}"))
