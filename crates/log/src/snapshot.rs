@@ -111,18 +111,21 @@ pub(crate) fn write(disk: &dyn Disk, contents: &Bytes) -> io::Result<()> {
 
 /// The later of the sound copies; `None` if the directory has no copy at all.
 pub(crate) fn read(disk: &dyn Disk, names: &[String]) -> Result<Option<Snapshot>, OpenError> {
-    let (mut sound, mut damaged) = (Vec::new(), false);
+    let (mut sound, mut failure) = (Vec::new(), None);
     for name in NAMES.into_iter().filter(|name| names.iter().any(|listed| listed == name)) {
-        match Snapshot::from_file(disk.read(name, 0, disk.size(name)? as usize)?.into())? {
-            Some(snapshot) => sound.push(snapshot),
-            None => {
+        match Snapshot::from_file(disk.read(name, 0, disk.size(name)? as usize)?.into()) {
+            Ok(Some(snapshot)) => sound.push(snapshot),
+            Err(later) => failure = Some(later),
+            Ok(None) => {
                 tracing::error!(name, "a copy of the snapshot is damaged");
-                damaged = true;
+                // Until the second copy has been written once, the log has taken nothing.
+                let has_begun = names.iter().any(|name| name == NAMES[1]);
+                failure = failure.or(has_begun.then_some(OpenError::NoSnapshot));
             }
         }
     }
-    match sound.into_iter().max_by_key(|snapshot| snapshot.sequence) {
-        None if damaged => Err(OpenError::NoSnapshot),
-        latest => Ok(latest),
+    match (sound.into_iter().max_by_key(|snapshot| snapshot.sequence), failure) {
+        (None, Some(failure)) => Err(failure),
+        (latest, _) => Ok(latest),
     }
 }

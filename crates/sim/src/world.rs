@@ -134,6 +134,13 @@ impl World {
             self.grow_volumes();
             recovery = self.await_condition(RECOVERY_MS, Self::check_recovered);
         }
+        for shard in self.nodes.iter().filter_map(|node| node.shard.as_ref()) {
+            self.trace(format_args!(
+                "shard {} ends with {:?}",
+                shard.config().ordinal,
+                shard.queues(None, usize::MAX)
+            ));
+        }
         recovery?;
         let (mut writes, mut since_ms) = (0, self.now_ms);
         self.await_condition(RECOVERY_MS, |world| {

@@ -101,6 +101,10 @@ impl Complete {
         else {
             return Added::Repeated;
         };
+        if open.pieces.len() == open.pieces.capacity() {
+            // Groups may wait by the hundred thousand, so doubling would waste too much.
+            open.pieces.reserve_exact(open.pieces.len() / 8 + 1);
+        }
         open.pieces.insert(index, piece);
         open.size = open.size.or(size);
         let Some(size) = open.size else { return Added::Kept };

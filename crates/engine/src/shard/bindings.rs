@@ -22,12 +22,14 @@ impl Shard {
             if durable && !self.sees_everyone() {
                 // A shard out of reach may have unbound it. That cannot end a new one.
                 let managed = self.tables.router.edge(edge).is_some_and(|edge| edge.bind.managed);
-                let was_durable = self.is_durable(edge) || edge.origin == self.origin;
+                let was_durable = self.confirms.renewals.remove(&edge) || self.is_durable(edge);
                 let bindings = equal.into_iter().map(Into::into).collect();
                 self.write_topology([
-                    Kind::Bind(Bind { managed, ..bind }),
+                    Kind::Bind(Bind { managed, ..bind.clone() }),
                     Kind::Unbind(Unbind { bindings }),
                 ]);
+                let renewal = self.tables.router.equal_to(&bind);
+                self.confirms.renewals.extend(renewal.into_iter().filter(|_| was_durable));
                 return Ok(Step::ReplyAfter(
                     self.spread(self.can_confirm() || !was_durable),
                     Reply::Done,

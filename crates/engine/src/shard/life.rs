@@ -206,6 +206,16 @@ impl Shard {
                 .map(|entry| entry.id)
                 .collect(),
         );
+        if !is_first {
+            // A session may still carry asks for the queues as they were, from consumers that have left.
+            self.peers
+                .all
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|ordinal| self.drop_peer(ordinal));
+        }
     }
 
     fn leave(&mut self) -> Result<(), Waiting> {

@@ -184,7 +184,7 @@ impl Shard {
         }
     }
 
-    fn drop_peer(&mut self, ordinal: u32) {
+    pub(super) fn drop_peer(&mut self, ordinal: u32) {
         self.peer_disconnected(ordinal);
         self.effects.push_back(Effect::DropPeer { ordinal });
     }

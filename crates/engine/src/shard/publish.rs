@@ -1,6 +1,6 @@
 //! Publishing, when a publish is confirmed, and when publishers must wait.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use topicmesh_log::Batch;
 
@@ -19,6 +19,8 @@ const BLOCKED_AFTER_MS: u64 = 1000;
 pub(super) struct Confirms {
     /// Below this offset, this shard's origin is on `copies` disks.
     pub end: u64,
+    /// Unconfirmed bindings that took the place of durable ones, and are as good if they are lost.
+    pub renewals: BTreeSet<Position>,
     /// The end and size of each batch from there on.
     waiting: VecDeque<(u64, u64)>,
     waiting_bytes: u64,
@@ -113,6 +115,7 @@ impl Shard {
         let confirms = &mut self.confirms;
         if end > confirms.end {
             (confirms.end, confirms.advanced_ms) = (end, self.now.steady_ms);
+            confirms.renewals.retain(|renewal| renewal.offset >= end);
             while let Some((_, size_bytes)) = confirms.waiting.pop_front_if(|batch| batch.0 <= end)
             {
                 confirms.waiting_bytes -= size_bytes;

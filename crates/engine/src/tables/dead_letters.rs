@@ -12,7 +12,8 @@ use crate::{
 #[derive(Debug, Default)]
 pub(crate) struct DeadLetters {
     queues: BTreeMap<QueueId, Rows>,
-    /// Removals that came before their burial, by the position of their record.
+    /// Removals, by the position of their record, until no burial can still arrive after them. With
+    /// two homes a message can be buried twice.
     early: BTreeMap<Position, (QueueId, PositionSet)>,
     len: u64,
 }
@@ -86,14 +87,12 @@ impl DeadLetters {
 
     pub fn exhume(&mut self, record: Position, queue: QueueId, positions: &PositionSet) {
         let rows = self.queues.entry(queue).or_default();
-        let early = positions.without(&rows.positions);
+
         for position in positions.common(&rows.positions).positions() {
             self.len -= u64::from(rows.burials.remove(&position).is_some());
         }
         rows.positions.remove_all(positions);
-        if !early.is_empty() {
-            self.early.insert(record, (queue, early));
-        }
+        self.early.insert(record, (queue, positions.clone()));
     }
 
     pub fn remove_queue(&mut self, queue: QueueId) {

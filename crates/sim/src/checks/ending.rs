@@ -5,9 +5,13 @@ use std::{
     mem,
 };
 
-use topicmesh_engine::{Phase, Position, Shard};
+use topicmesh_engine::{Counters, Phase, Position, Shard};
 
-use super::{Promise, Violation, ids_in, last_values::Cache, subscription::Repeat};
+use super::{
+    Promise, Violation, ids_in,
+    last_values::Cache,
+    subscription::{Repeat, Subscription},
+};
 use crate::{World, clients::roles::Role};
 
 /// What all shards must agree on in the end.
@@ -50,6 +54,9 @@ impl World {
         }
         Promise::Bounds.unless(!self.is_out_of_disk(), || "publishers are still blocked".into())?;
         self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
+        if self.counters().any(|counters| counters.evictions > 0) {
+            self.ledger.subscriptions.values_mut().for_each(Subscription::excuse_hidden_binds);
+        }
         let tables = self.agreed_tables()?;
         if !self.has_given_up_records() {
             self.ledger.watchers.check(&tables.cache, &self.ledger.sent)?;
@@ -77,12 +84,16 @@ impl World {
         Ok(ids)
     }
 
-    /// Damage to the only copy of an unconfirmed write can leave its key without a value.
-    fn has_given_up_records(&self) -> bool {
+    fn counters(&self) -> impl Iterator<Item = Counters> {
         let running =
             self.nodes.iter().filter_map(|node| Some(node.shard.as_ref()?.status().counters));
         let ended = self.nodes.iter().flat_map(|node| node.counters.iter().copied());
-        running.chain(ended).any(|counters| counters.lost_records > 0)
+        running.chain(ended)
+    }
+
+    /// Damage to the only copy of an unconfirmed write can leave its key without a value.
+    fn has_given_up_records(&self) -> bool {
+        self.counters().any(|counters| counters.lost_records > 0)
     }
 
     /// Two homes of one queue know nothing of what the other has sent.

@@ -182,6 +182,10 @@ impl Ledger {
         if may_create { Ok(()) } else { self.check_prompt(took_ms, || format!("{request:?}")) }
     }
 
+    pub fn bound_openly(&mut self, role: Role) {
+        self.subscriptions.entry(role).or_default().bound_openly(self.moment);
+    }
+
     pub fn deliver(&mut self, taker: Taker, id: u64, redelivered: bool) -> Result<(), Violation> {
         self.tally.count(if redelivered { "redelivered" } else { "delivered" }, 1);
         let sent = self
