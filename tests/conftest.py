@@ -48,8 +48,13 @@ def channel_to():
     """`channel_to(url)` gives a pika channel on a connection of its own."""
     connections = []
 
-    def channel_to(url, confirms=True):
-        connections.append(pika.BlockingConnection(pika.URLParameters(url + "?heartbeat=0")))
+    def channel_to(url, user=None, password=None, *, name=None, confirms=True):
+        parameters = pika.URLParameters(url + "?heartbeat=0")
+        if user:
+            parameters.credentials = pika.PlainCredentials(user, password or user)
+        if name:
+            parameters.client_properties = {"connection_name": name}
+        connections.append(pika.BlockingConnection(parameters))
         channel = connections[-1].channel()
         if confirms:
             channel.confirm_delivery()

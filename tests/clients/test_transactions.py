@@ -102,7 +102,8 @@ def test_a_crash_never_splits_a_transaction(start_cluster, channel_to):
                 committed.append(got[2].decode())
 
     for shard in 1, 2:
-        mover = threading.Thread(target=move, args=[channel_to(cluster.urls[shard], False)])
+        channel = channel_to(cluster.urls[shard], confirms=False)
+        mover = threading.Thread(target=move, args=[channel])
         goal = len(committed) + 10
         mover.start()
         wait_for("some commits", lambda goal=goal: len(committed) >= goal)
