@@ -113,7 +113,7 @@ impl Consumer {
     }
 
     /// Whether the home should know it as a consumer.
-    pub fn has_seat(&self) -> bool {
+    pub fn is_seated(&self) -> bool {
         matches!(self.state, State::Attaching(_) | State::Active | State::Draining)
     }
 

@@ -13,7 +13,7 @@ pub enum Phase {
     /// Copying a peer's snapshot and records.
     Rebuilding,
     Serving,
-    /// Handing everything over, because the address no longer has a seat for this shard.
+    /// Handing everything over, because the address no longer has a place for this shard.
     Draining,
     Stopping,
 }

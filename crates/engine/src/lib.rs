@@ -14,6 +14,7 @@ mod delivery;
 mod effect;
 mod info;
 mod message;
+mod policy;
 mod position;
 mod queue;
 mod record;

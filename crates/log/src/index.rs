@@ -71,7 +71,7 @@ impl Index {
         let header = batch.header();
         let size_bytes = batch.bytes().len() as u64;
         let end_at = place.at + size_bytes;
-        self.settle(header.origin, header.range());
+        self.fill_hole(header.origin, header.range());
         raise(&mut self.ends, header.origin, header.end);
 
         let previous = self.extents.range_mut(..(header.origin, header.first)).next_back();
@@ -129,7 +129,7 @@ impl Index {
     }
 
     /// Stops counting a range as missing.
-    pub fn settle(&mut self, origin: Origin, range: Range<u64>) {
+    pub fn fill_hole(&mut self, origin: Origin, range: Range<u64>) {
         while let Some(hole) = self.missing_from(origin, range.start)
             && hole.start < range.end
             && !range.is_empty()

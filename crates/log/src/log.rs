@@ -276,7 +276,7 @@ impl Log {
     pub fn forget(&mut self, origin: Origin, range: Range<u64>) {
         if self.index.missing_from(origin, range.start).is_some_and(|hole| hole.start < range.end) {
             self.mark_collected(origin, range.end);
-            self.index.settle(origin, range);
+            self.index.fill_hole(origin, range);
         }
     }
 

@@ -15,8 +15,10 @@ mod checkpoint;
 mod complete;
 pub(crate) mod death;
 mod dispatch;
+mod expiry;
+mod fill;
 mod lane;
-pub(crate) mod policy;
+
 mod seats;
 mod settle;
 mod sticky;
@@ -26,14 +28,13 @@ use std::{
     sync::Arc,
 };
 
-use arrive::Fill;
 pub(crate) use checkpoint::Resumed;
 use complete::Complete;
 use death::Dying;
+use fill::Fill;
 pub(crate) use lane::oldest;
 use lane::{Lane, Ready};
-use policy::GroupMode;
-pub(crate) use policy::Policy;
+
 pub(crate) use seats::Seat;
 use seats::Seats;
 use sticky::Sticky;
@@ -42,6 +43,7 @@ use topicmesh_proto::peer;
 
 use crate::{
     Config, Counters, Dialect, Now, Position, QueueId,
+    policy::{GroupMode, Policy},
     position::PositionSet,
     tables::{QueueEntry, Tables},
 };

@@ -254,11 +254,11 @@ impl Router {
         ids.into_iter().for_each(|id| self.remove(id));
     }
 
-    /// Drops the starts of the edges that `is_settled` names.
-    pub fn settle(&mut self, is_settled: impl Fn(EdgeId, &Edge) -> bool) {
+    /// Drops the starts of the edges that `is_past` names.
+    pub fn drop_starts(&mut self, is_past: impl Fn(EdgeId, &Edge) -> bool) {
         self.young.retain(|id| {
             let edge = self.edges.get_mut(id).expect("indexed with the edge");
-            if is_settled(*id, edge) {
+            if is_past(*id, edge) {
                 edge.start = None;
             }
             edge.start.is_some()

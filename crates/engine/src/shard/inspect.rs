@@ -81,14 +81,14 @@ impl Shard {
     }
 
     fn pending(&self, id: QueueId) -> Option<&PositionSet> {
-        let live = self.homes.live.get(&id).map(|lodger| lodger.queue.pending());
+        let live = self.homes.live.get(&id).map(|resident| resident.queue.pending());
         live.or_else(|| Some(&self.tables.checkpoints.get(id)?.pending))
     }
 
     /// A queue's unsettled messages and its consumers: now on its home, else as last checkpointed.
     pub(super) fn backlog(&self, id: QueueId) -> (u64, u32) {
         match (self.homes.live.get(&id), self.tables.checkpoints.get(id)) {
-            (Some(lodger), _) => (lodger.queue.backlog(), lodger.queue.consumers()),
+            (Some(resident), _) => (resident.queue.backlog(), resident.queue.consumers()),
             (None, Some(saved)) => {
                 (saved.pending.len(), self.home_of(id).map_or(0, |_| saved.state.consumers))
             }

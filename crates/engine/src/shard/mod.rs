@@ -1,39 +1,16 @@
-//! The shard, and the order of its work in a turn. Each part of it has a file of its own.
+//! The shard, and the order of its work in a turn.
 
-mod admin;
-mod asks;
-mod barrier;
-mod bindings;
-mod collect;
+mod clients;
+mod cluster;
 mod consumers;
-mod consuming;
-mod deaths;
-mod exchanges;
 mod homes;
 mod inspect;
-mod journal;
-mod life;
-mod links;
-mod members;
-mod namesakes;
 mod open;
-mod peers;
-mod progress;
-mod publish;
-mod queues;
-mod rebuild;
-mod reconcile;
-mod registry;
-mod repair;
-mod replay;
-mod requests;
-mod takeover;
-mod tethers;
-mod verdicts;
+mod storage;
 
 use std::{collections::VecDeque, mem};
 
-pub use links::{LinkId, PackError};
+pub use cluster::links::{LinkId, PackError};
 pub use open::OpenError;
 use topicmesh_log::{Log, Origin, Written};
 use topicmesh_proto::v1::Member;
@@ -66,20 +43,22 @@ pub struct Shard {
     log: Log,
     tables: Tables,
 
-    life: life::Life,
-    pen: journal::Pen,
-    confirms: publish::Confirms,
-    verdicts: verdicts::Verdicts,
-    requests: requests::Requests,
+    life: cluster::life::Life,
+    journal: storage::write::Journal,
+    confirms: clients::publish::Confirms,
+    verdicts: clients::verdicts::Verdicts,
+    requests: clients::requests::Requests,
     consumers: consumers::Consumers,
     homes: homes::Homes,
-    replays: replay::Replays,
-    peers: peers::Peers,
-    links: links::Links,
-    registry: registry::Registry,
-    absences: takeover::Absences,
-    repair: repair::Repair,
-    collector: collect::Collector,
+    replays: homes::replay::Replays,
+    peers: cluster::peers::Peers,
+    links: cluster::links::Links,
+    registry: cluster::registry::Registry,
+    reports: cluster::report::Reports,
+    absences: homes::takeover::Absences,
+    repair: storage::repair::Repair,
+    collector: storage::collect::Collector,
+    space: storage::space::Space,
 
     routes: Routes,
     counters: Counters,
@@ -87,7 +66,7 @@ pub struct Shard {
     last_id: u64,
     tick_ms: u64,
     /// There is work that should not wait for a tick.
-    is_stirred: bool,
+    has_work: bool,
 }
 
 impl Shard {
@@ -107,7 +86,7 @@ impl Shard {
             self.tick_ms = self.now.steady_ms + TICK_MS;
             self.tick();
         }
-        self.is_stirred = false;
+        self.has_work = false;
         self.repair();
         self.advance_life();
         self.wake_queues();
@@ -118,11 +97,11 @@ impl Shard {
             self.send_flows();
             self.serve_asks();
             self.run_queues();
-            if !mem::take(&mut self.is_stirred) {
+            if !mem::take(&mut self.has_work) {
                 break;
             }
         }
-        self.is_stirred = has_more_to_replay || self.homes.has_work() || self.consumers.has_work();
+        self.has_work = has_more_to_replay || self.homes.has_work() || self.consumers.has_work();
         self.write_progress();
         self.send_statuses();
         self.effects.extend(self.log.poll_job().map(Effect::Write));
@@ -152,7 +131,7 @@ impl Shard {
 
     /// When the next turn is due if no input comes, in [`Now::steady_ms`].
     pub fn deadline(&self) -> u64 {
-        match self.is_stirred {
+        match self.has_work {
             true => self.now.steady_ms,
             false => self.homes.deadline().unwrap_or(u64::MAX).min(self.tick_ms),
         }
@@ -161,7 +140,7 @@ impl Shard {
     /// The result of an [`Effect::Write`].
     pub fn written(&mut self, written: Written) {
         self.log.written(written);
-        self.is_stirred = true;
+        self.has_work = true;
         self.update_confirmed();
     }
 

@@ -6,7 +6,7 @@ use prost::Message as _;
 use topicmesh_log::{Disk, Limits, Log, Origin, Writer};
 use topicmesh_proto::{records::Volume, v1::Member};
 
-use super::{Shard, life::Life, repair::Repair};
+use super::{Shard, cluster::life::Life, storage::repair::Repair};
 use crate::{Config, Dialect, Now, tables::Tables};
 
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +54,7 @@ impl Shard {
             log,
             tables: tables.map_err(|_| OpenError::Malformed)?,
             life: Life::new(now, volume.rebuilding),
-            pen: Default::default(),
+            journal: Default::default(),
             confirms: Default::default(),
             verdicts: Default::default(),
             requests: Default::default(),
@@ -67,12 +67,14 @@ impl Shard {
             absences: Default::default(),
             repair: Repair::new(volume.rebuilding),
             collector: Default::default(),
+            space: Default::default(),
+            reports: Default::default(),
             routes: Default::default(),
             counters: Default::default(),
             effects: VecDeque::new(),
             last_id: 0,
             tick_ms: 0,
-            is_stirred: true,
+            has_work: true,
             config,
             now,
             random,

@@ -12,7 +12,7 @@ use topicmesh_proto::{
     v1::{Member, Subscription},
 };
 
-use crate::{Position, QueueDeclaration, QueueId, position::Malformed, queue::Policy, value};
+use crate::{Position, QueueDeclaration, QueueId, policy::Policy, position::Malformed, value};
 
 #[derive(Debug, Default)]
 pub(crate) struct Queues {

@@ -1,0 +1,150 @@
+//! What never gets to a consumer: messages past a TTL or a length limit, superseded last values,
+//! and groups that time out.
+
+use super::{
+    Context, Groups, Queue,
+    death::{Dying, Reason},
+    lane::Head,
+};
+use crate::{Message, Stored, policy::Overflow, position::Span, record::flags};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Live,
+    Expired,
+    /// A last value that would come again after a newer one.
+    Superseded,
+}
+
+impl Queue {
+    /// Applies TTLs and length limits to what no consumer took.
+    pub(super) fn trim(&mut self, cx: &mut Context<'_>) {
+        self.head_expires_ms = None;
+        while cx.budget > 0
+            && (self.has_had_ttl || self.policy.ttl_ms.is_some() || self.excess() > 0)
+        {
+            let Some((priority, stored, span)) = self.live_head(0, cx) else { return };
+            let span = span.take(self.excess());
+            if span.len() == 0 {
+                self.head_expires_ms = self.expires_ms(&stored, &stored.message(), 0);
+                return;
+            }
+            cx.spend(1);
+            self.leave_ready(priority, &stored, span);
+            self.doom(Dying::new([span].into_iter().collect(), Reason::MaxLength), cx);
+        }
+    }
+
+    /// How many messages must at least be dropped from the head.
+    fn excess(&self) -> u64 {
+        if self.policy.overflow != Overflow::DropHead {
+            return 0;
+        }
+        let too_large = self.policy.max_bytes.is_some_and(|max| self.ready.size_bytes > max);
+        self.policy
+            .max_length
+            .map_or(0, |max| self.ready.len().saturating_sub(max))
+            .max(too_large.into())
+    }
+
+    pub(super) fn group_expires_ms(&self) -> Option<u64> {
+        let Groups::Complete(complete) = &self.groups else { return None };
+        // The missing pieces may be among the unsorted.
+        let oldest_ms = complete.oldest_ms().filter(|_| self.unsorted.is_empty())?;
+        Some(oldest_ms.saturating_add(self.policy.group_timeout_ms?))
+    }
+
+    pub(super) fn time_out_groups(&mut self, cx: &mut Context<'_>) {
+        while cx.budget > 0
+            && self.group_expires_ms().is_some_and(|expires_ms| expires_ms <= cx.now.wall_ms())
+            && let Groups::Complete(complete) = &mut self.groups
+            && let Some(dying) = complete.time_out_oldest()
+        {
+            cx.spend(dying.positions.len());
+            self.doom(dying, cx);
+        }
+    }
+
+    /// The first ready messages that are fit to send, after getting rid of those that are not.
+    pub(super) fn live_head(
+        &mut self,
+        grace_ms: u64,
+        cx: &mut Context<'_>,
+    ) -> Option<(u8, Stored, Span)> {
+        while cx.budget > 0 {
+            match self.ready.head(cx.log)? {
+                (priority, Head::Gone(span)) => {
+                    self.ready.lane(priority).remove(span);
+                    self.forget(span);
+                    if self.policy.max_bytes.is_some() {
+                        self.sort_again();
+                        self.sort(cx);
+                    }
+                }
+                (priority, Head::Messages(stored, span)) => {
+                    match self.triage(&stored, span, grace_ms, cx) {
+                        (Fate::Live, span) => return Some((priority, stored, span)),
+                        (fate, span) => {
+                            self.leave_ready(priority, &stored, span);
+                            self.discard(fate, span, cx);
+                        }
+                    }
+                }
+            }
+            cx.spend(16);
+        }
+        None
+    }
+
+    /// The fate of the span's first message, and the part of the span that shares it.
+    pub(super) fn triage(
+        &self,
+        stored: &Stored,
+        span: Span,
+        grace_ms: u64,
+        cx: &Context<'_>,
+    ) -> (Fate, Span) {
+        /// So that taking one message does not cost a look at a whole batch.
+        const LOOKED_AT: u64 = 64;
+        let may_expire =
+            self.policy.ttl_ms.is_some() || stored.batch.header().flags & flags::TTL != 0;
+        let may_be_stale = cx.config.last_value.is_some() && self.redelivered.count(span) > 0;
+        if !(may_expire || may_be_stale) {
+            return (Fate::Live, span);
+        }
+        let mut fates = stored.messages(span.take(LOOKED_AT)).map(|(position, message)| {
+            if self.expires_ms(stored, &message, grace_ms).is_some_and(|at| at <= cx.now.wall_ms())
+            {
+                Fate::Expired
+            } else if may_be_stale
+                && self.redelivered.contains(position)
+                && !cx.tables.is_latest(&message, position)
+            {
+                Fate::Superseded
+            } else {
+                Fate::Live
+            }
+        });
+        let first = fates.next().expect("only messages enter a queue");
+        (first, span.take(1 + fates.take_while(|&fate| fate == first).count() as u64))
+    }
+
+    fn expires_ms(&self, stored: &Stored, message: &Message<'_>, grace_ms: u64) -> Option<u64> {
+        let ttl_ms = message.ttl_ms.into_iter().chain(self.policy.ttl_ms).min()?;
+        let is_new = || !self.redelivered.contains(stored.position());
+        match ttl_ms {
+            0 if grace_ms > 0 && is_new() => Some(stored.time_ms() + grace_ms),
+            0 => Some(0),
+            _ => Some(stored.time_ms().saturating_add(ttl_ms)),
+        }
+    }
+
+    pub(super) fn discard(&mut self, fate: Fate, span: Span, cx: &mut Context<'_>) {
+        match fate {
+            Fate::Expired => {
+                self.doom(Dying::new([span].into_iter().collect(), Reason::Expired), cx)
+            }
+            _ => self.forget(span),
+        }
+    }
+}

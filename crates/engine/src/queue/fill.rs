@@ -1,0 +1,86 @@
+//! Giving a new binding the last values that match it.
+
+use super::{
+    Context, Queue,
+    lane::{Head, Lane},
+};
+use crate::{
+    Message, Position,
+    router::{EdgeId, Query, Routes},
+    tables::Tables,
+};
+
+/// The last values that a new binding has yet to look at.
+#[derive(Debug)]
+pub(super) struct Fill {
+    edge: EdgeId,
+    candidates: Lane,
+}
+
+impl Queue {
+    /// Starts to send a new binding the last values that match it.
+    pub fn begin_fill(&mut self, edge: EdgeId, tables: &Tables) {
+        let current = tables.last_values.current();
+        let mut candidates = Lane::default();
+        match tables.router.edge(edge).and_then(|edge| edge.start.as_ref()) {
+            Some(start) => candidates.add_all(&current.within(start)),
+            None => candidates.add_all(current),
+        }
+        self.fills.push_back(Fill { edge, candidates });
+    }
+
+    pub(super) fn fill(&mut self, cx: &mut Context<'_>) {
+        let mut routes = Routes::default();
+        // The rest of the budget is for sending them.
+        let kept = cx.budget / 2;
+        while let Some(fill) = self.fills.front_mut() {
+            if fill.candidates.is_empty() {
+                self.fills.pop_front();
+                continue;
+            } else if cx.budget <= kept {
+                cx.is_cut_short = true;
+                return;
+            }
+            let Some(head) = fill.candidates.head(cx.log) else { return };
+            let (Head::Messages(_, span) | Head::Gone(span)) = head;
+            let edge = fill.edge;
+            fill.candidates.remove(span);
+            cx.spend(span.len());
+            let Head::Messages(stored, _) = head else { continue };
+            for (position, message) in stored.messages(span) {
+                if self.owes(edge, position, &message, cx, &mut routes)
+                    && self.pending.insert(position.span()) > 0
+                {
+                    self.has_had_ttl |= message.ttl_ms.is_some();
+                    self.file(position, &message, stored.time_ms(), cx);
+                }
+            }
+        }
+    }
+
+    /// Whether this is still a last value, and one that only this binding brings the queue.
+    fn owes(
+        &self,
+        edge: EdgeId,
+        position: Position,
+        message: &Message<'_>,
+        cx: &Context<'_>,
+        routes: &mut Routes,
+    ) -> bool {
+        let tables = cx.tables;
+        let mut reaches = |uses: &dyn Fn(EdgeId) -> bool| {
+            let query = Query { message, position, is_last_value: true, uses };
+            tables.router.route(&query, &tables.writers, cx.dialect, routes);
+            routes.queues.contains(&self.id)
+        };
+        let start = tables.router.edge(edge).and_then(|edge| edge.start.as_ref());
+        let is_earlier = |other| {
+            start.is_some_and(|start| start.contains(other))
+                && !tables.router.ended().contains_key(&other)
+        };
+        let key = message.last_value.map_or(&[][..], |value| value.key);
+        tables.last_values.get(key, cx.now.wall_ms()) == Some(position)
+            && reaches(&|other| other == edge)
+            && !reaches(&is_earlier)
+    }
+}

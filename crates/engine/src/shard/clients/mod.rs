@@ -1,0 +1,11 @@
+//! What clients ask of the shard: publishes, and the requests that take time.
+
+pub(super) mod admin;
+pub(super) mod bindings;
+pub(super) mod commit;
+pub(super) mod consuming;
+pub(super) mod exchanges;
+pub(super) mod publish;
+pub(super) mod queues;
+pub(super) mod requests;
+pub(super) mod verdicts;

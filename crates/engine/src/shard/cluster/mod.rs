@@ -1,0 +1,10 @@
+//! The shard among the others, and before the subscription service.
+
+pub(super) mod barrier;
+pub(super) mod life;
+pub(super) mod links;
+pub(super) mod members;
+pub(super) mod peers;
+pub(super) mod reconcile;
+pub(super) mod registry;
+pub(super) mod report;

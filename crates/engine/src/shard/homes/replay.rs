@@ -1,0 +1,310 @@
+//! Routing again what has already been applied: to load a queue, or for a binding that came late.
+
+use std::{collections::BTreeMap, mem, sync::Arc};
+
+use topicmesh_log::{Batch, Log, Lookup};
+use topicmesh_proto::records::control::Kind;
+
+use super::Quiet;
+use crate::{
+    Dialect, Message, Position, QueueId,
+    position::{PositionSet, Vector},
+    queue::{Queue, Resumed},
+    record::decode_control,
+    router::{EdgeId, Node, Query, Routes},
+    shard::{Shard, cluster::barrier::Gather},
+    tables::{Tables, dead_letters::selected},
+};
+
+/// Records in one turn.
+const BUDGET: usize = 32_768;
+
+#[derive(Default)]
+pub(crate) struct Replays {
+    /// Queues whose earlier home's records are being collected from the peers.
+    gathering: Vec<(Gather, Vec<QueueId>)>,
+    loads: Vec<Load>,
+    rescans: Vec<Rescan>,
+}
+
+/// Brings queues from their checkpoints up to what is applied. They are not live meanwhile.
+struct Load {
+    frontier: Arc<Vector>,
+    cursor: Vector,
+    queues: BTreeMap<QueueId, Loading>,
+}
+
+#[derive(Default)]
+struct Loading {
+    pending: PositionSet,
+    settlements: BTreeMap<Position, PositionSet>,
+    was_handed_over: bool,
+    was_filling: bool,
+}
+
+/// Gives live queues what a binding would have brought them, had it arrived before its messages.
+struct Rescan {
+    edge: EdgeId,
+    /// `None` for a binding to an exchange, which may lead to any queue.
+    queue: Option<QueueId>,
+    cursor: Vector,
+    /// What was applied before the binding.
+    end: Vector,
+}
+
+impl Replays {
+    pub fn is_idle(&self) -> bool {
+        self.loads.is_empty() && self.rescans.is_empty()
+    }
+
+    pub fn is_rescanning(&self) -> bool {
+        !self.rescans.is_empty()
+    }
+
+    pub fn may_add_to(&self, id: QueueId) -> bool {
+        self.rescans.iter().any(|rescan| rescan.queue.is_none_or(|queue| queue == id))
+    }
+
+    pub fn remove(&mut self, id: QueueId) {
+        self.gathering.iter_mut().for_each(|(_, queues)| queues.retain(|&queue| queue != id));
+        self.loads.retain_mut(|load| load.queues.remove(&id).is_none() || !load.queues.is_empty());
+    }
+
+    pub fn stop_loading(&mut self) {
+        self.gathering.clear();
+        self.loads.clear();
+    }
+}
+
+impl Shard {
+    pub(crate) fn gather_for(&mut self, id: QueueId) {
+        let gather = self.peers.gather(self.now);
+        match self.replays.gathering.last_mut().filter(|(last, _)| last.is_same(&gather)) {
+            Some((_, queues)) => queues.push(id),
+            None => self.replays.gathering.push((gather, vec![id])),
+        }
+    }
+
+    pub(crate) fn bound(&mut self, edge: EdgeId) {
+        let Some((bind, Some(start))) =
+            self.tables.router.edge(edge).map(|edge| (&edge.bind, &edge.start))
+        else {
+            return;
+        };
+        let queue = (bind.to_queue != 0).then_some(QueueId(bind.to_queue));
+        for load in &mut self.replays.loads {
+            if queue.is_none_or(|queue| load.queues.contains_key(&queue)) {
+                load.cursor.lower_to(start);
+            }
+        }
+        let matters =
+            queue.map_or(!self.homes.live.is_empty(), |queue| self.homes.live.contains_key(&queue));
+        if matters && edge.origin != self.origin {
+            let (cursor, end) = (Vector::clone(start), self.tables.applied.clone());
+            self.replays.rescans.push(Rescan { edge, queue, cursor, end });
+        }
+        if bind.last_values
+            && let Some(queue) = queue.and_then(|queue| self.homes.touch(queue))
+        {
+            queue.begin_fill(edge, &self.tables);
+        }
+    }
+
+    pub(crate) fn load(&mut self, queues: Vec<QueueId>) {
+        let mut loads: Vec<Load> = Vec::new();
+        let has_met_all = self.other_members().all(|member| self.peers.of(member).is_some());
+        for id in queues {
+            let Some(entry) = self.tables.queues.get(id) else { continue };
+            let saved = self.tables.checkpoints.get(id);
+            let frontier =
+                saved.map(|saved| saved.frontier(&self.tables.writers)).unwrap_or_default();
+            let index =
+                loads.iter().position(|load| load.frontier == frontier).unwrap_or_else(|| {
+                    loads.push(Load {
+                        frontier,
+                        cursor: Vector::default(),
+                        queues: BTreeMap::new(),
+                    });
+                    loads.len() - 1
+                });
+            let loading = saved.map(|saved| Loading {
+                pending: saved.pending.clone(),
+                settlements: BTreeMap::new(),
+                // Another home may have sent more: one in between, or one that we have not heard of.
+                was_handed_over: saved.handover.is_some()
+                    && (entry.epoch == saved.epoch + 1
+                        || entry.epoch == saved.epoch && has_met_all),
+                was_filling: saved.state.filling,
+            });
+            loads[index].queues.insert(id, loading.unwrap_or_default());
+        }
+        loads.iter_mut().for_each(|load| load.rewind(&self.tables));
+        self.replays.loads.append(&mut loads);
+    }
+
+    /// Gives whether there is more that could be done at once.
+    pub(crate) fn replay(&mut self) -> bool {
+        for (mut gather, queues) in mem::take(&mut self.replays.gathering) {
+            match gather.poll(&self.peers, &self.tables.applied, self.now).is_over() {
+                true => self.load(queues),
+                false => self.replays.gathering.push((gather, queues)),
+            }
+        }
+        let mut budget = BUDGET;
+        let mut router = Rerouter::new(&self.tables, &*self.dialect);
+        self.replays.rescans.retain_mut(|Rescan { edge, cursor, end, .. }| {
+            !scan(&mut self.log, cursor, end, &mut budget, |batch, index, position| {
+                let Some(message) = Message::decode(batch.record(index)) else { return };
+                let uses = |other| other == *edge || end.contains(other);
+                for &queue in router.gained(&message, position, &uses, Some(end)) {
+                    self.homes.arrive(queue, position.span(), batch.header());
+                }
+            })
+        });
+        let is_done = |load: &mut Load| load.advance(&mut self.log, &mut router, &mut budget);
+        for load in self.replays.loads.extract_if(.., is_done).collect::<Vec<_>>() {
+            self.finish_load(load);
+        }
+        budget == 0
+    }
+
+    fn finish_load(&mut self, load: Load) {
+        let tables = &self.tables;
+        for (id, loading) in load.queues {
+            let Loading { pending, settlements, was_handed_over, was_filling } = loading;
+            let mut queue =
+                Queue::new(tables.queues.get(id).expect("deletion ends a load"), self.now);
+            let clock = tables.clock.max(self.now.wall_us);
+            let resumed = Resumed {
+                frontier: load.frontier.clone(),
+                clock,
+                at_ms: self.now.steady_ms,
+                was_handed_over,
+            };
+            // What has not reached this shard is routed when it does.
+            queue.resume(
+                pending.within(&tables.applied),
+                tables.checkpoints.get(id),
+                resumed,
+                tables,
+            );
+            settlements.iter().for_each(|(&record, positions)| queue.settled_by(record, positions));
+            for (edge, bind) in tables.router.bound_into(Node::Queue(id)) {
+                if bind.last_values && (was_filling || !load.frontier.contains(edge)) {
+                    queue.begin_fill(edge, tables);
+                }
+            }
+            self.homes.insert(id, queue, was_handed_over.then_some(Quiet::Unwritten));
+        }
+        self.homes.progress_ms = 0;
+    }
+}
+
+impl Load {
+    /// Goes back to the frontier, or to the start of a binding that its writer did not know.
+    fn rewind(&mut self, tables: &Tables) {
+        // With no checkpoint, nothing before the queue's own bindings matters.
+        let has_checkpoint = !self.frontier.0.is_empty();
+        self.cursor =
+            if has_checkpoint { Vector::clone(&self.frontier) } else { tables.applied.clone() };
+        for (edge, bind, start) in tables.router.young() {
+            let matters = self.queues.contains_key(&QueueId(bind.to_queue))
+                || has_checkpoint && bind.to_queue == 0;
+            if matters && !self.frontier.contains(edge) {
+                self.cursor.lower_to(start);
+            }
+        }
+    }
+
+    fn advance(&mut self, log: &mut Log, router: &mut Rerouter<'_>, budget: &mut usize) -> bool {
+        scan(log, &mut self.cursor, &router.tables.applied, budget, |batch, index, position| {
+            if let Some(message) = Message::decode(batch.record(index)) {
+                let routed = Some(&*self.frontier).filter(|frontier| frontier.contains(position));
+                for queue in router.gained(&message, position, &|_| true, routed) {
+                    self.queues
+                        .entry(*queue)
+                        .and_modify(|loading| _ = loading.pending.insert(position.span()));
+                }
+            } else if let Some((queue, positions)) = settlement(batch.record(index)) {
+                self.queues
+                    .entry(queue)
+                    .and_modify(|loading| _ = loading.settlements.insert(position, positions));
+            }
+        })
+    }
+}
+
+fn settlement(record: &[u8]) -> Option<(QueueId, PositionSet)> {
+    match decode_control(record).ok()? {
+        Kind::Settled(selection) => selected(&selection).ok(),
+        Kind::Buried(buried) => selected(&buried.messages?).ok(),
+        _ => None,
+    }
+}
+
+/// Visits the records from `cursor` to `end`, and gives whether it got there.
+fn scan(
+    log: &mut Log,
+    cursor: &mut Vector,
+    end: &Vector,
+    budget: &mut usize,
+    mut visit: impl FnMut(&Batch, usize, Position),
+) -> bool {
+    for (&origin, &end) in &end.0 {
+        while cursor.end(origin) < end {
+            if *budget == 0 {
+                return false;
+            }
+            match log.read(origin, cursor.end(origin)) {
+                Lookup::Found(batch) => {
+                    let records = batch.seek(cursor.end(origin))..batch.seek(end);
+                    *budget = budget.saturating_sub(records.len() + batch.bytes().len() / 1024 + 1);
+                    records.for_each(|index| {
+                        visit(&batch, index, Position { origin, offset: batch.offset(index) })
+                    });
+                    cursor.raise(origin, end.min(batch.header().end));
+                }
+                Lookup::Missing(range) if range.start < end => return false,
+                Lookup::Missing(_) | Lookup::End => cursor.raise(origin, end),
+            }
+        }
+    }
+    true
+}
+
+struct Rerouter<'a> {
+    tables: &'a Tables,
+    dialect: &'a dyn Dialect,
+    now: Routes,
+    before: Routes,
+}
+
+impl<'a> Rerouter<'a> {
+    fn new(tables: &'a Tables, dialect: &'a dyn Dialect) -> Self {
+        Self { tables, dialect, now: Routes::default(), before: Routes::default() }
+    }
+
+    /// The queues that a message reaches through `uses`, less those that it reached when it was
+    /// routed with the bindings in `routed`.
+    fn gained(
+        &mut self,
+        message: &Message<'_>,
+        position: Position,
+        uses: &dyn Fn(EdgeId) -> bool,
+        routed: Option<&Vector>,
+    ) -> &[QueueId] {
+        let Tables { router, writers, .. } = self.tables;
+        if !self.tables.is_latest(message, position) {
+            return &[];
+        }
+        let is_last_value = message.last_value.is_some_and(|value| value.retain);
+        let query = Query { message, position, is_last_value, uses };
+        router.route(&query, writers, self.dialect, &mut self.now);
+        if let Some(routed) = routed {
+            let query = Query { uses: &|edge| routed.contains(edge), ..query };
+            router.route(&query, writers, self.dialect, &mut self.before);
+            self.now.queues.retain(|queue| self.before.queues.binary_search(queue).is_err());
+        }
+        &self.now.queues
+    }
+}

@@ -1,0 +1,65 @@
+//! Watching how full the members' disks are.
+
+use crate::{Effect, shard::Shard};
+
+const MEASURE_MS: u64 = 1000;
+
+#[derive(Default)]
+pub(crate) struct Space {
+    /// This shard is into its reserve.
+    pub is_full: bool,
+    /// A shard that is, and blocks publishers everywhere.
+    pub full_disk: Option<u32>,
+    grown_bytes: u64,
+    measure_ms: u64,
+}
+
+impl Shard {
+    pub(crate) fn note_growth(&mut self, size_bytes: u64) {
+        self.space.grown_bytes += size_bytes;
+        if self.space.grown_bytes >= self.config.segment_bytes() / 4 {
+            self.check_disks();
+        }
+    }
+
+    pub(crate) fn measure_disk(&mut self) {
+        if self.log.wants_snapshot() {
+            self.remove_freed();
+        }
+        // Something else may fill the volume, or make room on it, while nothing is written here.
+        if self.now.steady_ms >= self.space.measure_ms {
+            self.space.measure_ms = self.now.steady_ms + MEASURE_MS;
+            self.effects.extend(self.log.poll_measure().map(Effect::Write));
+        }
+        self.check_disks();
+    }
+
+    pub(crate) fn check_disks(&mut self) {
+        self.space.grown_bytes = 0;
+        let room_bytes = self
+            .config
+            .storage_bytes
+            .saturating_sub(self.log.used_bytes())
+            .min(self.log.free_bytes());
+        let is_full = room_bytes < self.config.reserve_bytes() + self.log.snapshot_bytes();
+        if is_full != self.space.is_full {
+            tracing::warn!(
+                room_bytes,
+                is_full,
+                "the disk has crossed the limit at which publishers are blocked"
+            );
+            self.space.is_full = is_full;
+            self.peers.owe_status();
+        }
+        let full_peers = self
+            .other_members()
+            .filter(|&member| self.peers.of(member).is_some_and(|peer| peer.status.disk_full));
+        let full_disk = is_full.then_some(self.me).into_iter().chain(full_peers).next();
+        self.space.full_disk = full_disk.map(|member| member.ordinal);
+    }
+
+    /// Whether the volume itself could take another segment and still be compacted.
+    pub(crate) fn has_room_on_volume(&self) -> bool {
+        self.log.free_bytes() >= 4 * self.config.segment_bytes() + self.log.snapshot_bytes()
+    }
+}

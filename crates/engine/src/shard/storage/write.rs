@@ -1,0 +1,103 @@
+//! Writing this shard's origin. What is written is applied at once, before it is on disk.
+
+use std::{mem, sync::Arc};
+
+use topicmesh_log::{BatchBuilder, Header};
+use topicmesh_proto::records::{Seen, control::Kind};
+
+use crate::{
+    Message,
+    position::Vector,
+    record::{encode_control, flags},
+    shard::Shard,
+};
+
+/// The open batch of this shard's origin, and what the origin has said so far.
+#[derive(Default)]
+pub(crate) struct Journal {
+    builder: BatchBuilder,
+    flags: u8,
+    /// Where the open batch starts.
+    first: u64,
+    /// What this origin's records have said that it applied and holds.
+    pub seen: Vector,
+    pub held: Vector,
+    /// Another origin's unbind has been applied since the last `Seen`.
+    pub has_seen_unbind: bool,
+}
+
+impl Journal {
+    pub fn next_offset(&self) -> u64 {
+        self.first + self.builder.len() as u64
+    }
+
+    pub fn open_bytes(&self) -> usize {
+        self.builder.size_bytes()
+    }
+
+    #[inline]
+    pub fn push_message(&mut self, message: &Message<'_>) {
+        self.flags |= flags::of(message);
+        self.builder.push(|out| message.encode(out));
+    }
+
+    pub fn push_control(&mut self, flags: u8, kind: Kind) {
+        self.flags |= flags;
+        self.builder.push(|out| encode_control(kind, out));
+    }
+}
+
+impl Shard {
+    /// Writes records as a batch of their own.
+    pub(crate) fn write(&mut self, flags: u8, records: impl IntoIterator<Item = Kind>) {
+        self.seal();
+        records.into_iter().for_each(|record| self.journal.push_control(flags, record));
+        self.seal();
+    }
+
+    /// Writes a change of topology, after the `Seen` where its bindings start.
+    pub(crate) fn write_topology(&mut self, records: impl IntoIterator<Item = Kind>) {
+        let seen = self.seen();
+        self.write(flags::SIGNIFICANT | flags::AWAITED, [seen].into_iter().chain(records));
+    }
+
+    /// The caller must write this before anything else.
+    pub(crate) fn seen(&mut self) -> Kind {
+        self.seal();
+        let applied = self.journal.seen.catch_up(&self.tables.applied.0);
+        Kind::Seen(Seen { applied, unbinds: mem::take(&mut self.journal.has_seen_unbind) })
+    }
+
+    /// Says all that is applied, where earlier records of this origin may not have.
+    pub(crate) fn whole_seen(&mut self) -> Kind {
+        (self.journal.seen, self.journal.held, self.journal.has_seen_unbind) =
+            (Vector::default(), Vector::default(), true);
+        self.seen()
+    }
+
+    /// Ends the bindings that others have unbound, for what is published here from now on.
+    pub(crate) fn acknowledge_unbinds(&mut self) {
+        if self.journal.has_seen_unbind && self.is_serving() {
+            let seen = self.seen();
+            self.write(0, [seen]);
+        }
+    }
+
+    pub(crate) fn seal(&mut self) {
+        if self.journal.builder.is_empty() {
+            return;
+        }
+        let header = Header {
+            origin: self.origin,
+            first: self.journal.first,
+            end: self.journal.next_offset(),
+            clock: self.now.wall_us.max(self.tables.clock + 1),
+            time_ms: self.now.wall_ms(),
+            flags: mem::take(&mut self.journal.flags),
+        };
+        self.journal.first = header.end;
+        let batch = Arc::new(self.journal.builder.finish(header));
+        self.confirms.sealed(&batch);
+        self.append(batch);
+    }
+}
