@@ -1,4 +1,4 @@
-"""A late subscriber still gets every price. Needs `topicmesh up examples/prices.yaml`."""
+"""A late subscriber still gets every rate. Needs `topicmesh up examples/rates.yaml`."""
 
 from itertools import islice
 
@@ -10,9 +10,9 @@ feed = connect(shard=0)
 feed.confirm_delivery()
 
 
-def quote(currency: str, price: str) -> None:
+def quote(currency: str, rate: str) -> None:
     properties = pika.BasicProperties(headers={"LVCacheKey": currency})
-    feed.basic_publish("prices", f"fx.{currency}", f"{currency} {price}", properties)
+    feed.basic_publish("rates", f"fx.{currency}", f"{currency} {rate}", properties)
 
 
 quote("eur", "1.07")
@@ -22,10 +22,10 @@ quote("eur", "1.08")
 # An ordinary subscriber, which knows nothing of the cache.
 screen = connect(shard=0)
 screen.queue_declare("screen", exclusive=True)
-screen.queue_bind("screen", "prices", "fx.*")
-prices = consume(screen, "screen")
-for price in islice(prices, 2):
-    print("kept:", price.body)
+screen.queue_bind("screen", "rates", "fx.*")
+rates = consume(screen, "screen")
+for rate in islice(rates, 2):
+    print("kept:", rate.body)
 
 quote("gbp", "1.28")
-print("live:", next(prices).body)
+print("live:", next(rates).body)

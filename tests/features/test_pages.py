@@ -23,7 +23,7 @@ from harness import BINARY, DEADLINE, spawn, wait_for
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *(f"docs/{p}.md" for p in ["cli", "last-values", "groups", "dead-letters"])]
 BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-UP = re.compile(r"^(topicmesh up [^&#\n]*).*$", re.MULTILINE)
+UP = re.compile(r"^(topicmesh up .*)$", re.MULTILINE)
 FIRST_PORT = 5672
 
 
@@ -66,10 +66,10 @@ class Reader:
 
     def start(self, arguments):
         self.close()
-        named = "--data-dir" in arguments and arguments[arguments.index("--data-dir") + 1]
-        ready = self.directory / (named or ".topicmesh") / "cluster.json"
+        ready = self.directory / ".topicmesh/cluster.json"
         self.up = spawn([BINARY, *arguments, "--port", "0"], cwd=self.directory)
         wait_for("the address", lambda: ready.exists() or self.up.poll() is not None)
+        assert ready.exists(), f"`up` refused {arguments}"
         self.ports = [urlsplit(s["amqp"]).port for s in json.loads(ready.read_text())["shards"]]
 
     def close(self):
@@ -86,6 +86,10 @@ def comparable(text):
 def test_the_page_works_as_written(page, tmp_path):
     printed = None
     with contextlib.closing(Reader(tmp_path)) as reader:
+        if page != "README.md":
+            # What the README has left behind by the time that somebody gets here.
+            reader.start(["up", "deploy/examples/prices.yaml"])
+            reader.close()
         for comment, language, block in BLOCK.findall((ROOT / page).read_text()):
             if comment.startswith("tested by: "):
                 assert (ROOT / comment.removeprefix("tested by: ")).exists()

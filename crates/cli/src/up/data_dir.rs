@@ -103,7 +103,8 @@ impl DataDir {
         let wanted = qualified_name(address);
         ensure!(
             owner.address == wanted,
-            "{shown} holds the address {}, not {wanted}; choose another --data-dir",
+            "{shown} holds the address {}, not {wanted}; choose another --data-dir, \
+             or remove this one if you no longer need its messages",
             owner.address
         );
         Ok(())
