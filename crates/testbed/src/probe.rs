@@ -19,24 +19,20 @@ pub fn signal(pid: u32, signal: Signal) -> anyhow::Result<()> {
 
 /// A zombie counts as dead.
 pub fn is_alive(pid: u32) -> bool {
-    field(pid, "status", "State:").is_ok_and(|state| state != "Z")
+    status_field(pid, "State:").is_ok_and(|state| state != "Z")
 }
 
 pub fn resident_bytes(pid: u32) -> anyhow::Result<u64> {
-    Ok(field(pid, "status", "VmRSS:")?.parse::<u64>()? * 1024)
+    Ok(status_field(pid, "VmRSS:")?.parse::<u64>()? * 1024)
 }
 
 /// What is resident and not backed by a file, such as the program's own.
 pub fn anonymous_bytes(pid: u32) -> anyhow::Result<u64> {
-    Ok(field(pid, "status", "RssAnon:")?.parse::<u64>()? * 1024)
+    Ok(status_field(pid, "RssAnon:")?.parse::<u64>()? * 1024)
 }
 
 pub fn peak_resident_bytes(pid: u32) -> anyhow::Result<u64> {
-    Ok(field(pid, "status", "VmHWM:")?.parse::<u64>()? * 1024)
-}
-
-pub fn threads(pid: u32) -> anyhow::Result<u32> {
-    Ok(field(pid, "status", "Threads:")?.parse()?)
+    Ok(status_field(pid, "VmHWM:")?.parse::<u64>()? * 1024)
 }
 
 /// User and system time of all the process's threads.
@@ -107,8 +103,8 @@ pub fn metric(http: &str, series: &str) -> Option<f64> {
     lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|a, b| a + b)
 }
 
-fn field(pid: u32, file: &str, name: &str) -> anyhow::Result<String> {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
+fn status_field(pid: u32, name: &str) -> anyhow::Result<String> {
+    let text = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
     Ok(value.with_context(|| format!("process {pid} has no {name}"))?.to_owned())
 }
