@@ -128,6 +128,10 @@ class Cluster:
         with _http.open(request, timeout=DEADLINE) as response:
             return json.load(response)
 
+    def subscription(self, queue, shard=0):
+        """A queue's home, backlog and so on, as that shard sees them."""
+        return self.api(shard, "/subscriptions/show", queue=queue)
+
     def command(self, *arguments):
         """The command line for an admin verb."""
         return [BINARY, *map(str, arguments), "--data-dir", self.data_dir]
@@ -168,6 +172,9 @@ class Cluster:
             return True
 
         wait_for(f"shard {shard} to be ready", is_ready)
+
+    def wait_backlog(self, queue, count):
+        wait_for(f"a backlog of {count}", lambda: self.subscription(queue)["backlog"] == count)
 
     def log(self):
         return (self.directory / "up.log").read_text(errors="replace")

@@ -27,7 +27,7 @@ def guarded(tmp_path_factory):
 
 
 def test_every_documented_route_needs_a_login(guarded):
-    assert len(ROUTES) == 23
+    assert len(ROUTES) == 24
     for method, path in ROUTES:
         for headers in ({}, {"Authorization": "Bearer x.y"}):
             status, answer, _ = send(guarded.http(0), method, "/api/v1" + path, None, headers)
@@ -92,7 +92,9 @@ def test_routes_follow_the_rights(guarded, channel_to):
         return [user for user, status in statuses.items() if status != 403]
 
     for queue, who in [("billing.eu", ["keeper"]), ("audit", [])]:
-        for path in ("/subscriptions/show", "/subscriptions/peek", "/groups", "/dead-letters"):
+        for path in ("/subscriptions/show", "/subscriptions/consumers", "/subscriptions/peek"):
+            assert allowed("GET", path, queue=queue) == who
+        for path in ("/groups", "/dead-letters"):
             assert allowed("GET", path, queue=queue) == who
         assert allowed("GET", "/dead-letters/show", queue=queue, id="0000000000000001-1") == who
         for path in ("/dead-letters/redrive", "/dead-letters/purge"):

@@ -4,11 +4,12 @@ import http.server
 import re
 import threading
 
+import pika
 import pytest
 from pamqp.commands import Channel, Queue
 from playwright.sync_api import expect
 
-from harness import wait_for
+from harness import DEADLINE, wait_for
 from pika_tools import Consumer, await_get, declare, drain, exists, publish
 from wire import Wire, method_frame
 
@@ -118,6 +119,28 @@ def test_a_subscription_says_why_it_is_behind_and_can_be_emptied(visit, feed, ch
     press(page.get_by_role("dialog"), "Delete")
     expect(page.get_by_role("heading", level=1)).to_have_text("Subscriptions")
     assert not exists(channel, name)
+
+
+def test_a_queue_that_is_not_there_offers_nothing_to_press(visit, feed, name):
+    page = visit(feed)
+    page.goto(f"{feed.http(0)}/#/dead-letters?queue={name}")
+    expect(page.get_by_role("alert").locator("code")).to_have_text("topicmesh subscriptions list")
+    expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+    page.get_by_role("link", name="Connections").click()
+    expect(page.get_by_role("heading", name="Connections")).to_be_focused()
+
+
+def test_a_consumer_that_holds_messages_is_named_and_can_be_closed(visit, feed, channel_to, name):
+    stuck = channel_to(feed.urls[2], name="stuck worker")
+    Consumer(stuck, declare(stuck, name, "a", "b")).wait(2)
+    page = visit(feed, "Subscriptions", name)
+    consumers = page.get_by_role("region", name="Consumers")
+    expect(rows(consumers).locator("td")).to_contain_text(["stuck worker", "2", "no limit"])
+    press(consumers, "Close")
+    press(page.get_by_role("dialog"), "Close")
+    with pytest.raises(pika.exceptions.ConnectionClosedByBroker):
+        stuck.connection.sleep(DEADLINE)
+    expect(consumers).to_contain_text("No consumer is connected")
 
 
 def test_dead_letters_are_searched_inspected_redriven_and_purged(visit, feed, channel, name):

@@ -1,4 +1,4 @@
-"""Publishing the pieces of message groups, and looking at what became of them."""
+"""Publishing the pieces of message groups, and looking at the groups that are open."""
 
 from harness import wait_for
 from pika_tools import publish
@@ -20,19 +20,3 @@ def await_open(cluster, queue, expected, shard=0):
         return {g["id"]: g["gaps"] for g in cluster.api(shard, "/groups", queue=queue)["items"]}
 
     wait_for(f"the open groups to be {expected}", lambda: gaps() == expected)
-
-
-def await_dead(cluster, queue, count, shards=range(3)):
-    """Waits until each of the shards has that many dead letters of the queue, and gives them."""
-    for shard in shards:
-        wait_for(
-            f"{count} dead letters on shard {shard}",
-            lambda at=shard: (
-                cluster.api(at, "/subscriptions/show", queue=queue)["deadLetters"] == count
-            ),
-        )
-    return cluster.ask("dead-letters", "list", "--queue", queue, "--shard", shard)
-
-
-def bodies(rows):
-    return sorted(row["message"]["body"] for row in rows)

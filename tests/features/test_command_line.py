@@ -14,6 +14,7 @@ import yaml
 
 from harness import BINARY, DEADLINE, spawn, wait_for
 from pika_tools import Consumer, await_get, declare, drain, exists, publish
+from upheavals import disk_used
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b31m\u202e"
 
@@ -55,13 +56,6 @@ def start():
         process.communicate()
 
 
-def await_backlog(cluster, queue, count):
-    def backlog():
-        return cluster.api(0, "/subscriptions/show", queue=queue)["backlog"]
-
-    wait_for(f"a backlog of {count}", lambda: backlog() == count)
-
-
 def test_status_shows_the_shards_in_each_format(cluster):
     status = cluster.ask("status")
     assert [shard["report"]["phase"] for shard in status["shards"]] == ["serving"] * 3
@@ -76,6 +70,8 @@ def test_status_and_tail_outlive_the_shard_that_they_used(start_cluster, start):
     cluster.kill(0)
     lost = re.compile(r"\n0 +unreachable.*Problems:.*shard 0", re.DOTALL)
     wait_for("the status to tell", lambda: lost.search(cluster.run("status").stdout))
+    wait_for("the others to notice", lambda: cluster.run("status").stdout.count("out of sync") >= 2)
+    assert [problem for problem in cluster.ask("status")["problems"] if "sync" in problem] == []
     cluster.run("publish", "key", "after")
     assert tail.communicate(timeout=DEADLINE)[0] == "after"
 
@@ -90,6 +86,25 @@ def test_publish_takes_arguments_a_file_or_lines(cluster, channel, bound, tmp_pa
     wait_for("them all", lambda: channel.connection.sleep(0) or len(consumer.deliveries) == 1503)
     expected = [b"one", b"-2", *(line.encode() for line in lines), b"\xff\x00\n"]
     assert [body for _, _, body in consumer.deliveries] == expected
+
+
+def test_publish_takes_any_body_up_to_the_limit_and_names_the_limit(start_cluster):
+    cluster = start_cluster({"limits": {"maxMessageSize": "1Mi"}})
+    from_input = ["publish", "key", "--file", "-"]
+    assert cluster.ask(*from_input, input=bytes(1 << 20))["confirmed"] == 1
+    for size in [(1 << 20) + 1, 20 << 20]:
+        assert b"maxMessageSize" in cluster.run(*from_input, input=bytes(size), status=1).stderr
+
+
+def test_publish_says_that_it_waits_for_confirms(start_cluster):
+    cluster = start_cluster({"shards": 2, "copies": 2})
+    paused = cluster.pid(1)
+    os.kill(paused, signal.SIGSTOP)
+    with spawn(cluster.command("publish", "key", "body"), stderr=subprocess.PIPE) as publisher:
+        remark = publisher.stderr.readline()
+        os.kill(paused, signal.SIGCONT)
+        assert b"Still waiting for confirms" in remark
+        assert publisher.wait(DEADLINE) == 0
 
 
 def test_publish_sets_typed_headers(cluster, channel, bound):
@@ -123,12 +138,20 @@ def test_a_durable_tail_goes_on_where_the_last_one_stopped(cluster, channel, nam
     publish(channel, "prices", name, *"abcde")
     assert cluster.run(*tail, 2).stdout == "a\nb\n"
     assert cluster.run(*tail, 3, "--shard", 2).stdout == "c\nd\ne\n"
-    await_backlog(cluster, name, 0)
+    cluster.wait_backlog(name, 0)
+
+
+def test_a_durable_tail_without_a_pattern_binds_only_a_new_queue(cluster, bound):
+    for queue, keys in [(bound, [bound]), (f"{bound}.new", ["#"])]:
+        cluster.run("tail", "--durable", queue, "--count", 0)
+        bindings = cluster.ask("subscriptions", "show", queue)["bindings"]
+        assert [binding["key"] for binding in bindings] == keys
+        cluster.run("subscriptions", "delete", queue, "--yes")
 
 
 def test_subscriptions_say_why_one_is_behind(cluster, channel, bound):
     publish(channel, "prices", bound, "first", "second")
-    await_backlog(cluster, bound, 2)
+    cluster.wait_backlog(bound, 2)
     [listed] = cluster.ask("subscriptions", "list", "--search", bound)
     assert (listed["name"], listed["backlog"], listed["consumers"]) == (bound, 2, 0)
     shown = cluster.run("subscriptions", "show", bound).stdout
@@ -138,15 +161,44 @@ def test_subscriptions_say_why_one_is_behind(cluster, channel, bound):
     assert drain(channel, bound) == ["first", "second"]
 
 
+def test_show_names_the_consumer_that_holds_the_messages(cluster, channel, channel_to, name):
+    declare(channel, name, "a", "b", "c")
+    for shard, client, prefetch in [(2, "stuck", 3), (1, "idle", 0)]:
+        own = channel_to(cluster.urls[shard], name=client)
+        own.basic_qos(prefetch_count=prefetch)
+        Consumer(own, name).wait(prefetch)
+    stuck, idle = cluster.ask("subscriptions", "show", name)["consumerList"]
+    assert (stuck["name"], stuck["shard"], stuck["unacked"]) == ("stuck", 2, 3)
+    assert (idle["name"], idle["shard"], idle["unacked"]) == ("idle", 1, 0)
+    shown = cluster.run("subscriptions", "show", name).stdout
+    assert re.search(rf"\n{stuck['connection']} +stuck +127.0.0.1:\d+ +3 +3\n", shown)
+
+
 @pytest.mark.parametrize("verb", ["purge", "delete"])
 def test_destroying_a_backlog_needs_consent(cluster, channel, name, verb):
     declare(channel, name, "a", "b")
-    await_backlog(cluster, name, 2)
+    cluster.wait_backlog(name, 2)
     assert "2 messages" in cluster.run("subscriptions", verb, name, input="\n", status=1).stderr
     assert cluster.ask("subscriptions", verb, name, "--dry-run") == {"count": 2, "dryRun": True}
     assert cluster.ask("subscriptions", verb, name, "--yes") == {"count": 2, "dryRun": False}
     assert exists(channel, name) == (verb == "purge")
     assert verb == "delete" or drain(channel, name) == []
+
+
+def test_a_purge_does_not_count_what_a_consumer_holds(cluster, open_channel, name):
+    channel = open_channel(cluster, 2, prefetch=1)
+    Consumer(channel, declare(channel, name, "held", "b", "c")).wait(1)
+    cluster.wait_backlog(name, 3)
+    for flag in ["--dry-run", "--yes"]:
+        assert cluster.ask("subscriptions", "purge", name, flag)["count"] == 2
+
+
+def test_compact_reports_only_the_disk_that_it_gave_back(start_cluster):
+    cluster = start_cluster({})
+    cluster.run("publish", "nobody", "body")
+    [before] = disk_used(cluster)
+    [compacted] = cluster.ask("compact")
+    assert compacted["freedBytes"] == pytest.approx(before - disk_used(cluster)[0], abs=1 << 20)
 
 
 def test_a_connection_of_another_shard_can_be_closed(cluster, name):
@@ -165,7 +217,7 @@ def test_a_connection_of_another_shard_can_be_closed(cluster, name):
 def test_terminal_escapes_and_binary_bodies_are_shown_safely(cluster, channel, name, output):
     queue = declare(channel, name + ESCAPES)
     publish(channel, "", queue, ESCAPES, b"\xff\x1b[2J", headers={ESCAPES: ESCAPES})
-    await_backlog(cluster, queue, 2)
+    cluster.wait_backlog(queue, 2)
     for command in [("list", "--search", name), ("show", queue), ("peek", queue)]:
         printed = cluster.run("subscriptions", *command, "-o", output).stdout
         assert "title" in printed
@@ -213,6 +265,11 @@ def test_errors_name_the_remedy(cluster, tmp_path):
         (["status", "--shard", 7, *here], {}, "leave out --shard"),
         (["status", "--user", "guest", *here], {}, "TOPICMESH_PASSWORD"),
         (["status", "--user", "guest", *here], {"TOPICMESH_PASSWORD": "no"}, "check --user"),
+        (["subscriptions", "show", "misspelt", *here], {}, "subscriptions list"),
+        (["groups", "list", "--queue", "misspelt", *here], {}, "subscriptions list"),
+        (["publish", "k" * 256, "body", *here], {}, "routing key has at most 255"),
+        (["publish", "key", "body", "-H", "=7", *here], {}, "needs a name"),
+        (["--log-level", "warning", "status"], {}, "use error, warn, info"),
         (["last-values", "list", *here], {}, "set spec.lastValue"),
         (["connections", "close", "0.999999", *here], {}, "connections list"),
         (["dead-letters", "list", "--reason", "rejected", *here], {}, "--queue"),
@@ -230,6 +287,14 @@ def test_the_examples_in_each_verbs_help_parse(tmp_path):
             environment = {"PATH": f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}"}
             done = topicmesh("-c", example, program="bash", env=environment, cwd=tmp_path, input="")
             assert "--data-dir" in done.stderr and done.returncode == 1, done
+
+
+def test_each_action_has_examples_of_its_own():
+    for verb in ["subscriptions", "connections", "dead-letters", "groups", "last-values"]:
+        commands = topicmesh(verb, "--help").stdout.split("Commands:")[1].split("\n  help ")[0]
+        for action in re.findall(r"\n  (\w+)", commands):
+            examples = topicmesh(verb, action, "--help").stdout.split("Examples:\n")[1]
+            assert {line.split()[2] for line in examples.splitlines()} == {action}
 
 
 def test_bash_completes_verbs_and_flags():

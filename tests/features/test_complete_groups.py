@@ -7,8 +7,9 @@ import re
 import pytest
 
 import upheavals
+from dead_rows import await_dead, bodies
 from harness import wait_for
-from pieces import await_dead, await_open, bodies, send
+from pieces import await_open, send
 from pika_tools import Consumer, declare, publish, refused
 from upheavals import SMALL, STAY_DEAD
 
@@ -21,10 +22,6 @@ def channels(cluster, open_channel):
 @pytest.fixture
 def queue(channels, name):
     return declare(channels[0], name, group_mode="complete")
-
-
-def backlog(cluster, queue):
-    return cluster.api(0, "/subscriptions/show", queue=queue)["backlog"]
 
 
 def test_nothing_is_sent_until_the_group_is_closed_and_has_no_gaps(cluster, channels, queue):
@@ -94,7 +91,7 @@ def test_acks_free_a_prefetch_of_one_but_count_only_with_the_last(
         assert heir.wait(count)[-1] == f"a{count}"
         heir.channel.basic_ack(count)
     assert all(method.redelivered for method, _, _ in heir.deliveries)
-    wait_for("the group to be gone", lambda: backlog(cluster, queue) == 0)
+    cluster.wait_backlog(queue, 0)
 
 
 @pytest.mark.parametrize("commit", [True, False])
@@ -113,7 +110,7 @@ def test_in_a_transaction_the_acks_count_with_the_commit(
     reducer.channel.connection.close()
     if commit:
         assert totals.wait(1) == ["total"]
-        wait_for("the group to be gone", lambda: backlog(cluster, queue) == 0)
+        cluster.wait_backlog(queue, 0)
     else:
         assert Consumer(channels[2], queue).wait(3) == ["a1", "a2", "a3"]
         assert totals.poll() == []
@@ -154,7 +151,7 @@ def test_a_piece_for_a_group_that_is_done_is_late_but_its_id_can_return(cluster,
     consumer = Consumer(channels[2], queue, auto_ack=True)
     send(channels[1], queue, "a", 1, last=True)
     consumer.wait(1)
-    wait_for("the group to be gone", lambda: backlog(cluster, queue) == 0)
+    cluster.wait_backlog(queue, 0)
     send(channels[1], queue, "a", 2)
     assert [row["reason"] for row in await_dead(cluster, queue, 1)] == ["late_sequence"]
     send(channels[1], queue, "a", 1, 2, size=2)
@@ -221,7 +218,7 @@ def test_open_groups_survive_compaction_restart_and_takeover(start_cluster, open
     await_open(cluster, "reduce", {"a": "2-3"})
 
     # A group that is half acknowledged when its consumer's shard and home go comes again whole.
-    home = cluster.api(0, "/subscriptions/show", queue="reduce")["home"]
+    home = cluster.subscription("reduce")["home"]
     doomed = Consumer(open_channel(cluster, home, prefetch=1), "reduce")
     send(open_channel(cluster, 0), "reduce", "a", 3)
     send(open_channel(cluster, 0), "reduce", "b", 1, 2, size=2)

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import pytest
 
 import upheavals
+from dead_rows import await_dead, bodies
 from harness import spawn, wait_for
-from pieces import await_dead, bodies
 from pika_tools import Consumer, declare, publish
 from upheavals import SMALL, STAY_DEAD
 
@@ -31,7 +31,7 @@ def keep_failing(consumer, times):
 
 
 def summary(cluster, queue, shard=0):
-    subscription = cluster.api(shard, "/subscriptions/show", queue=queue)
+    subscription = cluster.subscription(queue, shard)
     return subscription["backlog"], subscription["deadLetters"]
 
 

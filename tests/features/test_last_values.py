@@ -8,8 +8,8 @@ import threading
 import pytest
 
 import upheavals
+from dead_rows import await_dead
 from harness import wait_for
-from pieces import await_dead
 from pika_tools import Consumer, declare, publish, refused
 from upheavals import SMALL, STAY_DEAD
 
@@ -188,6 +188,11 @@ def test_a_durable_subscription_is_refused_with_the_reason(feed, open_channel, n
     channel = open_channel(feed, 1)
     with refused(channel, 406, "allowDurable") as spare:
         spare.queue_bind(declare(channel, name), "prices", "#")
+
+
+def test_a_durable_tail_is_refused_and_leaves_no_queue(feed, name):
+    assert "allowDurable" in feed.run("tail", "--durable", name, status=1).stderr
+    assert feed.ask("subscriptions", "list", "--search", name) == []
 
 
 def test_the_settings_rename_the_headers_and_lift_the_refusals(start_cluster, open_channel):

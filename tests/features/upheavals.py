@@ -36,6 +36,6 @@ def restart(cluster):
 
 def lose_home(cluster, queue):
     """Kills the queue's home for good, and gives the two shards that are left."""
-    home = cluster.api(0, "/subscriptions/show", queue=queue)["home"]
+    home = cluster.subscription(queue)["home"]
     cluster.kill(home)
     return [shard for shard in range(3) if shard != home]

@@ -36,7 +36,8 @@ requests! {
     pub struct OpenTail {
         /// The default is the address's own.
         pub exchange: Option<String>,
-        pub pattern: String,
+        /// Without one, a queue that exists keeps its bindings, and a new one is bound to `#`.
+        pub pattern: Option<String>,
         /// A durable queue to declare and consume from, in place of a temporary one.
         pub queue: Option<String>,
     }

@@ -10,6 +10,7 @@ use crate::{Count, Message, Page, replies, requests, route};
 
 route!(Get "/subscriptions": ListSubscriptions => Page<Subscription>);
 route!(Get "/subscriptions/show": ShowSubscription => SubscriptionDetail);
+route!(Get "/subscriptions/consumers": ListConsumers => Vec<Consumer>);
 route!(Get "/subscriptions/peek": Peek => Vec<Message>);
 route!(Post "/subscriptions/purge": PurgeSubscription => Count);
 route!(Post "/subscriptions/delete": DeleteSubscription => Count);
@@ -29,6 +30,12 @@ requests! {
 
     pub struct ShowSubscription {
         pub queue: String,
+    }
+
+    /// Who takes from a queue, on the shards that answer. Those that hold the most come first.
+    pub struct ListConsumers {
+        pub queue: String,
+        pub limit: Option<usize>,
     }
 
     /// The oldest messages of a backlog, which stay where they are.
@@ -94,6 +101,18 @@ replies! {
         pub bindings: Vec<Binding>,
         /// Why it may be behind, in plain words.
         pub notes: Vec<String>,
+    }
+
+    pub struct Consumer {
+        pub shard: u32,
+        /// The id of its [`Connection`](crate::Connection). A tail has none.
+        pub connection: Option<String>,
+        pub remote: Option<String>,
+        /// The connection's name, or else its client library's.
+        pub name: Option<String>,
+        pub unacked: u64,
+        /// It is sent no more while this many are unacknowledged. 0 is no limit.
+        pub prefetch: u32,
     }
 
     pub struct Binding {

@@ -5,6 +5,13 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, ensure};
 use topicmesh_bench::{Endpoint, Load, Protocol, QueueType, Report, Workload};
 
+use crate::process;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  topicmesh bench amqp://localhost:5672 amqp://localhost:5673 --subscriptions 4
+  topicmesh bench amqp://localhost:5672 --rate 2000 --duration 30s -o json";
+
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -78,7 +85,7 @@ enum Output {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let report = measure(args.workload()?)?;
-    crate::print(&match args.output {
+    process::print(&match args.output {
         Output::Text => format!("{report}\n"),
         Output::Json => serde_json::to_string_pretty(&report)? + "\n",
     })?;
@@ -95,7 +102,7 @@ fn measure(workload: Workload) -> anyhow::Result<Report> {
     let load = Load::start(workload)?;
     let stop_publishing = load.stopper();
     std::thread::spawn(move || {
-        crate::block_on(async {
+        process::block_on(async {
             topicmesh_transport::shutdown_signal()?.await;
             eprintln!("finishing; interrupt again to leave at once");
             stop_publishing();

@@ -1,9 +1,12 @@
-//! kubectl's habits: options before the verb, running as a plugin, and shell completions.
+//! kubectl's habits: options before the verb, running as a plugin, examples in every `--help`, and
+//! shell completions.
 
 use std::{env, ffi::OsString, path::Path};
 
 use clap::Command;
 use clap_complete::Shell;
+
+use crate::process;
 
 pub const COMPLETIONS_EXAMPLES: &str = "\
 Examples:
@@ -36,8 +39,22 @@ pub fn arguments() -> Vec<OsString> {
     arguments
 }
 
+/// Gives each action, such as `dead-letters purge`, its own share of its verb's examples.
+pub fn share_examples(verb: Command) -> Command {
+    let examples = verb.get_after_help().map(ToString::to_string).unwrap_or_default();
+    let start = format!("  topicmesh {} ", verb.get_name());
+    verb.mut_subcommands(|action| {
+        let start = format!("{start}{}", action.get_name());
+        let own: Vec<_> = examples.lines().filter(|line| line.starts_with(&start)).collect();
+        if own.is_empty() {
+            return action;
+        }
+        action.after_help(format!("Examples:\n{}", own.join("\n")))
+    })
+}
+
 pub fn print_completions(shell: Shell, mut command: Command) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "topicmesh", &mut script);
-    Ok(crate::print(&String::from_utf8_lossy(&script))?)
+    Ok(process::print(&String::from_utf8_lossy(&script))?)
 }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
 use clap::ValueEnum;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 /// The forwarder reports lapin's errors itself, once and with the peer's name.
 const QUIET_LIBRARIES: &str = "lapin=off";
@@ -43,6 +43,14 @@ impl Args {
         match format {
             Format::Text => builder.with_target(false).init(),
             Format::Json => builder.json().flatten_event(true).init(),
+        }
+        // The filter takes any other word for a module's name, and so would log only errors.
+        let is_word = self.log_level.bytes().all(|byte| byte.is_ascii_alphabetic());
+        if is_word && self.log_level.parse::<LevelFilter>().is_err() {
+            let word = &self.log_level;
+            tracing::error!(
+                "--log-level {word} is no level; use error, warn, info, debug or trace"
+            );
         }
         Ok(())
     }

@@ -4,14 +4,16 @@ mod admin;
 mod bench;
 mod command_line;
 mod logging;
+mod process;
 mod run;
 mod up;
 mod validate;
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::process::{block_on, raise_open_file_limit};
 
 /// Publish/subscribe for Kubernetes, over AMQP.
 #[derive(Parser)]
@@ -26,12 +28,15 @@ struct Cli {
 #[derive(Subcommand)]
 enum Verb {
     /// Run an address on this machine, without Kubernetes
+    #[command(after_help = up::EXAMPLES)]
     Up(up::Args),
     /// Check a manifest, and print its resources with their defaults filled in
+    #[command(after_help = validate::EXAMPLES)]
     Validate(validate::Args),
     #[command(flatten)]
     Admin(Box<admin::Verb>),
     /// Measure any AMQP broker, and check that it loses nothing
+    #[command(after_help = bench::EXAMPLES)]
     Bench(bench::Args),
     /// Copy an exchange's messages from any AMQP 0-9-1 broker to others
     Forward(topicmesh_forwarder::bridge::Args),
@@ -43,7 +48,10 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    let Cli { verb, logging } = Cli::parse_from(command_line::arguments());
+    let command = Cli::command().mut_subcommands(command_line::share_examples);
+    let matches = command.get_matches_from(command_line::arguments());
+    let Cli { verb, logging } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     raise_open_file_limit();
     let result = logging.install().and_then(|()| match verb {
         Verb::Up(args) => block_on(up::run(args, &logging)),
@@ -61,29 +69,4 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Runs on the calling thread alone: nothing here gains from work stealing, and each idle worker
-/// thread would cost memory in every pod.
-fn block_on(task: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(task);
-    // A name look-up that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
-}
-
-/// Prints to standard output, which unlike `print!` a reader such as `head` may close.
-fn print(text: &str) -> io::Result<()> {
-    match io::Write::write_all(&mut io::stdout(), text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
-}
-
-/// The usual soft limit of 1,024 is too few connections.
-fn raise_open_file_limit() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    // If this is refused, the limit shows where it is hit, as "too many open files".
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

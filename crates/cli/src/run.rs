@@ -4,7 +4,7 @@ use std::{io, process, thread};
 
 use topicmesh_forwarder::discovery;
 
-use crate::block_on;
+use crate::process::block_on;
 
 #[derive(clap::Args)]
 #[group(id = "run")]

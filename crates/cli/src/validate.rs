@@ -8,6 +8,13 @@ use std::{
 use anyhow::Context;
 use topicmesh_api::Manifest;
 
+use crate::process;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  topicmesh validate deploy/examples/production.yaml
+  kubectl kustomize . | topicmesh validate -";
+
 #[derive(clap::Args)]
 #[group(id = "validate")]
 pub struct Args {
@@ -26,5 +33,5 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if !manifest.others.is_empty() {
         eprintln!("not checked, since they are of other kinds: {}", manifest.others.join(", "));
     }
-    Ok(crate::print(&manifest.to_yaml())?)
+    Ok(process::print(&manifest.to_yaml())?)
 }

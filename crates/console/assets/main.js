@@ -4,6 +4,7 @@ import * as api from "./api.js";
 import { byId, h, update } from "./dom.js";
 import * as format from "./format.js";
 import { record } from "./history.js";
+import { prose } from "./parts/layout.js";
 import { applyTheme, toggleTheme } from "./theme.js";
 import { connections } from "./views/connections.js";
 import { deadLetters } from "./views/dead-letters.js";
@@ -58,6 +59,7 @@ async function navigate() {
   const view = page.open(new URLSearchParams(query).get("queue"));
   shown = { page, view };
   const heading = h("h1", { tabindex: -1 }, view.title);
+  byId("view").hidden = false;
   byId("view").replaceChildren(h("div", { class: "stack" }, heading, view.content));
   // Tab then goes on into the page, and a screen reader says where it is.
   heading.focus();
@@ -69,7 +71,7 @@ async function refresh() {
   if (!shown) return;
   const { page, view } = shown;
   const turn = ++refreshes;
-  let problem = "";
+  let [problem, isOutOfReach] = ["", false];
   try {
     const status = await api.get("/status");
     if (turn !== refreshes) return;
@@ -80,9 +82,12 @@ async function refresh() {
   } catch (error) {
     if (error instanceof api.Refused && error.status === 401) return leave("Please log in again.");
     problem = format.problem(error);
+    isOutOfReach = error instanceof api.Refused && [403, 404].includes(error.status);
   }
   if (turn !== refreshes) return;
-  update(byId("problem"), problem || null);
+  update(byId("problem"), problem ? prose(problem) : null);
+  // A queue that is gone, or is not this user's, has nothing to show and nothing to press.
+  byId("view").hidden = isOutOfReach;
   timer = setTimeout(refresh, REFRESH_MS);
 }
 

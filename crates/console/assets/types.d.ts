@@ -75,6 +75,15 @@ interface SubscriptionDetail extends Subscription {
   notes: string[];
 }
 
+interface Consumer {
+  shard: number;
+  connection: string | null;
+  remote: string | null;
+  name: string | null;
+  unacked: number;
+  prefetch: number;
+}
+
 interface Group {
   id: string;
   ageMs: number;
@@ -115,6 +124,7 @@ interface Reads {
   "/connections": Page<Connection>;
   "/subscriptions": Page<Subscription>;
   "/subscriptions/show": SubscriptionDetail;
+  "/subscriptions/consumers": Consumer[];
   "/subscriptions/peek": Message[];
   "/groups": Page<Group>;
   "/dead-letters": Page<DeadLetter>;

@@ -6,7 +6,7 @@ use topicmesh_log::Log;
 use topicmesh_proto::peer::{self, Bond, Outcome, Settle};
 
 use crate::{
-    Claim, ClientId, ConsumeOptions, QueueId, Run, Stored,
+    Claim, ClientId, ConsumeOptions, ConsumerInfo, QueueId, Run, Stored,
     position::{PositionSet, Span, Vector},
     record::{Fetched, fetch},
 };
@@ -115,6 +115,12 @@ impl Consumer {
     /// Whether the home should know it as a consumer.
     pub fn is_seated(&self) -> bool {
         matches!(self.state, State::Attaching(_) | State::Active | State::Draining)
+    }
+
+    /// `None` if it neither waits for messages nor holds any.
+    pub fn info(&self) -> Option<ConsumerInfo> {
+        let (client, unsettled, prefetch) = (self.client, self.unsettled, self.options.prefetch);
+        (self.is_seated() || unsettled > 0).then_some(ConsumerInfo { client, unsettled, prefetch })
     }
 
     pub fn has_mail(&self) -> bool {

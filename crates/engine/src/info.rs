@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use topicmesh_log::Batch;
 
-use crate::{Message, Position, QueueDeclaration};
+use crate::{ClientId, Message, Position, QueueDeclaration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -97,6 +97,16 @@ pub struct QueueInfo {
     pub dead_letters: u64,
     /// When the oldest message of the backlog was published, in Unix milliseconds.
     pub oldest_ms: Option<u64>,
+}
+
+/// A consumer that is connected to this shard.
+#[derive(Clone, Copy, Debug)]
+pub struct ConsumerInfo {
+    pub client: ClientId,
+    /// Taken, and not yet acked or given back.
+    pub unsettled: u64,
+    /// 0 for no limit.
+    pub prefetch: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

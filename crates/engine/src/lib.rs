@@ -30,7 +30,8 @@ pub use effect::{
     CallId, ClientEvent, ClientId, Effect, Published, Receipt, RegistryReply, RegistryRequest,
 };
 pub use info::{
-    Blocked, Counters, DeadLetterInfo, GroupInfo, PeerInfo, Phase, QueueInfo, Status, Stored,
+    Blocked, ConsumerInfo, Counters, DeadLetterInfo, GroupInfo, PeerInfo, Phase, QueueInfo, Status,
+    Stored,
 };
 pub use message::{DeadLettered, Death, Dialect, Format, LastValueKey, Message, Piece};
 pub use position::{BadPosition, Position};

@@ -11,37 +11,17 @@ use topicmesh_admin::{
 use super::{
     Call, Fault, Outcome,
     call::{bad_cursor, page_size},
+    problems,
     shards::{self, Question},
 };
 use crate::host::scan_queues;
 
 pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
     let broker = call.broker();
-    let (mut shards, mut problems) = (Vec::new(), Vec::new());
-    for (ordinal, report) in shards::ask_all::<ShardReport>(broker, Question::Report).await? {
-        let found = match &report {
-            Ok(report) => report.problems.clone(),
-            Err(fault) => vec![format!("{}; check its pod", fault.text)],
-        };
-        for problem in found {
-            if !problems.contains(&problem) {
-                problems.push(problem);
-            }
-        }
-        shards.push(Shard { ordinal, report: report.ok() });
-    }
     let config = &broker.limits.engine;
-    let answering = shards.iter().filter(|shard| shard.report.is_some()).count();
-    if answering < config.copies as usize {
-        let copies = config.copies;
-        problems.insert(
-            0,
-            format!(
-                "confirms wait: they need {copies} shards, and only {answering} can be reached"
-            ),
-        );
-    }
-
+    let reports = shards::ask_all::<ShardReport>(broker, Question::Report).await?;
+    let problems = problems::of_address(&reports, config.copies);
+    let shard = |(ordinal, report): (_, Result<_, _>)| Shard { ordinal, report: report.ok() };
     let mut backlog = 0;
     scan_queues(&broker.host, None, |queue| {
         backlog += queue.backlog;
@@ -59,7 +39,7 @@ pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
         backlog,
         dead_letters: own.dead_letters,
         last_values: config.last_value.map(|_| own.last_values),
-        shards,
+        shards: reports.into_iter().map(shard).collect(),
         problems,
     })
 }

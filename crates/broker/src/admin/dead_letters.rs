@@ -82,8 +82,11 @@ pub async fn show(call: Call, request: ShowDeadLetter) -> Outcome<ShowDeadLetter
     call.read(move |shard| {
         find(shard, &queue)?;
         let row = shard.dead_letters(&queue, before(id)).next().filter(|row| row.id == id);
-        let row = row
-            .ok_or_else(|| Fault::not_found(format!("queue '{queue}' has no dead letter {id}")))?;
+        let row = row.ok_or_else(|| {
+            Fault::not_found(format!(
+                "queue '{queue}' has no dead letter {id}; it may have been redriven or purged"
+            ))
+        })?;
         Ok(describe(&queue, &row, Reader::new(body_bytes).read(shard, id)))
     })
     .await

@@ -39,7 +39,7 @@ impl Fault {
     }
 
     pub fn no_queue(queue: &str) -> Self {
-        Self::not_found(format!("there is no queue '{queue}'"))
+        Self::not_found(format!("there is no queue '{queue}'; see `topicmesh subscriptions list`"))
     }
 }
 

@@ -67,5 +67,7 @@ fn authorize(call: &Call) -> Result<(), Fault> {
 }
 
 fn no_key(key: &str) -> Fault {
-    Fault::not_found(format!("there is no last value with the key '{key}'"))
+    Fault::not_found(format!(
+        "there is no last value with the key '{key}'; see `topicmesh last-values list`"
+    ))
 }

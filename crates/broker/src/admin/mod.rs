@@ -10,19 +10,20 @@ mod login;
 mod message;
 mod problems;
 mod publish;
+mod request;
 mod shards;
 mod subscriptions;
 mod tails;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
     extract::Request,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::StatusCode,
     routing::{MethodFilter, any, on},
 };
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::sync::Semaphore;
 use topicmesh_admin::{LogIn, Method, PREFIX, Publish, Route};
 
 use self::{call::Call, login::Proof, tails::Tails};
@@ -30,7 +31,6 @@ pub use self::{fault::Fault, shards::answer_peer};
 use crate::Broker;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const BODY_DEADLINE: Duration = Duration::from_secs(60);
 /// Each can hold the largest message a few times over.
 const CONCURRENT_PUBLISHES: usize = 4;
 
@@ -54,6 +54,7 @@ pub fn router(broker: Arc<Broker>) -> Router {
         .with(address::compact)
         .with(subscriptions::list)
         .with(subscriptions::show)
+        .with(subscriptions::consumers)
         .with(subscriptions::peek)
         .with(subscriptions::purge)
         .with(subscriptions::delete)
@@ -96,7 +97,7 @@ impl Routes {
             } else {
                 (None, MAX_BODY_BYTES)
             };
-            let parsed = parse::<R>(request, max_bytes).await?;
+            let parsed = request::parse::<R>(request, max_bytes).await?;
             handler(Call { state: state.clone(), account, proof }, parsed).await.map(Json)
         };
         let (method, name) = match R::METHOD {
@@ -109,25 +110,4 @@ impl Routes {
         let path = format!("{PREFIX}{}", R::PATH);
         Self { router: self.router.route(&path, on(method, serve).fallback(wrong_method)), ..self }
     }
-}
-
-async fn parse<R: Route>(request: Request, max_bytes: usize) -> Result<R, Fault> {
-    if R::METHOD == Method::Get {
-        return serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
-            .map_err(|error| Fault::invalid(format!("the query is wrong: {error}")));
-    }
-    // No form on another site can send this type.
-    let kind = request.headers().get(CONTENT_TYPE);
-    if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/json")) {
-        let text = "send the body as Content-Type: application/json";
-        return Err(Fault::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, text));
-    }
-    let body = timeout(BODY_DEADLINE, axum::body::to_bytes(request.into_body(), max_bytes)).await;
-    let body = body.map_err(|_| Fault::new(StatusCode::REQUEST_TIMEOUT, "the body never ended"))?;
-    let body = body.map_err(|_| {
-        let text = format!("the body is larger than {max_bytes} bytes; send less at a time");
-        Fault::new(StatusCode::PAYLOAD_TOO_LARGE, text)
-    })?;
-    serde_json::from_slice(&body)
-        .map_err(|error| Fault::invalid(format!("the body is wrong: {error}")))
 }

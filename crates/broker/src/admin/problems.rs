@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use topicmesh_admin::ShardReport;
 use topicmesh_engine::{PeerInfo, QueueInfo, Status, Value};
 
+use super::Fault;
 use crate::Broker;
 
 const DISK_WARNING_PERCENT: u64 = 80;
@@ -12,6 +14,31 @@ const SKEW_WARNING_MS: u64 = 1000;
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// A backlog whose oldest message is younger than this is only traffic under way.
 const BEHIND_MS: u64 = 10_000;
+
+/// Merges what the shards say, so that each cause is named once.
+pub fn of_address(reports: &[(u32, Result<ShardReport, Fault>)], copies: u32) -> Vec<String> {
+    let silent: Vec<_> = reports.iter().filter(|(_, report)| report.is_err()).collect();
+    let (answering, mut problems) = (reports.len() - silent.len(), Vec::new());
+    if answering < copies as usize {
+        problems.push(format!(
+            "confirms wait: they need {copies} shards, and only {answering} can be reached"
+        ));
+    }
+    for (shard, report) in reports {
+        let found = match report {
+            Ok(report) => report.problems.clone(),
+            Err(fault) => vec![format!("{}; check its pod", fault.text)],
+        };
+        for problem in found {
+            // Every peer of a silent shard finds it out of sync, which is no news.
+            let is_implied = silent.iter().any(|(other, _)| problem == out_of_sync(*other, *shard));
+            if !is_implied && !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
+    }
+    problems
+}
 
 /// Those that concern the whole address are worded alike on every shard, so they can be merged.
 pub fn of_shard(
@@ -58,10 +85,14 @@ pub fn of_shard(
     own.into_iter().flatten().chain(expiring).chain(peers).collect()
 }
 
+fn out_of_sync(other: u32, shard: u32) -> String {
+    format!("shard {other} is out of sync with shard {shard}; check its pod and the network")
+}
+
 fn of_peer(shard: u32, peer: &PeerInfo) -> Option<String> {
     let (other, skew_ms) = (peer.ordinal, peer.clock_skew_ms.unsigned_abs());
     Some(if !peer.in_sync {
-        format!("shard {other} is out of sync with shard {shard}; check its pod and the network")
+        out_of_sync(other, shard)
     } else if !peer.linked {
         format!("shard {shard}'s forwarder does not reach shard {other}; see the forwarder's log")
     } else if peer.lag_bytes >= LAG_WARNING_BYTES {
@@ -82,22 +113,29 @@ pub fn of_queue(queue: &QueueInfo, is_bound: bool, status: &Status) -> Vec<Strin
     let QueueInfo { home, backlog, dead_letters, .. } = *queue;
     let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
     let age_ms = queue.oldest_ms.map_or(0, |oldest_ms| now_ms.saturating_sub(oldest_ms));
-    let mode = queue.declaration.arguments.get("x-group-mode");
-    let awaits_groups = matches!(mode, Some(Value::Text(mode)) if mode == "complete");
+    let group_mode = match queue.declaration.arguments.get("x-group-mode") {
+        Some(Value::Text(mode)) => mode.as_str(),
+        _ => "sticky",
+    };
+    let is_stuck = queue.consumers > 0 && age_ms >= BEHIND_MS;
     let is_home_lost = status.peers.iter().any(|peer| peer.ordinal == home && !peer.in_sync);
     let notes = [
         (backlog > 0 && queue.consumers == 0).then(|| {
             format!("it has a backlog of {backlog} and no consumer; start one, or purge it")
         }),
-        (queue.consumers > 0 && age_ms >= BEHIND_MS).then(|| {
-            format!(
-                "its oldest message has waited {} s although it has consumers: they are too slow, \
-                 or hold messages without acknowledging them; see `topicmesh connections list`",
-                age_ms / 1000
-            )
+        // Pieces may wait for weeks through no fault of the consumers.
+        (is_stuck && group_mode != "complete").then(|| {
+            "its consumers are too slow, or do not acknowledge; add consumers, \
+             or close the connection of one that holds on to its messages"
+                .into()
         }),
-        (backlog > 0 && awaits_groups).then(|| {
+        (backlog > 0 && group_mode == "complete").then(|| {
             "pieces wait until their group is complete; see `topicmesh groups list`".into()
+        }),
+        (backlog > 0 && group_mode == "exclusive").then(|| {
+            "a consumer gets no other group until its own is closed; \
+             check that publishers close their groups"
+                .into()
         }),
         is_home_lost.then(|| {
             format!("its home, shard {home}, is out of sync, so these figures may be out of date")

@@ -84,6 +84,9 @@ impl Batch {
 impl Draft {
     fn new(message: NewMessage) -> Result<Self, Fault> {
         let NewMessage { routing_key, headers, content_type, body, encoding } = message;
+        if routing_key.len() > 255 {
+            return Err(Fault::invalid("a routing key has at most 255 bytes"));
+        }
         let headers: Vec<_> =
             headers.into_iter().map(|(name, json)| (name, field_from_json(json))).collect();
         let properties = Properties {

@@ -1,17 +1,17 @@
 //! What only each shard knows or can do, asked of this one or of a peer in the same way.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use topicmesh_admin::{Link, ShardReport};
-use topicmesh_engine::{PeerInfo, Reply, Request};
+use topicmesh_admin::{Consumer, Link, ShardReport};
+use topicmesh_engine::{PeerInfo, Request};
 
 use super::{Fault, problems};
 use crate::{
     Broker,
-    host::{Caller, Host, phase_name},
+    host::{Caller, Handle, Host, phase_name},
 };
 
 /// The caller has checked the user's rights. Peers trust each other.
@@ -21,6 +21,8 @@ pub enum Question {
     Report,
     /// Gives a `Vec<Connection>`.
     Connections { after: u64, limit: usize },
+    /// Gives a `Vec<Consumer>`, of those that hold the most.
+    Consumers { queue: String, limit: usize },
     /// Gives how many were closed.
     CloseConnection { number: u64, user: String },
     /// Gives the bytes freed.
@@ -86,6 +88,9 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
         Question::Connections { after, limit } => {
             json!(host.ask(move |host| host.links.describe(after, limit)).await?)
         }
+        Question::Consumers { queue, limit } => {
+            json!(host.ask(move |host| consumers(host, &queue, limit)).await?)
+        }
         Question::CloseConnection { number, user } => {
             let reason = format!("closed by the administrator '{user}'");
             let close = move |host: &mut Host| {
@@ -93,11 +98,23 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
             };
             json!(host.ask(close).await?)
         }
-        Question::Compact => match Caller::connect(host).await?.request(Request::Compact).await?? {
-            Reply::Count(freed_bytes) => json!(freed_bytes),
-            other => unreachable!("expected a count, got {other:?}"),
-        },
+        Question::Compact => json!(compact(host).await?),
     })
+}
+
+/// Gives how far the disk in use fell. The engine's count of removed segments is more than that,
+/// since it includes the one being written, which a new one replaces.
+async fn compact(host: &Handle) -> Result<u64, Fault> {
+    let used_bytes = || host.ask(|host| host.shard.status().disk_used_bytes);
+    let before = used_bytes().await?;
+    Caller::connect(host).await?.request(Request::Compact).await??;
+    Ok(before.saturating_sub(used_bytes().await?))
+}
+
+fn consumers(host: &mut Host, queue: &str, limit: usize) -> Vec<Consumer> {
+    let mut all: Vec<_> = host.shard.consumers_of(queue).collect();
+    all.sort_by_key(|consumer| Reverse(consumer.unsettled));
+    all.into_iter().take(limit).map(|consumer| host.links.describe_consumer(consumer)).collect()
 }
 
 async fn report(broker: &Broker) -> Result<ShardReport, Fault> {

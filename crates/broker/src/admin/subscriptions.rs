@@ -3,8 +3,9 @@
 use std::{cmp::Reverse, ops::ControlFlow};
 
 use topicmesh_admin::{
-    Binding, DeleteSubscription, Group, Having, ListGroups, ListSubscriptions, Page, Peek,
-    PurgeSubscription, ShowSubscription, Sort, Subscription, SubscriptionDetail,
+    Binding, Consumer, DeleteSubscription, Group, Having, ListConsumers, ListGroups,
+    ListSubscriptions, Page, Peek, PurgeSubscription, ShowSubscription, Sort, Subscription,
+    SubscriptionDetail,
 };
 use topicmesh_engine::{GroupInfo, QueueInfo, Reply, Request, Shard};
 
@@ -13,6 +14,7 @@ use super::{
     call::{cursor, page_size, parse_cursor},
     message::{Reader, arguments, lossy, timestamp},
     problems,
+    shards::{self, Question},
 };
 use crate::host::{scan_queues, with_ages};
 
@@ -76,6 +78,18 @@ pub async fn show(call: Call, request: ShowSubscription) -> Outcome<ShowSubscrip
     .await
 }
 
+/// Leaves out the shards that do not answer, which the status names.
+pub async fn consumers(call: Call, request: ListConsumers) -> Outcome<ListConsumers> {
+    let (queue, limit) = (request.queue, page_size(request.limit));
+    require_queue(&call, &queue).await?;
+    let answers = shards::ask_all(call.broker(), Question::Consumers { queue, limit }).await?;
+    let answers = answers.into_iter().filter_map(|(_, answer)| answer.ok());
+    let mut all = answers.collect::<Vec<Vec<Consumer>>>().concat();
+    all.sort_by_key(|consumer| Reverse(consumer.unacked));
+    all.truncate(limit);
+    Ok(all)
+}
+
 pub async fn peek(call: Call, request: Peek) -> Outcome<Peek> {
     call.require_admin(&request.queue)?;
     call.read(move |shard| {
@@ -99,10 +113,9 @@ pub async fn purge(call: Call, request: PurgeSubscription) -> Outcome<PurgeSubsc
 }
 
 pub async fn delete(call: Call, request: DeleteSubscription) -> Outcome<DeleteSubscription> {
-    call.require_admin(&request.queue)?;
     // Over AMQP, deleting what is not there succeeds. A person who misspelt a name should be told.
+    require_queue(&call, &request.queue).await?;
     let name = request.queue.clone();
-    let name = call.read(move |shard| find(shard, &name)).await?.declaration.name;
     let count =
         call.count(Request::DeleteQueue { name, if_unused: false, if_empty: false }).await?;
     Ok(call.changed("delete queue", &request.queue, count))
@@ -110,8 +123,8 @@ pub async fn delete(call: Call, request: DeleteSubscription) -> Outcome<DeleteSu
 
 pub async fn groups(call: Call, request: ListGroups) -> Outcome<ListGroups> {
     let ListGroups { queue, after, limit } = request;
-    call.require_admin(&queue)?;
     let (after, size) = (parse_cursor(after.as_deref())?, page_size(limit));
+    require_queue(&call, &queue).await?;
     let request = Request::ListGroups { queue: queue.clone(), after, limit: size as u32 };
     let Reply::Groups(groups) = call.request(request).await? else {
         unreachable!("groups were asked for")
@@ -126,6 +139,13 @@ pub async fn groups(call: Call, request: ListGroups) -> Outcome<ListGroups> {
         gaps,
     };
     Ok(Page { items: groups.into_iter().map(describe).collect(), next })
+}
+
+/// Checks that the user may administer the queue, and that it exists.
+async fn require_queue(call: &Call, queue: &str) -> Result<(), Fault> {
+    call.require_admin(queue)?;
+    let queue = queue.to_owned();
+    call.read(move |shard| find(shard, &queue).map(drop)).await
 }
 
 pub fn find(shard: &mut Shard, queue: &str) -> Result<QueueInfo, Fault> {

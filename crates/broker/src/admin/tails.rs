@@ -70,7 +70,7 @@ pub async fn open(call: Call, request: OpenTail) -> Outcome<OpenTail> {
         return Err(Fault::invalid(
             "a queue's name has 1 to 255 bytes, and does not start with amq.",
         ));
-    } else if request.pattern.len() > 255 {
+    } else if pattern(&request).len() > 255 {
         return Err(Fault::invalid("a pattern has at most 255 bytes"));
     }
     let id = format!("{:032x}", u128::from_le_bytes(random()));
@@ -142,9 +142,13 @@ fn exchange<'a>(call: &'a Call, request: &'a OpenTail) -> &'a str {
     request.exchange.as_deref().unwrap_or(&call.broker().identity.name)
 }
 
+fn pattern(request: &OpenTail) -> &str {
+    request.pattern.as_deref().unwrap_or("#")
+}
+
 fn authorize(call: &Call, request: &OpenTail) -> Result<(), Fault> {
     let exchange = exchange(call, request);
-    let may_bind = call.account.allows(Action::Bind { exchange, key: &request.pattern });
+    let may_bind = call.account.allows(Action::Bind { exchange, key: pattern(request) });
     call.require(may_bind, "subscribe", exchange)?;
     let Some(queue) = &request.queue else { return Ok(()) };
     call.require(call.account.allows(Action::UseQueue { queue }), "subscribe", queue)
@@ -155,11 +159,10 @@ async fn subscribe(call: &Call, request: &OpenTail) -> Result<Tail, Fault> {
     let (source, durable) = (exchange(call, request).to_owned(), request.queue.is_some());
     let made_up = || format!("amq.gen-tail-{:016x}", u64::from_le_bytes(random()));
     let queue = request.queue.clone().unwrap_or_else(made_up);
-    // Before the declare, so that a misspelt exchange leaves no queue behind.
-    caller.request(Request::InspectExchange { name: source.clone() }).await??;
     // One that exists keeps its arguments, which a declare would have to repeat.
     let name = queue.clone();
-    if caller.with_shard(move |shard, _| shard.queue(&name).is_none()).await? {
+    let is_new = caller.with_shard(move |shard, _| shard.queue(&name).is_none()).await?;
+    if is_new {
         let declaration = QueueDeclaration {
             name: queue.clone(),
             durable,
@@ -168,9 +171,19 @@ async fn subscribe(call: &Call, request: &OpenTail) -> Result<Tail, Fault> {
         };
         caller.request(Request::DeclareQueue(declaration)).await??;
     }
-    let (destination, key) = (Destination::Queue(queue.clone()), request.pattern.clone());
-    let binding = Binding { source, destination, key, arguments: Table::new() };
-    caller.request(Request::Bind(binding)).await??;
+    // A binding outlasts the tail, so an application's queue gets one only if it was asked for.
+    if is_new || request.pattern.is_some() {
+        let (destination, key) = (Destination::Queue(queue.clone()), pattern(request).to_owned());
+        let binding = Binding { source, destination, key, arguments: Table::new() };
+        if let Err(refusal) = caller.request(Request::Bind(binding)).await? {
+            if is_new {
+                let delete = Request::DeleteQueue { name: queue, if_unused: true, if_empty: true };
+                // It is refused only if somebody else has begun to use the queue.
+                let _ = caller.request(delete).await?;
+            }
+            return Err(refusal.into());
+        }
+    }
     let options = ConsumeOptions { prefetch: MAX_PAGE as u32, ..ConsumeOptions::default() };
     match caller.request(Request::Consume { queue, options }).await?? {
         Reply::Consumer(consumer) => Ok(Tail { caller, consumer, unacked: Vec::new() }),

@@ -2,6 +2,7 @@
 
 mod admission;
 mod agenda;
+mod describe;
 mod link;
 mod socket;
 mod table;

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use topicmesh_admin::Connection;
 use topicmesh_engine::Shard;
 
 use super::{Link, Links, table::serial};
@@ -71,34 +70,5 @@ impl Links {
             }
         }
         count
-    }
-
-    /// The clients whose numbers follow `after`, oldest first.
-    pub fn describe(&mut self, after: u64, limit: usize) -> Vec<Connection> {
-        let shard = self.broker.identity.ordinal;
-        let mut links: Vec<_> =
-            self.table.iter().filter(|link| link.is_admitted && serial(link.id) > after).collect();
-        links.sort_unstable_by_key(|link| link.id);
-        let describe = |link: &mut Link| {
-            let info = link.protocol.client()?.info();
-            Some(Connection {
-                id: format!("{shard}.{}", serial(link.id)),
-                shard,
-                remote: link.remote.to_string(),
-                tls: link.socket.is_tls(),
-                opened: link.opened,
-                user: info.user,
-                name: info.name,
-                product: info.product,
-                state: info.state.to_owned(),
-                channels: info.channels as u64,
-                consumers: info.consumers as u64,
-                unacked: info.unacked,
-                unconfirmed: info.unconfirmed,
-                published: info.published,
-                delivered: info.delivered,
-            })
-        };
-        links.into_iter().take(limit).filter_map(describe).collect()
     }
 }

@@ -19,6 +19,11 @@ use topicmesh_transport::shutdown_signal;
 
 use crate::logging;
 
+pub const EXAMPLES: &str = "\
+Examples:
+  topicmesh up deploy/examples/prices.yaml
+  topicmesh up examples/orders.yaml --data-dir orders --port 5682";
+
 pub const DEFAULT_DATA_DIR: &str = ".topicmesh";
 
 #[derive(clap::Args)]

@@ -16,6 +16,7 @@ use super::{
     data_dir::CLUSTER_FILE,
     plan::{Plan, Role},
 };
+use crate::process;
 
 const TICK: Duration = Duration::from_millis(25);
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
@@ -43,7 +44,7 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.publish()?;
-        crate::print(&self.cluster.announcement(self.plan))?;
+        process::print(&self.cluster.announcement(self.plan))?;
 
         loop {
             let before = self.cluster.clone();

@@ -20,6 +20,18 @@ export const empty = (title, ...help) =>
 /** @param {string} text */
 export const code = (text) => h("code", {}, text);
 
+/** A sentence from a shard, which puts commands in backticks. @param {string} text */
+export const prose = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? code(part) : part));
+
+/** @param {string[]} texts */
+export const warnings = (texts) =>
+  h(
+    "ul",
+    { class: "notice warn" },
+    texts.map((text) => h("li", {}, prose(text))),
+  );
+
 /** @param {string} text @param {"good" | "warn" | "bad" | "plain"} tone */
 export const badge = (text, tone = "plain") => h("span", { class: `badge ${tone}` }, text);
 

@@ -20,11 +20,7 @@ export function connections() {
       { title: "Published", kind: "number", cell: (row) => format.number(row.published) },
       { title: "Delivered", kind: "number", cell: (row) => format.number(row.delivered) },
       { title: "Opened", kind: "number", cell: ({ opened }) => format.age(opened) },
-      {
-        title: "Action",
-        kind: "tight",
-        cell: ({ id }) => button("Close", () => act(() => close(id)), "link"),
-      },
+      { title: "Action", kind: "tight", cell: ({ id }) => closer(id) },
     ],
     key: (row) => row.id,
     load: (cursor) => get("/connections", { ...cursor }),
@@ -32,6 +28,9 @@ export function connections() {
   });
   return { title: "Connections", content: card(null, list.element), refresh: list.refresh };
 }
+
+/** A button that closes a connection. @param {string} id */
+export const closer = (id) => button("Close", () => act(() => close(id)), "link");
 
 /** @param {string} id */
 async function close(id) {

@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { rates, series } from "../history.js";
-import { badge, card } from "../parts/layout.js";
+import { badge, card, warnings } from "../parts/layout.js";
 import { mesh, tone } from "../parts/mesh.js";
 import { plot } from "../parts/plot.js";
 import { table } from "../parts/table.js";
@@ -69,13 +69,7 @@ export function overview() {
 
 /** @param {Status} status */
 function health({ problems, shards, copies }) {
-  if (problems.length > 0) {
-    return h(
-      "ul",
-      { class: "notice warn" },
-      problems.map((problem) => h("li", {}, problem)),
-    );
-  }
+  if (problems.length > 0) return warnings(problems);
   const storing = `A message is confirmed once ${copies} of ${format.count(shards.length, "shard")}`;
   const verb = copies === 1 ? "has" : "have";
   return h(

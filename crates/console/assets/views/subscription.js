@@ -5,10 +5,20 @@ import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { append } from "../history.js";
 import { act, confirmed, dialog } from "../parts/dialog.js";
-import { button, card, empty, facts, queueLink, tiles, toolbar } from "../parts/layout.js";
+import {
+  button,
+  card,
+  empty,
+  facts,
+  queueLink,
+  tiles,
+  toolbar,
+  warnings,
+} from "../parts/layout.js";
 import { DETAIL_BYTES, describe, preview } from "../parts/message.js";
 import { plot } from "../parts/plot.js";
 import { table } from "../parts/table.js";
+import { closer } from "./connections.js";
 
 const PEEKED = 10;
 
@@ -24,6 +34,20 @@ const MESSAGE_COLUMNS = [
   { title: "Body", kind: "code", cell: preview },
 ];
 
+/** @type {Column<Consumer>[]} */
+const CONSUMER_COLUMNS = [
+  { title: "Name", cell: ({ connection, name }) => (connection ? (name ?? "–") : "a tail") },
+  { title: "Connection", kind: "code", cell: ({ connection }) => connection ?? "–" },
+  { title: "From", cell: ({ remote }) => remote ?? "–" },
+  { title: "Unacked", kind: "number", cell: ({ unacked }) => format.number(unacked) },
+  {
+    title: "Prefetch",
+    kind: "number",
+    cell: ({ prefetch }) => (prefetch ? format.number(prefetch) : "no limit"),
+  },
+  { title: "Action", kind: "tight", cell: ({ connection }) => connection && closer(connection) },
+];
+
 /** @param {Subscription} subscription */
 export function kind({ exclusive, autoDelete, durable }) {
   if (exclusive) return "exclusive";
@@ -33,7 +57,7 @@ export function kind({ exclusive, autoDelete, durable }) {
 
 /** @param {string} queue @returns {View} */
 export function subscription(queue) {
-  const [summary, head] = [h("div", { class: "stack" }), h("div")];
+  const [summary, takers, head] = [h("div", { class: "stack" }), h("div"), h("div")];
   /** @type {Point[]} */
   const backlog = [];
 
@@ -48,6 +72,10 @@ export function subscription(queue) {
     });
     const caughtUp = empty("Nothing is waiting", "Every message has been acknowledged.");
     update(head, messages.length ? table(MESSAGE_COLUMNS, messages, (row) => row.id) : caughtUp);
+    const consumers = await get("/subscriptions/consumers", { queue });
+    const nobody = empty("No consumer is connected", "Messages wait here until one takes them.");
+    const key = (/** @type {Consumer} */ row) => String(row.connection);
+    update(takers, consumers.length ? table(CONSUMER_COLUMNS, consumers, key) : nobody);
   }
 
   async function purge() {
@@ -70,7 +98,8 @@ export function subscription(queue) {
     button("Purge", () => act(purge), "danger"),
     button("Delete", () => act(remove), "danger"),
   );
-  return { title: queue, content: [actions, summary, card("Oldest messages", head)], refresh };
+  const content = [actions, summary, card("Consumers", takers), card("Oldest messages", head)];
+  return { title: queue, content, refresh };
 }
 
 /** @param {SubscriptionDetail} detail @param {Point[]} points */
@@ -87,12 +116,7 @@ function summarize(detail, points) {
   ]);
   const backlog = plot([{ name: "Backlog", points, color: "first" }]);
   return [
-    detail.notes.length > 0 &&
-      h(
-        "ul",
-        { class: "notice warn" },
-        detail.notes.map((note) => h("li", {}, note)),
-      ),
+    detail.notes.length > 0 && warnings(detail.notes),
     tiles([
       ["Backlog", format.number(detail.backlog)],
       ["Oldest", format.age(detail.oldest)],

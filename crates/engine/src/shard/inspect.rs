@@ -4,8 +4,8 @@ use topicmesh_proto::v1::Member;
 
 use super::Shard;
 use crate::{
-    Binding, Counters, DeadLetterInfo, Destination, PeerInfo, Position, QueueId, QueueInfo, Status,
-    Stored,
+    Binding, ConsumerInfo, Counters, DeadLetterInfo, Destination, PeerInfo, Position, QueueId,
+    QueueInfo, Status, Stored,
     position::PositionSet,
     record::{Fetched, fetch},
     router::Node,
@@ -114,6 +114,14 @@ impl Shard {
             .collect();
         bindings.dedup();
         bindings
+    }
+
+    /// Only those that are connected to this shard.
+    pub fn consumers_of(&self, queue: &str) -> impl Iterator<Item = ConsumerInfo> {
+        let id = self.tables.queues.named(queue).map(|entry| entry.id);
+        let tether = id.and_then(|id| self.consumers.tethers.get(&id));
+        let ids = tether.into_iter().flat_map(|tether| &tether.consumers);
+        ids.filter_map(|id| self.consumers.all.get(id)?.info())
     }
 
     /// The oldest messages of a backlog.

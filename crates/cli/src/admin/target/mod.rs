@@ -82,6 +82,7 @@ impl Target {
         if let Some(wanted) = self.shard {
             found.shards.retain(|shard| shard.ordinal == wanted);
             ensure!(!found.shards.is_empty(), "no shard {wanted} is running; leave out --shard");
+            found.remedy = "leave out --shard to ask another".into();
         }
         found.choose().await
     }

@@ -22,7 +22,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List open groups, with their age and their missing pieces
+    /// List the open groups of `complete` queues, with their age and their missing pieces
     #[command(group = clap::ArgGroup::new("paged").args(["limit", "after"]).multiple(true).requires("queue"))]
     List {
         /// Only this queue's
@@ -33,7 +33,7 @@ enum Action {
     },
 }
 
-const EMPTY: &str = "No group is open.";
+const EMPTY: &str = "No group waits for a piece.";
 
 pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
     let Action::List { queue, window } = args.action;

@@ -6,9 +6,12 @@ use std::{
     mem,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    pin::pin,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use topicmesh_admin::{Client, Encoding, MAX_PAGE, NewMessage, Publish, Published};
@@ -31,6 +34,7 @@ Examples:
 const BATCH_BYTES: usize = 256 << 10;
 /// The highest `limits.maxMessageSize`.
 const MAX_BODY_BYTES: u64 = 128 << 20;
+const USUAL_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[group(id = "publish")]
@@ -73,7 +77,7 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
     }
     format.print(&total, || format!("Published {confirmed}.\n"))?;
     if total.unroutable > 0 && format == Format::Text {
-        note(&format!("No subscription matched {} of them.", total.unroutable));
+        note(&format!("No subscription matched {}.", units::count(total.unroutable, "message")));
     }
     let rejected = units::count(total.rejected, "message");
     ensure!(total.rejected == 0, "a full queue refused {rejected}; see `topicmesh subs list`");
@@ -129,13 +133,13 @@ impl Publisher<'_> {
         let limit = units::bytes(MAX_BODY_BYTES);
         ensure!(body.len() as u64 <= MAX_BODY_BYTES, "no message may be over {limit}; split it");
         self.batch_bytes += body.len();
-        let (body, encoding) = Encoding::encode(body, usize::MAX);
         self.batch.push(NewMessage {
             routing_key: self.args.key.clone(),
             headers: self.args.headers.iter().cloned().collect(),
             content_type: self.args.content_type.clone(),
-            body,
-            encoding,
+            // As text, JSON's escapes could make a body six times as large, and so too large.
+            body: BASE64_STANDARD.encode(body),
+            encoding: Encoding::Base64,
         });
         if self.batch.len() == MAX_PAGE || self.batch_bytes >= BATCH_BYTES {
             self.send().await?;
@@ -149,7 +153,8 @@ impl Publisher<'_> {
         self.batch_bytes = 0;
         if count > 0 {
             let request = Publish { exchange: self.args.exchange.clone(), messages };
-            let Published { confirmed, unroutable, rejected } = self.client.call(&request).await?;
+            let Published { confirmed, unroutable, rejected } =
+                explain_delay(self.client.call(&request)).await?;
             self.total.confirmed += confirmed;
             self.total.unroutable += unroutable;
             self.total.rejected += rejected;
@@ -157,6 +162,15 @@ impl Publisher<'_> {
         }
         Ok(())
     }
+}
+
+async fn explain_delay<T>(confirms: impl Future<Output = T>) -> T {
+    let mut confirms = pin!(confirms);
+    if let Ok(result) = tokio::time::timeout(USUAL_WAIT, &mut confirms).await {
+        return result;
+    }
+    note("Still waiting for confirms; `topicmesh status` says what holds them up.");
+    confirms.await
 }
 
 /// Reads no more than it takes to see that the file is too large.
@@ -172,6 +186,7 @@ async fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 fn header(text: &str) -> anyhow::Result<(String, Value)> {
     let (name, value) = text.split_once('=').context("expected NAME=VALUE or NAME:=JSON")?;
+    ensure!(!matches!(name, "" | ":"), "the header needs a name before the =");
     if let Some(name) = name.strip_suffix(':') {
         return Ok((name.into(), serde_json::from_str(value).context("JSON must follow :=")?));
     }

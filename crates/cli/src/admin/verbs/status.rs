@@ -40,9 +40,10 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
 
 fn describe(status: &AddressStatus, behind: &[Subscription]) -> String {
     let queues = units::count(status.subscriptions, "subscription");
+    let shards = units::count(status.shards.len() as u64, "shard");
     let mut text = [
         field("Address", &format!("{}/{}", status.namespace, status.name)),
-        field("Copies", &format!("{} of {}", status.copies, status.shards.len())),
+        field("Copies", &format!("{} of {shards}, before a message is confirmed", status.copies)),
         field("Backlog", &format!("{} in {queues}", units::count(status.backlog, "message"))),
         field("Dead letters", &status.dead_letters.to_string()),
         status.last_values.map(|keys| field("Last values", &keys.to_string())).unwrap_or_default(),

@@ -1,13 +1,14 @@
 //! `topicmesh subscriptions`.
 
+use serde::Serialize;
 use topicmesh_admin::{
-    Binding, DeleteSubscription, ListSubscriptions, MAX_PAGE, Peek, PurgeSubscription,
-    ShowSubscription, Sort, Subscription, SubscriptionDetail,
+    Binding, Client, Consumer, DeleteSubscription, ListConsumers, ListSubscriptions, MAX_PAGE,
+    Peek, PurgeSubscription, ShowSubscription, Sort, Subscription, SubscriptionDetail,
 };
 
 use crate::admin::{
     caution::Caution,
-    output::{Format, Listing, Outcome, Row, field, message, section, units},
+    output::{Format, Listing, Outcome, Row, field, message, section, table, units},
     paging::Window,
     target::Target,
 };
@@ -17,7 +18,8 @@ Examples:
   topicmesh subscriptions list --sort backlog --limit 10
   topicmesh subscriptions show billing
   topicmesh subscriptions peek billing --limit 3
-  topicmesh subscriptions purge billing --dry-run";
+  topicmesh subscriptions purge billing --dry-run
+  topicmesh subscriptions delete billing --yes";
 
 #[derive(clap::Args)]
 #[group(id = "subscriptions")]
@@ -39,7 +41,7 @@ enum Action {
         #[command(flatten)]
         window: Window,
     },
-    /// Describe a queue, and say why it is behind
+    /// Describe a queue and its consumers, and say why it is behind
     Show { queue: String },
     /// Show the oldest messages of a backlog, and leave them there
     Peek {
@@ -49,7 +51,7 @@ enum Action {
         #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_PAGE as i64))]
         limit: u16,
     },
-    /// Drop the messages that wait in a queue
+    /// Drop the messages that wait in a queue. Those that a consumer holds stay
     Purge {
         queue: String,
         #[command(flatten)]
@@ -70,6 +72,15 @@ enum Order {
     DeadLetters,
 }
 
+/// What `show` prints.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Description {
+    #[serde(flatten)]
+    detail: SubscriptionDetail,
+    consumer_list: Vec<Consumer>,
+}
+
 pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
     let mut client = target.connect().await?;
     match args.action {
@@ -84,8 +95,10 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
             window.print(&mut client, request, Listing::new(format), |row| row, empty).await
         }
         Action::Show { queue } => {
-            let detail = client.call(&ShowSubscription { queue }).await?;
-            Ok(format.print(&detail, || describe(&detail))?)
+            let detail = client.call(&ShowSubscription { queue: queue.clone() }).await?;
+            let consumer_list = consumers(&mut client, &queue).await;
+            let description = Description { detail, consumer_list };
+            Ok(format.print(&description, || describe(&description))?)
         }
         Action::Peek { queue, limit } => {
             let (limit, body_bytes) = (Some(limit.into()), Some(message::WHOLE_BODY));
@@ -98,7 +111,8 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
         }
         Action::Purge { queue, caution } => {
             let now = client.call(&ShowSubscription { queue: queue.clone() }).await?.subscription;
-            let (count, rest) = (now.backlog, format!("of {queue}"));
+            let held = consumers(&mut client, &queue).await.iter().map(|one| one.unacked).sum();
+            let (count, rest) = (now.backlog.saturating_sub(held), format!("of {queue}"));
             let planned = Outcome { verb: ["Purge", "Purged"], count, noun: "message", rest };
             let purge = async { Ok(client.call(&PurgeSubscription { queue }).await?.count) };
             caution.apply(planned, format, purge).await
@@ -114,7 +128,14 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
     }
 }
 
-fn describe(SubscriptionDetail { subscription, bindings, notes }: &SubscriptionDetail) -> String {
+/// A shard of an earlier release cannot list them, which is no reason to fail.
+async fn consumers(client: &mut Client, queue: &str) -> Vec<Consumer> {
+    let request = ListConsumers { queue: queue.to_owned(), limit: Some(MAX_PAGE) };
+    client.call(&request).await.unwrap_or_default()
+}
+
+fn describe(Description { detail, consumer_list }: &Description) -> String {
+    let SubscriptionDetail { subscription, bindings, notes } = detail;
     let oldest = subscription.oldest.map(|time| format!("{} ago, at {time}", units::age(time)));
     let binding = |Binding { exchange, key, arguments }: &Binding| {
         let arguments: String = message::pairs(arguments).map(|pair| format!(" {pair}")).collect();
@@ -131,6 +152,11 @@ fn describe(SubscriptionDetail { subscription, bindings, notes }: &SubscriptionD
         section("Arguments", message::pairs(&subscription.arguments)),
         section("Bindings", bindings.iter().map(binding)),
         section("Notes", notes.iter().map(|note| format!("- {note}"))),
+        if consumer_list.is_empty() {
+            String::new()
+        } else {
+            format!("\n{}", table(consumer_list))
+        },
     ]
     .concat()
 }
@@ -157,6 +183,20 @@ impl Row for Subscription {
             self.backlog.to_string(),
             self.oldest.map(units::age).unwrap_or_default(),
             self.dead_letters.to_string(),
+        ]
+    }
+}
+
+impl Row for Consumer {
+    const COLUMNS: &[&str] = &["CONNECTION", "NAME", "FROM", "UNACKED", "PREFETCH"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.connection.clone().unwrap_or_else(|| format!("a tail on shard {}", self.shard)),
+            self.name.clone().unwrap_or_default(),
+            self.remote.clone().unwrap_or_default(),
+            self.unacked.to_string(),
+            if self.prefetch == 0 { "no limit".into() } else { self.prefetch.to_string() },
         ]
     }
 }

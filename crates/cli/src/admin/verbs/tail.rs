@@ -25,9 +25,9 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 #[group(id = "tail")]
 pub struct Args {
-    /// Routing keys to follow, where * is one word and # any number
-    #[arg(default_value = "#")]
-    pattern: String,
+    /// Routing keys to follow, where * is one word and # any number [default: all, or what the
+    /// --durable queue is already bound to]
+    pattern: Option<String>,
     /// Consume from this durable queue, made if need be, so that the next tail misses nothing
     #[arg(long, value_name = "QUEUE")]
     durable: Option<String>,
@@ -72,7 +72,10 @@ struct Tail {
 impl Tail {
     async fn follow(&mut self, target: &Target) -> anyhow::Result<()> {
         self.open(target).await?;
-        note(&format!("Following {}. Ctrl-C stops.", self.args.pattern));
+        if self.args.count != Some(0) {
+            let followed = self.args.pattern.as_ref().or(self.args.durable.as_ref());
+            note(&format!("Following {}. Ctrl-C stops.", followed.map_or("#", String::as_str)));
+        }
         while let left @ 1.. = self.args.count.map_or(u64::MAX, |count| count - self.printed) {
             let (client, id) = self.open.as_mut().expect("opened before each read");
             let read = ReadTail { id: id.clone(), limit: Some(left.min(READ_MESSAGES) as usize) };
@@ -93,7 +96,8 @@ impl Tail {
         let Args { pattern, durable, exchange, .. } = &self.args;
         let request = OpenTail {
             exchange: exchange.clone(),
-            pattern: pattern.clone(),
+            // A shard of an earlier release needs a pattern.
+            pattern: pattern.clone().or_else(|| durable.is_none().then(|| "#".into())),
             queue: durable.clone(),
         };
         let id = client.call(&request).await?.id;
