@@ -1,4 +1,4 @@
-"""Short ways to call a broker's HTTP port, and to give an address users."""
+"""Short ways to call a broker's HTTP port, and to give an address users and certificates."""
 
 import base64
 import http.client
@@ -97,6 +97,12 @@ def with_users(spec, **rights):
         "stringData": {name: name for name in rights},
     }
     return {"spec": {**spec, "users": users}, "documents": [secret]}
+
+
+def write_certificate(certificate, directory):
+    """Saves one of `trustme`'s as a broker expects it."""
+    certificate.private_key_pem.write_to_path(directory / "tls.key")
+    certificate.cert_chain_pems[0].write_to_path(directory / "tls.crt")
 
 
 def edit_users(cluster, edit):

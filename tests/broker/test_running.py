@@ -10,7 +10,7 @@ import pika
 import pytest
 import trustme
 
-from broker_tools import Api, metrics, send
+from broker_tools import Api, metrics, send, write_certificate
 from harness import wait_for
 
 
@@ -111,9 +111,7 @@ def test_a_failed_write_ends_the_process_with_the_reason(start_cluster, channel_
 def test_a_new_certificate_is_served_without_a_restart(start_cluster, tmp_path):
     def issue():
         authority = trustme.CA()
-        certificate = authority.issue_cert("127.0.0.1")
-        certificate.private_key_pem.write_to_path(tmp_path / "tls.key")
-        certificate.cert_chain_pems[0].write_to_path(tmp_path / "tls.crt")
+        write_certificate(authority.issue_cert("127.0.0.1"), tmp_path)
         context = ssl.create_default_context()
         authority.configure_trust(context)
         return context

@@ -2,14 +2,20 @@
 
 import base64
 import contextlib
+import http.client
 import json
+import socket
 import ssl
+import subprocess
+import urllib.error
+import urllib.parse
 import urllib.request
 
 import pika
 from pika.adapters.utils.connection_workflow import AMQPConnectorException
 from pika.exceptions import AMQPError, ProbableAuthenticationError
 
+from harness import BINARY, spawn
 from kube import condition, containers, eventually, is_ready
 
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -21,6 +27,23 @@ def http_get(target, path, headers=None):
     request = urllib.request.Request("http://{}:{}".format(*target) + path, headers=headers or {})
     with _http.open(request, timeout=10) as reply:
         return reply.read().decode()
+
+
+def https_get(target, host, ca, path, headers):
+    """`target` may be a tunnel, so the name that the certificate must have is given apart."""
+    context = ssl.create_default_context(cadata=ca)
+    with contextlib.closing(http.client.HTTPConnection(host)) as connection:
+        plain = socket.create_connection(target, timeout=10)
+        connection.sock = context.wrap_socket(plain, server_hostname=host)
+        connection.request("GET", path, headers=headers)
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise urllib.error.HTTPError(path, reply.status, reply.reason, reply.headers, None)
+        return reply.read().decode()
+
+
+def basic(user, password):
+    return {"Authorization": f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"}
 
 
 def series(page):
@@ -116,6 +139,18 @@ class Address:
         )
         self.wait()
 
+    @contextlib.contextmanager
+    def paused(self):
+        def annotate(value):
+            patch = {"metadata": {"annotations": {"topicmesh.io/paused": value}}}
+            self.namespace.patch("multicastaddresses", self.name, patch)
+
+        annotate("true")
+        try:
+            yield self.wait("Paused")
+        finally:
+            annotate(None)
+
     def assert_no_crash(self):
         for pod in self.pods():
             for status in containers(pod):
@@ -158,9 +193,25 @@ class Address:
             yield channel
 
     def admin(self, shard, path, login=None):
-        login = ":".join(login or ("admin", self.secret()["password"]))
-        headers = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
-        return json.loads(http_get(self.reach(shard, 8080), f"/api/v1{path}", headers))
+        secret = self.secret()
+        headers = basic(*(login or ("admin", secret["password"])))
+        where = self.reach(shard, 8443), self.host(shard), secret["ca.crt"]
+        return json.loads(https_get(*where, f"/api/v1{path}", headers))
+
+    def command(self, *arguments):
+        """The command line for an admin verb."""
+        where = "--context", self.namespace.kube.context, "--namespace", self.namespace.name
+        return [BINARY, *arguments, *where, "--address", self.name]
+
+    def console_page(self):
+        """What a browser gets from the link that `topicmesh console` prints."""
+        with spawn(self.command("console", "--no-open"), stdout=subprocess.PIPE) as console:
+            try:
+                link = urllib.parse.urlsplit(console.stdout.readline().decode())
+                assert (link.scheme, link.hostname) == ("http", "127.0.0.1")
+                return http_get((link.hostname, link.port), "/")
+            finally:
+                console.terminate()
 
     def metric(self, shard, name):
         """One of a broker's series, or `None` while the broker or the series is not there."""

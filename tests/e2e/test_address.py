@@ -90,14 +90,9 @@ def test_drift_is_repaired(prices):
 
 
 def test_a_paused_address_is_left_alone(prices):
-    def pause(value):
-        patch = {"metadata": {"annotations": {"topicmesh.io/paused": value}}}
-        prices.namespace.patch("multicastaddresses", "prices", patch)
-
-    pause("true")
-    prices.change(service={"labels": {"team": "a"}}).wait("Paused")
-    assert not prices.namespace.list("services", "team=a")
-    pause(None)
+    with prices.paused():
+        prices.change(service={"labels": {"team": "a"}}).wait("Paused")
+        assert not prices.namespace.list("services", "team=a")
     assert prices.wait().namespace.names("services", "team=a") == ["prices"]
 
 

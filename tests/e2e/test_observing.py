@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import subprocess
 import time
 
 from address import http_get, numbers, publish, series, subscribe, take
-from harness import BINARY, spawn
+from harness import BINARY
 from installation import CHART
 from kube import ROOT, condition, eventually, run
 from load import under_load
@@ -114,12 +113,4 @@ def test_the_command_line_finds_its_own_way_in_as_a_kubectl_plugin(prices, tmp_p
     shards = json.loads(topicmesh("status", "prices", "-o", "json"))["shards"]
     assert [shard["report"]["phase"] for shard in shards] == ["serving"] * 3
     assert "greetings" in topicmesh("subscriptions", "list", "--shard", "1")
-
-    with spawn(
-        [BINARY, "console", "--no-open", *where], stdout=subprocess.PIPE, text=True
-    ) as console:
-        try:
-            port = re.search(r"http://127.0.0.1:(\d+)/#ticket=", console.stdout.readline())[1]
-            assert "<html" in http_get(("127.0.0.1", port), "/")
-        finally:
-            console.terminate()
+    assert "<html" in prices.console_page()

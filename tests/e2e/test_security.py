@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import socket
 import ssl
+import subprocess
 import urllib.error
 
 import h2.connection
@@ -12,7 +14,7 @@ import pika
 import pytest
 from pika.exceptions import AMQPConnectionError, ChannelClosedByBroker
 
-from address import Address, http_get, publish, subscribe, take
+from address import Address, basic, http_get, publish, subscribe, take
 from kube import IS_OWN, Refused, eventually, run
 from load import under_load
 
@@ -26,6 +28,15 @@ def as_a_shard_of(address, directory):
     context = ssl.create_default_context(cadata=secret["ca.crt"])
     context.load_cert_chain(pem)
     return context
+
+
+def self_signed(directory, names):
+    """Writes tls.key and tls.crt, and gives the latter."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=shop"
+    extensions = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE"]
+    files = ["-keyout", directory / "tls.key", "-out", directory / "tls.crt"]
+    run(*command.split(), *extensions, *files)
+    return (directory / "tls.crt").read_text()
 
 
 def field(number, value):
@@ -121,6 +132,7 @@ def test_passwords_and_rights_change_without_a_restart_and_never_show(prices, in
     assert prices.incarnations() == before
 
     assert prices.admin(1, "/connections")
+    assert http_get(prices.reach(1, 8080), "/api/v1/status", basic("ada", "second-secret"))
     with pytest.raises(urllib.error.HTTPError, match="401"):
         http_get(prices.reach(1, 8080), "/api/v1/connections")
     with pytest.raises(urllib.error.HTTPError, match="403"):
@@ -140,6 +152,7 @@ def test_a_network_policy_comes_and_goes_with_its_field(prices):
     rules = prices.namespace.get("networkpolicies", "prices")["spec"]["ingress"]
     sources = {port["port"]: rule["from"] for rule in rules for port in rule["ports"]}
     assert sources[5671] == sources[5672] == clients
+    assert sources[8080] == sources[8443] == [{"podSelector": {}}]
     assert sources[5673] == [{"podSelector": {"matchLabels": {"topicmesh.io/address": "prices"}}}]
     prices.change(networkPolicy=None).wait()
     assert not prices.namespace.list("networkpolicies")
@@ -158,16 +171,50 @@ def test_clients_get_tls_from_the_operator_or_the_user_and_plaintext_can_go(name
     assert [port["port"] for port in namespace.get("services", "prices")["spec"]["ports"]] == [5671]
     with pytest.raises(AMQPConnectionError):
         pika.BlockingConnection(pika.URLParameters(prices.url(0)))
+    assert prices.admin(0, "/status")["shards"] and "<html" in prices.console_page()
 
     key, certificate = tmp_path / "tls.key", tmp_path / "tls.crt"
-    names = f"subjectAltName=DNS:{prices.host(0)}" + ("" if IS_OWN else ",IP:127.0.0.1")
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=shop"
-    extensions = ["-addext", names, "-addext", "basicConstraints=CA:FALSE"]
-    run(*command.split(), *extensions, "-keyout", key, "-out", certificate)
-    own = certificate.read_text()
+    own = self_signed(tmp_path, f"DNS:{prices.host(0)}" + ("" if IS_OWN else ",IP:127.0.0.1"))
     namespace.set_secret("own", {"tls.key": key.read_text(), "tls.crt": own, "ca.crt": own})
     prices.change(tls={"secretName": "own"})
     eventually("the user's certificate", lambda: works(own))
     assert prices.secret()["ca.crt"] == own and not works(issued)
     with under_load(prices, [0], ca_file=certificate):
+        assert prices.admin(0, "/status")["shards"] and "<html" in prices.console_page()
         assert prices.incarnations() == before
+
+
+@pytest.mark.own_cluster
+def test_without_plaintext_no_port_takes_a_password_from_the_pod_network(namespace):
+    prices = Address(namespace).apply(tls={"allowPlaintext": False}).wait()
+    login = basic("admin", prices.secret()["password"])
+    for path in "/", "/api/v1/status":
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            http_get(prices.reach(0, 8080), path, login)
+    assert prices.metric(0, "ready") == 1 and prices.answers(0, "/readyz")
+
+
+def test_the_command_line_checks_the_shards_certificate(prices, tmp_path):
+    namespace, ours = prices.namespace, prices.secret()["ca.crt"]
+    assert "serving" in run(*prices.command("status"))
+    with prices.paused():
+        namespace.set_secret("prices-credentials", {"ca.crt": self_signed(tmp_path, "DNS:a")})
+        with pytest.raises(Refused, match="invalid peer certificate"):
+            run(*prices.command("status"))
+    eventually("the repair", lambda: prices.secret()["ca.crt"] == ours)
+
+
+def test_the_command_line_needs_no_right_to_secrets_with_a_login_of_its_own(prices, tmp_path):
+    namespace = prices.namespace
+    rights = "--verb=get,list,create", "--resource=pods,pods/portforward"
+    namespace.kubectl("create", "role", "forwarding", *rights)
+    namespace.kubectl("create", "rolebinding", "forwarding", "--role=forwarding", "--user=ada")
+    config = json.loads(namespace.kubectl("config", "view", "--minify", "--flatten", "-o=json"))
+    config["users"][0]["user"]["as"] = "ada"
+    (tmp_path / "config").write_text(json.dumps(config))
+    command = prices.command("status", "--kubeconfig", tmp_path / "config")
+
+    with pytest.raises(Refused, match="use --user and TOPICMESH_PASSWORD"):
+        run(*command)
+    environment = os.environ | {"TOPICMESH_PASSWORD": prices.secret()["password"]}
+    assert b"serving" in subprocess.check_output([*command, "--user=admin"], env=environment)

@@ -905,10 +905,10 @@ spec:
                 properties:
                   allowPlaintext:
                     default: true
-                    description: Whether clients may also connect without TLS, on port 5672.
+                    description: 'Whether logins may also cross the network without TLS: AMQP on port 5672, and the admin routes and the console on 8080. Probes and metrics are on 8080 either way.'
                     type: boolean
                   secretName:
-                    description: A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager writes it, to serve on port 5671. The default is a certificate that the operator issues and renews.
+                    description: A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager writes it, to serve on ports 5671 and 8443. The default is a certificate that the operator issues and renews.
                     maxLength: 253
                     minLength: 1
                     type: string

@@ -46,11 +46,12 @@ fn password_key() -> String {
 #[serde(default, rename_all = "camelCase")]
 pub struct Tls {
     /// A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager writes it, to serve
-    /// on port 5671. The default is a certificate that the operator issues and renews.
+    /// on ports 5671 and 8443. The default is a certificate that the operator issues and renews.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub secret_name: Option<String>,
-    /// Whether clients may also connect without TLS, on port 5672.
+    /// Whether logins may also cross the network without TLS: AMQP on port 5672, and the admin
+    /// routes and the console on 8080. Probes and metrics are on 8080 either way.
     pub allow_plaintext: bool,
 }
 

@@ -33,6 +33,10 @@ pub struct Args {
     /// Where to serve probes, metrics, the admin routes and the console
     #[arg(long, env = "TOPICMESH_HTTP", value_name = "IP:PORT")]
     pub http: SocketAddr,
+    /// Where to serve the same with TLS. With this and no --amqp, --http takes logins only from
+    /// localhost
+    #[arg(long, env = "TOPICMESH_HTTPS", value_name = "IP:PORT", requires = "client_tls_dir")]
+    pub https: Option<SocketAddr>,
     /// Holds ca.crt, tls.crt and tls.key, for mutual TLS with the other components
     #[arg(long, env = "TOPICMESH_TLS_DIR", value_name = "DIR")]
     pub tls_dir: Option<PathBuf>,

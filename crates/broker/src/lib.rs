@@ -69,11 +69,12 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     });
     let listeners = Listeners::bind(&args)?;
     listeners.announce(&args)?;
-    let Listeners { amqp, amqps, relay, grpc, http } = listeners;
+    let Listeners { amqp, amqps, relay, grpc, http, https } = listeners;
 
     // Probes are answered from the start, since recovering a large log can take a while.
     let mut tasks = JoinSet::new();
-    tasks.spawn(http::serve(http, broker.clone()));
+    let allows_plaintext = amqp.is_some() || https.is_none();
+    tasks.spawn(http::serve(http, https, allows_plaintext, broker.clone()));
     let clock = Clock::start();
     let config = broker.limits.engine.clone();
     let (shard, disk) = tokio::select! {

@@ -17,6 +17,7 @@ pub struct Listeners {
     pub relay: TcpListener,
     pub grpc: TcpListener,
     pub http: TcpListener,
+    pub https: Option<TcpListener>,
 }
 
 impl Listeners {
@@ -30,6 +31,7 @@ impl Listeners {
             relay: bind("relay", args.relay)?,
             grpc: bind("grpc", args.grpc)?,
             http: bind("http", args.http)?,
+            https: args.https.map(|address| bind("https", address)).transpose()?,
         })
     }
 
@@ -43,7 +45,8 @@ impl Listeners {
             http: at(&self.http)?,
         };
         let amqps = self.amqps.as_ref().map(at).transpose()?;
-        tracing::info!(amqp = addresses.amqp, amqps, http = addresses.http, "listening");
+        let https = self.https.as_ref().map(at).transpose()?;
+        tracing::info!(amqp = addresses.amqp, amqps, http = addresses.http, https, "listening");
         let Some(dir) = &args.run_dir else { return Ok(()) };
         run_dir::publish_shard(dir, args.ordinal, &addresses)
             .with_context(|| format!("cannot write to {}", dir.display()))

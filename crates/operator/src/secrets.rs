@@ -128,8 +128,8 @@ impl Secrets {
             }
             (Some(name), _) => {
                 self.problem = Some(format!(
-                    "the Secret {name} needs a tls.crt and its tls.key; until then port 5671 keeps \
-                     the certificate it has"
+                    "the Secret {name} needs a tls.crt and its tls.key; until then the shards keep \
+                     the certificate they have"
                 ));
                 let before = inputs.internal.pair("clients");
                 before.map_or_else(own, |pair| Ok((pair, inputs.credentials.get("ca.crt"))))?

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 pub use reload::Reloading;
 pub use shutdown::shutdown_signal;
 pub use stream::{Stream, accept, connect};
-pub use tls::{Tls, shard_server_name};
+pub use tls::{Tls, Trust, shard_server_name};
 pub use token::Token;
 
 /// An address's shards by ordinal, ready or not.

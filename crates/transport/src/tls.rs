@@ -8,11 +8,15 @@ use std::{
 use anyhow::{Context, ensure};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::WebPkiClientVerifier,
 };
-use tokio::net::TcpStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
 use crate::{Reloading, Stream, read_ahead::ReadAhead};
 
@@ -81,12 +85,46 @@ impl Tls {
     }
 }
 
+/// TLS for a client that checks the server, and then logs in by password.
+#[derive(Clone)]
+pub struct Trust {
+    connector: TlsConnector,
+    server_name: ServerName<'static>,
+}
+
+impl Trust {
+    /// Accepts a certificate for `server_name` from any of these authorities.
+    pub fn new(authorities_pem: &str, server_name: &str) -> anyhow::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        for authority in CertificateDer::pem_slice_iter(authorities_pem.as_bytes()) {
+            roots.add(authority?)?;
+        }
+        ensure!(!roots.is_empty(), "it holds no PEM certificate");
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let server_name = server_name.to_owned().try_into()?;
+        Ok(Self { connector: Arc::new(config).into(), server_name })
+    }
+
+    /// Runs the handshake, with a time limit.
+    pub async fn connect<S>(&self, stream: S) -> io::Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let handshake = self.connector.connect(self.server_name.clone(), stream);
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await?
+    }
+}
+
+#[expect(deprecated, reason = "the alternative, aws-lc, is a large C build and a second provider")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn load(dir: &Path, mutual: bool) -> anyhow::Result<Configs> {
-    #[expect(
-        deprecated,
-        reason = "the alternative, aws-lc, is a large C build and a second provider"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let chain = certificates(dir, "tls.crt")?;
     let key = PrivateKeyDer::from_pem_file(dir.join("tls.key")).context("tls.key")?;
     let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).context("tls.crt")?;

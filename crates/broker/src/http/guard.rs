@@ -1,9 +1,9 @@
-//! Keeps other web sites away from the admin routes.
+//! Keeps other web sites, and logins in the clear, away from the admin routes.
 //!
 //! Logins travel only in a header that no browser adds by itself, so a forged request has none.
 //! These checks also stop a page that knows a password, as every page knows `guest`'s.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use axum::{
     extract::{Request, State},
@@ -29,6 +29,19 @@ pub async fn refuse_other_sites(
         return next.run(request).await;
     };
     Fault::new(StatusCode::FORBIDDEN, refusal).into_response()
+}
+
+pub async fn insist_on_tls() -> Fault {
+    let refusal = "spec.tls.allowPlaintext is false, so this port serves only probes and metrics; \
+                   use https on port 8443, or `topicmesh console`";
+    Fault::new(StatusCode::FORBIDDEN, refusal)
+}
+
+/// Whether a connection crossed no network, as is so at the end of Kubernetes' port forwarding.
+/// Not any loopback address will do: a mesh's sidecar may pass the network on from 127.0.0.6.
+pub fn is_own_pod(remote: SocketAddr) -> bool {
+    let ip = remote.ip().to_canonical();
+    ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST
 }
 
 pub async fn restrict_browser(mut response: Response) -> Response {

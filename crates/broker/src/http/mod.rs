@@ -1,8 +1,8 @@
-//! The HTTP port: probes, metrics and the console's files for anybody, and the admin routes.
+//! The HTTP and HTTPS ports: probes, metrics and the console's files for anybody, and the admin routes.
 
 mod guard;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -17,7 +17,8 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use topicmesh_transport::{Stream, Tls};
 
 use crate::{Broker, Task, admin, host::Unavailable, metrics};
 
@@ -28,38 +29,70 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const HEAD_DEADLINE: Duration = Duration::from_secs(75);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn serve(listener: TcpListener, broker: Arc<Broker>) -> anyhow::Result<()> {
-    let is_loopback = listener.local_addr()?.ip().is_loopback();
-    let guarded = admin::router(broker.clone())
-        .layer(middleware::from_fn_with_state(is_loopback, guard::refuse_other_sites));
-    let routes = Router::new()
+/// Unless it `allows_plaintext`, the plain port shows the network only probes and metrics.
+pub async fn serve(
+    plain: TcpListener,
+    secure: Option<TcpListener>,
+    allows_plaintext: bool,
+    broker: Arc<Broker>,
+) -> anyhow::Result<()> {
+    let monitoring = Router::new()
         // It is answered on the host's thread, so an answer shows that turns are being taken.
         .route("/livez", get(|| async { "alive\n" }))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
-        .with_state(broker)
-        .merge(guarded)
-        .merge(topicmesh_console::router())
-        .layer(middleware::map_response(guard::restrict_browser));
+        .with_state(broker.clone());
+    let is_loopback = plain.local_addr()?.ip().is_loopback();
+    let admin = admin::router(broker.clone())
+        .layer(middleware::from_fn_with_state(is_loopback, guard::refuse_other_sites));
+    let [everything, without_logins] = [
+        monitoring.clone().merge(admin).merge(topicmesh_console::router()),
+        // The console goes too, or its form would ask for a password and send it in the clear.
+        monitoring.fallback(guard::insist_on_tls),
+    ]
+    .map(|routes| routes.layer(middleware::map_response(guard::restrict_browser)));
 
+    let plain = listen(plain, None, |remote| {
+        if allows_plaintext || guard::is_own_pod(remote) { &everything } else { &without_logins }
+    });
+    let Some((secure, tls)) = secure.zip(broker.identity.client_tls.clone()) else {
+        return plain.await;
+    };
+    tokio::try_join!(plain, listen(secure, Some(tls), |_| &everything)).map(drop)
+}
+
+async fn listen<'a>(
+    listener: TcpListener,
+    tls: Option<Tls>,
+    routes_for: impl Fn(SocketAddr) -> &'a Router,
+) -> anyhow::Result<()> {
     let mut connections = VecDeque::<Task>::new();
     loop {
-        let (socket, _) = topicmesh_transport::accept(&listener).await;
+        let (socket, remote) = topicmesh_transport::accept(&listener).await;
         connections.retain(|task| !task.0.is_finished());
         if connections.len() == MAX_CONNECTIONS {
             connections.pop_front();
         }
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_DEADLINE)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes.clone()));
-        connections.push_back(Task::spawn(async {
+        let connection = answer(socket, tls.clone(), routes_for(remote).clone());
+        connections.push_back(Task::spawn(async move {
             if let Err(error) = connection.await {
-                tracing::debug!(%error, "an HTTP connection failed");
+                tracing::debug!(%remote, %error, "an HTTP connection failed");
             }
         }));
     }
+}
+
+async fn answer(socket: TcpStream, tls: Option<Tls>, routes: Router) -> anyhow::Result<()> {
+    let stream = match tls {
+        Some(tls) => tls.accept(socket).await?,
+        None => Stream::Plain(socket),
+    };
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_DEADLINE)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+    Ok(connection.await?)
 }
 
 async fn readiness(State(broker): State<Arc<Broker>>) -> Response {

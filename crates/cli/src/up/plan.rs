@@ -19,9 +19,10 @@ const ANY_PORT: &str = "127.0.0.1:0";
 /// The children of an `up` that was just killed need a moment to let go of their ports.
 const BUSY_PORT_GRACE: Duration = Duration::from_secs(1);
 /// Environment twins of flags that we leave out on purpose.
-const UNWANTED_SETTINGS: [&str; 5] = [
+const UNWANTED_SETTINGS: [&str; 6] = [
     "TOPICMESH_AMQPS",
     "TOPICMESH_CLIENT_TLS_DIR",
+    "TOPICMESH_HTTPS",
     "TOPICMESH_LOCAL",
     "TOPICMESH_REGISTRY",
     "TOPICMESH_TLS_DIR",

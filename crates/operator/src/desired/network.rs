@@ -3,13 +3,17 @@
 use serde_json::{Value, json};
 use topicmesh_api::{
     MulticastAddress,
-    names::{self, AMQP_PORT, AMQPS_PORT, FORWARDER_HTTP_PORT, GRPC_PORT, HTTP_PORT, RELAY_PORT},
+    names::{
+        self, AMQP_PORT, AMQPS_PORT, FORWARDER_HTTP_PORT, GRPC_PORT, HTTP_PORT, HTTPS_PORT,
+        RELAY_PORT,
+    },
 };
 
 use super::{labels, metadata, shard_selector};
 
 pub(super) const SHARD_PORTS: [(&str, u16); 3] =
     [("relay", RELAY_PORT), ("grpc", GRPC_PORT), ("http", HTTP_PORT)];
+pub(super) const ADMIN_TLS_PORT: (&str, u16) = ("https", HTTPS_PORT);
 
 /// The scheme, host and port that clients in the cluster use.
 pub fn endpoint(address: &MulticastAddress) -> (&'static str, String, u16) {
@@ -50,7 +54,7 @@ pub fn peer_service(address: &MulticastAddress) -> Value {
             // A new shard must reach its peers, and be reached, to become ready.
             "publishNotReadyAddresses": true,
             "selector": shard_selector(address)["matchLabels"],
-            "ports": service_ports(&SHARD_PORTS),
+            "ports": service_ports(&[&SHARD_PORTS[..], &[ADMIN_TLS_PORT]].concat()),
         },
     })
 }
@@ -71,7 +75,7 @@ pub fn network_policy(address: &MulticastAddress) -> Option<Value> {
             "ingress": [
                 rule(json!([{"podSelector": shard_selector(address)}]), &[RELAY_PORT, GRPC_PORT]),
                 rule(json!(policy.clients), &[AMQP_PORT, AMQPS_PORT]),
-                rule(json!(policy.monitoring), &[HTTP_PORT, FORWARDER_HTTP_PORT]),
+                rule(json!(policy.monitoring), &[HTTP_PORT, HTTPS_PORT, FORWARDER_HTTP_PORT]),
             ],
         },
     }))

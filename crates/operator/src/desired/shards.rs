@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use topicmesh_api::{
     ByteSize, MulticastAddress, Users,
-    names::{self, ADDRESS_LABEL, FORWARDER_HTTP_PORT, RELAY_PORT},
+    names::{self, ADDRESS_LABEL, FORWARDER_HTTP_PORT, HTTPS_PORT, RELAY_PORT},
 };
 
 use super::{
     access::account_name,
     internal_secret_name, labels, metadata,
-    network::{SHARD_PORTS, client_ports},
+    network::{ADMIN_TLS_PORT, SHARD_PORTS, client_ports},
     shard_selector, without_nulls,
 };
 use crate::{Args, installation};
@@ -126,7 +126,11 @@ fn broker(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Val
     ];
     flags.extend(ports.iter().map(|(name, port)| format!("--{name}=0.0.0.0:{port}")));
 
+    let ports = [&ports[..], &[ADMIN_TLS_PORT]].concat();
     let mut broker = container(address, args, "broker", &flags, &ports);
+    // Not a flag, since `spec.image` may name a version that would refuse it.
+    let https = format!("0.0.0.0:{HTTPS_PORT}");
+    push(&mut broker["env"], json!({"name": "TOPICMESH_HTTPS", "value": https}));
     let resources =
         json!({"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}});
     broker["resources"] = or_default(&address.spec.resources, resources);

@@ -1,4 +1,4 @@
-//! An address on Kubernetes: its pods, and the login in its Secret.
+//! An address on Kubernetes: its pods, and the login and the authority in its Secret.
 
 use std::time::Duration;
 
@@ -10,8 +10,9 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use topicmesh_api::{MulticastAddress, names};
+use topicmesh_transport::Trust;
 
-use super::{Found, Login, Shard, Target, tunnel};
+use super::{Found, Login, Shard, Target, tunnel::Tunnel};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -26,23 +27,28 @@ pub async fn find(target: &Target, login: Option<Login>) -> anyhow::Result<Found
     let name = address(&client, &namespace, target.address.as_deref()).await?;
     let remedy = format!("see why with `kubectl describe multicastaddress {name} -n {namespace}`");
 
-    let of_address = ListParams::default().labels(&format!("{}={name}", names::ADDRESS_LABEL));
-    let pods = Api::<Pod>::namespaced(client.clone(), &namespace).list(&of_address).await;
-    let mut pods = pods.context("cannot list the address's pods")?.items;
-    pods.retain(|pod| pod.status.as_ref().and_then(|s| s.phase.as_deref()) == Some("Running"));
-    pods.sort_by_key(|pod| pod.metadata.deletion_timestamp.is_some());
-    let shard = |pod: &Pod| {
-        let pod = pod.name_any();
-        let ordinal = pod.strip_prefix(&name)?.strip_prefix('-')?.parse().ok()?;
-        let connector = tunnel::to(client.clone(), &namespace, &pod, names::HTTP_PORT);
-        Some(Shard { ordinal, connector, url: None })
+    let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
+    let addresses = Api::<MulticastAddress>::namespaced(client.clone(), &namespace);
+    let (secrets, secret) = (Api::namespaced(client, &namespace), names::credentials_secret(&name));
+    // Someone with a login of their own need not be allowed to read the last two.
+    let (running, address, credentials) =
+        tokio::join!(running_pods(&pods, &name), addresses.get(&name), secrets.get(&secret));
+    let trust = match (&address, &credentials) {
+        (Ok(address), Ok(credentials)) => trust(address, credentials)
+            .with_context(|| format!("cannot use ca.crt in the Secret {secret}; {remedy}"))?,
+        _ => None,
     };
-    let shards: Vec<_> = pods.iter().filter_map(shard).collect();
+
+    let shard = |pod: String| {
+        let ordinal = names::ordinal_of_pod(&name, &pod)?;
+        let tunnel = Tunnel { pods: pods.clone(), pod, trust: trust.clone() };
+        Some(Shard { ordinal, connector: tunnel.connector(), url: None })
+    };
+    let shards: Vec<_> = running?.into_iter().filter_map(shard).collect();
     ensure!(!shards.is_empty(), "no shard of {name} is running; {remedy}");
-    let login = match login {
-        Some(login) => login,
-        None => generated_login(client, &namespace, &name).await?,
-    };
+    let login = login.map_or_else(|| generated_login(&credentials?), Ok).with_context(|| {
+        format!("cannot read a login from the Secret {secret}; use --user and TOPICMESH_PASSWORD")
+    })?;
     Ok(Found { shards, login, remedy })
 }
 
@@ -85,14 +91,28 @@ async fn address(client: &Client, namespace: &str, wanted: Option<&str>) -> anyh
     }
 }
 
-async fn generated_login(client: Client, namespace: &str, address: &str) -> anyhow::Result<Login> {
-    let name = names::credentials_secret(address);
-    let unreadable =
-        || format!("cannot read a login from the Secret {name}; use --user and TOPICMESH_PASSWORD");
-    let secret = Api::<Secret>::namespaced(client, namespace).get(&name).await;
-    let mut data = secret.with_context(unreadable)?.data.unwrap_or_default();
-    let mut text = |key: &str| {
-        data.remove(key).and_then(|value| String::from_utf8(value.0).ok()).with_context(unreadable)
-    };
-    Ok(Login { user: text("username")?, password: text("password")? })
+/// Those that are stopping come last.
+async fn running_pods(pods: &Api<Pod>, address: &str) -> anyhow::Result<Vec<String>> {
+    let running =
+        ListParams::default().labels(&names::selector(address)).fields("status.phase=Running");
+    let mut pods = pods.list(&running).await.context("cannot list the address's pods")?.items;
+    pods.sort_by_key(|pod| pod.metadata.deletion_timestamp.is_some());
+    Ok(pods.iter().map(ResourceExt::name_any).collect())
+}
+
+/// `None` for a certificate of the user's, whose names and authority could be any.
+fn trust(address: &MulticastAddress, credentials: &Secret) -> anyhow::Result<Option<Trust>> {
+    if address.spec.tls.secret_name.is_some() {
+        return Ok(None);
+    }
+    Trust::new(&text(credentials, "ca.crt")?, &text(credentials, "host")?).map(Some)
+}
+
+fn generated_login(credentials: &Secret) -> anyhow::Result<Login> {
+    Ok(Login { user: text(credentials, "username")?, password: text(credentials, "password")? })
+}
+
+fn text(secret: &Secret, key: &str) -> anyhow::Result<String> {
+    let value = secret.data.as_ref().and_then(|data| data.get(key));
+    Ok(String::from_utf8(value.with_context(|| format!("it has no key {key}"))?.0.clone())?)
 }

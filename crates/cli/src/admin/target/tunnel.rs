@@ -1,90 +1,55 @@
-//! A connection to a pod's port through the API server, as `kubectl port-forward` makes.
-//!
-//! It is a WebSocket whose messages each start with a channel number: 0 for data, 1 for errors.
-//! The first message on each channel only names the port.
+//! Connections to a shard's admin routes through the API server, as `kubectl port-forward` makes.
 
-use std::{io, sync::Arc};
-
-use anyhow::{anyhow, bail};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use futures::{SinkExt, StreamExt};
-use hyper::{Request, StatusCode, header, upgrade::Upgraded};
-use hyper_util::rt::TokioIo;
-use kube::{Client, client::Body};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio_tungstenite::{
-    WebSocketStream,
-    tungstenite::{Message, protocol::Role},
+use std::{
+    io::{self, ErrorKind},
+    sync::Arc,
 };
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use tokio::io::DuplexStream;
 use topicmesh_admin::{Connector, Io};
+use topicmesh_api::names::{HTTP_PORT, HTTPS_PORT};
+use topicmesh_transport::Trust;
 
-const DATA: u8 = 0;
-const BUFFER_BYTES: usize = 64 << 10;
-
-type Socket = WebSocketStream<TokioIo<Upgraded>>;
-
-pub fn to(client: Client, namespace: &str, pod: &str, port: u16) -> Connector {
-    let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/portforward?ports={port}");
-    Arc::new(move || {
-        let (client, path) = (client.clone(), path.clone());
-        Box::pin(async move {
-            let socket = open(&client, &path).await.map_err(io::Error::other)?;
-            let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
-            tokio::spawn(async move {
-                if let Err(error) = carry(socket, theirs).await {
-                    tracing::debug!("the port forward ended: {error:#}");
-                }
-            });
-            Ok(Box::new(ours) as Box<dyn Io>)
-        })
-    })
+#[derive(Clone)]
+pub struct Tunnel {
+    pub pods: Api<Pod>,
+    pub pod: String,
+    /// Without it the plain port is used, which the tunnel reaches from inside the pod.
+    pub trust: Option<Trust>,
 }
 
-async fn open(client: &Client, path: &str) -> anyhow::Result<Socket> {
-    let mut nonce = [0; 16];
-    getrandom::fill(&mut nonce).map_err(|error| anyhow!("cannot make a nonce: {error}"))?;
-    let request = Request::get(path)
-        .header(header::CONNECTION, "Upgrade")
-        .header(header::UPGRADE, "websocket")
-        .header(header::SEC_WEBSOCKET_VERSION, "13")
-        .header(header::SEC_WEBSOCKET_KEY, BASE64_STANDARD.encode(nonce))
-        .header(header::SEC_WEBSOCKET_PROTOCOL, "v4.channel.k8s.io");
-    let response = client.send(request.body(Body::empty())?).await?;
-    match response.status() {
-        StatusCode::SWITCHING_PROTOCOLS => {}
-        StatusCode::FORBIDDEN => bail!("you need the rights to get and create pods/portforward"),
-        status => bail!("Kubernetes answered the port forward with {status}"),
+impl Tunnel {
+    pub fn connector(self) -> Connector {
+        Arc::new(move || Box::pin(self.clone().connect()))
     }
-    let stream = TokioIo::new(hyper::upgrade::on(response).await?);
-    Ok(WebSocketStream::from_raw_socket(stream, Role::Client, None).await)
-}
 
-/// Copies both ways until either end closes.
-async fn carry(socket: Socket, stream: DuplexStream) -> anyhow::Result<()> {
-    let (mut to_pod, mut from_pod) = socket.split();
-    let (mut reader, mut writer) = tokio::io::split(stream);
-    let send = async {
-        let mut buffer = vec![DATA; BUFFER_BYTES];
-        while let length @ 1.. = reader.read(&mut buffer[1..]).await? {
-            to_pod.send(Message::binary(buffer[..=length].to_vec())).await?;
-        }
-        Ok(to_pod.close().await?)
-    };
-    let receive = async {
-        let mut opened = [false; 2];
-        while let Some(message) = from_pod.next().await {
-            let Message::Binary(message) = message? else { continue };
-            let Some((&channel, bytes)) = message.split_first() else { continue };
-            match opened.get_mut(usize::from(channel)) {
-                Some(opened @ false) => *opened = true,
-                _ if channel == DATA => writer.write_all(bytes).await?,
-                _ => bail!("{}", String::from_utf8_lossy(bytes)),
+    async fn connect(self) -> io::Result<Box<dyn Io>> {
+        if let Some(trust) = &self.trust {
+            match trust.connect(self.open(HTTPS_PORT).await?).await {
+                Ok(stream) => return Ok(Box::new(stream)),
+                // `spec.image` can hold a shard at a version that has no such port.
+                Err(error) if is_closed_port(&error) => {}
+                Err(error) => return Err(error),
             }
         }
-        Ok(())
-    };
-    tokio::select! {
-        result = send => result,
-        result = receive => result,
+        Ok(Box::new(self.open(HTTP_PORT).await?))
     }
+
+    async fn open(&self, port: u16) -> io::Result<DuplexStream> {
+        match self.pods.portforward(&self.pod, &[port]).await {
+            Ok(mut forward) => Ok(forward.take_stream(port).expect("that port was asked for")),
+            Err(kube::Error::Api(status)) if status.code == 403 => {
+                Err(io::Error::other("you need the rights to get and create pods/portforward"))
+            }
+            Err(kube::Error::Api(status)) => Err(io::Error::other(status.message)),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+}
+
+/// A tunnel opens whether or not anything listens, and then ends.
+fn is_closed_port(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe)
 }
