@@ -14,7 +14,7 @@ use k8s_openapi::api::{
     rbac::v1::{Role, RoleBinding},
 };
 use kube::{Resource, ResourceExt, api::DeleteParams};
-use topicmesh_api::{MulticastAddress, names::PAUSED_ANNOTATION};
+use topicmesh_api::{MulticastAddress, names::{self, PAUSED_ANNOTATION}};
 
 use crate::{
     cluster::{Cluster, Fingerprint, belongs_to},
@@ -64,7 +64,7 @@ impl Reconciler {
 
     /// Returns the time until the next pass, should nothing change.
     pub async fn reconcile(&self, name: &str, context: &Context) -> Result<Duration, Error> {
-        let (cluster, selector) = (&self.cluster, desired::selector(name));
+        let (cluster, selector) = (&self.cluster, names::selector(name));
         // The members are read last: a shard that has no pod here cannot have joined since.
         let (pods, claims) = tokio::try_join!(cluster.list(&selector), cluster.list(&selector))?;
         let address = cluster.get::<MulticastAddress>(name).await?;
@@ -146,13 +146,13 @@ impl Pass<'_> {
     /// Returns what is wrong with the user's Secrets.
     async fn apply_secrets(&mut self) -> Result<Option<String>, Error> {
         let (cluster, address) = (self.cluster, &self.address);
-        let names = secrets::referenced(address);
-        self.reconciler.memory().referenced_secrets = names.clone();
+        let wanted = secrets::referenced(address);
+        self.reconciler.memory().referenced_secrets = wanted.clone();
         let mut referenced = BTreeMap::new();
-        for name in names {
+        for name in wanted {
             referenced.insert(name.clone(), Data::of(cluster.get(&name).await?));
         }
-        let credentials = desired::credentials_secret_name(address);
+        let credentials = names::credentials_secret(address.name());
         let internal = desired::internal_secret_name(address);
         let verified = self.reconciler.memory().verified_passwords.clone();
         let inputs = secrets::Inputs {
@@ -203,7 +203,7 @@ impl Pass<'_> {
     async fn take(&self, step: Option<Step>) -> Result<(), Error> {
         match step {
             Some(Step::Restart(ordinal)) => {
-                let name = format!("{}-{ordinal}", self.address.name());
+                let name = names::pod(self.address.name(), ordinal);
                 let pod =
                     self.pods.iter().find(|pod| pod.name_any() == name).ok_or(Error::Outdated)?;
                 self.cluster.delete(pod, DeleteParams::default()).await

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::events::{Event, EventType};
 use serde_json::{Value, json};
-use topicmesh_api::{AddressStatus, MulticastAddress, condition};
+use topicmesh_api::{AddressStatus, MulticastAddress, condition, names};
 
 use crate::{
     desired,
@@ -51,7 +51,7 @@ pub fn desired(address: &MulticastAddress, pods: &[Pod], progress: &Progress) ->
         shards: Some(count(pods.len())),
         ready_shards: Some(ready),
         copies: Some(copies),
-        selector: Some(desired::selector(address.name())),
+        selector: Some(names::selector(address.name())),
         seats: match progress.step {
             Some(Step::SetSeats(seats)) => Some(seats),
             _ => before.seats,

@@ -24,7 +24,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The DNS name in the certificates of an address's shards, which peers dial whatever the IP.
 pub fn shard_server_name(name: &str, namespace: &str) -> String {
-    format!("{name}.{namespace}.shards.topicmesh.io")
+    topicmesh_api::names::shard_identity(namespace, name)
 }
 
 /// TLS from a directory of `ca.crt`, `tls.crt` and `tls.key`. Each new connection uses the files

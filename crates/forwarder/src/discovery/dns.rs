@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use tokio::sync::watch;
-use topicmesh_api::names::peers_service;
+use topicmesh_api::names;
 use topicmesh_transport::Peers;
 
 use super::{pod_at, update};
@@ -32,13 +32,13 @@ pub(super) async fn probe(
     resolver: &impl Resolver,
     peers: &watch::Sender<Peers>,
 ) {
-    let service = peers_service(name);
+    let service = names::peers_service(name);
     for ordinal in 0.. {
         let known = peers.borrow().last_key_value().map_or(0, |(highest, _)| highest + 1);
         if ordinal >= known + LOOK_AHEAD {
             break;
         }
-        let host = format!("{name}-{ordinal}.{service}.{namespace}.svc");
+        let host = format!("{}.{service}.{namespace}.svc", names::pod(name, ordinal));
         if let Some(ip) = resolver.resolve(&host).await {
             update(peers, |peers| drop(peers.insert(ordinal, pod_at(ip))));
         }

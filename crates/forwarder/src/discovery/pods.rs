@@ -9,7 +9,7 @@ use kube::{
     runtime::watcher::{self, Event, watcher},
 };
 use tokio::{sync::watch, time::sleep};
-use topicmesh_api::names::ADDRESS_LABEL;
+use topicmesh_api::names;
 use topicmesh_transport::{Peer, Peers};
 
 use super::{Resolver, dns, pod_at, spawn, update};
@@ -89,7 +89,7 @@ impl Kubernetes {
         peers: &watch::Sender<Peers>,
         trusted: &watch::Sender<bool>,
     ) -> watcher::Error {
-        let config = watcher::Config::default().labels(&format!("{ADDRESS_LABEL}={}", self.name));
+        let config = watcher::Config::default().labels(&names::selector(&self.name));
         let mut events = pin!(watcher(pods, config));
         let mut listed = Peers::new();
         loop {
@@ -119,6 +119,6 @@ impl Kubernetes {
     }
 
     fn ordinal(&self, pod: &Pod) -> Option<u32> {
-        pod.metadata.name.as_ref()?.strip_prefix(&self.name)?.strip_prefix('-')?.parse().ok()
+        names::ordinal_of_pod(&self.name, pod.metadata.name.as_ref()?)
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use topicmesh_api::{
     MulticastAddress,
     crd::API_VERSION,
-    names::{self, ADDRESS_LABEL},
+    names::ADDRESS_LABEL,
 };
 
 pub use self::{
@@ -21,17 +21,8 @@ pub use self::{
 };
 use crate::secrets::Data;
 
-/// Finds an address's pods and claims.
-pub fn selector(address: &str) -> String {
-    format!("{ADDRESS_LABEL}={address}")
-}
-
 pub fn internal_secret_name(address: &MulticastAddress) -> String {
     format!("{}-internal", address.name())
-}
-
-pub fn credentials_secret_name(address: &MulticastAddress) -> String {
-    names::credentials_secret(address.name())
 }
 
 pub fn secret(address: &MulticastAddress, name: &str, data: &Data) -> Value {

@@ -21,7 +21,7 @@ const CLIENT_TLS_DIR: &str = "/etc/topicmesh/client-tls";
 const USER: u32 = 65532;
 
 pub fn claim_name(address: &str, ordinal: u32) -> String {
-    format!("{DATA_VOLUME}-{address}-{ordinal}")
+    format!("{DATA_VOLUME}-{}", names::pod(address, ordinal))
 }
 
 /// `disk_budget` is below `storage.size` while the volumes are growing.

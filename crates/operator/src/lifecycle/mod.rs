@@ -14,7 +14,7 @@ pub mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use topicmesh_api::Draining;
+use topicmesh_api::{Draining, names};
 
 use self::observed::Shard;
 
@@ -194,6 +194,6 @@ impl State<'_> {
     }
 
     fn pod(&self, ordinal: u32) -> String {
-        format!("{}-{ordinal}", self.name)
+        names::pod(self.name, ordinal)
     }
 }

@@ -10,7 +10,7 @@ use k8s_openapi::{
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::ResourceExt;
-use topicmesh_api::{ByteSize, MulticastAddress};
+use topicmesh_api::{ByteSize, MulticastAddress, names};
 
 use crate::desired;
 
@@ -41,8 +41,7 @@ pub fn shards(set: &StatefulSet, pods: &[Pod]) -> Option<BTreeMap<u32, Shard>> {
         set.status.as_ref().filter(|s| s.observed_generation == set.metadata.generation)?;
     let revision = status.update_revision.as_ref()?;
     let shard = |pod: &Pod| {
-        let ordinal =
-            pod.name_any().strip_prefix(&set.name_any())?.strip_prefix('-')?.parse().ok()?;
+        let ordinal = names::ordinal_of_pod(&set.name_any(), &pod.name_any())?;
         let mut containers = pod.status.iter().flat_map(|s| s.container_statuses.iter().flatten());
         let shard = Shard {
             ready: is_ready(pod),

@@ -9,7 +9,7 @@ use kube::{
     runtime::events::{Event, EventType, Recorder},
 };
 use serde_json::json;
-use topicmesh_api::{SubscriptionStatus, condition, crd::API_VERSION};
+use topicmesh_api::{SubscriptionStatus, condition, crd::API_VERSION, names};
 use topicmesh_proto::v1::{AddressRef, SubscriptionReport};
 
 use super::{
@@ -146,7 +146,7 @@ fn desired(key: &AddressRef, is_live: bool, queue: &Queue, own: &Resource) -> Su
         own.generation,
         Timestamp::now(),
     );
-    let home = holder.subscription.home.map(|home| format!("{}-{}", key.name, home.ordinal));
+    let home = holder.subscription.home.map(|home| names::pod(&key.name, home.ordinal));
     SubscriptionStatus {
         observed_generation: own.generation,
         conditions: vec![ready],
