@@ -2,18 +2,13 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use anyhow::Context;
-use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use prometheus_client::{
-    encoding::text,
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use tokio::net::TcpListener;
+use topicmesh_transport::monitor;
 
 use crate::link::LinkError;
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type ByPeer<M> = Family<[(&'static str, String); 1], M>;
 
@@ -29,20 +24,8 @@ pub(crate) struct Metrics {
 impl Metrics {
     /// Serves `/metrics` and `/livez` for as long as the runtime lives.
     pub(crate) async fn serve(&self, address: SocketAddr) -> anyhow::Result<SocketAddr> {
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}; choose another --http"))?;
-        let address = listener.local_addr()?;
         let registry = Arc::new(self.registry());
-        let metrics = move || {
-            let mut body = String::new();
-            text::encode(&mut body, &registry).expect("writing to a string cannot fail");
-            async { ([(CONTENT_TYPE, OPEN_METRICS)], body) }
-        };
-        let routes =
-            Router::new().route("/metrics", get(metrics)).route("/livez", get(async || "ok\n"));
-        tokio::spawn(axum::serve(listener, routes).into_future());
-        Ok(address)
+        monitor::spawn(address, move || monitor::encode(&registry)).await
     }
 
     /// `peer` becomes a label as it is, so it must hold no quote, backslash or line break.

@@ -21,8 +21,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use jiff::SignedDuration;
-use topicmesh_registry::monitor;
-use topicmesh_transport::shutdown_signal;
+use topicmesh_transport::{monitor, shutdown_signal};
 
 use crate::{leader::Election, metrics::Metrics};
 

@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use topicmesh_api::MulticastAddress;
-use topicmesh_registry::monitor;
+use topicmesh_transport::monitor;
 
 type AddressLabels = [(&'static str, String); 2];
 

@@ -8,7 +8,6 @@ mod feed;
 mod file;
 mod kubernetes;
 mod metrics;
-pub mod monitor;
 mod service;
 mod store;
 
@@ -18,6 +17,7 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 use topicmesh_api::Manifest;
 use topicmesh_proto::v1::registry_server::RegistryServer;
+pub use topicmesh_transport::monitor;
 use topicmesh_transport::{
     Tls, Token,
     grpc::{self, Credentials},

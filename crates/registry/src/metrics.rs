@@ -11,9 +11,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use topicmesh_transport::{Tls, grpc::Credentials};
-
-use crate::monitor;
+use topicmesh_transport::{Tls, grpc::Credentials, monitor};
 
 pub struct Metrics {
     registry: Registry,

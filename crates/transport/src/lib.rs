@@ -1,6 +1,7 @@
-//! How topicmesh's components find, reach and trust each other.
+//! How topicmesh's components find, reach and trust each other, and how they are watched.
 
 pub mod grpc;
+pub mod monitor;
 pub mod run_dir;
 
 mod read_ahead;

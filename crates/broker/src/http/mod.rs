@@ -18,7 +18,7 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::net::{TcpListener, TcpStream};
-use topicmesh_transport::{Stream, Tls};
+use topicmesh_transport::{Stream, Tls, monitor::OPEN_METRICS};
 
 use crate::{Broker, Task, admin, host::Unavailable, metrics};
 
@@ -27,7 +27,6 @@ const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Also how long a connection may be idle. It is longer than a usual scrape interval.
 const HEAD_DEADLINE: Duration = Duration::from_secs(75);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Unless it `allows_plaintext`, the plain port shows the network only probes and metrics.
 pub async fn serve(
