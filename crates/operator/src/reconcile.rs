@@ -78,7 +78,7 @@ impl Reconciler {
         match &outcome {
             Ok(progress) => pass.report(progress).await?,
             Err(Error::Outdated | Error::Unreachable(_)) => {}
-            Err(error) => pass.report(&Progress::new(error.reason(), error.to_string())).await?,
+            Err(error) => pass.report(&Progress::stuck(error.reason(), error.to_string())).await?,
         }
         Ok(pass.renew_in.min(if outcome?.is_settled() { RESYNC } else { UNSETTLED_RESYNC }))
     }
@@ -88,14 +88,14 @@ impl Pass<'_> {
     async fn converge(&mut self) -> Result<Progress, Error> {
         self.address.validate().map_err(|error| Error::InvalidSpec(error.to_string()))?;
         if self.address.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value == "true") {
-            return Ok(Progress::new(
+            return Ok(Progress::underway(
                 "Paused",
                 format!("remove the annotation {PAUSED_ANNOTATION} to go on"),
             ));
         }
         if self.address.status.as_ref().is_none_or(|status| status.seats.is_none()) {
-            let step = Some(Step::SetSeats(self.state().first_seats()));
-            return Ok(Progress { step, ..Progress::new("Starting", "creating the shards") });
+            let step = Step::SetSeats(self.state().first_seats());
+            return Ok(Progress::underway("Starting", "creating the shards").then(step));
         }
 
         self.apply_surroundings().await?;
@@ -103,12 +103,12 @@ impl Pass<'_> {
         let growth = volumes::reconcile(self.cluster, &self.address, &self.claims).await?;
         let set = self.apply_stateful_set().await?;
         let Some(shards) = set.and_then(|set| observed::shards(&set, &self.pods)) else {
-            return Ok(Progress::new("Updating", "waiting for the StatefulSet"));
+            return Ok(Progress::underway("Updating", "waiting for the StatefulSet"));
         };
 
         let progress = State { shards, ..self.state() }.next();
         self.take(progress.step).await?;
-        let problem = secret_problem.map(|problem| Progress::new("SecretNotUsable", problem));
+        let problem = secret_problem.map(|problem| Progress::stuck("SecretNotUsable", problem));
         Ok(problem.or(growth).filter(|_| progress.is_settled()).unwrap_or(progress))
     }
 

@@ -8,24 +8,9 @@ use topicmesh_api::{AddressStatus, MulticastAddress, condition, names};
 
 use crate::{
     desired,
-    lifecycle::{Progress, Step, observed},
+    lifecycle::{Outlook, Progress, Step, observed},
 };
 
-/// The reasons that are a matter of time. Any other needs somebody's attention.
-const ROUTINE: [&str; 12] = [
-    "Ready",
-    "Parked",
-    "Parking",
-    "Paused",
-    "Starting",
-    "Updating",
-    "ShardsNotReady",
-    "ScalingUp",
-    "ScalingDown",
-    "Draining",
-    "Rolling",
-    "VolumesGrowing",
-];
 /// The most that an Event can hold.
 const NOTE_BYTES: usize = 1024;
 
@@ -75,10 +60,9 @@ pub fn event(address: &MulticastAddress, progress: &Progress) -> Option<Event> {
     let is_old = before.any(|old| old.type_ == "Ready" && old.reason == progress.reason);
     let note = &progress.message[..progress.message.floor_char_boundary(NOTE_BYTES)];
     (progress.step.is_some() || !is_old).then(|| Event {
-        type_: if ROUTINE.contains(&progress.reason) {
-            EventType::Normal
-        } else {
-            EventType::Warning
+        type_: match progress.outlook {
+            Outlook::Settled | Outlook::Underway => EventType::Normal,
+            Outlook::Stuck => EventType::Warning,
         },
         reason: progress.reason.to_owned(),
         note: Some(note.to_owned()),

@@ -45,19 +45,38 @@ pub enum Step {
 pub struct Progress {
     pub reason: &'static str,
     pub message: String,
+    pub outlook: Outlook,
     pub step: Option<Step>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outlook {
+    /// The address is all that its spec says.
+    Settled,
+    /// It is a matter of time.
+    Underway,
+    /// It needs somebody's attention.
+    Stuck,
+}
+
 impl Progress {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), step: None }
+    pub fn underway(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), outlook: Outlook::Underway, step: None }
+    }
+
+    pub fn stuck(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { outlook: Outlook::Stuck, ..Self::underway(reason, message) }
+    }
+
+    fn settled(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { outlook: Outlook::Settled, ..Self::underway(reason, message) }
     }
 
     pub fn is_settled(&self) -> bool {
-        ["Ready", "Parked"].contains(&self.reason)
+        self.outlook == Outlook::Settled
     }
 
-    fn then(self, step: Step) -> Self {
+    pub fn then(self, step: Step) -> Self {
         Self { step: Some(step), ..self }
     }
 }
@@ -79,11 +98,11 @@ impl State<'_> {
     pub fn next(&self) -> Progress {
         if self.wanted == 0 {
             return match self.shards.len() {
-                0 => Progress::new("Parked", "no shard runs, and the volumes are kept"),
-                left => Progress::new("Parking", format!("waiting for {left} shards to stop")),
+                0 => Progress::settled("Parked", "no shard runs, and the volumes are kept"),
+                left => Progress::underway("Parking", format!("waiting for {left} shards to stop")),
             };
         }
-        let ready = || Progress::new("Ready", format!("{0} of {0} shards are in sync", self.seats));
+        let ready = || Progress::settled("Ready", format!("{0} of {0} shards are in sync", self.seats));
         self.clear_away()
             .or_else(|| self.grow())
             .or_else(|| self.roll())
@@ -98,11 +117,11 @@ impl State<'_> {
         self.members.as_ref()?;
         if let Some((&ordinal, _)) = self.shards.range(self.replicas()..).next_back() {
             let message = format!("{} has left, and is stopping", self.pod(ordinal));
-            return Some(Progress::new("ScalingDown", message));
+            return Some(Progress::underway("ScalingDown", message));
         }
         let (&ordinal, &going) = self.claims.range(self.replicas()..).next_back()?;
         let message = format!("deleting the volume of {}, which has left", self.pod(ordinal));
-        let progress = Progress::new("ScalingDown", message);
+        let progress = Progress::underway("ScalingDown", message);
         Some(if going { progress } else { progress.then(Step::DeleteClaim(ordinal)) })
     }
 
@@ -110,7 +129,7 @@ impl State<'_> {
         let may_grow = self.members.is_some() || self.seats == 0;
         let message = format!("going from {} to {} shards", self.seats, self.wanted);
         (self.wanted > self.seats && may_grow)
-            .then(|| Progress::new("ScalingUp", message).then(Step::SetSeats(self.wanted)))
+            .then(|| Progress::underway("ScalingUp", message).then(Step::SetSeats(self.wanted)))
     }
 
     fn roll(&self) -> Option<Progress> {
@@ -118,7 +137,7 @@ impl State<'_> {
         let (&highest, _) = outdated().next()?;
         let restart = |ordinal| {
             let message = format!("restarting {} with the new spec", self.pod(ordinal));
-            Some(Progress::new("Rolling", message).then(Step::Restart(ordinal)))
+            Some(Progress::underway("Rolling", message).then(Step::Restart(ordinal)))
         };
         // A shard that is down anyway may be waiting for this very change. But one that has only
         // faltered is left alone while the new spec has yet to work, and others still serve.
@@ -135,7 +154,7 @@ impl State<'_> {
         let waiting = self.await_ready(needed.map_or(0, |last| last + 1), "Rolling");
         match self.shards.iter().find(|(_, shard)| shard.stopping) {
             _ if waiting.is_some() => waiting,
-            Some((&ordinal, _)) => Some(Progress::new("Rolling", self.describe(ordinal))),
+            Some((&ordinal, _)) => Some(Progress::underway("Rolling", self.describe(ordinal))),
             None => restart(highest),
         }
     }
@@ -148,7 +167,7 @@ impl State<'_> {
             None => "it is handing over its messages and subscriptions".to_owned(),
         };
         let message = format!("{} stays until it has drained: {detail}", self.pod(ordinal));
-        Some(Progress::new("Draining", message))
+        Some(Progress::underway("Draining", message))
     }
 
     fn shrink(&self) -> Option<Progress> {
@@ -159,18 +178,18 @@ impl State<'_> {
         // An evicted shard is no member, and with one copy it may still hold what no other does.
         let is_catching_up = self.shards.get(&leaver).is_some_and(|s| s.running && !s.ready);
         if self.copies == 1 && is_catching_up && !self.is_member(leaver) {
-            return Some(Progress::new("ScalingDown", self.describe(leaver)));
+            return Some(Progress::underway("ScalingDown", self.describe(leaver)));
         }
         let message = format!("asking {} to drain", self.pod(leaver));
-        Some(Progress::new("Draining", message).then(Step::SetSeats(leaver)))
+        Some(Progress::underway("Draining", message).then(Step::SetSeats(leaver)))
     }
 
     /// Waits for the first `count` shards, and for them to have told who the members are.
     fn await_ready(&self, count: u32, reason: &'static str) -> Option<Progress> {
         let is_ready = |ordinal: &u32| self.shards.get(ordinal).is_some_and(|shard| shard.ready);
         match (0..count).find(|ordinal| !is_ready(ordinal)) {
-            Some(ordinal) => Some(Progress::new(reason, self.describe(ordinal))),
-            None if self.members.is_none() => Some(Progress::new(
+            Some(ordinal) => Some(Progress::underway(reason, self.describe(ordinal))),
+            None if self.members.is_none() => Some(Progress::underway(
                 reason,
                 "waiting for the shards to reach the subscription service",
             )),

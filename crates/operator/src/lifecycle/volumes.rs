@@ -46,13 +46,13 @@ pub async fn reconcile(
                         "{name} cannot grow to {size}: {why}; allow expansion in its storage \
                          class, or replace the volumes one at a time"
                     );
-                    progress = Some(Progress::new("VolumeCannotGrow", message));
+                    progress = Some(Progress::stuck("VolumeCannotGrow", message));
                 }
                 other => other?,
             }
         }
         let message = format!("{name} is growing from {capacity} to {size}");
-        progress.get_or_insert(Progress::new("VolumesGrowing", message));
+        progress.get_or_insert(Progress::underway("VolumesGrowing", message));
     }
     Ok(progress)
 }
