@@ -204,7 +204,11 @@ impl State<'_> {
     fn describe(&self, ordinal: u32) -> String {
         let pod = self.pod(ordinal);
         match self.shards.get(&ordinal) {
-            None => format!("{pod} does not exist yet"),
+            // A quota or a policy that refuses the pod shows only in the StatefulSet's Events.
+            None => format!(
+                "{pod} does not exist yet; if that lasts, `kubectl describe statefulset {}` says why",
+                self.name
+            ),
             Some(Shard { stopping: true, .. }) => format!("{pod} is stopping"),
             Some(Shard { trouble: Some(trouble), .. }) => format!("{pod} cannot run: {trouble}"),
             Some(Shard { running: false, .. }) => format!("{pod} is starting"),
