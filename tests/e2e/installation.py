@@ -3,10 +3,21 @@
 import contextlib
 import os
 
-from kube import ROOT, Namespace, eventually, is_ready
+import yaml
+
+from kube import ROOT, Namespace, eventually, is_ready, run
 
 CHART = ROOT / "charts/topicmesh"
 CRDS = ["multicastaddresses.topicmesh.io", "durablesubscriptions.topicmesh.io"]
+
+
+def render(*settings):
+    """The chart's objects, by kind and name."""
+    flags = [f"--set={setting}" for setting in settings]
+    text = run("helm", "template", CHART, "--kube-version=1.34.0", *flags)
+    return {
+        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each
+    }
 
 
 class Installation:

@@ -19,7 +19,8 @@ if ((EUID != 0)); then
   exit 1
 fi
 
-work=$(mktemp -d /var/tmp/topicmesh-e2e.XXXXXX)
+# Not /tmp by default, which is often memory: the volumes and the images go here.
+work=$(mktemp -d "${TMPDIR:-/var/tmp}/topicmesh-e2e.XXXXXX")
 export TESTCLUSTER_DIR=$work/cluster
 trap '"$testcluster" down && rm -rf "$work"' EXIT
 "$testcluster" up

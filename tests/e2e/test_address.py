@@ -4,6 +4,7 @@ import time
 
 import pika
 import pytest
+from pika.exceptions import ConnectionClosedByBroker
 
 from address import Address, numbers, publish, series, subscribe, take
 from kube import IS_OWN, ROOT, Refused, eventually
@@ -65,6 +66,13 @@ def test_a_pod_is_deleted_under_load_and_its_subscription_resumes_through_anothe
         eventually("the home to go", lambda: old not in str(prices.pod(home)))
         publish(channel, "eu.oil", range(50, 100))
         assert take(channel, "offline", 80) == numbers(20, 100)
+
+
+def test_a_stopping_shard_tells_its_clients_to_reconnect(prices):
+    with under_load(prices):
+        client = pika.BlockingConnection(pika.URLParameters(prices.url(0)))
+        with prices.replacing(0), pytest.raises(ConnectionClosedByBroker, match="320"):
+            eventually("the close", client.process_data_events)
 
 
 def test_drift_is_repaired(prices):

@@ -6,18 +6,10 @@ import re
 import pytest
 import yaml
 
-from installation import CHART
+from installation import CHART, render
 from kube import ROOT, Refused, run
 
 ALERTS = CHART / "files/alerts.yaml"
-
-
-def render(*settings):
-    flags = [f"--set={setting}" for setting in settings]
-    text = run("helm", "template", CHART, "--kube-version=1.34.0", *flags)
-    return {
-        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each
-    }
 
 
 def test_the_plain_manifests_match_the_chart():

@@ -7,7 +7,7 @@ import time
 
 from address import http_get, numbers, publish, series, subscribe, take
 from harness import BINARY
-from installation import CHART
+from installation import CHART, render
 from kube import ROOT, condition, eventually, run
 from load import under_load
 
@@ -76,11 +76,24 @@ def test_a_subscription_that_cannot_work_says_why(prices):
         assert "nowhere" in condition(namespace.get("durablesubscriptions", name))["message"]
 
 
-def test_every_metric_that_the_chart_uses_is_exported(prices, installation):
+def monitored(namespace):
+    """The pods and ports that the chart's PodMonitor picks, as Prometheus would."""
+    monitor = render("monitoring.podMonitor.enabled=true")["PodMonitor", "topicmesh"]["spec"]
+    labels = ",".join(map("=".join, monitor["selector"]["matchLabels"].items()))
+    wanted = [endpoint["port"] for endpoint in monitor["podMetricsEndpoints"]]
+    return [
+        namespace.reach(pod["metadata"]["name"], port["containerPort"])
+        for pod in namespace.list("pods", labels)
+        for container in pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
+        for port in container["ports"]
+        if port["name"] in wanted
+    ]
+
+
+def test_the_pod_monitor_finds_every_metric_that_the_chart_uses(prices, installation):
     files = "".join(path.read_text() for path in (CHART / "files").iterdir())
-    targets = [prices.reach(shard, port) for shard in range(3) for port in (8080, 8081)]
-    system = installation.namespace
-    targets += [system.reach(pod, 8080) for pod in system.names("pods")]
+    targets = monitored(prices.namespace) + monitored(installation.namespace)
+    assert len(targets) == 10, "three brokers and forwarders, two operators and services"
     with under_load(prices):
         samples = [name for target in targets for name in series(http_get(target, "/metrics"))]
         assert prices.metric(0, "confirm_seconds_count") > 0

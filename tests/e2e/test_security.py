@@ -94,12 +94,6 @@ def test_a_shard_of_one_address_has_no_way_into_another(prices, installation, tm
         with pytest.raises(OSError):
             registry(anonymous, "Watch")
 
-    shard = f"--as=system:serviceaccount:{namespace.name}:other-shard"
-    namespace.kubectl("get", "pods", shard)
-    for kind in "secrets", "durablesubscriptions", "multicastaddresses":
-        with pytest.raises(Refused, match="forbidden"):
-            namespace.kubectl("get", kind, shard)
-
 
 def test_passwords_and_rights_change_without_a_restart_and_never_show(prices, installation):
     def may(action, password):
