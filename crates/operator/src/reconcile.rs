@@ -14,7 +14,10 @@ use k8s_openapi::api::{
     rbac::v1::{Role, RoleBinding},
 };
 use kube::{Resource, ResourceExt, api::DeleteParams};
-use topicmesh_api::{MulticastAddress, names::{self, PAUSED_ANNOTATION}};
+use topicmesh_api::{
+    MulticastAddress,
+    names::{self, PAUSED_ANNOTATION},
+};
 
 use crate::{
     cluster::{Cluster, Fingerprint, belongs_to},

@@ -8,11 +8,7 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use topicmesh_api::{
-    MulticastAddress,
-    crd::API_VERSION,
-    names::ADDRESS_LABEL,
-};
+use topicmesh_api::{MulticastAddress, crd::API_VERSION, names::ADDRESS_LABEL};
 
 pub use self::{
     access::{role, role_binding, service_account},

@@ -102,7 +102,8 @@ impl State<'_> {
                 left => Progress::underway("Parking", format!("waiting for {left} shards to stop")),
             };
         }
-        let ready = || Progress::settled("Ready", format!("{0} of {0} shards are in sync", self.seats));
+        let ready =
+            || Progress::settled("Ready", format!("{0} of {0} shards are in sync", self.seats));
         self.clear_away()
             .or_else(|| self.grow())
             .or_else(|| self.roll())
