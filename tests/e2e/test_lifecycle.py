@@ -193,7 +193,12 @@ def test_an_address_is_restored_from_a_copy_of_its_volumes(namespace, tmp_path):
         path = f"/api/v1/persistentvolumes/{eventually(f'a volume for {claim}', volume)}"
         return json.loads(namespace.kube.request("GET", path))["spec"]["local"]["path"]
 
+    def apply_audit():
+        namespace.apply("DurableSubscription", "audit", {"address": "prices", "bindings": [{}]})
+        namespace.kubectl("wait", "--for=condition=Ready", "dsub/audit", "--timeout=2m")
+
     prices = Address(namespace).apply(shards=2, storage={"whenDeleted": "Delete"}).wait()
+    apply_audit()
     with prices.channel(1) as channel:
         subscribe(channel, "saved", "#")
         publish(channel, "oil", range(30))
@@ -201,14 +206,24 @@ def test_an_address_is_restored_from_a_copy_of_its_volumes(namespace, tmp_path):
     prices.scale(0).wait("Parked")
     for claim in claims:
         run("cp", "--archive", directory(claim), tmp_path / claim)
-    namespace.delete("multicastaddresses", "prices")
-    eventually("all of it to go", lambda: not prices.claims() and not prices.subscription("saved"))
 
+    # The accident that the backup is for. Git brings back the applied subscription, but empty.
+    prices.scale(2).wait()
+    namespace.kubectl("delete", "durablesubscriptions", "--all")
+    eventually("the queues to go", lambda: not prices.admin(0, "/subscriptions")["items"])
+    apply_audit()
+
+    namespace.kubectl("delete", "multicastaddress", "prices")
+    namespace.kubectl("delete", "dsub", "--field-selector=spec.address=prices")
+    eventually("its volumes to go", lambda: not prices.claims())
     for claim in claims:
         metadata = {"name": claim, "labels": {"topicmesh.io/address": "prices"}}
         spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}}
         path = namespace.path("persistentvolumeclaims")
         namespace.kube.request("POST", path, {"metadata": metadata, "spec": spec})
         run("cp", "--archive", "--no-target-directory", tmp_path / claim, directory(claim))
-    with prices.apply(shards=2).wait().channel(0) as channel:
+    prices.apply(shards=2)
+    apply_audit()
+    with prices.wait().channel(0) as channel:
         assert take(channel, "saved", 20) == numbers(10, 30)
+        assert take(channel, "audit", 30) == numbers(0, 30)

@@ -97,6 +97,13 @@ impl Feed {
         self.watchers = None;
     }
 
+    /// For a new address of the same name. Its volumes may come from a backup that was restored
+    /// precisely to undo one of the old address's deletions.
+    pub fn start_over(&mut self) {
+        self.deleted.clear();
+        self.interrupt();
+    }
+
     pub fn watch(&mut self) -> (Vec<WatchEvent>, Changes) {
         let mut listing = Vec::new();
         let mut event = WatchEvent { reset: true, ..self.event() };

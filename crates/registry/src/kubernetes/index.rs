@@ -71,7 +71,7 @@ impl Index {
     pub fn put_address(&mut self, key: &AddressRef, live: LiveAddress, members: Members) {
         let address = self.addresses.entry(key.clone()).or_default();
         if address.live.as_ref().is_none_or(|old| old.uid != live.uid) {
-            address.feed.interrupt();
+            address.feed.start_over();
             self.stale_status.extend(address.queues.keys().map(|q| (key.clone(), q.clone())));
         }
         match live.seats {
@@ -214,6 +214,18 @@ mod tests {
         index.remove_resource(&key(), "orders", "applied", Removal::OnPurpose);
         let queue = index.get(&key()).unwrap().feed.get("orders").unwrap();
         assert_eq!((queue.id, queue.bindings.len()), (7, 0));
+    }
+
+    #[test]
+    fn a_new_address_inherits_no_deletions_from_its_namesake() {
+        let mut index = declared_then_applied();
+        index.remove_resource(&key(), "orders", "declared", Removal::OnPurpose);
+        assert!(index.get(&key()).unwrap().feed.was_deleted(7));
+
+        index.remove_address(&key());
+        let live = LiveAddress { uid: "restored".into(), seats: Some(1), draining: None };
+        index.put_address(&key(), live, Members::default());
+        assert!(!index.get(&key()).unwrap().feed.was_deleted(7));
     }
 
     #[test]
