@@ -11,7 +11,7 @@ imagePullSecrets: []
 
 # How long the certificates that the operator issues last, from 30s to 8760h.
 certificateLifetime: 2160h
-# error, warn, info, debug or trace.
+# Of the operator and the subscription service: error, warn, info, debug or trace.
 logLevel: info
 
 operator:

@@ -1,5 +1,7 @@
 # TLS only, a user for each side, and a NetworkPolicy. Make the passwords with:
-#   kubectl create secret generic orders-users --from-file=shop --from-file=billing
+#   kubectl create secret generic orders-users \
+#     --from-file=shop=<(openssl rand -hex 20 | tr -d '\n') \
+#     --from-file=billing=<(openssl rand -hex 20 | tr -d '\n')
 apiVersion: topicmesh.io/v1alpha1
 kind: MulticastAddress
 metadata:
