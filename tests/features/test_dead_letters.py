@@ -174,6 +174,24 @@ def test_an_interrupted_move_can_be_repeated_with_nothing_lost(cluster, open_cha
     await_dead(cluster, name, 0)
 
 
+def test_a_redrive_whose_shard_dies_can_be_repeated_through_another(start_cluster, open_channel):
+    cluster = start_cluster(SMALL, flags=STAY_DEAD)
+    numbers, channel = {str(number) for number in range(5000)}, open_channel(cluster, 0)
+    declare(channel, "work")
+    cluster.run("publish", "work", "--exchange", "", input="\n".join(numbers))
+    reject(channel, "work", len(numbers))
+    for shard in range(3):
+        wait_for("the rows", lambda at=shard: summary(cluster, "work", at) == (0, len(numbers)))
+    redrive = ["dead-letters", "redrive", "--queue", "work"]
+    with spawn(cluster.command(*redrive, "--shard", 0)):
+        wait_for("the first batch", lambda: summary(cluster, "work")[1] < len(numbers))
+        cluster.kill(0)
+    cluster.run(*redrive)
+    consumer = Consumer(open_channel(cluster, 2), "work", auto_ack=True)
+    wait_for("every message", lambda: set(consumer.poll()) == numbers)
+    await_dead(cluster, "work", 0, shards=[1, 2])
+
+
 def test_purge_asks_first(cluster, name, failed):
     purge = ["dead-letters", "purge", "--queue", name]
     assert "--yes" in cluster.run(*purge, status=1).stderr
