@@ -34,7 +34,7 @@ impl Channels {
         out: &mut Output,
         shard: &mut Shard,
     ) -> Result<Flow, Exception> {
-        if self.session.is_backed_up(out) {
+        if self.session.traffic.is_backed_up(out) {
             return Ok(Flow::Stalled);
         }
         let number = frame.channel;
@@ -112,7 +112,7 @@ impl Channels {
     /// Gives consumers a run each, in turn, until none has more or the socket's buffer is full.
     pub(crate) fn deliver(&mut self, out: &mut Output, shard: &mut Shard) {
         let cx = &mut Context { session: &mut self.session, out, shard };
-        while cx.out.unsent_bytes() < cx.session.deliveries.buffer_bytes()
+        while cx.out.unsent_bytes() < cx.session.traffic.deliveries.buffer_bytes()
             && let Some(consumer) = cx.session.deliverable.pop_front()
         {
             let owner = cx.session.owners.get(&consumer);
@@ -120,13 +120,14 @@ impl Channels {
                 && channel.deliver(consumer, cx)
             {
                 cx.session.deliverable.push_back(consumer);
-                cx.session.deliveries.set(cx.out.unsent_bytes());
+                cx.session.traffic.deliveries.set(cx.out.unsent_bytes());
             }
         }
     }
 
     pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
-        (info.published, info.delivered) = (self.session.published, self.session.delivered);
+        let traffic = &self.session.traffic;
+        (info.published, info.delivered) = (traffic.published, traffic.delivered);
         self.open.values().for_each(|channel| channel.describe(info));
     }
 }

@@ -9,16 +9,11 @@ use crate::{
     Login, Rights, Settings,
     channels::Channels,
     exception::Code,
-    input::{Input, Progress},
-    session::{Session, User},
+    session::Session,
+    shared::{Input, Progress, Traffic, User},
     transport::{Phase, Transport},
     wire::{Put, Tuning, id},
 };
-
-/// How long a half-received message may go without growing, while it holds memory that all share.
-const PARTIAL_MESSAGE_MS: u64 = 30_000;
-/// How long the answer to a close waits for the client's last publishes to be stored.
-const LINGER_MS: u64 = 2000;
 
 /// One client. The shell calls, in this order:
 ///
@@ -41,7 +36,6 @@ pub struct Connection {
     logged_in: bool,
     hung_up: bool,
     is_blocked: bool,
-    linger_until_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -80,7 +74,6 @@ impl Connection {
             logged_in: false,
             hung_up: false,
             is_blocked: false,
-            linger_until_ms: None,
         }
     }
 
@@ -113,8 +106,7 @@ impl Connection {
     pub fn handle_sent(&mut self, bytes: usize) {
         self.transport.out.sent(bytes);
         if let Some(channels) = &mut self.channels {
-            let deliveries = &mut channels.session.deliveries;
-            deliveries.set(self.transport.out.unsent_bytes().min(deliveries.bytes()));
+            channels.session.traffic.sent(&self.transport.out);
         }
     }
 
@@ -168,11 +160,9 @@ impl Connection {
                 channels.deliver(&mut self.transport.out, shard);
             }
         }
-        self.leave_if_done(shard, now_ms);
-        if self.partial_deadline().is_some_and(|deadline| deadline <= now_ms) {
-            let detail =
-                format!("a message was left unfinished for {} s", PARTIAL_MESSAGE_MS / 1000);
-            self.transport.fail(Code::ResourceError.because(detail).during(id::BASIC_PUBLISH));
+        self.leave_if_done(shard);
+        if let Some(Err(why)) = self.traffic().map(Traffic::check_partial_age) {
+            self.transport.fail(Code::ResourceError.because(why).during(id::BASIC_PUBLISH));
         }
         self.transport.tick();
         self.release_if_ended(shard);
@@ -196,14 +186,14 @@ impl Connection {
         self.channels.as_ref().is_some_and(|channels| {
             let session = &channels.session;
             let waits = self.input.is_stalled() || !session.holding.is_empty();
-            waits || !session.confirming.is_empty() || self.linger_until_ms.is_some()
+            waits || !session.confirming.is_empty() || session.traffic.is_lingering()
         })
     }
 
     /// When to [`drive`](Self::drive) it if nothing else happens. Doing so early is harmless.
     pub fn deadline(&self) -> Option<u64> {
-        let deadlines = [self.transport.deadline(), self.partial_deadline(), self.linger_until_ms];
-        deadlines.into_iter().flatten().min()
+        let own = self.traffic().and_then(Traffic::deadline);
+        self.transport.deadline().into_iter().chain(own).min()
     }
 
     /// Once it is, write the remaining output and close the socket.
@@ -250,25 +240,25 @@ impl Connection {
     fn set_time(&mut self, now_ms: u64) {
         self.transport.set_time(now_ms);
         if let Some(channels) = &mut self.channels {
-            channels.session.now_ms = now_ms;
+            channels.session.traffic.now_ms = now_ms;
         }
     }
 
     /// A client that we have stopped reading cannot be timed out, unless it is the one at fault.
     fn excuse_silence(&mut self) {
         let Some(Channels { session, .. }) = self.channels.as_deref_mut() else { return };
-        let is_paused = self.input.is_stalled() && !session.is_backed_up(&self.transport.out);
+        let is_paused =
+            self.input.is_stalled() && !session.traffic.is_backed_up(&self.transport.out);
         if is_paused {
             self.transport.heard();
         }
         if is_paused || !session.holding.is_empty() {
-            session.partial_grew_ms = session.now_ms;
+            session.traffic.renew_partial();
         }
     }
 
-    fn partial_deadline(&self) -> Option<u64> {
-        let session = &self.channels.as_ref()?.session;
-        (session.partial.bytes() > 0).then(|| session.partial_grew_ms + PARTIAL_MESSAGE_MS)
+    fn traffic(&self) -> Option<&Traffic> {
+        self.channels.as_ref().map(|channels| &channels.session.traffic)
     }
 
     fn announce_block(&mut self, shard: &Shard) {
@@ -288,27 +278,25 @@ impl Connection {
         }
     }
 
-    /// Lets a client go once all that it sent is handled. Scripts publish and close without
-    /// confirms, and expect the messages to be there, so a close also waits a little for those.
-    fn leave_if_done(&mut self, shard: &Shard, now_ms: u64) {
-        let session = self.channels.as_ref().map(|channels| &channels.session);
-        let is_busy = session.is_some_and(|s| s.requests > 0 || !s.holding.is_empty());
+    /// Lets a client go once all that it sent is handled.
+    fn leave_if_done(&mut self, shard: &Shard) {
+        let session = self.channels.as_mut().map(|channels| &mut channels.session);
+        let is_busy =
+            session.as_ref().is_some_and(|s| s.traffic.requests > 0 || !s.holding.is_empty());
         if is_busy || self.input.is_stalled() && !self.transport.has_ended() {
             return;
         }
         if self.hung_up {
             self.transport.finish();
-        } else if self.transport.phase() == Phase::Leaving {
-            let is_stored = session.and_then(|s| s.last_receipt) < Some(shard.confirmed());
-            if is_stored || *self.linger_until_ms.get_or_insert(now_ms + LINGER_MS) <= now_ms {
-                self.transport.confirm_close();
-            }
+        } else if self.transport.phase() == Phase::Leaving
+            && !session.is_some_and(|session| session.traffic.linger(shard))
+        {
+            self.transport.confirm_close();
         }
     }
 
     fn release_if_ended(&mut self, shard: &mut Shard) {
         if self.transport.has_ended() && self.channels.take().is_some() {
-            self.linger_until_ms = None;
             shard.disconnect(self.client);
         }
     }

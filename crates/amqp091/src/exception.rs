@@ -5,7 +5,10 @@ use std::fmt;
 use bytes::BufMut;
 use topicmesh_engine::{Refusal, RefusalKind};
 
-use crate::wire::{Malformed, MethodId, Put};
+use crate::{
+    shared::TooLarge,
+    wire::{Malformed, MethodId, Put},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Code {
@@ -47,7 +50,7 @@ impl Code {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Exception {
+pub(crate) struct Exception {
     code: Code,
     detail: String,
     method: MethodId,
@@ -98,6 +101,12 @@ impl From<Malformed> for Exception {
             _ => Code::FrameError,
         };
         code.because(malformed.to_string())
+    }
+}
+
+impl From<TooLarge> for Exception {
+    fn from(too_large: TooLarge) -> Self {
+        Code::PreconditionFailed.because(too_large.to_string())
     }
 }
 

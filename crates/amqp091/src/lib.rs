@@ -4,7 +4,6 @@
 //! forwarder) is given bytes, engine events and the time, and gives bytes back. Whatever a peer
 //! sends, the worst that can happen is that its own channel or connection is closed.
 
-mod budget;
 mod channel;
 mod channels;
 mod confirms;
@@ -13,7 +12,6 @@ mod dialect;
 mod exception;
 mod fuzz;
 mod handshake;
-mod input;
 mod output;
 mod prepare;
 mod properties;
@@ -21,12 +19,12 @@ mod relay;
 mod rights;
 mod session;
 mod settings;
+pub mod shared;
 #[cfg(test)]
 mod tests;
 mod transport;
 mod wire;
 
-pub use budget::Budget;
 pub use connection::{Connection, ConnectionInfo};
 pub use dialect::Amqp091Dialect;
 pub use fuzz::check_frames;
@@ -36,19 +34,5 @@ pub use properties::{Field, Properties};
 pub use relay::RelayConnection;
 pub use rights::{Action, AllRights, Rights};
 pub use settings::{LastValueHeaders, Settings, Translate};
+pub use shared::budget::Budget;
 pub use wire::Malformed;
-
-/// What the AMQP 1.0 crate builds on, so that both protocols apply the same rules and budgets.
-pub mod shared {
-    pub use crate::{
-        budget::Account,
-        channel::deliver::Body,
-        exception::Exception,
-        input::{Input, Progress},
-        output::Output,
-        prepare::{Notable, REPLY_QUEUE_PREFIX},
-        properties::engine_value,
-        session::{Names, User},
-        wire::{Property, PropertyList, Put, RawField, RawTable},
-    };
-}

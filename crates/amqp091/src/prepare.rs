@@ -1,20 +1,17 @@
 //! Turns what a client published into the engine's message, in one pass over its properties.
 
-use std::io::Write;
-
-use topicmesh_engine::{Format, LastValueKey, Message, Piece, Refusal};
+use topicmesh_engine::{Format, Message, Refusal};
 
 use crate::{
-    LastValueHeaders, Settings,
+    Settings,
     exception::{Code, Exception},
     properties::lossy,
-    wire::{Malformed, Property, PropertyList, Put, RawField},
+    shared::Notable,
+    wire::{Malformed, Property, PropertyList},
 };
 
 /// The pseudo-queue of direct reply-to.
 pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
-/// What the name of the queue behind it starts with.
-pub const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
 /// Ten years, as in RabbitMQ.
 const MAX_TTL_MS: u64 = 315_360_000_000;
 
@@ -71,19 +68,6 @@ pub(crate) struct Publisher<'p> {
     pub(crate) reply_queue: Option<&'p str>,
 }
 
-/// The headers that mean something to the broker.
-#[derive(Default)]
-pub struct Notable<'a> {
-    cc: Option<RawField<'a>>,
-    bcc: Option<RawField<'a>>,
-    group: Option<RawField<'a>>,
-    sequence: Option<RawField<'a>>,
-    size: Option<RawField<'a>>,
-    last: Option<RawField<'a>>,
-    key: Option<RawField<'a>>,
-    retain: Option<RawField<'a>>,
-}
-
 impl Publisher<'_> {
     /// Checks a message that has its exchange, routing key, properties and body, and fills in the rest.
     #[inline]
@@ -118,7 +102,7 @@ impl Publisher<'_> {
             message.last_value = found.last_value(names, &mut scratch.last_value_key)?;
         }
 
-        let rewrite_headers = unusual_types || found.bcc.is_some();
+        let rewrite_headers = unusual_types || found.has_blind_copies();
         if rewrite_headers || direct_reply {
             let mut list = list;
             if rewrite_headers {
@@ -136,100 +120,6 @@ impl Publisher<'_> {
             message.properties = &scratch.properties;
         }
         Ok(())
-    }
-}
-
-impl<'a> Notable<'a> {
-    #[inline]
-    pub fn note(
-        &mut self,
-        name: &[u8],
-        field: RawField<'a>,
-        last_value: Option<&LastValueHeaders>,
-    ) {
-        let value = (field.kind != b'V').then_some(field);
-        match name {
-            b"CC" => self.cc = Some(field),
-            b"BCC" => self.bcc = Some(field),
-            b"JMSXGroupID" => self.group = value,
-            b"JMSXGroupSeq" => self.sequence = value,
-            b"x-group-size" => self.size = value,
-            b"x-group-last" => self.last = value,
-            _ => {}
-        }
-        match last_value {
-            Some(names) if name == names.key.as_bytes() => self.key = value,
-            Some(names) if name == names.retain.as_bytes() => self.retain = value,
-            _ => {}
-        }
-    }
-
-    fn extra_keys(&self, out: &'a mut Vec<u8>) -> Result<&'a [u8], Exception> {
-        out.clear();
-        for (name, field) in [("CC", self.cc), ("BCC", self.bcc)] {
-            let Some(field) = field else { continue };
-            if field.kind != b'A' {
-                return Err(refuse(format!(
-                    "invalid message: header '{name}' must be an array of routing keys"
-                )));
-            }
-            // As in RabbitMQ, an item that cannot be a routing key routes nowhere.
-            let keys = field.items().filter(|key| key.kind == b'S' && key.bytes.len() <= 255);
-            keys.for_each(|key| out.put_short(key.bytes));
-        }
-        Ok(out)
-    }
-
-    pub fn piece(&self, scratch: &'a mut Vec<u8>) -> Option<Piece<'a>> {
-        let number = |field: RawField<'_>| field.integer().unwrap_or(0);
-        Some(Piece {
-            group: identifier(self.group?, scratch)?,
-            sequence: self.sequence.map(number),
-            size: self.size.map(number),
-            last: self.last.and_then(truth) == Some(true),
-        })
-    }
-
-    pub fn last_value(
-        &self,
-        names: &LastValueHeaders,
-        scratch: &'a mut Vec<u8>,
-    ) -> Result<Option<LastValueKey<'a>>, Exception> {
-        let Some(key) = self.key else {
-            if !names.reject_missing_key {
-                return Ok(None);
-            }
-            return Err(refuse(format!(
-                "this address keeps last values, so a message needs the header '{}'; \
-                 add it, or set lastValue.missingKey to Deliver",
-                names.key
-            )));
-        };
-        let key = identifier(key, scratch).ok_or_else(|| {
-            refuse(format!("header '{}' must be a string or an integer", names.key))
-        })?;
-        let retain = self.retain.map_or(Some(true), truth);
-        let retain =
-            retain.ok_or_else(|| refuse(format!("header '{}' must be a boolean", names.retain)))?;
-        Ok(Some(LastValueKey { key, retain }))
-    }
-}
-
-/// A string, or an integer as its digits, so that `7` and `"7"` name the same thing.
-fn identifier<'a>(field: RawField<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    field.text().or_else(|| {
-        scratch.clear();
-        write!(scratch, "{}", field.integer()?).ok()?;
-        Some(scratch)
-    })
-}
-
-/// A boolean, also from tools that can only send strings or numbers.
-fn truth(field: RawField<'_>) -> Option<bool> {
-    match (field.text(), field.integer()) {
-        (Some(b"true"), _) | (_, Some(1)) => Some(true),
-        (Some(b"false"), _) | (_, Some(0)) => Some(false),
-        _ => field.boolean(),
     }
 }
 

@@ -7,18 +7,14 @@ use crate::{
     Login,
     exception::{Code, Exception},
     handshake::{self, ClientProperties, OLD_PROTOCOL_HEADER, PROTOCOL_HEADER},
-    input::Progress,
     output::Output,
     properties::lossy,
+    shared::{
+        Progress,
+        limits::{CLOSE_MS, HANDSHAKE_FRAME_BYTES, LEAVE_MS},
+    },
     wire::{Frame, FrameKind, Method, Parsed, Put, Tuning, id},
 };
-
-/// Until the limits are agreed. It is what a stranger can make us hold.
-const HANDSHAKE_FRAME_BYTES: usize = 16 << 10;
-/// How long a peer has to answer our close. Hanging up at once could reset the socket, and lose the reason.
-const CLOSE_MS: u64 = 1000;
-/// How long the frames before a peer's close or hang-up may take to be handled.
-const LEAVE_MS: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use topicmesh_amqp091::{ConnectionInfo, Login, Rights, Settings, shared::Input};
+use topicmesh_amqp091::{
+    ConnectionInfo, Login, Rights, Settings,
+    shared::{Input, Traffic},
+};
 use topicmesh_engine::{ClientEvent, ClientId, Shard};
 
 use crate::{
     error::Condition,
+    sessions::Sessions,
     transport::{Phase, Transport},
 };
-
-/// How long a half-received message may go without growing, while it holds memory that all share.
-const PARTIAL_MESSAGE_MS: u64 = 30_000;
-/// How long the answer to a close waits for the client's last messages to be stored.
-const LINGER_MS: u64 = 2000;
 
 /// One client. Each method means what it does on [`topicmesh_amqp091::Connection`], which also gives
 /// the order in which to call them.
@@ -22,7 +21,6 @@ pub struct Connection {
     input: Input,
     transport: Transport,
     hung_up: bool,
-    linger_until_ms: Option<u64>,
 }
 
 impl Connection {
@@ -31,7 +29,6 @@ impl Connection {
             input: Input::default(),
             transport: Transport::new(client, settings, entropy, now_ms),
             hung_up: false,
-            linger_until_ms: None,
         }
     }
 
@@ -62,8 +59,7 @@ impl Connection {
         let Transport { out, sessions, .. } = &mut self.transport;
         out.sent(bytes);
         if let Some(sessions) = sessions {
-            let deliveries = &mut sessions.peer.deliveries;
-            deliveries.set(out.unsent_bytes().min(deliveries.bytes()));
+            sessions.peer.traffic.sent(out);
         }
     }
 
@@ -104,11 +100,9 @@ impl Connection {
                 sessions.deliver(&mut transport.out, shard);
             }
         }
-        self.leave_if_done(shard, now_ms);
-        if self.partial_deadline().is_some_and(|deadline| deadline <= now_ms) {
-            let reason =
-                format!("a message was left unfinished for {} s", PARTIAL_MESSAGE_MS / 1000);
-            self.transport.fail(Condition::ResourceLimit.because(reason));
+        self.leave_if_done(shard);
+        if let Some(Err(why)) = self.traffic().map(Traffic::check_partial_age) {
+            self.transport.fail(Condition::ResourceLimit.because(why));
         }
         self.transport.tick();
         self.transport.release_if_ended(shard);
@@ -129,13 +123,13 @@ impl Connection {
     pub fn awaits_shard(&self) -> bool {
         self.transport.sessions.as_ref().is_some_and(|sessions| {
             let waits = self.input.is_stalled() || sessions.is_holding();
-            waits || !sessions.peer.confirming.is_empty() || self.linger_until_ms.is_some()
+            waits || !sessions.peer.confirming.is_empty() || sessions.peer.traffic.is_lingering()
         })
     }
 
     pub fn deadline(&self) -> Option<u64> {
-        let own = [self.partial_deadline(), self.linger_until_ms.filter(|_| !self.is_finished())];
-        self.transport.deadlines().into_iter().chain(own).flatten().min()
+        let own = self.traffic().and_then(Traffic::deadline);
+        self.transport.deadlines().into_iter().flatten().chain(own).min()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -180,7 +174,7 @@ impl Connection {
     fn set_time(&mut self, now_ms: u64) {
         self.transport.now_ms = now_ms;
         if let Some(sessions) = &mut self.transport.sessions {
-            sessions.peer.now_ms = now_ms;
+            sessions.peer.traffic.now_ms = now_ms;
         }
     }
 
@@ -190,35 +184,38 @@ impl Connection {
         else {
             return;
         };
-        let is_paused = self.input.is_stalled() && !sessions.peer.is_backed_up(out);
+        let is_paused = self.input.is_stalled() && !sessions.peer.traffic.is_backed_up(out);
         if is_paused {
             *heard_ms = *now_ms;
         }
         if is_paused || sessions.is_holding() {
-            sessions.peer.partial_grew_ms = *now_ms;
+            sessions.peer.traffic.renew_partial();
         }
     }
 
-    fn partial_deadline(&self) -> Option<u64> {
-        let peer = &self.transport.sessions.as_ref()?.peer;
-        (peer.partial.bytes() > 0).then(|| peer.partial_grew_ms + PARTIAL_MESSAGE_MS)
+    fn traffic(&self) -> Option<&Traffic> {
+        self.transport.sessions.as_ref().map(|sessions| &sessions.peer.traffic)
     }
 
-    /// Lets a client go once all that it sent is handled. Scripts send and close without waiting for
-    /// outcomes, and expect the messages to be there, so a close also waits a little for those.
-    fn leave_if_done(&mut self, shard: &Shard, now_ms: u64) {
-        let sessions = self.transport.sessions.as_deref();
-        let is_busy = sessions.is_some_and(|s| s.peer.requests > 0 || s.is_holding());
-        if is_busy || self.input.is_stalled() && !self.transport.has_ended() {
+    /// Lets a client go once all that it sent is handled.
+    fn leave_if_done(&mut self, shard: &Shard) {
+        let transport = &mut self.transport;
+        let is_busy =
+            |sessions: &Sessions| sessions.peer.traffic.requests > 0 || sessions.is_holding();
+        if transport.sessions.as_deref().is_some_and(is_busy)
+            || self.input.is_stalled() && !transport.has_ended()
+        {
             return;
         }
         if self.hung_up {
-            self.transport.phase = Phase::Finished;
-        } else if self.transport.phase == Phase::Leaving {
-            let is_stored = sessions.and_then(|s| s.peer.last_receipt) < Some(shard.confirmed());
-            if is_stored || *self.linger_until_ms.get_or_insert(now_ms + LINGER_MS) <= now_ms {
-                self.transport.confirm_close();
-            }
+            transport.phase = Phase::Finished;
+        } else if transport.phase == Phase::Leaving
+            && !transport
+                .sessions
+                .as_mut()
+                .is_some_and(|sessions| sessions.peer.traffic.linger(shard))
+        {
+            transport.confirm_close();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What we tell a peer when we refuse a message, a link or its connection.
 
-use topicmesh_amqp091::shared::Exception;
+use topicmesh_amqp091::shared::TooLarge;
 use topicmesh_engine::{Refusal, RefusalKind};
 
 use crate::wire::{Composite, Encode, Malformed, Symbol, code};
@@ -72,10 +72,6 @@ impl Error {
     pub(crate) fn unless_fatal(self) -> Result<Self, Self> {
         if self.condition == Condition::Forced { Err(self) } else { Ok(self) }
     }
-
-    pub(crate) fn unauthorized(exception: Exception) -> Self {
-        Condition::Unauthorized.because(Refusal::from(exception).text)
-    }
 }
 
 impl Encode for Error {
@@ -88,6 +84,12 @@ impl Encode for Error {
 impl From<Malformed> for Error {
     fn from(malformed: Malformed) -> Self {
         Condition::Decode.because(malformed.to_string())
+    }
+}
+
+impl From<TooLarge> for Error {
+    fn from(too_large: TooLarge) -> Self {
+        Condition::ResourceLimit.because(too_large.to_string())
     }
 }
 

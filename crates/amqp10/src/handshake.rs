@@ -2,7 +2,7 @@
 
 use topicmesh_amqp091::{Login, Settings, shared::Output};
 
-use crate::wire::{Map, Open, Send, Symbols, code};
+use crate::wire::{Map, Open, PutFrame, Symbols, code};
 
 pub(crate) const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
 pub(crate) const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";

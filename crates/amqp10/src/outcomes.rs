@@ -8,7 +8,7 @@ use topicmesh_engine::{Outcome, Published, Receipt};
 use crate::{
     error::Condition,
     unsettled::Sent,
-    wire::{Composite, Encode, Send, code},
+    wire::{Composite, Encode, PutFrame, code},
 };
 
 pub(crate) const ACCEPTED: Composite<'_> = Composite(code::ACCEPTED, &[]);
@@ -36,6 +36,10 @@ pub(crate) struct Outcomes(VecDeque<Pending>);
 impl Outcomes {
     pub(crate) fn len(&self) -> usize {
         self.0.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     #[inline]

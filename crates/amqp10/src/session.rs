@@ -11,11 +11,10 @@ use crate::{
     error::{Condition, Error},
     link::Link,
     outcomes::{self, Outcomes},
-    peer::{Context, Place},
-    sessions::Step,
+    peer::{Context, Place, Step},
     transactions,
     window::{WINDOW, Window},
-    wire::{Attach, Disposition, Flow, Performative, Send, State, Transfer, code},
+    wire::{Attach, Disposition, Flow, Performative, PutFrame, State, Transfer, code},
 };
 
 /// Per connection.
@@ -71,7 +70,7 @@ impl Session {
     }
 
     pub(crate) fn stop_delivering(&mut self, cx: &mut Context<'_>) {
-        let outbound = self.links.values_mut().filter(|link| !link.is_inbound());
+        let outbound = self.links.values_mut().filter(|link| link.is_outbound());
         outbound.for_each(|link| link.abandon(&mut self.window, cx));
     }
 
@@ -105,7 +104,7 @@ impl Session {
         cx: &mut Context<'_>,
     ) -> Result<Step, Error> {
         let link = find(&mut self.links, handle)?;
-        if link.is_busy(cx) || is_holding && link.is_inbound() {
+        if link.is_busy(cx) || is_holding && !link.is_outbound() {
             return Ok(Step::Stalled);
         }
         self.detaching += 1;

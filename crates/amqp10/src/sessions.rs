@@ -9,28 +9,17 @@ use std::{
 
 use topicmesh_amqp091::{
     ConnectionInfo, Rights,
-    shared::{Account, Output},
+    shared::{Account, Output, limits::MAX_HELD_BYTES},
 };
 use topicmesh_engine::{ClientEvent, Shard};
 
 use crate::{
     error::{Condition, Error},
-    peer::{Asker, Context, Peer, Place},
+    peer::{Asker, Context, Peer, Place, Step},
     session::Session,
     transactions,
     wire::{Frame, Performative, Transfer},
 };
-
-/// How much a connection may hold while publishers are blocked. Past it, the socket is not read.
-const MAX_HELD_BYTES: usize = 4 << 20;
-
-/// What became of a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    Done,
-    /// It must be offered again later.
-    Stalled,
-}
 
 pub(crate) struct Sessions {
     pub(crate) peer: Peer,
@@ -70,7 +59,7 @@ impl Sessions {
         out: &mut Output,
         shard: &mut Shard,
     ) -> Result<Step, Error> {
-        if self.peer.is_backed_up(out) {
+        if self.peer.traffic.is_backed_up(out) {
             return Ok(Step::Stalled);
         }
         let (channel, is_holding) = (frame.channel, self.is_holding());
@@ -185,7 +174,7 @@ impl Sessions {
         self.peer.confirming.retain(|&channel| {
             self.open.get_mut(&channel).is_some_and(|session| {
                 session.outcomes.flush(shard.confirmed(), channel, out);
-                session.outcomes.len() > 0
+                !session.outcomes.is_empty()
             })
         });
     }
@@ -193,7 +182,7 @@ impl Sessions {
     /// Gives links a run each, in turn, until none has more or the socket's buffer is full.
     pub(crate) fn deliver(&mut self, out: &mut Output, shard: &mut Shard) {
         let cx = &mut Context { peer: &mut self.peer, out, shard };
-        while cx.out.unsent_bytes() < cx.peer.deliveries.buffer_bytes()
+        while cx.out.unsent_bytes() < cx.peer.traffic.deliveries.buffer_bytes()
             && let Some(Place { channel, handle }) = cx.peer.deliverable.pop_front()
         {
             if let Some(session) = self.open.get_mut(&channel) {
@@ -203,7 +192,8 @@ impl Sessions {
     }
 
     pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
-        (info.published, info.delivered) = (self.peer.published, self.peer.delivered);
+        let traffic = &self.peer.traffic;
+        (info.published, info.delivered) = (traffic.published, traffic.delivered);
         (info.channels, info.consumers) = (self.open.len(), self.peer.owners.len());
         info.unacked = self.peer.unsettled.len();
         info.unconfirmed = self.open.values().map(|session| session.outcomes.len() as u64).sum();

@@ -9,7 +9,7 @@ use topicmesh_log::Directory;
 use crate::{
     BothDialects, Connection,
     handshake::{AMQP_HEADER, SASL_HEADER},
-    wire::{Binary, Encode, Send, Symbol, code},
+    wire::{Binary, Encode, PutFrame, Symbol, code},
 };
 
 struct Rig {

@@ -1,10 +1,10 @@
 //! Local transactions: messages and outcomes that are gathered here, and reach the engine as one
 //! batch. Any session of the connection may take part in one.
 
-use std::{collections::BTreeMap, mem, ops::Range};
+use std::{collections::BTreeMap, ops::Range};
 
-use topicmesh_amqp091::shared::Account;
-use topicmesh_engine::{Message, Outcome, Refusal, Reply, Request, Transaction};
+use topicmesh_amqp091::shared::{Account, Uncommitted};
+use topicmesh_engine::{Message, Outcome, Refusal, Reply};
 
 use crate::{
     error::{Condition, Error},
@@ -28,12 +28,10 @@ pub(crate) struct Transactions {
 
 struct Entry {
     coordinator: Place,
-    work: Transaction,
-    has_publishes: bool,
+    work: Uncommitted,
     enlisted: Vec<Enlisted>,
     /// Why it can only be rolled back. A sender that settles first hears of a refusal no other way.
     failure: Option<Error>,
-    charged_bytes: usize,
     /// The delivery to answer, while the engine commits.
     discharge: Option<u32>,
 }
@@ -59,7 +57,7 @@ impl Transactions {
     }
 
     pub(crate) fn have_publishes(&self) -> bool {
-        self.all.values().any(|entry| entry.has_publishes)
+        self.all.values().any(|entry| entry.work.has_publishes())
     }
 
     pub(crate) fn is_committing(&self, coordinator: Place) -> bool {
@@ -67,18 +65,7 @@ impl Transactions {
     }
 
     pub(crate) fn publish(&mut self, id: u32, message: &Message<'_>) -> Result<(), Error> {
-        let entry = open(&mut self.all, id)?;
-        if !self.account.has_room() {
-            return Err(Condition::ResourceLimit.because(format!(
-                "open transactions hold all the {} bytes that this shard has for them; commit sooner",
-                self.account.limit()
-            )));
-        }
-        entry.has_publishes = true;
-        entry.work.publish(message);
-        let size_bytes = entry.work.size_bytes();
-        self.account.add(size_bytes - mem::replace(&mut entry.charged_bytes, size_bytes));
-        entry.check_size()
+        Ok(open(&mut self.all, id)?.work.publish(message, 0, &mut self.account)?)
     }
 
     pub(crate) fn spoil(&mut self, id: u32, error: &Error) {
@@ -100,11 +87,9 @@ impl Transactions {
         }
         let entry = Entry {
             coordinator,
-            work: Transaction::default(),
-            has_publishes: false,
+            work: Uncommitted::default(),
             enlisted: Vec::new(),
             failure: None,
-            charged_bytes: 0,
             discharge: None,
         };
         self.all.insert(self.last_id, entry);
@@ -112,24 +97,13 @@ impl Transactions {
     }
 
     fn remove(&mut self, id: u32) -> Entry {
-        let entry = self.all.remove(&id).expect("the caller has seen the transaction");
-        self.account.remove(entry.charged_bytes);
+        let mut entry = self.all.remove(&id).expect("the caller has seen the transaction");
+        entry.work.end(&mut self.account);
         entry
     }
 }
 
 impl Entry {
-    fn check_size(&self) -> Result<(), Error> {
-        if self.work.size_bytes() <= Transaction::MAX_BYTES {
-            return Ok(());
-        }
-        let reason = format!(
-            "the transaction is larger than {} bytes; commit sooner",
-            Transaction::MAX_BYTES
-        );
-        Err(Condition::ResourceLimit.because(reason))
-    }
-
     fn roll_back(self, cx: &mut Context<'_>) {
         for Enlisted { sent, settled, .. } in self.enlisted {
             if !settled && cx.peer.owners.contains_key(&sent.consumer) {
@@ -161,11 +135,8 @@ pub(crate) fn settle(
     let mut fresh = 0;
     while let Some(sent) = cx.peer.unsettled.take(channel, &ids) {
         let outcome = outcome.unwrap_or(sent.default_outcome);
-        entry.work.settle(sent.consumer, sent.claim, outcome);
+        entry.work.settle(sent.consumer, sent.claim, outcome, cx.shard);
         entry.enlisted.push(Enlisted { sent, outcome, settled });
-        if outcome == Outcome::Ack {
-            cx.shard.stage(sent.consumer, sent.claim);
-        }
         fresh += sent.claim.len();
     }
     // It may be settling deliveries whose outcomes it gave earlier.
@@ -216,11 +187,12 @@ fn discharge(
     cx: &mut Context<'_>,
 ) -> Result<(), Error> {
     let entry = open(&mut cx.peer.transactions.all, id)?;
-    let failure = entry.failure.take().or(entry.check_size().err()).filter(|_| !fail);
-    if !fail && failure.is_none() && (entry.has_publishes || !entry.enlisted.is_empty()) {
+    let too_large = entry.work.check_size().err().map(Error::from);
+    let failure = entry.failure.take().or(too_large).filter(|_| !fail);
+    if !fail && failure.is_none() && !entry.work.is_empty() {
         (entry.coordinator, entry.discharge) = (coordinator, Some(delivery));
-        let work = mem::take(&mut entry.work);
-        cx.request(Asker::Transaction(id), Request::Commit(work));
+        let commit = entry.work.commit();
+        cx.request(Asker::Transaction(id), commit);
         return Ok(());
     }
     cx.peer.transactions.remove(id).roll_back(cx);

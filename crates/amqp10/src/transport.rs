@@ -4,24 +4,21 @@ use std::sync::Arc;
 
 use topicmesh_amqp091::{
     Login, Rights, Settings,
-    shared::{Output, Progress, User},
+    shared::{
+        Output, Progress, User,
+        limits::{CLOSE_MS, HANDSHAKE_FRAME_BYTES, LEAVE_MS},
+    },
 };
 use topicmesh_engine::{ClientId, Shard};
 
 use crate::{
     error::{Condition, Error},
     handshake::{self, AMQP_HEADER, MECHANISMS, MIN_FRAME_BYTES, SASL_HEADER},
-    peer::Peer,
-    sessions::{Sessions, Step},
-    wire::{Binary, Frame, Open, Parsed, Performative, Send, code},
+    peer::{Peer, Step},
+    sessions::Sessions,
+    wire::{Binary, Frame, Open, Parsed, Performative, PutFrame, code},
 };
 
-/// Until the login. It is what a stranger can make us hold.
-const HANDSHAKE_FRAME_BYTES: usize = 16 << 10;
-/// How long a peer has to answer our close. Hanging up at once could reset the socket, and lose the reason.
-const CLOSE_MS: u64 = 1000;
-/// How long the frames before a peer's close or hang-up may take to be handled.
-const LEAVE_MS: u64 = 10_000;
 /// A peer may ask for any idle timeout, but cannot keep a shard busy with heartbeats.
 const MIN_HEARTBEAT_MS: u64 = 25;
 

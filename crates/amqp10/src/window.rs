@@ -3,19 +3,17 @@
 use std::{collections::BTreeSet, mem, ops::Range};
 
 use bytes::Bytes;
-use topicmesh_amqp091::shared::Output;
+use topicmesh_amqp091::shared::{Output, limits::LARGE_BODY_BYTES};
 
 use crate::{
     peer::Context,
-    wire::{Binary, Composite, Encode, Flow, Send, code},
+    wire::{Binary, Composite, Encode, Flow, PutFrame, code},
 };
 
 /// Ours is as good as endless, since link credit and the socket hold senders back.
 pub(crate) const WINDOW: u32 = i32::MAX as u32;
 /// The most that a frame's header and our `transfer` take.
 const TRANSFER_BYTES: usize = 40;
-/// A body this large is sent from the log's own copy, which all of its consumers then share.
-const LARGE_BODY_BYTES: usize = 64 << 10;
 
 pub(crate) struct Window {
     channel: u16,
@@ -84,7 +82,7 @@ impl Window {
         self.room = flow.incoming_window.saturating_sub(in_flight);
         if self.unfinished.is_some() {
             self.go_on(cx.out);
-            cx.peer.deliveries.set(cx.out.unsent_bytes());
+            cx.peer.traffic.deliveries.set(cx.out.unsent_bytes());
         }
         mem::take(&mut self.waiting)
     }

@@ -8,9 +8,10 @@ use super::{
 };
 use crate::{
     exception::{Code, Exception},
-    prepare::{REPLY_QUEUE_PREFIX, REPLY_TO},
+    prepare::REPLY_TO,
     properties::lossy,
     session::Context,
+    shared::REPLY_QUEUE_PREFIX,
     wire::{Consume, Put, RawTable, id},
 };
 

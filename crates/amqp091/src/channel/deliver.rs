@@ -7,14 +7,12 @@ use super::{Channel, request::saturate, unacked::Delivery};
 use crate::{
     dialect::with_delivery_count,
     session::Context,
+    shared::{
+        Body,
+        limits::{LARGE_BODY_BYTES, RUN_BYTES, RUN_MESSAGES},
+    },
     wire::{Put, id},
 };
-
-/// One consumer's turn at the socket.
-const RUN_MESSAGES: u64 = 1024;
-const RUN_BYTES: usize = 128 << 10;
-/// A body this large is sent from the log's own copy, which all of its consumers then share.
-const LARGE_BODY_BYTES: usize = 64 << 10;
 
 impl Channel {
     /// Delivers one run, and gives whether there was one.
@@ -26,7 +24,7 @@ impl Channel {
             self.starved.push(id);
             return false;
         }
-        let max_bytes = RUN_BYTES.min(cx.session.deliveries.buffer_bytes());
+        let max_bytes = RUN_BYTES.min(cx.session.traffic.deliveries.buffer_bytes());
         let Some(run) = cx.shard.next_run(id, room, max_bytes) else { return false };
         let show_count = run.returns > 0
             && *consumer.is_quorum.get_or_insert_with(|| is_quorum(&consumer.queue, cx.shard));
@@ -82,7 +80,7 @@ impl Channel {
             self.unacked.insert(self.next_tag, delivery);
         }
         self.next_tag += delivery.claim.len();
-        cx.session.delivered += delivery.claim.len();
+        cx.session.traffic.delivered += delivery.claim.len();
     }
 }
 
@@ -123,16 +121,4 @@ fn is_quorum(queue: &str, shard: &mut Shard) -> bool {
     shard.queue(queue).is_some_and(|info| {
         matches!(info.declaration.arguments.get("x-queue-type"), Some(Value::Text(kind)) if kind == "quorum")
     })
-}
-
-/// Keeps a message's batch alive while the socket sends its body.
-pub struct Body {
-    pub run: Run,
-    pub index: usize,
-}
-
-impl AsRef<[u8]> for Body {
-    fn as_ref(&self) -> &[u8] {
-        self.run.messages().nth(self.index).expect("the index came from this run").body
-    }
 }

@@ -8,12 +8,10 @@ use super::{Channel, Mode, Step};
 use crate::{
     exception::Exception,
     session::Context,
+    shared::limits::MAX_HELD_BYTES,
     transport::Flow,
     wire::{FRAME_END, Frame, Parsed, id},
 };
-
-/// How much a connection's channels may hold. Past it, the socket is not read.
-const MAX_HELD_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Held {
@@ -84,7 +82,7 @@ impl Channel {
     pub(crate) fn resume(&mut self, cx: &mut Context<'_>) -> Result<(), Exception> {
         let mut frames = mem::take(&mut self.held.frames);
         while self.waiting.is_none()
-            && !cx.session.is_backed_up(cx.out)
+            && !cx.session.traffic.is_backed_up(cx.out)
             && let Parsed::Frame(frame) = Frame::parse(&frames, usize::MAX)?
             && let Step::Took(more) = self.step(frame, &frames[frame.size()..], cx)?
         {

@@ -4,7 +4,7 @@
 //! publishers are blocked, it *holds* the frames that follow, and the other channels go on.
 
 mod consume;
-pub(crate) mod deliver;
+mod deliver;
 mod hold;
 mod prefetch;
 mod publish;
@@ -251,7 +251,7 @@ impl Channel {
         let fresh = Self { state, held: mem::take(&mut self.held), ..Self::new(self.number) };
         let mut old = mem::replace(self, fresh);
         if let Some(incoming) = old.incoming.take() {
-            cx.session.partial.remove(incoming.charged_bytes());
+            cx.session.traffic.partial.remove(incoming.charged_bytes());
         }
         match &mut old.mode {
             Mode::Plain => {}

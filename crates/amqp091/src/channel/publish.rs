@@ -82,10 +82,10 @@ impl Channel {
         let Some(incoming) = &mut self.incoming else {
             return Err(Code::UnexpectedFrame.because("expected a method frame"));
         };
-        let account = &mut cx.session.partial;
+        let traffic = &mut cx.session.traffic;
         let is_whole_body =
             frame.kind == FrameKind::Body && incoming.body_bytes == Some(frame.payload.len());
-        if !is_whole_body && !account.has_room_or_overdraws() {
+        if !is_whole_body && !traffic.partial.has_room_or_overdraws() {
             return Ok(Step::Stalled);
         }
         let charged = incoming.charged_bytes();
@@ -107,25 +107,23 @@ impl Channel {
             (_, None) => return Err(Code::UnexpectedFrame.because("expected a content header")),
             (_, Some(_)) => return Err(Code::UnexpectedFrame.because("expected a content body")),
         }
-        account.add(incoming.charged_bytes() - charged);
+        traffic.partial.add(incoming.charged_bytes() - charged);
         if !frame.payload.is_empty() {
-            cx.session.partial_grew_ms = cx.session.now_ms;
+            traffic.renew_partial();
         }
 
         let is_complete = |incoming: &mut Incoming| {
             is_whole_body || incoming.body_bytes == Some(incoming.body.len())
         };
         if let Some(incoming) = self.incoming.take_if(is_complete) {
-            account.remove(incoming.charged_bytes());
+            traffic.partial.remove(incoming.charged_bytes());
             let Incoming { exchange, routing_key, mandatory, .. } = &incoming;
             let publish =
                 Publish { exchange, routing_key, mandatory: *mandatory, immediate: false };
             let body = if is_whole_body { body } else { &incoming.body };
             self.publish(publish, &incoming.properties, body, cx)?;
-        } else if account.bytes() > account.limit().max(2 * cx.session.settings.max_message_bytes) {
-            return Err(Code::ResourceError.because(
-                "too much of this connection's messages is unfinished; send fewer large ones at once",
-            ));
+        } else if let Err(why) = traffic.check_partial_size(cx.session.settings.max_message_bytes) {
+            return Err(Code::ResourceError.because(why));
         }
         Ok(Step::Took(0))
     }
@@ -144,7 +142,7 @@ impl Channel {
         Publisher { settings: &session.settings, user: &session.user.name, reply_queue }
             .complete(&mut message, &mut session.scratch)?;
         session.user.authorize_publish(&message)?;
-        session.published += 1;
+        session.traffic.published += 1;
 
         if let Mode::Transaction(transaction) = &mut self.mode {
             let unroutable = cx.shard.check_publish(&message, mandatory)?;
@@ -156,7 +154,7 @@ impl Channel {
             );
         }
         let published = cx.shard.publish(session.client, &message, mandatory)?;
-        session.last_receipt = Some(published.receipt);
+        session.traffic.last_receipt = Some(published.receipt);
         if published.unroutable {
             write_return(&message, self.number, cx.out);
         }

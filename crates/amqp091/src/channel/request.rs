@@ -39,7 +39,7 @@ pub(super) enum Then {
 impl Channel {
     pub(super) fn request(&mut self, request: Request, waiting: Waiting, cx: &mut Context<'_>) {
         self.waiting = Some(waiting);
-        cx.session.requests += 1;
+        cx.session.traffic.requests += 1;
         cx.shard.request(cx.session.client, self.number.into(), request);
     }
 
@@ -49,7 +49,7 @@ impl Channel {
         cx: &mut Context<'_>,
     ) -> Result<(), Exception> {
         let Some(Waiting { method, no_wait, then }) = self.waiting.take() else { return Ok(()) };
-        cx.session.requests -= 1;
+        cx.session.traffic.requests -= 1;
         let reply = match result {
             Ok(reply) => reply,
             Err(refusal) => return self.fail(Exception::from(refusal).during(method), cx),

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 use topicmesh_engine::{
-    Binding, Destination, ExchangeDeclaration, QueueDeclaration, Request, Table, Value,
+    Binding, Destination, ExchangeDeclaration, QueueDeclaration, Refusal, Request, Table, Value,
 };
 
 use super::{
@@ -12,9 +12,10 @@ use super::{
 use crate::{
     Action,
     exception::{Code, Exception},
-    prepare::{REPLY_QUEUE_PREFIX, REPLY_TO},
+    prepare::REPLY_TO,
     properties::engine_table,
-    session::{Context, Names, Session},
+    session::{Context, Session},
+    shared::{Names, REPLY_QUEUE_PREFIX},
     wire::{BindMethod, Method, Put, id},
 };
 
@@ -204,7 +205,7 @@ fn authorize_onward(
     session: &Session,
     exchange: Option<&str>,
     key: Option<&str>,
-) -> Result<(), Exception> {
+) -> Result<(), Refusal> {
     let Some(exchange) = exchange else { return Ok(()) };
     session.user.authorize(Action::Publish { exchange, routing_key: key.unwrap_or("#") })
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use topicmesh_engine::{Message, Outcome, Request, Transaction};
+use topicmesh_engine::{Message, Outcome};
 
 use super::{
     Channel, Mode, Step,
@@ -11,32 +11,24 @@ use super::{
     unacked::{Delivery, Unacked},
 };
 use crate::{
-    budget::Account,
     exception::{Code, Exception},
     output::Output,
     session::Context,
+    shared::{Account, Uncommitted},
     wire::id,
 };
 
 pub(super) struct OpenTransaction {
-    work: Transaction,
-    has_publishes: bool,
+    work: Uncommitted,
     /// What a rollback makes unacked again, with the first tag of each.
     settled: Vec<(u64, Delivery)>,
     /// Unroutable messages are returned only if the transaction commits.
     returns: Output,
-    charged_bytes: usize,
 }
 
 impl OpenTransaction {
     fn new(frame_max: usize) -> Self {
-        Self {
-            work: Transaction::default(),
-            has_publishes: false,
-            settled: Vec::new(),
-            returns: Output::new(frame_max),
-            charged_bytes: 0,
-        }
+        Self { work: Uncommitted::default(), settled: Vec::new(), returns: Output::new(frame_max) }
     }
 
     pub(super) fn publish(
@@ -46,30 +38,10 @@ impl OpenTransaction {
         channel: u16,
         account: &mut Account,
     ) -> Result<(), Exception> {
-        if !account.has_room() {
-            return Err(Code::PreconditionFailed.because(format!(
-                "open transactions hold all the {} bytes that this shard has for them; commit sooner",
-                account.limit()
-            )));
-        }
-        self.has_publishes = true;
-        self.work.publish(message);
         if unroutable {
             write_return(message, channel, &mut self.returns);
         }
-        let size_bytes = self.work.size_bytes() + self.returns.unsent_bytes();
-        account.add(size_bytes - mem::replace(&mut self.charged_bytes, size_bytes));
-        self.check_size()
-    }
-
-    fn check_size(&self) -> Result<(), Exception> {
-        if self.work.size_bytes() <= Transaction::MAX_BYTES {
-            return Ok(());
-        }
-        Err(Code::PreconditionFailed.because(format!(
-            "the transaction is larger than {} bytes; commit sooner",
-            Transaction::MAX_BYTES
-        )))
+        Ok(self.work.publish(message, self.returns.unsent_bytes(), account)?)
     }
 
     pub(super) fn settle(
@@ -79,11 +51,8 @@ impl OpenTransaction {
         outcome: Outcome,
         cx: &mut Context<'_>,
     ) {
-        self.work.settle(delivery.consumer, delivery.claim, outcome);
+        self.work.settle(delivery.consumer, delivery.claim, outcome, cx.shard);
         self.settled.push((first_tag, delivery));
-        if outcome == Outcome::Ack {
-            cx.shard.stage(delivery.consumer, delivery.claim);
-        }
     }
 
     /// Undoes everything since the last commit.
@@ -94,7 +63,7 @@ impl OpenTransaction {
     }
 
     fn restart(&mut self, cx: &mut Context<'_>) -> Self {
-        cx.session.transactions.remove(self.charged_bytes);
+        self.work.end(&mut cx.session.transactions);
         mem::replace(self, Self::new(cx.out.frame_max()))
     }
 }
@@ -126,22 +95,19 @@ impl Channel {
     }
 
     pub(super) fn commit(&mut self, cx: &mut Context<'_>) -> Result<Step, Exception> {
-        let transaction = self.mode.transaction()?;
-        transaction.check_size()?;
-        if transaction.has_publishes
+        let work = &mut self.mode.transaction()?.work;
+        work.check_size()?;
+        if work.has_publishes()
             && let Some(wait) = wait_for_room(cx.shard)
         {
             return Ok(wait);
         }
-        if transaction.has_publishes || !transaction.settled.is_empty() {
-            let request = Request::Commit(mem::take(&mut transaction.work));
-            self.request(
-                request,
-                Waiting { method: id::TX_COMMIT, no_wait: false, then: Then::CommitOk },
-                cx,
-            );
-        } else {
+        if work.is_empty() {
             self.committed(cx);
+        } else {
+            let waiting = Waiting { method: id::TX_COMMIT, no_wait: false, then: Then::CommitOk };
+            let request = work.commit();
+            self.request(request, waiting, cx);
         }
         Ok(Step::Took(0))
     }

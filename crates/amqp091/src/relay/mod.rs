@@ -14,7 +14,7 @@ use topicmesh_engine::Shard;
 use self::channel::RelayChannel;
 use crate::{
     exception::Code,
-    input::{Input, Progress},
+    shared::{Input, Progress},
     transport::{Flow, Phase, Transport},
     wire::{Put, Tuning, id},
 };

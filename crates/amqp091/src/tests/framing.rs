@@ -5,8 +5,8 @@ use bytes::Bytes;
 
 use super::{encode, for_seeds, generate};
 use crate::{
-    input::{Input, Progress},
     output::Output,
+    shared::{Input, Progress},
     wire::{Frame, Parsed},
 };
 

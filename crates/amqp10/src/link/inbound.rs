@@ -49,7 +49,7 @@ impl Inbound {
 
     pub(super) fn stop(self, cx: &mut Context<'_>) {
         if let Some((_, bytes)) = &self.partial {
-            cx.peer.partial.remove(bytes.capacity());
+            cx.peer.traffic.partial.remove(bytes.capacity());
         }
         if self.is_coordinator() {
             transactions::abandon(self.place, cx);
@@ -73,7 +73,7 @@ impl Inbound {
     /// Whether the frame needs memory that the shard cannot spare now.
     #[inline]
     pub(super) fn must_wait(&self, transfer: &Transfer<'_>, cx: &mut Context<'_>) -> bool {
-        transfer.more && !cx.peer.partial.has_room_or_overdraws()
+        transfer.more && !cx.peer.traffic.partial.has_room_or_overdraws()
     }
 
     /// An error ends the link.
@@ -103,7 +103,7 @@ impl Inbound {
         }
 
         let peer = &mut *cx.peer;
-        peer.partial.remove(bytes.capacity());
+        peer.traffic.partial.remove(bytes.capacity());
         let (needed, limit) =
             (bytes.len() + transfer.payload.len(), Publish::max_bytes(&peer.settings));
         if transfer.aborted {
@@ -115,19 +115,14 @@ impl Inbound {
         }
         bytes.extend_from_slice(transfer.payload);
         if !transfer.payload.is_empty() {
-            peer.partial_grew_ms = peer.now_ms;
+            peer.traffic.renew_partial();
         }
         if !transfer.more {
             return self.complete(delivery, &bytes, outcomes, cx);
         }
-        peer.partial.add(bytes.capacity());
+        peer.traffic.partial.add(bytes.capacity());
         self.partial = Some((delivery, bytes));
-        if peer.partial.bytes() > peer.partial.limit().max(2 * limit) {
-            return Err(Condition::ResourceLimit.because(
-                "too much of this connection's messages is unfinished; send fewer large ones at once",
-            ));
-        }
-        Ok(())
+        peer.traffic.check_partial_size(limit).map_err(|why| Condition::ResourceLimit.because(why))
     }
 
     #[inline]
@@ -172,8 +167,8 @@ impl Inbound {
             Publish { settings: &peer.settings, user: &peer.user.name, stamp: peer.stamp };
         let (message, mandatory) = publish.prepare(target, payload, &mut peer.scratch)?;
         let mandatory = mandatory && !delivery.settled;
-        peer.user.authorize_publish(&message).map_err(Error::unauthorized)?;
-        peer.published += 1;
+        peer.user.authorize_publish(&message)?;
+        peer.traffic.published += 1;
 
         if let Some(id) = delivery.transaction {
             let unroutable = cx.shard.check_publish(&message, mandatory)?;
@@ -184,9 +179,9 @@ impl Inbound {
             return Ok(());
         }
         let published = cx.shard.publish(peer.client, &message, mandatory)?;
-        peer.last_receipt = Some(published.receipt);
+        peer.traffic.last_receipt = Some(published.receipt);
         if !delivery.settled {
-            if outcomes.len() == 0 {
+            if outcomes.is_empty() {
                 peer.confirming.insert(self.place.channel);
             }
             outcomes.push(delivery.id, published);

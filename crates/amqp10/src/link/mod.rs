@@ -21,10 +21,9 @@ use crate::{
     error::{Condition, Error},
     message::Publish,
     outcomes::Outcomes,
-    peer::{Asker, Context, Place},
-    sessions::Step,
+    peer::{Asker, Context, Place, Step},
     window::Window,
-    wire::{Attach, Composite, Encode, Encoded, Flow, Send, Transfer, code},
+    wire::{Attach, Composite, Encode, Encoded, Flow, PutFrame, Transfer, code},
 };
 
 pub(crate) struct Link {
@@ -120,8 +119,8 @@ impl Link {
         self.is_asking || self.is_coordinator() && cx.peer.transactions.is_committing(self.place)
     }
 
-    pub(crate) fn is_inbound(&self) -> bool {
-        !matches!(self.role, Role::Outbound(_))
+    pub(crate) fn is_outbound(&self) -> bool {
+        matches!(self.role, Role::Outbound(_))
     }
 
     pub(crate) fn is_coordinator(&self) -> bool {

@@ -4,7 +4,10 @@
 use std::mem;
 
 use bytes::Bytes;
-use topicmesh_amqp091::shared::Body;
+use topicmesh_amqp091::shared::{
+    Body,
+    limits::{RUN_BYTES, RUN_MESSAGES},
+};
 use topicmesh_engine::{ConsumerId, Outcome, Request, Run};
 
 use crate::{
@@ -16,9 +19,7 @@ use crate::{
     wire::{Attach, Flow},
 };
 
-/// One link's turn at the socket.
-const RUN_MESSAGES: u64 = 1024;
-const RUN_BYTES: usize = 128 << 10;
+/// The `snd-settle-mode` of a receiver that wants each message at most once.
 const SENDER_SETTLES: u8 = 1;
 
 pub(super) struct Outbound {
@@ -162,7 +163,7 @@ impl Outbound {
         let Some(consumer) = self.consumer else { return Ok(()) };
         if self.rest.is_none() && self.credit > 0 {
             let most = RUN_MESSAGES.min(self.credit.into());
-            let max_bytes = RUN_BYTES.min(cx.peer.deliveries.buffer_bytes());
+            let max_bytes = RUN_BYTES.min(cx.peer.traffic.deliveries.buffer_bytes());
             self.rest = cx.shard.next_run(consumer, most, max_bytes).map(|run| (run, 0));
         }
         let has_more = self.rest.is_some() && self.credit > 0;
@@ -227,8 +228,8 @@ impl Outbound {
         self.delivery_count = self.delivery_count.wrapping_add(count as u32);
         self.credit -= count as u32;
         self.sent += count;
-        cx.peer.delivered += count;
-        cx.peer.deliveries.set(cx.out.unsent_bytes());
+        cx.peer.traffic.delivered += count;
+        cx.peer.traffic.deliveries.set(cx.out.unsent_bytes());
         self.rest = (start + count < run.claim.len()).then_some((run, start + count));
         result
     }

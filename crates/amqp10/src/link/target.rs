@@ -51,7 +51,7 @@ fn check(node: &Node, cx: &mut Context<'_>) -> Result<Option<Request>, Error> {
     let routing_key = key.map(String::as_bytes).unwrap_or_default();
     let probe = Message { exchange, routing_key, ..Message::default() };
     if key.is_some() {
-        cx.peer.user.authorize_publish(&probe).map_err(Error::unauthorized)?;
+        cx.peer.user.authorize_publish(&probe)?;
     }
     match (node, cx.shard.check_publish(&probe, exchange.is_empty())?) {
         (Node::Queue { name, create }, true) => missing_queue(name, *create, cx).map(Some),

@@ -1,6 +1,6 @@
 //! A source or a target, which start with the same fields.
 
-use topicmesh_amqp091::shared::REPLY_QUEUE_PREFIX;
+use topicmesh_amqp091::{Action, shared::REPLY_QUEUE_PREFIX};
 use topicmesh_engine::{QueueDeclaration, Request};
 
 use crate::{
@@ -106,7 +106,7 @@ pub(super) fn missing_queue(name: &str, create: bool, cx: &Context<'_>) -> Resul
             "there is no queue '{name}'; declare it, or use the topic '{own}' or '{own}/SUBTOPIC'"
         )));
     }
-    cx.peer.authorize(topicmesh_amqp091::Action::UseQueue { queue: name })?;
+    cx.peer.authorize(Action::UseQueue { queue: name })?;
     Ok(Request::DeclareQueue(QueueDeclaration {
         name: name.to_owned(),
         durable: true,

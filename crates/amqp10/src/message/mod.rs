@@ -15,7 +15,7 @@ pub(crate) use prepare::{Publish, Scratch};
 pub use to_091::to_amqp091;
 use topicmesh_engine::{Format, Message};
 
-use crate::wire::{Composite, Described, Encode, Malformed, Raw, Symbol, code, put_map};
+use crate::wire::{Composite, Described, Encode, Encoded, Malformed, Raw, Symbol, code, put_map};
 
 const FORMAT_VERSION: u8 = 1;
 const DEFAULT_PRIORITY: u8 = 4;
@@ -249,7 +249,7 @@ fn is_envelope(name: &[u8]) -> bool {
 /// A section that is a map. `write` gives the number of entries that it added.
 #[inline]
 fn put_section(out: &mut Vec<u8>, section: u64, write: impl FnOnce(&mut Vec<u8>) -> usize) {
-    Described(section, crate::wire::Encoded(&[])).encode(out);
+    Described(section, Encoded(&[])).encode(out);
     put_map(out, write);
 }
 

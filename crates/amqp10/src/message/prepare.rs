@@ -4,7 +4,7 @@ use topicmesh_amqp091::{
     Settings,
     shared::{Notable, RawField},
 };
-use topicmesh_engine::{Format, Message, Refusal};
+use topicmesh_engine::{Format, Message};
 
 use super::{DEFAULT_PRIORITY, Head, Stamp, body_sections, fields::borrow};
 use crate::{
@@ -117,7 +117,7 @@ impl Publish<'_> {
             priority: header.priority.unwrap_or(DEFAULT_PRIORITY),
             ttl_ms: header.ttl_ms.map(u64::from),
             piece: notable.piece(&mut scratch.group),
-            last_value: last_value.transpose().map_err(Refusal::from)?.flatten(),
+            last_value: last_value.transpose()?.flatten(),
             properties: &scratch.properties,
             body,
             ..Message::default()

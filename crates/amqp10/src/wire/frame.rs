@@ -42,7 +42,7 @@ impl<'a> Frame<'a> {
 }
 
 /// Writing frames.
-pub(crate) trait Send {
+pub(crate) trait PutFrame {
     /// A frame of whatever `write` adds, and of `later_bytes` that the caller adds next.
     fn frame(&mut self, channel: u16, later_bytes: usize, write: impl FnOnce(&mut Vec<u8>));
 
@@ -55,7 +55,7 @@ pub(crate) trait Send {
     }
 }
 
-impl Send for Output {
+impl PutFrame for Output {
     #[inline]
     fn frame(&mut self, channel: u16, later_bytes: usize, write: impl FnOnce(&mut Vec<u8>)) {
         let (out, [high, low]) = (self.tail(), channel.to_be_bytes());

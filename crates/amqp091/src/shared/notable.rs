@@ -1,0 +1,126 @@
+//! The headers that mean something to the broker: copies, groups and last values.
+
+use std::io::Write;
+
+use topicmesh_engine::{LastValueKey, Piece, Refusal, RefusalKind};
+
+use crate::{
+    LastValueHeaders,
+    wire::{Put, RawField},
+};
+
+/// Is shown each of a message's headers, and keeps those that it knows.
+#[derive(Default)]
+pub struct Notable<'a> {
+    cc: Option<RawField<'a>>,
+    bcc: Option<RawField<'a>>,
+    group: Option<RawField<'a>>,
+    sequence: Option<RawField<'a>>,
+    size: Option<RawField<'a>>,
+    last: Option<RawField<'a>>,
+    key: Option<RawField<'a>>,
+    retain: Option<RawField<'a>>,
+}
+
+impl<'a> Notable<'a> {
+    #[inline]
+    pub fn note(
+        &mut self,
+        name: &[u8],
+        field: RawField<'a>,
+        last_value: Option<&LastValueHeaders>,
+    ) {
+        let value = (field.kind != b'V').then_some(field);
+        match name {
+            b"CC" => self.cc = Some(field),
+            b"BCC" => self.bcc = Some(field),
+            b"JMSXGroupID" => self.group = value,
+            b"JMSXGroupSeq" => self.sequence = value,
+            b"x-group-size" => self.size = value,
+            b"x-group-last" => self.last = value,
+            _ => {}
+        }
+        match last_value {
+            Some(names) if name == names.key.as_bytes() => self.key = value,
+            Some(names) if name == names.retain.as_bytes() => self.retain = value,
+            _ => {}
+        }
+    }
+
+    pub(crate) fn has_blind_copies(&self) -> bool {
+        self.bcc.is_some()
+    }
+
+    pub(crate) fn extra_keys(&self, out: &'a mut Vec<u8>) -> Result<&'a [u8], Refusal> {
+        out.clear();
+        for (name, field) in [("CC", self.cc), ("BCC", self.bcc)] {
+            let Some(field) = field else { continue };
+            if field.kind != b'A' {
+                return Err(refuse(format!(
+                    "invalid message: header '{name}' must be an array of routing keys"
+                )));
+            }
+            // As in RabbitMQ, an item that cannot be a routing key routes nowhere.
+            let keys = field.items().filter(|key| key.kind == b'S' && key.bytes.len() <= 255);
+            keys.for_each(|key| out.put_short(key.bytes));
+        }
+        Ok(out)
+    }
+
+    pub fn piece(&self, scratch: &'a mut Vec<u8>) -> Option<Piece<'a>> {
+        let number = |field: RawField<'_>| field.integer().unwrap_or(0);
+        Some(Piece {
+            group: identifier(self.group?, scratch)?,
+            sequence: self.sequence.map(number),
+            size: self.size.map(number),
+            last: self.last.and_then(truth) == Some(true),
+        })
+    }
+
+    pub fn last_value(
+        &self,
+        names: &LastValueHeaders,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<LastValueKey<'a>>, Refusal> {
+        let Some(key) = self.key else {
+            if !names.reject_missing_key {
+                return Ok(None);
+            }
+            return Err(refuse(format!(
+                "this address keeps last values, so a message needs the header '{}'; \
+                 add it, or set lastValue.missingKey to Deliver",
+                names.key
+            )));
+        };
+        let key = identifier(key, scratch).ok_or_else(|| {
+            refuse(format!("header '{}' must be a string or an integer", names.key))
+        })?;
+        let retain = self.retain.map_or(Some(true), truth);
+        let retain =
+            retain.ok_or_else(|| refuse(format!("header '{}' must be a boolean", names.retain)))?;
+        Ok(Some(LastValueKey { key, retain }))
+    }
+}
+
+/// A string, or an integer as its digits, so that `7` and `"7"` name the same thing.
+fn identifier<'a>(field: RawField<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    field.text().or_else(|| {
+        scratch.clear();
+        write!(scratch, "{}", field.integer()?).ok()?;
+        Some(scratch)
+    })
+}
+
+/// A boolean, also from tools that can only send strings or numbers.
+fn truth(field: RawField<'_>) -> Option<bool> {
+    match (field.text(), field.integer()) {
+        (Some(b"true"), _) | (_, Some(1)) => Some(true),
+        (Some(b"false"), _) | (_, Some(0)) => Some(false),
+        _ => field.boolean(),
+    }
+}
+
+#[cold]
+fn refuse(text: String) -> Refusal {
+    Refusal { kind: RefusalKind::PreconditionFailed, text }
+}

@@ -1,0 +1,97 @@
+//! What one logged-in client has under way, and how long it may take.
+
+use topicmesh_engine::{Receipt, Shard};
+
+use super::Account;
+use crate::{Budget, output::Output};
+
+/// How long a half-received message may go without growing, while it holds memory that all share.
+const PARTIAL_MESSAGE_MS: u64 = 30_000;
+/// How long the answer to a close waits for the client's last publishes to be stored.
+const LINGER_MS: u64 = 2000;
+/// How much of our answers a client may leave unread.
+const UNREAD_BYTES: usize = 1 << 20;
+
+pub struct Traffic {
+    pub now_ms: u64,
+    /// How many requests the engine has yet to answer.
+    pub requests: usize,
+    /// Half-received messages.
+    pub partial: Account,
+    /// How much of the unsent output is there because of deliveries, at most.
+    pub deliveries: Account,
+    pub last_receipt: Option<Receipt>,
+    pub published: u64,
+    pub delivered: u64,
+    partial_grew_ms: u64,
+    linger_until_ms: Option<u64>,
+}
+
+impl Traffic {
+    pub fn new(budget: &Budget, now_ms: u64) -> Self {
+        Self {
+            now_ms,
+            requests: 0,
+            partial: budget.partial.open_account(),
+            deliveries: budget.deliveries.open_account(),
+            last_receipt: None,
+            published: 0,
+            delivered: 0,
+            partial_grew_ms: now_ms,
+            linger_until_ms: None,
+        }
+    }
+
+    /// Whether the client asks for answers and does not read them. Deliveries do not count: they
+    /// stop by themselves, and a client may well write for a while before it reads them.
+    #[inline]
+    pub fn is_backed_up(&self, out: &Output) -> bool {
+        out.unsent_bytes() > self.deliveries.bytes() + UNREAD_BYTES
+    }
+
+    /// The socket has taken some of `out`.
+    pub fn sent(&mut self, out: &Output) {
+        self.deliveries.set(out.unsent_bytes().min(self.deliveries.bytes()));
+    }
+
+    /// A half-received message has grown, or its sender cannot be blamed if it has not.
+    pub fn renew_partial(&mut self) {
+        self.partial_grew_ms = self.now_ms;
+    }
+
+    /// Why the client must go, if it has begun too many messages. There is always room for two.
+    pub fn check_partial_size(&self, max_message_bytes: usize) -> Result<(), &'static str> {
+        if self.partial.bytes() <= self.partial.limit().max(2 * max_message_bytes) {
+            return Ok(());
+        }
+        Err("too much of this connection's messages is unfinished; send fewer large ones at once")
+    }
+
+    /// Why the client must go, if it has stopped in the middle of a message.
+    pub fn check_partial_age(&self) -> Result<(), String> {
+        if self.partial_deadline().is_none_or(|deadline| self.now_ms < deadline) {
+            return Ok(());
+        }
+        Err(format!("a message was left unfinished for {} s", PARTIAL_MESSAGE_MS / 1000))
+    }
+
+    /// Whether the answer to the client's close must still wait. Scripts publish and close without
+    /// confirms, and expect the messages to be there, so it waits a little for those.
+    pub fn linger(&mut self, shard: &Shard) -> bool {
+        let is_stored = self.last_receipt < Some(shard.confirmed());
+        !is_stored && self.now_ms < *self.linger_until_ms.get_or_insert(self.now_ms + LINGER_MS)
+    }
+
+    pub fn is_lingering(&self) -> bool {
+        self.linger_until_ms.is_some()
+    }
+
+    /// When to [`linger`](Self::linger) or [`check_partial_age`](Self::check_partial_age) again.
+    pub fn deadline(&self) -> Option<u64> {
+        self.partial_deadline().into_iter().chain(self.linger_until_ms).min()
+    }
+
+    fn partial_deadline(&self) -> Option<u64> {
+        (self.partial.bytes() > 0).then(|| self.partial_grew_ms + PARTIAL_MESSAGE_MS)
+    }
+}
