@@ -24,8 +24,6 @@ pub(super) struct Consumer {
     pub(super) tag: Vec<u8>,
     pub(super) queue: String,
     pub(super) no_ack: bool,
-    /// Whether its queue was declared as a quorum queue. Looked up at the first redelivery.
-    pub(super) is_quorum: Option<bool>,
 }
 
 impl Channel {
@@ -53,8 +51,7 @@ impl Channel {
             priority: priority(arguments)?,
             metered: self.meters(no_ack),
         };
-        let consumer =
-            |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack, is_quorum: None };
+        let consumer = |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack };
 
         let (request, then) = if queue != REPLY_TO {
             let queue = self.usable_queue(queue, cx.session)?;

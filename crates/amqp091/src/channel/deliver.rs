@@ -18,7 +18,7 @@ impl Channel {
     /// Delivers one run, and gives whether there was one.
     pub(crate) fn deliver(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> bool {
         let room = self.room();
-        let Some(consumer) = self.consumers.get_mut(&id) else { return false };
+        let Some(consumer) = self.consumers.get(&id) else { return false };
         let room = if consumer.no_ack { RUN_MESSAGES } else { room.min(RUN_MESSAGES) };
         if room == 0 {
             self.starved.push(id);
@@ -26,8 +26,7 @@ impl Channel {
         }
         let max_bytes = RUN_BYTES.min(cx.session.traffic.deliveries.buffer_bytes());
         let Some(run) = cx.shard.next_run(id, room, max_bytes) else { return false };
-        let show_count = run.returns > 0
-            && *consumer.is_quorum.get_or_insert_with(|| is_quorum(&consumer.queue, cx.shard));
+        let show_count = shows_count(&run, &consumer.queue, cx.shard);
 
         cx.out.expect_burst();
         for (index, message) in run.messages().enumerate() {
@@ -56,7 +55,7 @@ impl Channel {
         no_ack: bool,
         cx: &mut Context<'_>,
     ) {
-        let show_count = run.returns > 0 && is_quorum(&queue, cx.shard);
+        let show_count = shows_count(run, &queue, cx.shard);
         if let Some(replaced) = self.getters.insert(queue, getter) {
             cx.session.owners.remove(&replaced);
         }
@@ -117,8 +116,8 @@ fn write_content(
     }
 }
 
-fn is_quorum(queue: &str, shard: &mut Shard) -> bool {
-    shard.queue(queue).is_some_and(|info| {
-        matches!(info.declaration.arguments.get("x-queue-type"), Some(Value::Text(kind)) if kind == "quorum")
-    })
+/// Only consumers of quorum queues are told how often a message has come back.
+fn shows_count(run: &Run, queue: &str, shard: &Shard) -> bool {
+    let kind = || shard.declaration(queue)?.arguments.get("x-queue-type");
+    run.returns > 0 && matches!(kind(), Some(Value::Text(kind)) if kind == "quorum")
 }

@@ -76,7 +76,7 @@ fn resolve(
             .because("a queue cannot be browsed; consume it, or look at it in the console")),
         Some(Node::Queue { name, create }) => {
             let mut supply = Supply::new(name);
-            if cx.shard.queue(&supply.queue).is_none() {
+            if cx.shard.declaration(&supply.queue).is_none() {
                 supply.steps.push(missing_queue(&supply.queue, create, cx)?);
             }
             Ok((supply, source.grant(None, &())))

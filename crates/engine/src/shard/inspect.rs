@@ -4,8 +4,8 @@ use topicmesh_proto::v1::Member;
 
 use super::Shard;
 use crate::{
-    Binding, ConsumerInfo, Counters, DeadLetterInfo, Destination, PeerInfo, Position, QueueId,
-    QueueInfo, Status, Stored,
+    Binding, ConsumerInfo, Counters, DeadLetterInfo, Destination, PeerInfo, Position,
+    QueueDeclaration, QueueId, QueueInfo, Status, Stored,
     position::PositionSet,
     record::{Fetched, fetch},
     router::Node,
@@ -44,6 +44,11 @@ impl Shard {
             unregistered_queues: self.registry.unlisted.len(),
             counters: Counters { damaged: self.log.damaged(), ..self.counters },
         }
+    }
+
+    /// How a queue was declared. Unlike [`queue`](Self::queue), it reads nothing from the log.
+    pub fn declaration(&self, queue: &str) -> Option<&QueueDeclaration> {
+        self.tables.queues.named(queue).map(|entry| &entry.declaration)
     }
 
     pub fn queue(&mut self, name: &str) -> Option<QueueInfo> {
