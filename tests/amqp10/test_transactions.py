@@ -1,5 +1,7 @@
 """Local transactions, with Qpid Proton."""
 
+import re
+
 import pytest
 
 
@@ -64,3 +66,12 @@ def test_one_refused_message_fails_the_whole_commit(a, queue):
     transaction.send(relay, "lost", address="/exchanges/missing")
     assert transaction.commit().startswith("amqp:transaction:rollback")
     assert a.receiver(queue).drain() == []
+
+
+def test_a_full_queue_fails_the_whole_commit(a, old, name):
+    old.queue_declare(name, arguments={"x-max-length": 1, "x-overflow": "reject-publish"})
+    sender, transaction = a.sender(name), a.transaction()
+    sender.send("first")
+    transaction.send(sender, "refused")
+    assert re.match("amqp:transaction:rollback.*has no room", transaction.commit())
+    assert a.receiver(name).drain() == ["first"]

@@ -86,6 +86,16 @@ def test_a_full_queue_nacks_the_publisher(a, b, c, name, dead, overflow):
     assert drain(c, dead) == []
 
 
+@pytest.mark.differs
+def test_a_full_queue_takes_a_dead_letter_at_once(a, b, c, name, dead):
+    full = declare(b, f"{name}-full", "first", max_length=1, overflow="reject-publish")
+    b.queue_bind(full, dead)
+    declare(a, name, "rejected", dead_letter_exchange=dead)
+    c.basic_reject(c.basic_get(name)[0].delivery_tag, requeue=False)
+    assert await_get(c, dead)[2] == b"rejected"
+    assert drain(c, full) == ["first", "rejected"]
+
+
 def test_higher_priorities_come_first(a, b, c, name):
     declare(a, name, max_priority=5)
     for body, priority in [("none", None), ("3", 3), ("5", 5), ("capped", 200), ("3 too", 3)]:

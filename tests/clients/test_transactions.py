@@ -60,12 +60,39 @@ def test_an_unroutable_message_is_returned_on_commit(tx, name):
     assert returned == [b"committed"]
 
 
-@pytest.mark.differs
-def test_a_full_queue_cannot_refuse_part_of_a_transaction(a, tx, name):
+def test_a_full_queue_refuses_a_commit(a, name):
     declare(a, name, "1", max_length=1, overflow="reject-publish")
-    publish(tx, "", name, "2")
+    with refused(a, 406) as spare:
+        spare.tx_select()
+        publish(spare, "", name, "2")
+        spare.tx_commit()
+    assert drain(a, name) == ["1"]
+
+
+@pytest.mark.differs
+def test_a_length_limit_never_splits_a_transaction(a, b, c, tx, name):
+    jobs = declare(c, f"{name}-jobs", "job")
+    roomy = declare(b, f"{name}-roomy", max_length=9, overflow="reject-publish")
+    declare(a, name, "1", max_length=2, overflow="reject-publish")
+    with refused(tx, 406, f"queue '{name}' in vhost '/' has no room") as spare:
+        spare.tx_select()
+        spare.basic_ack(spare.basic_get(jobs)[0].delivery_tag)
+        for queue in roomy, name:
+            publish(spare, "", queue, *"23")
+        spare.tx_commit()
+    assert await_get(c, jobs)[2] == b"job"
+    assert (drain(c, roomy), drain(c, name)) == ([], ["1"])
+
+
+@pytest.mark.differs
+def test_a_commit_that_is_let_past_a_limit_shows_at_once(a, c, tx, name):
+    declare(a, name, max_length=1, overflow="reject-publish")
+    c.basic_qos(prefetch_count=1)
+    consumer = Consumer(c, name)
+    publish(tx, "", name, *"1234")
     tx.tx_commit()
-    wait_for("both messages", lambda: counts(a, name) == (2, 0))
+    assert consumer.wait(1) == ["1"]
+    assert counts(a, name) == (3, 1)
 
 
 def test_transactions_and_confirms_exclude_each_other(a):

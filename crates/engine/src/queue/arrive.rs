@@ -9,7 +9,7 @@ use super::{
     lane::Head,
 };
 use crate::{
-    Message, Now, Position,
+    Message, Now, Position, Stored,
     policy::Overflow,
     position::{PositionSet, Span},
     record::flags,
@@ -59,6 +59,9 @@ impl Queue {
                 self.forget(span);
                 continue;
             };
+            if is_irrevocable(&stored) {
+                self.unjudged.remove(span);
+            }
             for (position, message) in stored.messages(span) {
                 self.file(position, &message, stored.time_ms(), cx);
             }
@@ -135,4 +138,10 @@ impl Queue {
         }
         self.unsorted.add_all(&waiting);
     }
+}
+
+/// A commit, a death and a redrive each end their batch with the record that settles what its
+/// messages stand in for. No publisher asks for a verdict on those, and to refuse one would lose it.
+fn is_irrevocable(Stored { batch, .. }: &Stored) -> bool {
+    Message::decode(batch.record(batch.len() - 1)).is_none()
 }

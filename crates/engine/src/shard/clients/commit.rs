@@ -2,18 +2,69 @@
 
 use std::collections::BTreeMap;
 
-use topicmesh_proto::records::control::Kind;
+use topicmesh_proto::{
+    peer::{Answer, Count, ask},
+    records::control::Kind,
+};
 
-use super::requests::{Step, Wait};
+use super::requests::{Attempt, Notes, Step, Wait};
 use crate::{
-    Message, Outcome, Position, QueueId, Reply, Transaction, consumer::Settles,
-    position::PositionSet, record::flags, shard::Shard, tables::dead_letters::selection,
+    Message, Outcome, Position, QueueId, Refusal, RefusalKind, Reply, Transaction,
+    consumer::Settles, position::PositionSet, record::flags, shard::Shard,
+    tables::dead_letters::selection,
 };
 
 impl Shard {
-    /// The acks go in the batch with the publishes, and the homes learn of them from the log.
-    pub(crate) fn commit(&mut self, transaction: &Transaction) -> Step {
-        let mut acked = BTreeMap::<QueueId, PositionSet>::new();
+    /// A commit cannot be refused in part, so each queue that refuses publishes when it is full is
+    /// asked first, one in each attempt. A home that is out of reach holds up no commit.
+    pub(super) fn commit(&mut self, transaction: &Transaction, notes: &mut Notes) -> Attempt {
+        if notes.attempts == 1 && self.tables.queues.any_refuses() {
+            notes.limited = self.limited_queues(transaction);
+        }
+        let asked = notes.attempts as usize - 1;
+        if let Some(&(queue, added)) = notes.limited[..asked].last()
+            && let Some(counts) = notes.answer_of(queue)
+        {
+            self.check_room(queue, added, &counts)?;
+        }
+        let Some(&(queue, _)) = notes.limited.get(asked) else {
+            return Ok(self.write_commit(transaction, &notes.limited));
+        };
+        let count = ask::Kind::Count(Count::default());
+        let wait = self.home_of(queue).map(|home| self.ask_and_wait(queue, home, false, count));
+        Ok(Step::RetryAfter(wait.unwrap_or(Wait::NextTurn)))
+    }
+
+    fn limited_queues(&mut self, transaction: &Transaction) -> Vec<(QueueId, u64)> {
+        let mut added = BTreeMap::new();
+        for message in transaction.messages.iter().filter_map(|record| Message::decode(record)) {
+            self.route_next(&message);
+            self.routes.queues.iter().for_each(|&queue| *added.entry(queue).or_default() += 1);
+        }
+        let refuses = |id| self.tables.queues.get(id).is_some_and(|entry| entry.policy.refuses());
+        added.into_iter().filter(|&(queue, _)| refuses(queue)).collect()
+    }
+
+    fn check_room(&self, queue: QueueId, added: u64, counts: &Answer) -> Result<(), Refusal> {
+        // Consumers may take messages as fast as they come, so then room for one is enough.
+        let length = counts.messages + if counts.consumers > 0 { 1 } else { added };
+        match self.tables.queues.get(queue) {
+            Some(entry) if entry.policy.max_length.is_some_and(|max| length > max) => {
+                Err(RefusalKind::PreconditionFailed.because(format!(
+                    "queue '{}' in vhost '/' has no room under its x-max-length, so nothing was \
+                     committed; try again later, or commit less at once",
+                    entry.name()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The acks go in the batch with the publishes, and the homes learn of them from the log. A
+    /// `limited` queue gets such a record even without acks, which tells it that this is a commit.
+    fn write_commit(&mut self, transaction: &Transaction, limited: &[(QueueId, u64)]) -> Step {
+        let mut acked: BTreeMap<_, _> =
+            limited.iter().map(|&(queue, _)| (queue, PositionSet::default())).collect();
         for &(id, claim, outcome) in &transaction.settlements {
             let Some((consumer, told)) = self.consumers.touch(id) else { continue };
             let mut acks = Settles::default();

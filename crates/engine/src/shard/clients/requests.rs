@@ -50,6 +50,8 @@ pub(crate) struct Notes {
     pub answer: Option<(QueueId, Answer)>,
     pub created: Option<QueueId>,
     pub consumer: Option<ConsumerId>,
+    /// Of a commit: the queues that may refuse it, and how many messages it has for each.
+    pub limited: Vec<(QueueId, u64)>,
 }
 
 pub(crate) enum Step {
@@ -115,6 +117,7 @@ impl Shard {
             answer: None,
             created: None,
             consumer: None,
+            limited: Vec::new(),
         };
         let pending = Pending { tag, request, wait, reply: None, notes };
         let pending = self.advance(pending);
@@ -208,7 +211,7 @@ impl Shard {
             Request::Cancel(consumer) => Ok(self.cancel(*consumer)),
             Request::Drain(consumer) => Ok(self.drain(*consumer, notes)),
             Request::Get { queue, no_ack, getter } => self.get(queue, *no_ack, *getter, notes),
-            Request::Commit(transaction) => Ok(self.commit(transaction)),
+            Request::Commit(transaction) => self.commit(transaction, notes),
             Request::Redrive { queue, ids, to } => self.redrive(queue, ids, to.as_deref()),
             Request::PurgeDeadLetters { queue, ids } => self.purge_dead_letters(queue, ids),
             Request::RemoveLastValues { key } => Ok(self.remove_last_values(key.as_deref())),
