@@ -2,36 +2,28 @@
 
 import os
 import re
+import select
 import signal
 import socket
-import struct
 import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from proton import ConnectionException, Delivery, Message
+import trustme
+from proton import ConnectionException, Delivery, Message, SSLDomain
 from proton.reactor import DurableSubscription
 from proton.utils import ConnectionClosed
 
+from frames import BEGIN, HEADER, OPEN, attach, frame, performative, string
 from harness import DEADLINE, wait_for
 from proton_tools import Refused, settle
 
-HEADER = b"AMQP\x00\x01\x00\x00"
 
-
-def frame(body, channel=0):
-    return struct.pack(">IBBH", 8 + len(body), 2, 0, channel) + body
-
-
-def performative(descriptor, *fields):
-    content = b"".join(fields)
-    return frame(bytes([0, 0x53, descriptor, 0xC0, len(content) + 1, len(fields)]) + content)
-
-
-OPEN = performative(0x10, b"\xa1\x01c")
-BEGIN = performative(0x11, b"\x40", b"\x43", b"\x52\x10", b"\x52\x10")
+def peak_memory(cluster):
+    status = Path(f"/proc/{cluster.pid(0)}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
 
 
 def without_login(url):
@@ -44,6 +36,30 @@ def test_a_client_with_no_name_is_guest_where_guest_has_its_default_password(con
     connect(url, sasl_enabled=False).sync()
     with pytest.raises(ConnectionException, match="Authentication failed"):
         connect(url, user="guest", password="wrong", allowed_mechs="PLAIN")
+
+
+def test_tls_carries_large_messages_and_proves_the_broker(start_cluster, connect, tmp_path):
+    def trusting(authority):
+        authority.cert_pem.write_to_path(tmp_path / "trusted.pem")
+        domain = SSLDomain(SSLDomain.MODE_CLIENT)
+        domain.set_trusted_ca_db(str(tmp_path / "trusted.pem"))
+        domain.set_peer_authentication(SSLDomain.VERIFY_PEER)
+        return domain
+
+    authority = trustme.CA()
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.private_key_pem.write_to_path(tmp_path / "tls.key")
+    certificate.cert_chain_pems[0].write_to_path(tmp_path / "tls.crt")
+    cluster = start_cluster({}, flags=["--client-tls-dir", tmp_path])
+    url = cluster.state()["shards"][0]["amqps"]
+
+    client, body = connect(url, ssl_domain=trusting(authority)), os.urandom(3 << 20)
+    assert client.connection.transport.ssl().protocol_name().startswith("TLS")
+    receiver = client.receiver("prices")
+    client.sender("prices").send(body)
+    assert receiver.take(1) == [body]
+    with pytest.raises(ConnectionException, match="certificate verify failed"):
+        connect(url, ssl_domain=trusting(trustme.CA()))
 
 
 def test_users_have_the_rights_and_limits_that_they_have_over_0_9_1(start_cluster, connect):
@@ -142,6 +158,25 @@ def test_the_connection_shows_in_the_admin_api(connect, cluster, name, topic):
     client.receiver(topic)
     [row] = [row for row in cluster.ask("connections", "list") if row["name"] == name]
     assert (row["user"], row["channels"], row["consumers"]) == ("guest", 1, 1)
+
+
+def test_attaches_that_wait_hold_bounded_memory(start_cluster, connect):
+    """The answer to each echoes its large source, and waits for a queue that cannot be made."""
+    cluster = start_cluster({"shards": 1})
+    url, registry = urlsplit(cluster.urls[0]), cluster.state()["registryPid"]
+    source = [string(b"s" * 100_000)]
+    links = (attach(n, source=source, target=[string(b"/queue/%d" % n)]) for n in range(1000))
+    unsent = memoryview(HEADER + OPEN + BEGIN + b"".join(links))
+    before = peak_memory(cluster)
+    os.kill(registry, signal.SIGSTOP)
+    try:
+        with socket.create_connection((url.hostname, url.port), DEADLINE) as raw:
+            while unsent and select.select([], [raw], [], 1)[1]:
+                unsent = unsent[raw.send(unsent[: 1 << 20]) :]
+            connect(cluster.urls[0]).sync()
+            assert peak_memory(cluster) - before < 50 << 20
+    finally:
+        os.kill(registry, signal.SIGCONT)
 
 
 @pytest.mark.parametrize(
