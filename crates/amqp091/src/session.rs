@@ -39,7 +39,6 @@ pub(crate) struct Session {
 
     pub(crate) traffic: Traffic,
     pub(crate) transactions: Account,
-    pub(crate) held: Account,
     /// Only publishers are told of a block: some clients hang up on one that lasts.
     pub(crate) is_publisher: bool,
 }
@@ -63,7 +62,6 @@ impl Session {
             holding: BTreeSet::new(),
             traffic: Traffic::new(&settings.budget, 0),
             transactions: settings.budget.transactions.open_account(),
-            held: settings.budget.held.open_account(),
             is_publisher: false,
             settings,
         }

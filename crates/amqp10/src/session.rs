@@ -81,7 +81,7 @@ impl Session {
     ) -> Result<Step, Error> {
         let handle = attach.handle;
         // It may want the handle, or the subscription, that a link is giving up.
-        if self.detaching > 0 {
+        if self.detaching > 0 || !cx.peer.traffic.may_hold() {
             return Ok(Step::Stalled);
         } else if self.links.contains_key(&handle) {
             return Err(Condition::HandleInUse.because(format!("handle {handle} is in use")));

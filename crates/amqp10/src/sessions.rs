@@ -9,7 +9,7 @@ use std::{
 
 use topicmesh_amqp091::{
     ConnectionInfo, Rights,
-    shared::{Account, Output, limits::MAX_HELD_BYTES},
+    shared::Output,
 };
 use topicmesh_engine::{ClientEvent, Shard};
 
@@ -27,14 +27,12 @@ pub(crate) struct Sessions {
     /// Transfers that wait for a block to end. They are set aside so that dispositions can pass
     /// them, since those are what frees the disk.
     held: VecDeque<(u16, Vec<u8>)>,
-    held_account: Account,
     rights_changed: bool,
 }
 
 impl Sessions {
     pub(crate) fn new(peer: Peer) -> Self {
         Self {
-            held_account: peer.settings.budget.held.open_account(),
             peer,
             open: BTreeMap::new(),
             held: VecDeque::new(),
@@ -71,12 +69,10 @@ impl Sessions {
         };
         match performative {
             Performative::Transfer(transfer) if is_holding || must_wait(session, &transfer, cx) => {
-                let account = &mut self.held_account;
-                let has_room = account.bytes() < MAX_HELD_BYTES && account.has_room();
-                if cx.shard.blocked().is_none() || !has_room {
+                if cx.shard.blocked().is_none() || !cx.peer.traffic.may_hold() {
                     return Ok(Step::Stalled);
                 }
-                account.add(held_bytes(frame.body));
+                cx.peer.traffic.held.add(held_bytes(frame.body));
                 self.held.push_back((channel, frame.body.to_vec()));
             }
             Performative::Transfer(transfer) => return session.transfer(&transfer, cx),
@@ -157,7 +153,7 @@ impl Sessions {
             {
                 break;
             }
-            self.held_account.remove(held_bytes(body));
+            cx.peer.traffic.held.remove(held_bytes(body));
             self.held.pop_front();
         }
         Ok(())

@@ -8,7 +8,6 @@ use super::{Channel, Mode, Step};
 use crate::{
     exception::Exception,
     session::Context,
-    shared::limits::MAX_HELD_BYTES,
     transport::Flow,
     wire::{FRAME_END, Frame, Parsed, id},
 };
@@ -61,11 +60,10 @@ impl Channel {
     }
 
     fn hold(&mut self, frame: Frame<'_>, cx: &mut Context<'_>) -> Flow {
-        let account = &mut cx.session.held;
-        if account.bytes() >= MAX_HELD_BYTES || !account.has_room() {
+        if !cx.session.traffic.may_hold() {
             return Flow::Stalled;
         }
-        account.add(frame.size());
+        cx.session.traffic.held.add(frame.size());
         cx.session.holding.insert(self.number);
         self.held.has_commands |=
             frame.method_id().is_some_and(|method| method != id::BASIC_PUBLISH);
@@ -87,7 +85,7 @@ impl Channel {
             && let Step::Took(more) = self.step(frame, &frames[frame.size()..], cx)?
         {
             let used = frame.size() + more;
-            cx.session.held.remove(used);
+            cx.session.traffic.held.remove(used);
             frames.advance(used);
         }
         if frames.is_empty() {

@@ -2,8 +2,6 @@
 
 /// Frames during the handshake. It is what a stranger can make us hold.
 pub const HANDSHAKE_FRAME_BYTES: usize = 16 << 10;
-/// Frames that wait their turn while others pass them. Past it, the socket is not read.
-pub const MAX_HELD_BYTES: usize = 4 << 20;
 
 /// How long a peer has to answer our close. Hanging up at once could reset the socket, and lose
 /// the reason.

@@ -9,6 +9,8 @@ use crate::{Budget, output::Output};
 const PARTIAL_MESSAGE_MS: u64 = 30_000;
 /// How long the answer to a close waits for the client's last publishes to be stored.
 const LINGER_MS: u64 = 2000;
+/// How much a connection may hold. Past it, the socket is not read.
+const HELD_BYTES: usize = 4 << 20;
 /// How much of our answers a client may leave unread.
 const UNREAD_BYTES: usize = 1 << 20;
 
@@ -18,6 +20,8 @@ pub struct Traffic {
     pub requests: usize,
     /// Half-received messages.
     pub partial: Account,
+    /// What has been read and must wait its turn, while other frames pass it.
+    pub held: Account,
     /// How much of the unsent output is there because of deliveries, at most.
     pub deliveries: Account,
     pub last_receipt: Option<Receipt>,
@@ -33,6 +37,7 @@ impl Traffic {
             now_ms,
             requests: 0,
             partial: budget.partial.open_account(),
+            held: budget.held.open_account(),
             deliveries: budget.deliveries.open_account(),
             last_receipt: None,
             published: 0,
@@ -47,6 +52,10 @@ impl Traffic {
     #[inline]
     pub fn is_backed_up(&self, out: &Output) -> bool {
         out.unsent_bytes() > self.deliveries.bytes() + UNREAD_BYTES
+    }
+
+    pub fn may_hold(&self) -> bool {
+        self.held.bytes() < HELD_BYTES && self.held.has_room()
     }
 
     /// The socket has taken some of `out`.

@@ -1,6 +1,7 @@
 //! A link's life. Attaching and detaching are each a list of requests to the engine, and the peer
 //! gets its answer once the last of them is done.
 
+mod answers;
 mod inbound;
 mod outbound;
 mod refusal;
@@ -11,6 +12,7 @@ mod terminus;
 
 use std::{collections::VecDeque, mem};
 
+use answers::Answers;
 use inbound::Inbound;
 use outbound::Outbound;
 use refusal::IfRefused;
@@ -19,11 +21,10 @@ use topicmesh_engine::{Refusal, Reply, Request};
 
 use crate::{
     error::{Condition, Error},
-    message::Publish,
     outcomes::Outcomes,
     peer::{Asker, Context, Place, Step},
     window::Window,
-    wire::{Attach, Composite, Encode, Encoded, Flow, PutFrame, Transfer, code},
+    wire::{Attach, Flow, PutFrame, Transfer, code},
 };
 
 pub(crate) struct Link {
@@ -37,19 +38,17 @@ pub(crate) struct Link {
     cleanup: Cleanup,
 }
 
+#[derive(Default)]
 enum Role {
     Inbound(Inbound),
     Outbound(Outbound),
     /// It has given back all that it held.
+    #[default]
     Spent,
 }
 
 enum State {
-    /// Has both of the answers that may come, encoded.
-    Attaching {
-        success: Vec<u8>,
-        failure: Vec<u8>,
-    },
+    Attaching(Answers),
     Attached,
     /// We have sent `detach`, and the peer has not.
     Failed,
@@ -72,6 +71,7 @@ enum Cleanup {
 }
 
 /// What an `attach` asks for.
+#[derive(Default)]
 struct Plan {
     role: Role,
     /// Our end of the link as we grant it, encoded.
@@ -87,29 +87,24 @@ impl Link {
         window: &mut Window,
         cx: &mut Context<'_>,
     ) -> Result<Self, Error> {
-        let failure = answer(attach, &(), cx);
+        let plan = if attach.receives { source::plan } else { target::plan };
+        let (plan, error) = match plan(place, attach, cx) {
+            Ok(plan) => (plan, None),
+            Err(error) => (Plan::default(), Some(error.unless_fatal()?)),
+        };
+        let Plan { role, terminus, steps, cleanup } = plan;
         let mut link = Self {
             place,
-            role: Role::Spent,
-            state: State::Attaching { success: Vec::new(), failure },
-            steps: VecDeque::new(),
+            role,
+            state: State::Attaching(Answers::new(attach, &terminus, cx)),
+            steps: steps.into(),
             is_asking: false,
             if_refused: IfRefused::Report,
-            cleanup: Cleanup::Keep,
+            cleanup,
         };
-        match if attach.receives {
-            source::plan(place, attach, cx)
-        } else {
-            target::plan(place, attach, cx)
-        } {
-            Ok(Plan { role, terminus, steps, cleanup }) => {
-                if let State::Attaching { success, .. } = &mut link.state {
-                    *success = answer(attach, &Encoded(&terminus), cx);
-                }
-                (link.role, link.steps, link.cleanup) = (role, steps.into(), cleanup);
-                link.advance(window, cx);
-            }
-            Err(error) => link.fail(&error.unless_fatal()?, window, cx),
+        match error {
+            None => link.advance(window, cx),
+            Some(error) => link.fail(&error, window, cx),
         }
         Ok(link)
     }
@@ -152,7 +147,7 @@ impl Link {
             (Err(refusal), _) => Some(if_refused.handle(refusal, cx).unless_fatal()?),
         };
         match (&self.state, error) {
-            (State::Attaching { .. } | State::Attached, Some(error)) => {
+            (State::Attaching(_) | State::Attached, Some(error)) => {
                 self.fail(&error, window, cx);
             }
             (State::Detaching { .. }, Some(error))
@@ -180,8 +175,8 @@ impl Link {
             return self.ask(request, cx);
         }
         match &self.state {
-            State::Attaching { success, .. } => {
-                cx.out.frame(self.place.channel, 0, |out| out.extend_from_slice(success));
+            State::Attaching(answers) => {
+                answers.send(true, self.place.channel, cx);
                 self.state = State::Attached;
                 if let Role::Inbound(inbound) = &mut self.role {
                     inbound.top_up(window, cx);
@@ -217,9 +212,7 @@ impl Link {
     /// Detaches of our own accord. A durable subscription stays.
     pub(crate) fn fail(&mut self, error: &Error, window: &mut Window, cx: &mut Context<'_>) {
         match &self.state {
-            State::Attaching { failure, .. } => {
-                cx.out.frame(self.place.channel, 0, |out| out.extend_from_slice(failure));
-            }
+            State::Attaching(answers) => answers.send(false, self.place.channel, cx),
             State::Attached => {}
             State::Failed | State::Detaching { .. } | State::Detached => return,
         }
@@ -337,16 +330,4 @@ impl Link {
         }
         Ok(Step::Done)
     }
-}
-
-/// Our `attach`. A null `terminus` says that a `detach` follows.
-fn answer(attach: &Attach<'_>, terminus: &dyn Encode, cx: &Context<'_>) -> Vec<u8> {
-    let Attach { name, handle, receives, sender_mode, receiver_mode, source, target, .. } = attach;
-    let max_bytes = Publish::max_bytes(&cx.peer.settings) as u64;
-    let fields: &[&dyn Encode] = if *receives {
-        &[name, handle, &false, sender_mode, receiver_mode, &terminus, target, &(), &(), &0u32]
-    } else {
-        &[name, handle, &true, sender_mode, &0u8, source, &terminus, &(), &(), &(), &max_bytes]
-    };
-    Composite(code::ATTACH, fields).to_bytes()
 }
