@@ -93,6 +93,22 @@ impl Lane {
     }
 }
 
+/// Cuts messages into runs of one origin each, in the order in which a lane would give them. What
+/// cannot be read now, or would make more than `limit` runs, comes last as one more.
+pub(super) fn runs(positions: PositionSet, limit: usize, log: &mut Log) -> Vec<PositionSet> {
+    let (mut lane, mut runs) = (Lane::default(), Vec::new());
+    lane.add_all(&positions);
+    while runs.len() < limit
+        && !lane.positions.has_one_origin()
+        && let Some(Head::Messages(_, span) | Head::Gone(span)) = lane.head(log)
+    {
+        lane.remove(span);
+        runs.push([span].into_iter().collect());
+    }
+    runs.push(lane.take());
+    runs
+}
+
 /// The first of these messages, in the order in which a lane would give them.
 pub(crate) fn oldest(positions: &PositionSet, limit: usize, log: &mut Log) -> Vec<Position> {
     let (mut lane, mut oldest) = (Lane::default(), Vec::new());

@@ -7,11 +7,15 @@ use topicmesh_proto::peer::{Outcome, Settle};
 use super::{
     Context, Groups, Queue,
     death::{Dying, Reason},
+    lane,
 };
 use crate::{
     Now, Position,
     position::{PositionSet, Span},
 };
+
+/// How many deaths may wait apart in order to stay in order. Past it they are merged, to bound memory.
+const MAX_ORDERED_DEATHS: usize = 8192;
 
 impl Queue {
     /// Takes what the consumers of one shard have said.
@@ -196,7 +200,27 @@ impl Queue {
         if dying.reason.is_policy() && self.policy.dead_letter_exchange.is_none() {
             cx.counters.dropped_by_policy += dying.positions.len();
             self.forget_all(&dying.positions);
-        } else if let Some(last) = self.dying.back_mut().filter(|last| last.is_like(&dying)) {
+        } else if self.policy.dead_letter_exchange.is_none() || dying.whole {
+            self.await_burial(dying, true);
+        } else {
+            // One death is republished origin by origin, so only those of one origin keep their order.
+            let room = MAX_ORDERED_DEATHS.saturating_sub(self.dying.len());
+            for positions in lane::runs(dying.positions, room, cx.log) {
+                let origin = |positions: &PositionSet| Some(positions.firsts().next()?.origin);
+                let follows = self
+                    .dying
+                    .back()
+                    .is_some_and(|last| origin(&last.positions) == origin(&positions));
+                self.await_burial(
+                    Dying { positions, detail: dying.detail.clone(), ..dying },
+                    follows || room == 0,
+                );
+            }
+        }
+    }
+
+    fn await_burial(&mut self, dying: Dying, may_merge: bool) {
+        if let Some(last) = self.dying.back_mut().filter(|last| may_merge && last.is_like(&dying)) {
             last.positions.add_all(&dying.positions);
         } else if !dying.positions.is_empty() {
             self.dying.push_back(dying);
