@@ -8,6 +8,8 @@ import pytest
 import rabbitmq
 from wire import Wire
 
+pytest.register_assert_rewrite("lockstep")
+
 
 def pytest_addoption(parser):
     parser.addoption("--on-rabbitmq", action="store_true", help="test RabbitMQ, not topicmesh")

@@ -146,6 +146,13 @@ CASES = {
         message(),
     ],
     "no room at all": [queue(max_length=0), message(), GET],
+    "no room, though a consumer waits": [
+        queue(max_length=0, overflow="reject-publish"),
+        Basic.Consume(0, N, "auto", no_ack=True),
+        Tx.Select(),
+        message(),
+        Tx.Commit(),
+    ],
     "tag zero": [Basic.Ack(0, True), Basic.Nack(0, True), Basic.Ack(0), Basic.Reject(0)],
     "tags that are not unacked": [
         queue(),

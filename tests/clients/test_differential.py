@@ -60,6 +60,9 @@ class Game:
         self.queues = {}
         # Of each connection's channel: "plain", "confirm" or "tx".
         self.modes = ["plain"] * 3
+        # A deliberate difference: RabbitMQ trims a queue before it offers what was requeued. So in
+        # one game, the queues that drop their heads have either consumers or unacked messages.
+        self.consumes_trimmed = self.chance(0.5)
         self.index = self.step = 0
 
     def play(self):
@@ -101,6 +104,10 @@ class Game:
 
     def exchange(self):
         return self.rng.choice(self.exchange_names)
+
+    def is_trimmed(self, queue):
+        arguments = self.accepted[queue].arguments if queue in self.accepted else {}
+        return "x-overflow" not in arguments and any("x-max-length" in name for name in arguments)
 
     def remembered(self, name, invent):
         """Mostly the same declaration as last time, since a different one is refused."""
@@ -205,14 +212,17 @@ class Game:
 
     def get(self):
         queue, no_ack = self.queue(), self.chance(0.3)
+        no_ack |= self.is_trimmed(queue) and self.consumes_trimmed
         self.both(f"get {queue} no_ack={no_ack}", lambda client: client.get(queue, no_ack))
 
     def consume(self):
         self.call(Basic.Qos(0, self.rng.choice([0, 1, 1, 2, 3])))
-        no_ack, exclusive = self.chance(0.2), self.chance(0.15)
+        queue = self.queue()
+        if self.is_trimmed(queue) and not self.consumes_trimmed:
+            queue = self.dead
+        no_ack, exclusive = self.chance(0.2) or self.is_trimmed(queue), self.chance(0.15)
         tag = f"{'auto' if no_ack else 'manual'}{self.step}"
         arguments = {"x-priority": self.rng.randrange(100) * 1000 + self.step}
-        queue = self.queue()
         # A deliberate difference: RabbitMQ allows no exclusive consumer on such a queue.
         if queue in self.accepted and "x-single-active-consumer" in self.accepted[queue].arguments:
             exclusive = False

@@ -86,6 +86,32 @@ def test_a_full_queue_nacks_the_publisher(a, b, c, name, dead, overflow):
     assert drain(c, dead) == []
 
 
+@pytest.mark.parametrize("limit", [{"max_length": 0}, {"max_length_bytes": 1}])
+def test_what_could_never_fit_is_nacked_though_a_consumer_waits(a, b, name, limit):
+    declare(a, name, overflow="reject-publish", **limit)
+    Consumer(a, name)
+    with pytest.raises(pika.exceptions.NackError):
+        publish(b, "", name, "refused")
+
+
+def test_messages_from_several_shards_die_in_the_order_of_the_queue(a, b, c, name, dead):
+    declare(a, name, dead_letter_exchange=dead)
+    for channel, body in zip([a, b, c, c, b, a], "123456", strict=True):
+        publish(channel, "", name, body)
+    Consumer(b, name).wait(6)
+    b.basic_nack(0, multiple=True, requeue=False)
+    assert Consumer(c, dead).wait(6) == list("123456")
+
+
+@pytest.mark.differs
+def test_a_requeued_message_is_offered_before_a_length_limit_drops_it(a, b, name):
+    consumer = Consumer(b, declare(a, name, max_length=0))
+    publish(a, "", name, "m")
+    consumer.wait(1)
+    b.basic_reject(1)
+    assert consumer.wait(2) == ["m", "m"]
+
+
 @pytest.mark.differs
 def test_a_full_queue_takes_a_dead_letter_at_once(a, b, c, name, dead):
     full = declare(b, f"{name}-full", "first", max_length=1, overflow="reject-publish")

@@ -96,8 +96,11 @@ impl Queue {
     fn is_full_for(&self, message: &Message<'_>) -> bool {
         // What consumers are about to take does not count.
         let credit: u64 = self.seats.open().map(|seat| self.seats.credit(seat)).sum();
-        let Some(length) = self.ready.len().checked_sub(credit) else { return false };
-        let size_bytes = self.ready.size_bytes + message.body.len() as u64;
+        let (length, ready_bytes) = match self.ready.len().checked_sub(credit) {
+            Some(length) => (length, self.ready.size_bytes),
+            None => (0, 0),
+        };
+        let size_bytes = ready_bytes + message.body.len() as u64;
         self.policy.max_length.is_some_and(|max| length >= max)
             || self.policy.max_bytes.is_some_and(|max| size_bytes > max)
     }
