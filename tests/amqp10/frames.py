@@ -3,7 +3,7 @@
 import struct
 
 HEADER = b"AMQP\x00\x01\x00\x00"
-NULL, TRUE, FALSE = b"\x40", b"\x41", b"\x42"
+NULL, FALSE = b"\x40", b"\x42"
 
 
 def uint(value):
@@ -31,10 +31,10 @@ def performative(descriptor, *fields):
     return frame(composite(descriptor, fields))
 
 
-def attach(handle, *, source=(), target=(), receives=False):
-    name, role = string(b"%d" % handle), TRUE if receives else FALSE
+def attach(handle, source, target):
+    """Of a sender."""
     ends = composite(0x28, source), composite(0x29, target)
-    return performative(0x12, name, uint(handle), role, NULL, NULL, *ends)
+    return performative(0x12, string(b"%d" % handle), uint(handle), FALSE, NULL, NULL, *ends)
 
 
 OPEN = performative(0x10, string(b"c"))

@@ -38,6 +38,12 @@ def test_a_client_with_no_name_is_guest_where_guest_has_its_default_password(con
         connect(url, user="guest", password="wrong", allowed_mechs="PLAIN")
 
 
+def test_the_only_vhost_is_the_root(connect, cluster):
+    connect(cluster.urls[0], virtual_host="vhost:/").sync()
+    with pytest.raises(ConnectionClosed, match="not-found: the only vhost is '/'"):
+        connect(cluster.urls[0], virtual_host="vhost:other").sync()
+
+
 def test_tls_carries_large_messages_and_proves_the_broker(start_cluster, connect, tmp_path):
     def trusting(authority):
         authority.cert_pem.write_to_path(tmp_path / "trusted.pem")
@@ -165,7 +171,7 @@ def test_attaches_that_wait_hold_bounded_memory(start_cluster, connect):
     cluster = start_cluster({"shards": 1})
     url, registry = urlsplit(cluster.urls[0]), cluster.state()["registryPid"]
     source = [string(b"s" * 100_000)]
-    links = (attach(n, source=source, target=[string(b"/queue/%d" % n)]) for n in range(1000))
+    links = (attach(n, source, [string(b"/queue/%d" % n)]) for n in range(1000))
     unsent = memoryview(HEADER + OPEN + BEGIN + b"".join(links))
     before = peak_memory(cluster)
     os.kill(registry, signal.SIGSTOP)

@@ -3,6 +3,9 @@
 import re
 
 import pytest
+from proton import Described, Terminus, symbol
+
+from proton_tools import Configure, Refused
 
 
 def test_a_commit_publishes_and_accepts_together(a, b, topic, queue):
@@ -75,3 +78,31 @@ def test_a_full_queue_fails_the_whole_commit(a, old, name):
     transaction.send(sender, "refused")
     assert re.match("amqp:transaction:rollback.*has no room", transaction.commit())
     assert a.receiver(name).drain() == ["first"]
+
+
+def test_a_distributed_or_unknown_transaction_is_refused(a):
+    coordinator = a.sender(
+        None, Configure(lambda link: setattr(link.target, "type", Terminus.COORDINATOR))
+    )
+    with pytest.raises(Refused, match="not-implemented: only local transactions"):
+        coordinator.offer(Described(symbol("amqp:declare:list"), [b"a global id"]))
+    with pytest.raises(Refused, match="transaction:unknown-id"):
+        coordinator.offer(Described(symbol("amqp:discharge:list"), [b"none", False]))
+
+
+def test_a_message_in_a_transaction_that_is_over_is_refused(a, queue):
+    sender, transaction = a.sender(queue), a.transaction()
+    transaction.abort()
+    with pytest.raises(Refused, match="transaction:unknown-id"):
+        transaction.send(sender, "late")
+    assert a.receiver(queue).drain() == []
+
+
+def test_two_sessions_take_part_in_one_transaction(a, queue):
+    session = a.connection.session()
+    session.open()
+    senders, transaction = [a.sender(queue), a.sender(queue, session=session)], a.transaction()
+    for number, sender in enumerate(senders):
+        transaction.send(sender, number)
+    assert transaction.commit() == "committed"
+    assert a.receiver(queue).drain() == [0, 1]

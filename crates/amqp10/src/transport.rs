@@ -358,3 +358,21 @@ impl Transport {
         ]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_is_closed_once_it_has_been_silent_for_twice_the_idle_timeout() {
+        let mut transport = Transport::new(ClientId(1), Settings::new("prices").into(), 0, 0);
+        (transport.phase, transport.phase_deadline_ms) = (Phase::Open, None);
+        transport.heard_ms = 5000;
+        for (now_ms, phase) in [(124_999, Phase::Open), (125_000, Phase::Closing)] {
+            transport.now_ms = now_ms;
+            transport.tick();
+            assert_eq!(transport.phase, phase);
+        }
+        assert!(transport.failure.is_some_and(|reason| reason.contains("nothing for 120 s")));
+    }
+}

@@ -1,14 +1,15 @@
 //! fe2o3-amqp against three shards, alone and paired with lapin. Qpid Proton's tests, in
 //! `tests/amqp10`, go into the corners.
 
-use std::{env, path::PathBuf};
+use std::{env, mem, path::PathBuf};
 
 use fe2o3_amqp::{
     Connection, Receiver, Sender, Session,
     connection::ConnectionHandle,
     session::SessionHandle,
     transaction::{
-        Controller, Transaction, TransactionDischarge, TransactionPosting, TransactionRetirement,
+        Controller, Transaction, TransactionAcquisition, TransactionDischarge, TransactionPosting,
+        TransactionRetirement,
     },
     types::{
         definitions::ReceiverSettleMode,
@@ -39,6 +40,7 @@ async fn fe2o3_subscribes_durably_transacts_and_talks_to_lapin() -> Result {
     let all = async {
         resumes_elsewhere(&urls).await?;
         transacts(&urls).await?;
+        cannot_acquire(&urls).await?;
         talks_to_lapin(&urls).await
     };
     tokio::time::timeout(DEADLINE, all).await?
@@ -106,6 +108,20 @@ async fn transacts(urls: &[String]) -> Result {
 
     let mut receiver = Receiver::attach(&mut session, "again", "/queues/jobs").await?;
     assert_eq!(take(&mut receiver).await?, "result");
+    Ok(())
+}
+
+async fn cannot_acquire(urls: &[String]) -> Result {
+    let (_connection, mut session) = connect(&urls[2]).await?;
+    let controller = Controller::attach(&mut session, "control").await?;
+    let mut receiver = Receiver::attach(&mut session, "out", "/queue/acquired").await?;
+    let transaction = Transaction::declare(&controller, None).await?;
+    let mut acquisition = transaction.acquire(&mut receiver, 1).await?;
+    let refusal = acquisition.recv::<String>().await.map(drop);
+    // Dropping it blocks, which tokio does not allow.
+    mem::forget(acquisition);
+    let refusal = format!("{refusal:?}");
+    assert!(refusal.contains("transactional acquisition is not supported"), "{refusal}");
     Ok(())
 }
 
