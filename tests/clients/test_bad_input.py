@@ -65,7 +65,6 @@ BAD_FRAMES = {
     "no content header": (PUBLISH + PUBLISH, "Connection", 505, "content header"),
     "a long body": (PUBLISH + header_frame(1) + frame(BODY, 1, b"xx"), "Connection", 501, "longer"),
     "an unopened channel": (method_frame(Tx.Select(), 2), "Connection", 504, "channel.open"),
-    "too many channels": (method_frame(Channel.Open(), 2048), "Connection", 530, "channel_max"),
     "an unknown field": (with_properties(with_headers(b"\x01k?")), "Connection", 501, "field type"),
     "a large message": (PUBLISH + header_frame(16 * MIB + 1), "Channel", 406, "maxMessageSize"),
     "an endless message": (PUBLISH + header_frame(2**64 - 1), "Channel", 406, "maxMessageSize"),

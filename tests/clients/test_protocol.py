@@ -224,3 +224,11 @@ def test_a_channel_that_deletes_its_own_queue_hears_the_answer_before_the_cancel
 def test_the_secret_can_be_updated(wire):
     assert wire.call(Connection.UpdateSecret("other", "why"), 0).name == "Connection.UpdateSecretOk"
     assert wire.call(Channel.Flow(True)).name == "Channel.FlowOk"
+
+
+def test_channel_max_limits_how_many_channels_there_are_and_not_their_numbers(stranger):
+    wire = stranger.open(channel_max=2)
+    assert wire.call(Channel.Open(), 65535).name == "Channel.OpenOk"
+    close = wire.call(Channel.Open(), 2)
+    assert closure(close) == ("Connection", 530)
+    assert "channel_max" in close.reply_text

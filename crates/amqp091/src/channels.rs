@@ -8,11 +8,11 @@ use topicmesh_engine::{ClientEvent, Shard};
 use crate::{
     ConnectionInfo,
     channel::Channel,
-    exception::Exception,
+    exception::{Code, Exception},
     output::Output,
     session::{Context, Session},
     transport::Flow,
-    wire::Frame,
+    wire::{Frame, id},
 };
 
 pub(crate) struct Channels {
@@ -31,6 +31,7 @@ impl Channels {
         &mut self,
         frame: Frame<'_>,
         rest: &[u8],
+        channel_max: u16,
         out: &mut Output,
         shard: &mut Shard,
     ) -> Result<Flow, Exception> {
@@ -38,6 +39,12 @@ impl Channels {
             return Ok(Flow::Stalled);
         }
         let number = frame.channel;
+        // As in RabbitMQ, the limit is on how many there are, and not on their numbers.
+        if self.open.len() >= channel_max.into() && !self.open.contains_key(&number) {
+            let detail =
+                format!("the connection has all of its negotiated channel_max ({channel_max})");
+            return Err(Code::NotAllowed.because(detail).during(id::CHANNEL_OPEN));
+        }
         let channel = self.open.entry(number).or_insert_with(|| Box::new(Channel::new(number)));
         let flow =
             channel.receive(frame, rest, &mut Context { session: &mut self.session, out, shard });

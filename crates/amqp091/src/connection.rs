@@ -308,8 +308,8 @@ fn read(
     mut channels: Option<&mut Channels>,
     shard: &mut Shard,
 ) -> Progress {
-    transport.read(bytes, |frame, rest, out| {
+    transport.read(bytes, |frame, rest, channel_max, out| {
         let channels = channels.as_mut().expect("a connection opens only after its login");
-        channels.receive(frame, rest, out, shard)
+        channels.receive(frame, rest, channel_max, out, shard)
     })
 }

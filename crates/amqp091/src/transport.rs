@@ -111,12 +111,13 @@ impl Transport {
         self.heard_ms = self.now_ms;
     }
 
-    /// Handles as much of `bytes` as it can. `on_frame` gets each frame on a channel, and the bytes after it.
+    /// Handles as much of `bytes` as it can. `on_frame` gets each frame on a channel, the bytes
+    /// after it, and how many channels there may be.
     #[inline]
     pub(crate) fn read(
         &mut self,
         bytes: &[u8],
-        mut on_frame: impl FnMut(Frame<'_>, &[u8], &mut Output) -> Result<Flow, Exception>,
+        mut on_frame: impl FnMut(Frame<'_>, &[u8], u16, &mut Output) -> Result<Flow, Exception>,
     ) -> Progress {
         let mut used = 0;
         loop {
@@ -142,9 +143,8 @@ impl Transport {
                     continue;
                 }
             };
-            let on_channel = (1..=self.tuning.channel_max).contains(&frame.channel);
-            let flow = if self.phase == Phase::Open && on_channel {
-                on_frame(frame, &rest[frame.size()..], &mut self.out)
+            let flow = if self.phase == Phase::Open && frame.channel != 0 {
+                on_frame(frame, &rest[frame.size()..], self.tuning.channel_max, &mut self.out)
             } else {
                 self.control(frame).map(|()| Flow::Took(0))
             };
@@ -185,10 +185,6 @@ impl Transport {
             (0, FrameKind::Heartbeat) => Ok(()),
             (0, FrameKind::Method) => self.connection_method(frame.payload),
             (0, _) => Err(Code::UnexpectedFrame.because("content on channel 0")),
-            (number, _) if self.phase == Phase::Open => Err(Code::NotAllowed.because(format!(
-                "channel number {number} is above the negotiated channel_max ({})",
-                self.tuning.channel_max
-            ))),
             _ => Err(Code::ChannelError.because("a channel was used before 'connection.open'")),
         };
         result.map_err(|exception| exception.during(method))

@@ -123,10 +123,10 @@ fn read(
     channels: &mut BTreeMap<u16, RelayChannel>,
     shard: &mut Shard,
 ) -> Progress {
-    transport.read(bytes, |frame, _, out| {
+    transport.read(bytes, |frame, _, channel_max, out| {
         let (number, method) = (frame.channel, frame.method_id());
         match (channels.get_mut(&number), method) {
-            (None, Some(id::CHANNEL_OPEN)) => {
+            (None, Some(id::CHANNEL_OPEN)) if number <= channel_max => {
                 channels.insert(number, RelayChannel::new(number));
                 out.method(number, id::CHANNEL_OPEN_OK, |out| out.put_long(b""));
             }
