@@ -232,3 +232,8 @@ def test_channel_max_limits_how_many_channels_there_are_and_not_their_numbers(st
     close = wire.call(Channel.Open(), 2)
     assert closure(close) == ("Connection", 530)
     assert "channel_max" in close.reply_text
+
+
+def test_the_client_hangs_up_first_and_may_repeat_its_close(wire):
+    for _ in range(2):
+        assert wire.call(Connection.Close(200, "", 0, 0), 0).name == "Connection.CloseOk"

@@ -26,7 +26,7 @@ pub(crate) enum Phase {
     Open,
     /// The peer has sent `connection.close`, and its earlier frames are being finished.
     Leaving,
-    /// We have sent `connection.close`.
+    /// We have sent `connection.close` or its answer, and the peer has yet to hang up.
     Closing,
     Finished,
 }
@@ -272,7 +272,7 @@ impl Transport {
         if !self.has_ended() {
             self.out.method(0, id::CONNECTION_CLOSE, |out| exception.encode(out));
             self.failure = Some(exception.to_string());
-            (self.phase, self.phase_deadline_ms) = (Phase::Closing, Some(self.now_ms + CLOSE_MS));
+            self.await_hang_up();
         }
     }
 
@@ -286,9 +286,17 @@ impl Transport {
         self.phase = Phase::Finished;
     }
 
+    /// The peer hangs up first. Some clients take our doing so for a failure, if they notice it
+    /// before they have dealt with the answer.
     pub(crate) fn confirm_close(&mut self) {
         self.out.signal(0, id::CONNECTION_CLOSE_OK);
-        self.finish();
+        if !self.has_ended() {
+            self.await_hang_up();
+        }
+    }
+
+    fn await_hang_up(&mut self) {
+        (self.phase, self.phase_deadline_ms) = (Phase::Closing, Some(self.now_ms + CLOSE_MS));
     }
 
     /// The peer is going, so what it has sent gets only so long.
