@@ -13,6 +13,8 @@ pub struct Config {
     pub memory_bytes: u64,
     /// How far a member may fall behind before it is evicted and has to rebuild.
     pub max_lag_bytes: u64,
+    /// For the keys of the last values, and as much again for each queue's open groups.
+    pub key_bytes: u64,
     pub max_queues: usize,
     pub max_bindings: usize,
     pub dead_letters: DeadLetterConfig,
@@ -59,6 +61,7 @@ impl Config {
             storage_bytes: 10 << 30,
             memory_bytes: 48 << 20,
             max_lag_bytes: (10 << 30) / 4,
+            key_bytes: 4 << 30,
             max_queues: 100_000,
             max_bindings: 1_000_000,
             dead_letters: DeadLetterConfig {

@@ -14,6 +14,7 @@ use topicmesh_log::Disk;
 use crate::{Bug, checks::ids_in};
 
 const SECTOR_BYTES: usize = 512;
+const EIO: i32 = 5;
 
 #[derive(Debug)]
 pub struct FakeDisk(Mutex<State>);
@@ -31,6 +32,8 @@ struct State {
     /// How many more changes succeed.
     fuse: Option<u32>,
     fails_next_sync: bool,
+    /// Files whose names end like this cannot be read.
+    unreadable: Option<&'static str>,
     bug: Option<Bug>,
     /// Every message that has ever been fsynced here.
     synced_ids: BTreeSet<u64>,
@@ -111,8 +114,13 @@ impl FakeDisk {
         self.state().fails_next_sync = true;
     }
 
+    /// Until [`heal`](Self::heal), reading a file whose name ends like this gives `EIO`.
+    pub fn fail_reads(&self, suffix: &'static str) {
+        self.state().unreadable = Some(suffix);
+    }
+
     /// Leaves only this much free, or with `None` gives the room back.
-    pub(crate) fn crowd(&self, free_bytes: Option<u64>) {
+    pub fn crowd(&self, free_bytes: Option<u64>) {
         let mut state = self.state();
         state.foreign_bytes = 0;
         state.foreign_bytes =
@@ -126,6 +134,7 @@ impl FakeDisk {
     pub fn heal(&self) {
         let mut state = self.state();
         (state.fuse, state.fails_next_sync, state.foreign_bytes) = (None, false, 0);
+        state.unreadable = None;
     }
 
     pub(crate) fn plant(&self, bug: Option<Bug>) {
@@ -205,6 +214,9 @@ impl Disk for FakeDisk {
 
     fn read(&self, name: &str, at: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut state = self.state();
+        if state.unreadable.is_some_and(|suffix| name.ends_with(suffix)) {
+            return Err(io::Error::from_raw_os_error(EIO));
+        }
         let rest = state.file(name)?.cached.get(at as usize..).unwrap_or_default();
         Ok(rest[..length.min(rest.len())].to_vec())
     }

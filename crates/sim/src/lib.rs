@@ -13,6 +13,7 @@ mod network;
 mod node;
 mod plan;
 mod registry;
+mod script;
 mod world;
 
 use std::{
@@ -28,6 +29,7 @@ use std::{
 pub use checks::{Promise, Violation};
 pub use disk::FakeDisk;
 pub use plan::{Bug, Fault, Plan};
+pub use script::Script;
 pub use world::{Tally, World};
 
 /// What came of many runs.

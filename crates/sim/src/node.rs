@@ -115,7 +115,7 @@ impl Dialect for NoHeaders {
         None
     }
 
-    fn dead_letter(&self, _: &Message<'_>, _: &Death<'_>) -> DeadLettered {
-        DeadLettered::default()
+    fn dead_letter(&self, _: &Message<'_>, death: &Death<'_>) -> DeadLettered {
+        DeadLettered { properties: Vec::new(), visited: vec![death.queue.into()] }
     }
 }

@@ -172,7 +172,7 @@ impl World {
         }
     }
 
-    fn step(&mut self, longest_ms: u64) -> Result<(), Violation> {
+    pub(crate) fn step(&mut self, longest_ms: u64) -> Result<(), Violation> {
         self.now_ms += self.random.u64(1..=longest_ms);
         for (_, remedy) in
             self.remedies.extract_if(.., |(due_ms, _)| *due_ms <= self.now_ms).collect::<Vec<_>>()

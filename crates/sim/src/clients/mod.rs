@@ -14,12 +14,15 @@ use roles::Role;
 use subscriber::Subscriber;
 use topicmesh_engine::{ClientEvent, ClientId, Phase, Refusal, Reply, Request, Shard};
 
-use crate::{Plan, Violation, checks::Ledger, node::Node};
+use crate::{Plan, Violation, checks::Ledger, node::Node, script};
 
 /// How long a client puts up with a shard that says nothing.
 const HEARTBEAT_MS: u64 = 2000;
 
+#[derive(Default)]
 pub(crate) struct Clients {
+    /// The events for a [`Script`](crate::Script), which has no other clients.
+    pub scripted: Vec<ClientEvent>,
     all: Vec<(Box<dyn Client>, Option<Connection>)>,
     /// Connections that were given up, and whose shard is yet to notice.
     abandoned: Vec<Connection>,
@@ -96,12 +99,7 @@ impl Clients {
                 );
             }
         }
-        Self {
-            all: all.into_iter().map(|client| (client, None)).collect(),
-            abandoned: Vec::new(),
-            last_id: 0,
-            is_ending: false,
-        }
+        Self { all: all.into_iter().map(|client| (client, None)).collect(), ..Self::default() }
     }
 
     pub fn wind_down(&mut self) {
@@ -113,7 +111,9 @@ impl Clients {
     }
 
     pub fn tell(&mut self, id: ClientId, event: ClientEvent) {
-        if let Some(connection) = self
+        if id == script::CLIENT {
+            self.scripted.push(event);
+        } else if let Some(connection) = self
             .all
             .iter_mut()
             .filter_map(|(_, connection)| connection.as_mut())

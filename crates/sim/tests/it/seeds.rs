@@ -1,3 +1,5 @@
+//! Random runs, and the bugs that they must be able to catch.
+
 use topicmesh_sim::{Bug, Fault, Plan, Promise, World, run_seeds};
 
 #[test]

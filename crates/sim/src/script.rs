@@ -1,0 +1,131 @@
+//! A simulated address that does as a test says, for cases that random runs seldom reach.
+
+use std::sync::Arc;
+
+use topicmesh_engine::{
+    ClientEvent, ClientId, Config, Message, Outcome, Phase, Refusal, Reply, Request, Shard,
+};
+
+use crate::{FakeDisk, Plan, World, clients::Clients, plan::ADDRESS};
+
+/// The one client of a script, which is connected to every shard.
+pub(crate) const CLIENT: ClientId = ClientId(u64::MAX);
+const STEP_MS: u64 = 5;
+const PATIENCE_MS: u64 = 120_000;
+
+/// Every method that waits panics if it waits in vain.
+pub struct Script {
+    world: World,
+    last_tag: u64,
+}
+
+impl Script {
+    /// Settings for a small address, which a test can change.
+    pub fn config(copies: u32) -> Config {
+        Config { copies, storage_bytes: 2 << 20, ..Config::new(ADDRESS) }
+    }
+
+    /// Returns once all shards serve.
+    pub fn start(shards: u32, config: Config) -> Self {
+        let plan = Plan { shards, config, faults: Vec::new(), ..Plan::from_seed(0) };
+        let mut script = Self { world: World::new(plan), last_tag: 0 };
+        script.world.clients = Clients::default();
+        script.await_all();
+        script
+    }
+
+    pub fn shard(&mut self, ordinal: u32) -> &mut Shard {
+        self.world.nodes[ordinal as usize].shard.as_mut().expect("the shard is running")
+    }
+
+    pub fn disk(&self, ordinal: u32) -> Arc<FakeDisk> {
+        self.world.nodes[ordinal as usize].disk.clone()
+    }
+
+    pub fn pass(&mut self, duration_ms: u64) {
+        let until_ms = self.world.now_ms + duration_ms;
+        self.until("the time to pass", |script| script.world.now_ms >= until_ms);
+    }
+
+    #[track_caller]
+    pub fn until(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) {
+        let until_ms = self.world.now_ms + PATIENCE_MS;
+        while !holds(self) {
+            assert!(self.world.now_ms < until_ms, "waited in vain for {what}");
+            self.world.step(STEP_MS).expect("every shard can run");
+        }
+    }
+
+    /// Waits for every shard to serve, and to be level with all the others.
+    pub fn await_all(&mut self) {
+        let others = self.world.nodes.len() - 1;
+        let is_level = |shard: &Shard| {
+            let peers = shard.status().peers;
+            let level = peers.iter().filter(|peer| peer.in_sync && peer.lag_bytes == 0);
+            shard.phase() == Phase::Serving && level.count() == others
+        };
+        self.until("the shards to be level", |script| {
+            script.world.nodes.iter().all(|node| node.shard.as_ref().is_some_and(is_level))
+        });
+    }
+
+    /// Makes a request, and does not wait for its answer.
+    pub fn begin(&mut self, ordinal: u32, request: Request) -> u64 {
+        self.last_tag += 1;
+        let tag = self.last_tag;
+        self.shard(ordinal).request(CLIENT, tag, request);
+        tag
+    }
+
+    #[track_caller]
+    pub fn request(&mut self, ordinal: u32, request: Request) -> Reply {
+        let (asked, mut answer) = (self.begin(ordinal, request), None);
+        self.until("an answer", |script| {
+            answer = script.world.clients.scripted.drain(..).find_map(|event| match event {
+                ClientEvent::Reply { tag, result } if tag == asked => Some(result),
+                _ => None,
+            });
+            answer.is_some()
+        });
+        answer.expect("awaited above").expect("the request is granted")
+    }
+
+    /// Waits for the confirm.
+    pub fn publish(&mut self, ordinal: u32, message: Message<'_>) -> Result<(), Refusal> {
+        let receipt = self.shard(ordinal).publish(CLIENT, &message, false)?.receipt;
+        self.until("a confirm", |script| receipt < script.shard(ordinal).confirmed());
+        Ok(())
+    }
+
+    /// Takes and acks all that a queue has, and gives the bodies.
+    pub fn take_all(&mut self, ordinal: u32, queue: &str) -> Vec<String> {
+        let (mut bodies, mut known) = (Vec::new(), None);
+        let get = |getter| Request::Get { queue: queue.into(), no_ack: false, getter };
+        while let Reply::Got { getter, run, .. } = self.request(ordinal, get(known)) {
+            bodies
+                .extend(run.messages().map(|message| String::from_utf8_lossy(message.body).into()));
+            self.shard(ordinal).settle(getter, run.claim, Outcome::Ack);
+            known = Some(getter);
+        }
+        bodies
+    }
+
+    /// Kills a shard, and waits until it serves again.
+    pub fn crash(&mut self, ordinal: u32) {
+        self.world.kill(ordinal, false, 0);
+        self.await_all();
+    }
+
+    pub fn set_paused(&mut self, ordinal: u32, is_paused: bool) {
+        self.world.nodes[ordinal as usize].is_paused = is_paused;
+    }
+
+    /// Holds up all that goes between two shards.
+    pub fn cut(&mut self, one: u32, other: u32) {
+        self.world.network.cuts.extend([(one, other), (other, one)]);
+    }
+
+    pub fn mend(&mut self) {
+        self.world.network.cuts.clear();
+    }
+}

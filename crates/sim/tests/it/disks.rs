@@ -1,0 +1,106 @@
+//! Disks that cannot be read, are short of room, or must be copied.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use topicmesh_engine::Config;
+use topicmesh_log::{BatchBuilder, Disk, Header, Limits, Log, Origin, Writer};
+use topicmesh_sim::{FakeDisk, Script};
+
+use crate::{declare, evict_shard_1, to_queue};
+
+/// With a message for the queue `audit` that shard 0 has only on its disk.
+fn with_cold_message(shards: u32) -> Script {
+    let mut script = Script::start(shards, Script::config(shards));
+    declare(&mut script, 0, "audit", &[]);
+    script.publish(0, to_queue("audit", "kept")).unwrap();
+    script.pass(1000);
+    // The first start replays the message, and the second has it behind a snapshot.
+    script.crash(0);
+    script.crash(0);
+    script
+}
+
+#[test]
+fn a_read_error_that_passes_loses_nothing() {
+    let mut script = with_cold_message(1);
+    script.disk(0).fail_reads(".log");
+    assert!(script.take_all(0, "audit").is_empty());
+    script.pass(20_000);
+    script.disk(0).heal();
+    assert_eq!(script.take_all(0, "audit"), ["kept"]);
+    assert_eq!(script.shard(0).status().counters.lost_records, 0);
+}
+
+#[test]
+fn what_stays_unreadable_is_fetched_from_a_peer() {
+    let mut script = with_cold_message(2);
+    script.disk(0).fail_reads(".log");
+    script.until("the message", |script| script.take_all(0, "audit") == ["kept"]);
+    assert!(script.shard(0).status().counters.damaged > 0);
+}
+
+#[test]
+fn one_readable_copy_of_the_snapshot_is_enough() {
+    for copy in ["snapshot.a", "snapshot.b"] {
+        let mut script = with_cold_message(1);
+        script.disk(0).fail_reads(copy);
+        script.crash(0);
+        assert_eq!(script.take_all(0, "audit"), ["kept"]);
+    }
+}
+
+#[test]
+fn a_message_larger_than_the_free_space_stops_no_shard() {
+    let mut script = Script::start(2, Script::config(1));
+    declare(&mut script, 0, "audit", &[]);
+    script.disk(1).crowd(Some(500_000));
+    script.pass(2000);
+    let large = ".".repeat(600_000);
+    let refusal = script.publish(1, to_queue("audit", &large)).unwrap_err();
+    assert!(refusal.text.contains("storage.size"), "{refusal}");
+
+    script.publish(0, to_queue("audit", &large)).unwrap();
+    script.pass(2000);
+    script.disk(1).crowd(None);
+    script.await_all();
+    assert_eq!(script.take_all(1, "audit"), [large]);
+}
+
+#[test]
+fn a_donor_may_be_silent_while_it_prepares_its_tables() {
+    let mut script = Script::start(2, Config { max_lag_bytes: 64 << 10, ..Script::config(1) });
+    script.cut(0, 1);
+    evict_shard_1(&mut script);
+    script.mend();
+    let awaits_tables = |script: &mut Script| {
+        script.shard(1).status().waiting_for.is_some_and(|what| what.contains("the tables"))
+    };
+    script.until("the request for the tables", awaits_tables);
+    script.set_paused(0, true);
+    script.pass(5000);
+    assert!(awaits_tables(&mut script));
+    script.set_paused(0, false);
+    script.await_all();
+}
+
+#[test]
+fn a_batch_inside_a_torn_message_is_not_taken_for_a_record() {
+    let batch = |origin, record: &[u8]| {
+        let mut builder = BatchBuilder::default();
+        builder.push(|out| out.extend(record));
+        builder.finish(Header { origin: Origin(origin), end: 1, ..Header::default() })
+    };
+    let disk = Arc::new(FakeDisk::new(1 << 20));
+    let open =
+        || Log::open(disk.clone(), Limits { segment_bytes: 4096, cache_bytes: 0 }).unwrap().0;
+    let mut log = open();
+    log.snapshot(Bytes::new());
+    Writer::new(disk.clone()).run(log.poll_job().unwrap()).unwrap();
+
+    let mut torn = batch(1, batch(2, b"a segment, sent as a message").bytes()).bytes().to_vec();
+    torn[..8].fill(0);
+    disk.create("000000000000.log", 4096).unwrap();
+    disk.write("000000000000.log", 0, &[torn.into()]).unwrap();
+    assert!(open().ends().is_empty());
+}

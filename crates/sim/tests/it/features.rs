@@ -1,0 +1,66 @@
+//! Routing, groups and last values, when records come late or twice.
+
+use topicmesh_engine::{Config, ExchangeDeclaration, LastValueConfig, Request};
+use topicmesh_sim::Script;
+
+use crate::{binding, declare, evict_shard_1, piece, price, table, text, to_exchange};
+
+#[test]
+fn an_alternate_exchange_gets_a_message_though_its_queues_home_hears_late_of_an_unbind() {
+    let unbind = Request::Unbind(binding("main", "first"));
+    let delete = Request::DeleteQueue { name: "first".into(), if_unused: false, if_empty: false };
+    for change in [unbind, delete] {
+        let mut script = Script::start(3, Script::config(2));
+        let exchange = ExchangeDeclaration {
+            name: "main".into(),
+            kind: "fanout".into(),
+            durable: true,
+            auto_delete: false,
+            internal: false,
+            arguments: table(&[("alternate-exchange", text("amq.fanout"))]),
+        };
+        script.request(0, Request::DeclareExchange(exchange));
+        for (home, queue, exchange) in [(2, "first", "main"), (1, "rest", "amq.fanout")] {
+            declare(&mut script, home, queue, &[]);
+            script.request(home, Request::Bind(binding(exchange, queue)));
+        }
+
+        script.cut(1, 2);
+        script.begin(2, change);
+        script.until("the change", |script| script.shard(0).bindings("first").is_empty());
+        script.publish(0, to_exchange("main", "stray")).unwrap();
+        script.pass(100);
+        script.mend();
+        script.await_all();
+        assert_eq!(script.take_all(1, "rest"), ["stray"]);
+    }
+}
+
+#[test]
+fn a_group_whose_id_is_used_again_is_not_taken_for_a_repeat_after_a_crash() {
+    let mut script = Script::start(1, Script::config(1));
+    declare(&mut script, 0, "jobs", &[("x-group-mode", text("complete"))]);
+    script.publish(0, piece("job", 1, "old 1")).unwrap();
+    script.publish(0, piece("job", 2, "old 2")).unwrap();
+    // For all that the new home knows, the group was acked just before.
+    script.crash(0);
+    script.publish(0, piece("job", 1, "new 1")).unwrap();
+    script.publish(0, piece("job", 2, "new 2")).unwrap();
+    assert_eq!(script.take_all(0, "jobs"), ["old 1", "old 2", "new 1", "new 2"]);
+}
+
+#[test]
+fn an_evicted_shard_does_not_bring_back_a_last_value_that_was_removed() {
+    let last_value = Some(LastValueConfig::default());
+    let mut script =
+        Script::start(2, Config { last_value, max_lag_bytes: 64 << 10, ..Script::config(1) });
+    script.cut(0, 1);
+    script.publish(1, price("eur", true)).unwrap();
+    script.pass(100);
+    script.publish(0, price("eur", false)).unwrap();
+    evict_shard_1(&mut script);
+    script.pass(10_000);
+    script.mend();
+    script.await_all();
+    assert_eq!([0, 1].map(|shard| script.shard(shard).last_value(b"eur")), [None, None]);
+}

@@ -1,0 +1,62 @@
+//! The engine and the log in simulation: at random, and in scripted cases.
+
+mod bounds;
+mod disks;
+mod features;
+mod seeds;
+
+use topicmesh_engine::{
+    Binding, Destination, Message, Piece, QueueDeclaration, Request, Table, Value,
+};
+use topicmesh_sim::Script;
+
+/// Makes a durable queue that is at home on the shard.
+fn declare(script: &mut Script, ordinal: u32, name: &str, arguments: &[(&str, Value)]) {
+    let (name, arguments) = (name.into(), table(arguments));
+    let queue = QueueDeclaration { name, durable: true, arguments, ..Default::default() };
+    script.request(ordinal, Request::DeclareQueue(queue));
+}
+
+fn table(entries: &[(&str, Value)]) -> Table {
+    entries.iter().map(|(name, value)| (name.to_string(), value.clone())).collect()
+}
+
+fn text(text: &str) -> Value {
+    Value::Text(text.into())
+}
+
+fn binding(exchange: &str, queue: &str) -> Binding {
+    let destination = Destination::Queue(queue.into());
+    Binding { source: exchange.into(), destination, key: String::new(), arguments: Table::new() }
+}
+
+fn to_queue<'a>(queue: &'a str, body: &'a str) -> Message<'a> {
+    Message { routing_key: queue.as_bytes(), body: body.as_bytes(), ..Message::default() }
+}
+
+fn to_exchange<'a>(exchange: &'a str, body: &'a str) -> Message<'a> {
+    Message { exchange: exchange.as_bytes(), body: body.as_bytes(), ..Message::default() }
+}
+
+/// One of the two pieces of a group, for the queue `jobs`.
+fn piece<'a>(group: &'a str, sequence: i64, body: &'a str) -> Message<'a> {
+    let piece =
+        Piece { group: group.as_bytes(), sequence: Some(sequence), size: Some(2), last: false };
+    Message { piece: Some(piece), ..to_queue("jobs", body) }
+}
+
+fn price(key: &str, retain: bool) -> Message<'_> {
+    let last_value = Some(topicmesh_engine::LastValueKey { key: key.as_bytes(), retain });
+    Message { last_value, ..to_exchange("prices", "1.08") }
+}
+
+/// Publishes through shard 0 until it has evicted shard 1, which must be out of reach.
+fn evict_shard_1(script: &mut Script) {
+    let filler = ".".repeat(4096);
+    script.until("the eviction", |script| {
+        script.publish(0, to_queue("nobody", &filler)).unwrap();
+        script.pass(50);
+        script.shard(0).status().peers.is_empty()
+    });
+    script.request(0, Request::Compact);
+}
