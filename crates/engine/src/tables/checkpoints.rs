@@ -2,14 +2,17 @@
 //!
 //! Any checkpoint is safe to resume from: what lies below its frontier and is not pending has been
 //! settled by somebody. The order among them only decides how much is delivered twice.
+//!
+//! "Settled" may mean buried or moved, by a record of another origin that has not arrived here. So
+//! a new home's checkpoint counts only once this shard has applied all that its writer had.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use topicmesh_log::Origin;
-use topicmesh_proto::records::{Checkpoint, QueueState, SavedCheckpoint};
+use topicmesh_proto::records::{Checkpoint, QueueState, SavedCheckpoint, SavedPrior};
 
 use crate::{
-    QueueId,
+    Position, QueueId,
     position::{Malformed, PositionSet, Vector},
     tables::Writers,
 };
@@ -27,6 +30,17 @@ pub(crate) struct Saved {
     pub pending: PositionSet,
     pub state: QueueState,
     pub handover: Option<Handover>,
+    pub prior: Option<Box<Prior>>,
+}
+
+/// The checkpoint that still counts, in place of a later one that came early.
+#[derive(Debug)]
+pub(crate) struct Prior {
+    /// The later one's record, and what its writer had applied.
+    replaced_at: Position,
+    needs: Arc<Vector>,
+    pub frontier: Arc<Vector>,
+    pub pending: PositionSet,
 }
 
 /// What a home adds when it lets go in good order.
@@ -46,6 +60,44 @@ impl Saved {
             }
         }
     }
+
+    /// The messages that a resume may need.
+    pub fn kept(&self) -> impl Iterator<Item = &PositionSet> {
+        [&self.pending].into_iter().chain(self.prior.as_ref().map(|prior| &prior.pending))
+    }
+
+    /// Where a resume may have to route from.
+    pub fn kept_from(&self, writers: &Writers) -> Arc<Vector> {
+        let mut frontier = self.frontier(writers);
+        if let Some(prior) = &self.prior {
+            Arc::make_mut(&mut frontier).lower_to(&prior.frontier);
+        }
+        frontier
+    }
+}
+
+impl Prior {
+    pub fn counts(&self, applied: &Vector) -> bool {
+        !applied.covers(&self.needs.0)
+    }
+
+    fn save(&self) -> SavedPrior {
+        SavedPrior {
+            replaced_at: Some(self.replaced_at.into()),
+            needs: self.needs.to_proto(),
+            frontier: self.frontier.to_proto(),
+            pending: self.pending.to_proto(),
+        }
+    }
+
+    fn restore(saved: SavedPrior) -> Result<Self, Malformed> {
+        Ok(Self {
+            replaced_at: saved.replaced_at.ok_or(Malformed)?.into(),
+            needs: Arc::new(Vector::from_proto(&saved.needs)),
+            frontier: Arc::new(Vector::from_proto(&saved.frontier)),
+            pending: PositionSet::from_proto(&saved.pending)?,
+        })
+    }
 }
 
 impl Checkpoints {
@@ -61,13 +113,43 @@ impl Checkpoints {
         self.0.remove(&queue);
     }
 
-    /// `seen` is what the checkpoint's writer had applied.
     pub fn apply(
+        &mut self,
+        record: Position,
+        checkpoint: Checkpoint,
+        writers: &Writers,
+        applied: &Vector,
+    ) -> Result<(), Malformed> {
+        let (queue, origin) = (QueueId(checkpoint.queue), record.origin);
+        let seen = writers.get(origin).map(|writer| writer.seen.clone()).unwrap_or_default();
+        let Some(old) = self.store(origin, &seen, checkpoint)? else { return Ok(()) };
+        if !applied.covers(&seen.0) {
+            let (frontier, pending) = match old.prior {
+                Some(prior) => (prior.frontier, prior.pending),
+                None => (old.frontier(writers), old.pending),
+            };
+            let prior = Prior { replaced_at: record, needs: seen, frontier, pending };
+            self.0.get_mut(&queue).expect("just stored").prior = Some(Box::new(prior));
+        }
+        Ok(())
+    }
+
+    /// Once a checkpoint is `stable`, the records that it needs are here, or are lost everywhere.
+    pub fn drop_priors(&mut self, applied: &Vector, stable: &Vector) {
+        for saved in self.0.values_mut() {
+            saved
+                .prior
+                .take_if(|prior| !prior.counts(applied) || stable.contains(prior.replaced_at));
+        }
+    }
+
+    /// Gives the checkpoint that a full one has replaced.
+    fn store(
         &mut self,
         origin: Origin,
         seen: &Arc<Vector>,
         checkpoint: Checkpoint,
-    ) -> Result<(), Malformed> {
+    ) -> Result<Option<Saved>, Malformed> {
         let Checkpoint { epoch, sequence, .. } = checkpoint;
         let queue = QueueId(checkpoint.queue);
         let added = PositionSet::from_proto(&checkpoint.added)?;
@@ -79,13 +161,13 @@ impl Checkpoints {
                 best.highest_sequence = highest_sequence;
             }
             if (epoch, sequence, origin) <= (best.epoch, best.sequence, best.origin) {
-                return Ok(());
+                return Ok(None);
             }
             if !checkpoint.full && (best.epoch, best.origin) == (epoch, origin) {
                 best.pending.remove_all(&PositionSet::from_proto(&checkpoint.removed)?);
                 best.pending.add_all(&added);
                 (best.sequence, best.state) = (sequence, state);
-                return Ok(());
+                return Ok(None);
             }
         }
         if checkpoint.full {
@@ -99,10 +181,11 @@ impl Checkpoints {
                 pending: added,
                 state,
                 handover,
+                prior: None,
             };
-            self.0.insert(queue, saved);
+            return Ok(self.0.insert(queue, saved));
         }
-        Ok(())
+        Ok(None)
     }
 
     pub fn save(&self) -> Vec<SavedCheckpoint> {
@@ -123,6 +206,7 @@ impl Checkpoints {
                 origin: saved.origin.0,
                 highest_sequence: saved.highest_sequence,
                 frontier: handover.map(|handover| handover.frontier.to_proto()).unwrap_or_default(),
+                prior: saved.prior.as_deref().map(Prior::save),
             }
         };
         self.iter().map(save).collect()
@@ -141,10 +225,46 @@ impl Checkpoints {
                     frontiers.push(frontier);
                     frontiers.len() - 1
                 });
-            checkpoints.apply(Origin(saved.origin), &frontiers[index], checkpoint)?;
-            checkpoints.0.get_mut(&queue).ok_or(Malformed)?.highest_sequence =
-                saved.highest_sequence;
+            checkpoints.store(Origin(saved.origin), &frontiers[index], checkpoint)?;
+            let stored = checkpoints.0.get_mut(&queue).ok_or(Malformed)?;
+            stored.highest_sequence = saved.highest_sequence;
+            stored.prior = saved.prior.map(Prior::restore).transpose()?.map(Box::new);
         }
         Ok(checkpoints)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use topicmesh_proto::records::Seen;
+
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_that_overtakes_the_old_homes_last_records_does_not_count_until_they_come() {
+        let at = |origin, offset| Position { origin: Origin(origin), offset };
+        let full = |epoch, pending: &PositionSet| Checkpoint {
+            queue: 7,
+            epoch,
+            full: true,
+            added: pending.to_proto(),
+            ..Checkpoint::default()
+        };
+        let message: PositionSet = [at(1, 0).span()].into_iter().collect();
+        let (mut checkpoints, mut writers) = (Checkpoints::default(), Writers::default());
+        let mut applied = Vector([(Origin(1), 2)].into());
+        checkpoints.apply(at(1, 1), full(1, &message), &writers, &applied).unwrap();
+
+        // The old home went on to bury the message, and only the new one has heard of that.
+        writers.seen(at(2, 0), &Seen { applied: vec![at(1, 5).into()], unbinds: false });
+        checkpoints.apply(at(2, 1), full(2, &PositionSet::default()), &writers, &applied).unwrap();
+        let mut checkpoints = Checkpoints::restore(checkpoints.save()).unwrap();
+        let mut kept = |applied: &Vector| {
+            checkpoints.drop_priors(applied, &Vector::default());
+            checkpoints.0[&QueueId(7)].prior.as_ref().map(|prior| prior.pending.clone())
+        };
+        assert_eq!(kept(&applied), Some(message));
+        applied.raise(Origin(1), 5);
+        assert_eq!(kept(&applied), None);
     }
 }

@@ -168,8 +168,7 @@ impl Tables {
         progress: Progress,
     ) -> Result<Option<Change>, Malformed> {
         self.held.entry(progress.volume).or_default().merge(&progress.held);
-        let writer = self.writers.entry(position.origin);
-        if writer.frozen {
+        if self.writers.entry(position.origin).frozen {
             return Ok(None);
         }
         let mut queues = Vec::new();
@@ -177,9 +176,10 @@ impl Tables {
             let queue = QueueId(checkpoint.queue);
             if !self.queues.deleted.contains_key(&queue) {
                 queues.push((queue, checkpoint.epoch));
-                self.checkpoints.apply(position.origin, &writer.seen, checkpoint)?;
+                self.checkpoints.apply(position, checkpoint, &self.writers, &self.applied)?;
             }
         }
+        let writer = self.writers.entry(position.origin);
         writer.frontier = writer.seen.clone();
         Ok(Some(Change::Checkpointed(queues)))
     }

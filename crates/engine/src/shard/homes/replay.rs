@@ -13,7 +13,7 @@ use crate::{
     record::decode_control,
     router::{EdgeId, Node, Query, Routes},
     shard::{Shard, cluster::barrier::Gather},
-    tables::{Tables, dead_letters::selected},
+    tables::{QueueEntry, Tables, dead_letters::selected},
 };
 
 /// Records in one turn.
@@ -28,8 +28,10 @@ pub(crate) struct Replays {
 }
 
 /// Brings queues from their checkpoints up to what is applied. They are not live meanwhile.
+#[derive(Default)]
 struct Load {
     frontier: Arc<Vector>,
+    has_begun: bool,
     cursor: Vector,
     queues: BTreeMap<QueueId, Loading>,
 }
@@ -111,35 +113,19 @@ impl Shard {
     }
 
     pub(crate) fn load(&mut self, queues: Vec<QueueId>) {
-        let mut loads: Vec<Load> = Vec::new();
         let has_met_all = self.other_members().all(|member| self.peers.of(member).is_some());
-        for id in queues {
-            let Some(entry) = self.tables.queues.get(id) else { continue };
-            let saved = self.tables.checkpoints.get(id);
-            let frontier =
-                saved.map(|saved| saved.frontier(&self.tables.writers)).unwrap_or_default();
-            let index =
-                loads.iter().position(|load| load.frontier == frontier).unwrap_or_else(|| {
-                    loads.push(Load {
-                        frontier,
-                        cursor: Vector::default(),
-                        queues: BTreeMap::new(),
-                    });
-                    loads.len() - 1
-                });
-            let loading = saved.map(|saved| Loading {
-                pending: saved.pending.clone(),
-                settlements: BTreeMap::new(),
-                // Another home may have sent more: one in between, or one that we have not heard of.
-                was_handed_over: saved.handover.is_some()
-                    && (entry.epoch == saved.epoch + 1
-                        || entry.epoch == saved.epoch && has_met_all),
-                was_filling: saved.state.filling,
+        let (tables, loads) = (&self.tables, &mut self.replays.loads);
+        for entry in queues.into_iter().filter_map(|id| tables.queues.get(id)) {
+            let (frontier, loading) = Loading::of(entry, tables, has_met_all);
+            // A takeover brings its queues a few at a time, and each load reads all the traffic.
+            let is_shared = |load: &Load| !load.has_begun && load.frontier == frontier;
+            let index = loads.iter().position(is_shared).unwrap_or_else(|| {
+                loads.push(Load { frontier, ..Load::default() });
+                loads.len() - 1
             });
-            loads[index].queues.insert(id, loading.unwrap_or_default());
+            loads[index].queues.insert(entry.id, loading);
         }
-        loads.iter_mut().for_each(|load| load.rewind(&self.tables));
-        self.replays.loads.append(&mut loads);
+        loads.iter_mut().filter(|load| !load.has_begun).for_each(|load| load.rewind(tables));
     }
 
     /// Gives whether there is more that could be done at once.
@@ -200,6 +186,22 @@ impl Shard {
     }
 }
 
+impl Loading {
+    /// A queue as it was last checkpointed, and how far it had been routed then.
+    fn of(entry: &QueueEntry, tables: &Tables, has_met_all: bool) -> (Arc<Vector>, Self) {
+        let Some(saved) = tables.checkpoints.get(entry.id) else { return Default::default() };
+        let loading = Self { was_filling: saved.state.filling, ..Self::default() };
+        if let Some(prior) = saved.prior.as_ref().filter(|prior| prior.counts(&tables.applied)) {
+            return (prior.frontier.clone(), Self { pending: prior.pending.clone(), ..loading });
+        }
+        // Another home may have sent more: one in between, or one that we have not heard of.
+        let was_handed_over = saved.handover.is_some()
+            && (entry.epoch == saved.epoch + 1 || entry.epoch == saved.epoch && has_met_all);
+        let pending = saved.pending.clone();
+        (saved.frontier(&tables.writers), Self { pending, was_handed_over, ..loading })
+    }
+}
+
 impl Load {
     /// Goes back to the frontier, or to the start of a binding that its writer did not know.
     fn rewind(&mut self, tables: &Tables) {
@@ -217,6 +219,7 @@ impl Load {
     }
 
     fn advance(&mut self, log: &mut Log, router: &mut Rerouter<'_>, budget: &mut usize) -> bool {
+        self.has_begun |= *budget > 0;
         scan(log, &mut self.cursor, &router.tables.applied, budget, |batch, index, position| {
             if let Some(message) = Message::decode(batch.record(index)) {
                 let routed = Some(&*self.frontier).filter(|frontier| frontier.contains(position));

@@ -118,10 +118,11 @@ impl Shard {
             return true;
         }
         self.raise_stable();
+        self.tables.checkpoints.drop_priors(&self.tables.applied, &self.tables.stable);
         self.find_floor();
         self.prune();
         let mut named = self.tables.last_values.current().clone();
-        let saved = self.tables.checkpoints.iter().map(|(_, saved)| &saved.pending);
+        let saved = self.tables.checkpoints.iter().flat_map(|(_, saved)| saved.kept());
         let live = self.homes.live.values().map(|resident| resident.queue.pending());
         saved
             .chain(live)
@@ -178,8 +179,9 @@ impl Shard {
     fn find_floor(&mut self) {
         let tables = &self.tables;
         let frontier_of =
-            |queue| tables.checkpoints.get(queue).map(|saved| saved.frontier(&tables.writers));
-        let frontiers = tables.checkpoints.iter().map(|(_, saved)| saved.frontier(&tables.writers));
+            |queue| tables.checkpoints.get(queue).map(|saved| saved.kept_from(&tables.writers));
+        let frontiers =
+            tables.checkpoints.iter().map(|(_, saved)| saved.kept_from(&tables.writers));
         let frontiers: BTreeMap<_, _> =
             frontiers.map(|frontier| (Arc::as_ptr(&frontier), frontier)).collect();
         // A binding that a checkpoint's writer did not know is routed from its own start.
