@@ -196,11 +196,16 @@ impl Tables {
         let in_use: BTreeSet<_> = following.map(|(_, saved)| saved.origin).collect();
         self.writers.prune(floor, horizon, |origin| in_use.contains(&origin));
         self.router.prune(horizon);
-        self.exchanges.prune(horizon);
-        self.dead_letters.prune(horizon);
-        self.last_values.prune(horizon);
+
         self.queues
             .deleted
             .retain(|&queue, position| may_return(queue) || !horizon.contains(*position));
+    }
+
+    /// Drops the tombstones that an older write could outlive, leaving the shards to disagree.
+    pub fn prune_removals(&mut self, horizon: &Vector) {
+        self.exchanges.prune(horizon);
+        self.dead_letters.prune(horizon);
+        self.last_values.prune(horizon);
     }
 }

@@ -31,6 +31,12 @@ impl Shard {
         self.registry.places.is_none_or(|places| ordinal < places)
     }
 
+    /// False while a shard is evicted, or the number of shards is not known.
+    pub(crate) fn has_every_place(&self) -> bool {
+        let is_taken = |place| self.members().members.iter().any(|member| member.ordinal == place);
+        self.registry.places.is_some_and(|places| (0..places).all(is_taken))
+    }
+
     /// Whether a copy on this member counts toward a confirm.
     pub(crate) fn is_staying(&self, member: Member) -> bool {
         self.has_place(member.ordinal)

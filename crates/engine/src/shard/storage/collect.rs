@@ -37,6 +37,8 @@ pub(crate) struct Collector {
     /// The next horizon, and what the floor must pass first.
     next_horizon: Option<(Vector, Vector)>,
     horizon: Vector,
+    /// Stable, counting every shard: none was evicted, and could come back with older writes.
+    unanimous: Vector,
     /// The log's count when there was last nothing more to do.
     settled_at: u64,
     due_ms: u64,
@@ -50,6 +52,7 @@ pub(crate) struct Collector {
 /// The least and the most that the members of one version held.
 struct Round {
     version: u64,
+    has_every_place: bool,
     since_ms: u64,
     least: Vector,
     most: Vector,
@@ -81,7 +84,8 @@ impl Needs for Needed<'_> {
 impl Collector {
     /// What was worked out from other tables does not hold for the new ones.
     pub fn restart(&mut self) {
-        (self.round, self.next_horizon, self.horizon, self.due_ms) = Default::default();
+        (self.round, self.next_horizon, self.horizon, self.unanimous, self.due_ms) =
+            Default::default();
     }
 }
 
@@ -146,6 +150,7 @@ impl Shard {
         let first = held.next().unwrap_or_default();
         let mut next = Round {
             version: members.version,
+            has_every_place: self.has_every_place(),
             since_ms: self.now.steady_ms,
             least: first.clone(),
             most: first,
@@ -159,6 +164,9 @@ impl Shard {
         for round in current.into_iter().chain([next]) {
             if self.is_round_over(&round) {
                 self.tables.stable.raise_to(&round.least);
+                if round.has_every_place {
+                    self.collector.unanimous.raise_to(&round.least);
+                }
             } else {
                 self.collector.round.get_or_insert(round);
             }
@@ -209,7 +217,7 @@ impl Shard {
     }
 
     fn prune(&mut self) {
-        let Collector { floor, next_horizon, horizon, .. } = &mut self.collector;
+        let Collector { floor, next_horizon, horizon, unanimous, .. } = &mut self.collector;
         for next in next_horizon
             .take()
             .into_iter()
@@ -221,6 +229,9 @@ impl Shard {
                 next_horizon.get_or_insert(next);
             }
         }
+        let mut far_horizon = horizon.clone();
+        far_horizon.lower_to(unanimous);
+        self.tables.prune_removals(&far_horizon);
         let registry = &self.registry;
         self.tables.prune(floor, horizon, |queue| {
             !registry.is_current || registry.listed.contains_key(&queue)
