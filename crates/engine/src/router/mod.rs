@@ -55,8 +55,10 @@ pub(crate) struct Router {
     incoming: BTreeSet<(Node, String, String, EdgeId)>,
     /// The edges that still have a start.
     young: BTreeSet<EdgeId>,
-    /// Where each edge was unbound. That record may arrive before the edge does.
-    ended: BTreeMap<EdgeId, Position>,
+    /// Where each edge was unbound, which several shards may do. That may arrive before the edge.
+    ended: BTreeMap<EdgeId, Vec<Position>>,
+    /// How many edges lead to an alternate exchange.
+    fallbacks: usize,
 }
 
 #[derive(Debug, Default)]
@@ -183,9 +185,8 @@ impl Router {
         writers: &Writers,
         particular: &mut bool,
     ) -> bool {
-        if !(query.uses)(id)
-            || self.ended.get(&id).is_some_and(|&end| writers.had_seen(query.position, end))
-        {
+        let had_seen = |&end: &Position| writers.had_seen(query.position, end);
+        if !(query.uses)(id) || self.ended.get(&id).is_some_and(|ends| ends.iter().any(had_seen)) {
             return false;
         }
         let edge = &self.edges[&id];
@@ -211,7 +212,7 @@ impl Router {
                     .headers
                     .insert(id, HeaderMatch::new(value::table_from_proto(&bind.arguments)));
             }
-            Matcher::Fallback => _ = source.fallback.insert(id),
+            Matcher::Fallback => self.fallbacks += usize::from(source.fallback.insert(id)),
         }
         self.incoming.insert((Node::of(bind), bind.source.clone(), bind.key.clone(), id));
         if edge.start.is_some() {
@@ -226,7 +227,7 @@ impl Router {
         source.all.remove(&id);
         source.fanout.remove(&id);
         source.headers.remove(&id);
-        source.fallback.remove(&id);
+        self.fallbacks -= usize::from(source.fallback.remove(&id));
         source.filters.remove(&id);
         if bind.matcher() == Matcher::Topic {
             source.topic.remove(bind.key.as_bytes(), id);
@@ -244,14 +245,24 @@ impl Router {
         self.incoming.remove(&(Node::of(&bind), bind.source, bind.key, id));
     }
 
-    pub fn end(&mut self, id: EdgeId, position: Position) {
-        self.ended.entry(id).or_insert(position);
+    /// Gives whether this is the first that is heard of its end.
+    pub fn end(&mut self, id: EdgeId, position: Position) -> bool {
+        let ends = self.ended.entry(id).or_default();
+        ends.push(position);
+        ends.len() == 1
     }
 
-    /// A deleted queue takes no message, however old.
-    pub fn remove_queue(&mut self, queue: QueueId) {
+    pub fn has_alternates(&self) -> bool {
+        self.fallbacks > 0
+    }
+
+    /// A deleted queue takes no message, however old. Gives the bindings that it had.
+    pub fn remove_queue(&mut self, queue: QueueId) -> Vec<EdgeId> {
+        let bound = self.bound_into(Node::Queue(queue)).filter(|(_, bind)| !bind.source.is_empty());
+        let bound = bound.map(|(id, _)| id).collect();
         let ids: Vec<_> = self.edges_into(Node::Queue(queue), None).map(|(id, _)| id).collect();
         ids.into_iter().for_each(|id| self.remove(id));
+        bound
     }
 
     /// Drops the starts of the edges that `is_past` names.
@@ -267,7 +278,9 @@ impl Router {
 
     /// Forgets the edges that were unbound before `horizon`.
     pub fn prune(&mut self, horizon: &Vector) {
-        let gone: Vec<_> = self.ended.extract_if(.., |_, end| horizon.contains(*end)).collect();
+        let is_past =
+            |_: &EdgeId, ends: &mut Vec<Position>| ends.iter().all(|&end| horizon.contains(end));
+        let gone: Vec<_> = self.ended.extract_if(.., is_past).collect();
         gone.into_iter().for_each(|(id, _)| self.remove(id));
     }
 
@@ -283,7 +296,7 @@ impl Router {
         &self.edges
     }
 
-    pub fn ended(&self) -> &BTreeMap<EdgeId, Position> {
+    pub fn ended(&self) -> &BTreeMap<EdgeId, Vec<Position>> {
         &self.ended
     }
 

@@ -58,10 +58,12 @@ pub(crate) struct Tables {
 #[derive(Debug)]
 pub(crate) enum Change {
     Bound(EdgeId),
-    Unbound,
+    /// With the bindings that were not known to have ended.
+    Unbound(Vec<EdgeId>),
     /// The queue is new, or has a new home.
     Placed(QueueId),
-    Deleted(QueueId),
+    /// With the bindings that it had.
+    Deleted(QueueId, Vec<EdgeId>),
     /// These leave the queue, whatever its home thinks.
     Settled(QueueId, PositionSet),
     /// With the epoch of each checkpoint.
@@ -107,10 +109,10 @@ impl Tables {
             Kind::QueueDeleted(deleted) => {
                 let queue = QueueId(deleted.queue);
                 self.queues.delete(queue, position);
-                self.router.remove_queue(queue);
+                let bindings = self.router.remove_queue(queue);
                 self.checkpoints.remove(queue);
                 self.dead_letters.remove_queue(queue);
-                return Ok(Some(Change::Deleted(queue)));
+                return Ok(Some(Change::Deleted(queue, bindings)));
             }
             Kind::Exchange(exchange) => self.exchanges.apply(position, clock, exchange),
             Kind::Bind(bind) if self.is_deleted(QueueId(bind.to_queue)) => {}
@@ -120,8 +122,9 @@ impl Tables {
                 return Ok(Some(Change::Bound(position)));
             }
             Kind::Unbind(unbind) => {
-                unbind.bindings.into_iter().for_each(|id| self.router.end(id.into(), position));
-                return Ok(Some(Change::Unbound));
+                let ids = unbind.bindings.into_iter().map(EdgeId::from);
+                let ended = ids.filter(|&id| self.router.end(id, position)).collect();
+                return Ok(Some(Change::Unbound(ended)));
             }
             Kind::Settled(selection) => {
                 let (queue, positions) = selected(&selection)?;

@@ -26,10 +26,12 @@ impl Tables {
             }),
         };
         let bindings = self.router.edges().iter().map(binding).collect();
-        let unbind = |(&binding, &position): (&Position, &Position)| SavedUnbind {
-            binding: Some(binding.into()),
-            position: Some(position.into()),
-        };
+        let unbinds = self.router.ended().iter().flat_map(|(&binding, ends)| {
+            ends.iter().map(move |&end| SavedUnbind {
+                binding: Some(binding.into()),
+                position: Some(end.into()),
+            })
+        });
         let (dead_letters, exhumed) = self.dead_letters.save();
         let (last_values, flushed_clock) = self.last_values.save();
         records::Tables {
@@ -43,7 +45,7 @@ impl Tables {
             exchanges: self.exchanges.save(),
             bindings,
             starts,
-            unbinds: self.router.ended().iter().map(unbind).collect(),
+            unbinds: unbinds.collect(),
             queues: self.queues.save(),
             deleted_queues: self
                 .queues

@@ -197,6 +197,7 @@ impl Shard {
 
         self.enter(Phase::Serving);
         self.life.servings += 1;
+        self.acknowledge_unbinds();
         self.absences.keep_calm(self.now);
         self.delete_stranded_queues();
         self.load(

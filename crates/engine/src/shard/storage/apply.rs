@@ -124,8 +124,9 @@ impl Shard {
         match decode_control(record).and_then(|kind| self.tables.apply(position, clock, kind)) {
             Ok(None) => {}
             Ok(Some(Change::Bound(edge))) => self.bound(edge),
-            Ok(Some(Change::Unbound)) => {
-                self.journal.has_seen_unbind |= position.origin != self.origin
+            Ok(Some(Change::Unbound(ended))) => {
+                self.journal.has_seen_unbind |= position.origin != self.origin;
+                self.note_ended(position, ended);
             }
             Ok(Some(Change::Placed(queue))) => {
                 self.note_placement(queue);
@@ -133,7 +134,8 @@ impl Shard {
                 self.retether(queue);
                 self.requests.nudge();
             }
-            Ok(Some(Change::Deleted(queue))) => {
+            Ok(Some(Change::Deleted(queue, ended))) => {
+                self.note_ended(position, ended);
                 self.homes.remove(queue);
                 self.replays.remove(queue);
                 self.cancel_consumers_of(queue);

@@ -3,12 +3,13 @@
 use std::{mem, sync::Arc};
 
 use topicmesh_log::{BatchBuilder, Header};
-use topicmesh_proto::records::{Seen, control::Kind};
+use topicmesh_proto::records::{Seen, Unbind, control::Kind};
 
 use crate::{
-    Message,
+    Message, Position,
     position::Vector,
     record::{encode_control, flags},
+    router::EdgeId,
     shard::Shard,
 };
 
@@ -24,6 +25,8 @@ pub(crate) struct Journal {
     pub held: Vector,
     /// Another origin's unbind has been applied since the last `Seen`.
     pub has_seen_unbind: bool,
+    /// Bindings that others have ended, and that this origin has yet to end too.
+    echoes: Vec<EdgeId>,
 }
 
 impl Journal {
@@ -75,9 +78,24 @@ impl Shard {
         self.seen()
     }
 
+    /// A home that hears late of a binding's end would keep a message from the alternate exchange,
+    /// and nobody would get it. So each origin repeats the end, ahead of its own messages.
+    pub(crate) fn note_ended(&mut self, record: Position, bindings: Vec<EdgeId>) {
+        if record.origin != self.origin && self.tables.router.has_alternates() {
+            self.journal.echoes.extend(bindings);
+        }
+    }
+
     /// Ends the bindings that others have unbound, for what is published here from now on.
     pub(crate) fn acknowledge_unbinds(&mut self) {
-        if self.journal.has_seen_unbind && self.is_serving() {
+        if !self.is_serving() {
+            return;
+        }
+        if !self.journal.echoes.is_empty() {
+            let bindings = self.journal.echoes.drain(..).map(Into::into).collect();
+            self.write(flags::SIGNIFICANT, [Kind::Unbind(Unbind { bindings })]);
+        }
+        if self.journal.has_seen_unbind {
             let seen = self.seen();
             self.write(0, [seen]);
         }
