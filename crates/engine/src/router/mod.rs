@@ -121,8 +121,8 @@ impl Router {
             return;
         }
 
-        let mut exchanges: Vec<&[u8]> = Vec::new();
-        let (mut exchange, mut visited) = (Some(message.exchange), 0);
+        let (mut reached, mut unvisited) = (BTreeSet::new(), Vec::new());
+        let mut exchange = Some(message.exchange);
         while let Some(name) = exchange {
             if let Some(source) = self.sources.get(name) {
                 self.match_source(source, query, writers, dialect, routes);
@@ -130,13 +130,12 @@ impl Router {
                     let next = bind.to_exchange.as_bytes();
                     if bind.to_queue != 0 {
                         routes.queues.push(QueueId(bind.to_queue));
-                    } else if next != message.exchange && !exchanges.contains(&next) {
-                        exchanges.push(next);
+                    } else if next != message.exchange && reached.insert(next) {
+                        unvisited.push(next);
                     }
                 }
             }
-            exchange = exchanges.get(visited).copied();
-            visited += 1;
+            exchange = unvisited.pop();
         }
         routes.queues.sort_unstable();
         routes.queues.dedup();
@@ -153,9 +152,14 @@ impl Router {
         let Routes { matched, states, particular, .. } = routes;
         matched.clear();
         matched.extend(&source.fanout);
-        for key in query.message.keys() {
-            matched.extend(source.direct.get(key).into_iter().flatten());
-            matched.extend(source.topic.matches(key, states));
+        let message = query.message;
+        matched.extend(source.topic.matches(message.keys(), states));
+        let direct = |key| source.direct.get(key).into_iter().flatten();
+        if message.extra_keys.is_empty() {
+            matched.extend(direct(message.routing_key));
+        } else {
+            // However often a key is repeated, each binding is matched once.
+            matched.extend(BTreeSet::from_iter(message.keys()).into_iter().flat_map(direct));
         }
         for (&id, wanted) in &source.headers {
             *particular = true;

@@ -148,3 +148,21 @@ fn any_message_of_the_past_is_routed_by_the_bindings_of_its_time() {
         }
     }
 }
+
+#[test]
+fn many_routing_keys_match_each_binding_once() {
+    let at = |offset| Position { origin: Origin(1), offset };
+    for (matcher, key) in [(Matcher::Topic, "#"), (Matcher::Direct, "k")] {
+        let (mut router, mut routes) = (Router::default(), Routes::default());
+        for to_queue in 1..=100 {
+            let bind =
+                Bind { matcher: matcher.into(), key: key.into(), to_queue, ..Bind::default() };
+            router.insert(at(to_queue), Edge { bind, start: None });
+        }
+        let message = Message { extra_keys: &b"\x01k".repeat(1000), ..Message::default() };
+        let query =
+            Query { message: &message, position: at(200), is_last_value: false, uses: &|_| true };
+        router.route(&query, &Writers::default(), &Letters, &mut routes);
+        assert_eq!((routes.queues.len(), routes.matched.len()), (100, 100));
+    }
+}

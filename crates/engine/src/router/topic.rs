@@ -27,6 +27,8 @@ struct Node<T> {
 pub(crate) struct States {
     active: Vec<usize>,
     next: Vec<usize>,
+    /// Where the keys so far have ended.
+    reached: Vec<usize>,
 }
 
 impl<T> Default for Patterns<T> {
@@ -79,16 +81,25 @@ impl<T: Copy + Ord> Patterns<T> {
         }
     }
 
-    pub fn matches<'a>(
-        &'a self,
-        key: &[u8],
-        states: &'a mut States,
-    ) -> impl Iterator<Item = T> + use<'a, T> {
-        let States { active, next } = states;
-        active.clear();
-        if !self.nodes.is_empty() {
-            self.enter(0, active);
+    /// The value of each pattern that matches any of the keys, once.
+    pub fn matches<'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k [u8]>,
+        states: &mut States,
+    ) -> impl Iterator<Item = T> {
+        states.reached.clear();
+        for key in keys.into_iter().filter(|_| !self.nodes.is_empty()) {
+            self.follow(key, states);
+            states.reached.append(&mut states.active);
+            states.reached.sort_unstable();
+            states.reached.dedup();
         }
+        states.reached.iter().flat_map(|&node| self.nodes[node].values.iter().copied())
+    }
+
+    /// Leaves the nodes where the key ends in `active`.
+    fn follow(&self, key: &[u8], States { active, next, .. }: &mut States) {
+        self.enter(0, active);
         for word in words(key) {
             next.clear();
             for &node in active.iter() {
@@ -104,7 +115,6 @@ impl<T: Copy + Ord> Patterns<T> {
             next.dedup();
             mem::swap(active, next);
         }
-        active.iter().flat_map(|&node| self.nodes[node].values.iter().copied())
     }
 
     /// A `#` may match no word, so it is active whenever its parent is.
@@ -167,7 +177,7 @@ mod tests {
                 })
                 .map(|(&id, _)| id);
             let found: BTreeSet<_> =
-                patterns.matches(key.as_bytes(), &mut States::default()).collect();
+                patterns.matches([key.as_bytes()], &mut States::default()).collect();
             assert_eq!(found, expected.collect(), "key {key:?} in {model:?}");
         }
         assert!(patterns.nodes.len() < 200, "removed patterns give their nodes back");
@@ -177,7 +187,7 @@ mod tests {
     fn a_pattern_of_many_hashes_keeps_few_states() {
         let (mut patterns, mut states) = (Patterns::default(), States::default());
         patterns.insert(format!("{}b", "#.a.".repeat(60)).as_bytes(), ());
-        assert_eq!(patterns.matches("a.".repeat(127).as_bytes(), &mut states).count(), 0);
+        assert_eq!(patterns.matches(["a.".repeat(127).as_bytes()], &mut states).count(), 0);
         assert!(states.active.capacity() < 1024);
     }
 }
