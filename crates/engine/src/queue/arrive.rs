@@ -44,6 +44,9 @@ impl Queue {
     }
 
     pub(super) fn sort(&mut self, cx: &mut Context<'_>) {
+        if let Groups::Complete(complete) = &mut self.groups {
+            self.unsorted.add_all(&complete.take_released());
+        }
         if self.unsorted.is_empty() {
             return;
         } else if !self.policy.sorts() {
@@ -76,7 +79,7 @@ impl Queue {
         cx: &mut Context<'_>,
     ) {
         if let (Groups::Complete(complete), Some(piece)) = (&mut self.groups, &message.piece) {
-            match complete.add(piece, position, time_ms) {
+            match complete.add(piece, position, time_ms, self.redelivered.contains(position)) {
                 Added::Kept => {}
                 Added::Refused(dying) => self.doom(dying, cx),
                 Added::Repeated => {
@@ -134,7 +137,7 @@ impl Queue {
     pub(super) fn sort_again(&mut self) {
         let mut waiting: PositionSet = self.pending.clone();
         self.set_aside().for_each(|positions| waiting.remove_all(positions));
-        (self.unsorted, self.ready) = Default::default();
+        (self.unsorted, self.ready, self.is_disordered) = Default::default();
         match &mut self.groups {
             Groups::Sticky(sticky) => sticky.clear(&self.seats),
             Groups::Complete(complete) => complete.clear(),

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    mem,
     ops::Bound,
 };
 
@@ -20,6 +21,8 @@ use crate::{
 const MAX_PIECES: i64 = 1_000_000;
 /// How many finished groups are remembered, to tell a late piece from the start of a new group.
 const REMEMBERED: usize = 100_000;
+const GROUP_BYTES: u64 = 300;
+const PIECE_BYTES: u64 = size_of::<(u32, Position)>() as u64;
 
 #[derive(Debug, Default)]
 pub(super) struct Complete {
@@ -29,8 +32,12 @@ pub(super) struct Complete {
     ready: BTreeMap<u64, Whole>,
     /// Those that are with a consumer or wait out a backoff, by their first piece.
     sent: BTreeMap<Position, Whole>,
-    /// The size of each group in `ready` and `sent`.
-    sizes: BTreeMap<GroupId, u32>,
+    /// Each group in `ready` and `sent`.
+    wholes: BTreeMap<GroupId, Taken>,
+    /// Pieces that waited for their id, and must now be filed again.
+    released: PositionSet,
+    /// About what the open groups take in memory.
+    open_bytes: u64,
     finished: BTreeMap<GroupId, u32>,
     finished_order: VecDeque<GroupId>,
     completed: u64,
@@ -51,6 +58,15 @@ struct Whole {
     pieces: Vec<Position>,
 }
 
+/// An id that a whole group has, until that group is settled.
+#[derive(Debug)]
+struct Taken {
+    size: u32,
+    /// `Some` if the group may have been acked at an earlier home. Further pieces may then be the
+    /// id's next use and not repeats, so they wait here.
+    successors: Option<PositionSet>,
+}
+
 pub(super) enum Added {
     Kept,
     Repeated,
@@ -59,9 +75,20 @@ pub(super) enum Added {
 }
 
 impl Complete {
-    pub fn add(&mut self, piece: &Piece<'_>, position: Position, time_ms: u64) -> Added {
+    pub fn add(
+        &mut self,
+        piece: &Piece<'_>,
+        position: Position,
+        time_ms: u64,
+        was_sent: bool,
+    ) -> Added {
+        let taken = self.wholes.get_mut(piece.group);
+        if let Some(Taken { successors: Some(successors), .. }) = taken {
+            successors.insert(position.span());
+            return Added::Kept;
+        }
         let known = self.open.get(piece.group);
-        let known_size = known.and_then(|open| open.size).or(self.sizes.get(piece.group).copied());
+        let known_size = known.and_then(|open| open.size).or(taken.map(|taken| taken.size));
         let highest =
             known.and_then(|open| open.pieces.last()).map_or(0, |&(sequence, _)| sequence);
         let refuse = |reason, detail| Added::Refused(Dying::of([position], reason, detail));
@@ -78,10 +105,10 @@ impl Complete {
         if let Some((known, size)) = known_size.zip(size).filter(|(known, size)| known != size) {
             return refuse(Reason::BadSequence, format!("it closes at {size} a group of {known}"));
         }
-        if self.sizes.contains_key(piece.group) {
+        if self.wholes.contains_key(piece.group) {
             return Added::Repeated;
         }
-        self.insert(piece.group, (sequence, position), size, time_ms)
+        self.insert(piece.group, (sequence, position), size, time_ms, was_sent)
     }
 
     fn insert(
@@ -90,11 +117,13 @@ impl Complete {
         piece: (u32, Position),
         size: Option<u32>,
         time_ms: u64,
+        was_sent: bool,
     ) -> Added {
         let id: GroupId =
             self.open.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         let open = self.open.entry(id.clone()).or_insert_with(|| {
             self.by_age.insert((time_ms, id.clone()));
+            self.open_bytes += GROUP_BYTES + id.len() as u64;
             Open { pieces: Vec::new(), size: None, since_ms: time_ms }
         });
         let Err(index) = open.pieces.binary_search_by_key(&piece.0, |&(sequence, _)| sequence)
@@ -106,14 +135,19 @@ impl Complete {
             open.pieces.reserve_exact(open.pieces.len() / 8 + 1);
         }
         open.pieces.insert(index, piece);
+        self.open_bytes += PIECE_BYTES;
         open.size = open.size.or(size);
         let Some(size) = open.size else { return Added::Kept };
         let late =
             open.pieces.split_off(open.pieces.partition_point(|&(sequence, _)| sequence <= size));
+        self.open_bytes -= PIECE_BYTES * late.len() as u64;
         if open.pieces.len() == size as usize {
             let pieces = self.close(&id).pieces.into_iter().map(|(_, position)| position).collect();
             self.completed += 1;
-            self.sizes.insert(id.clone(), size);
+            self.wholes.insert(
+                id.clone(),
+                Taken { size, successors: was_sent.then(PositionSet::default) },
+            );
             self.ready.insert(self.completed, Whole { id, order: self.completed, pieces });
         }
         if late.is_empty() {
@@ -126,7 +160,22 @@ impl Complete {
     fn close(&mut self, id: &GroupId) -> Open {
         let open = self.open.remove(id).expect("only an open group is closed");
         self.by_age.remove(&(open.since_ms, id.clone()));
+        self.open_bytes -= GROUP_BYTES + id.len() as u64 + PIECE_BYTES * open.pieces.len() as u64;
         open
+    }
+
+    fn free_id(&mut self, id: &GroupId) {
+        if let Some(Taken { successors: Some(successors), .. }) = self.wholes.remove(id) {
+            self.released.add_all(&successors);
+        }
+    }
+
+    pub fn take_released(&mut self) -> PositionSet {
+        mem::take(&mut self.released)
+    }
+
+    pub fn open_bytes(&self) -> u64 {
+        self.open_bytes
     }
 
     /// The pieces of the next whole group, in order.
@@ -140,7 +189,7 @@ impl Complete {
     /// These were acked.
     pub fn finish(&mut self, span: Span) {
         for whole in self.take_sent(span) {
-            self.sizes.remove(&whole.id);
+            self.free_id(&whole.id);
             if self.finished.insert(whole.id.clone(), whole.pieces.len() as u32).is_none() {
                 self.finished_order.push_back(whole.id);
             }
@@ -154,7 +203,7 @@ impl Complete {
     /// not remembered as finished.
     pub fn fail(&mut self, positions: &mut PositionSet) -> Vec<PositionSet> {
         let failed = self.take_within(positions);
-        failed.iter().for_each(|whole| _ = self.sizes.remove(&whole.id));
+        failed.iter().for_each(|whole| self.free_id(&whole.id));
         failed.iter().map(Whole::positions).collect()
     }
 
@@ -181,9 +230,12 @@ impl Complete {
     pub fn clear(&mut self) {
         self.open.clear();
         self.by_age.clear();
+        (self.open_bytes, self.released) = Default::default();
         while let Some((_, whole)) = self.ready.pop_first() {
-            self.sizes.remove(&whole.id);
+            self.wholes.remove(&whole.id);
         }
+        let successors = self.wholes.values_mut().filter_map(|taken| taken.successors.as_mut());
+        successors.for_each(|successors| *successors = PositionSet::default());
     }
 
     /// When the first piece of the oldest open group was published.
@@ -191,10 +243,11 @@ impl Complete {
         self.by_age.first().map(|&(since_ms, _)| since_ms)
     }
 
-    pub fn time_out_oldest(&mut self) -> Option<Dying> {
+    /// `why` is added to the missing numbers.
+    pub fn give_up_oldest(&mut self, why: &str) -> Option<Dying> {
         let (_, id) = self.by_age.first()?.clone();
         let open = self.close(&id);
-        let detail = format!("missing {}", open.gaps());
+        let detail = format!("missing {}{why}", open.gaps());
         let pieces = open.pieces.into_iter().map(|(_, position)| position);
         Some(Dying { whole: true, ..Dying::of(pieces, Reason::GroupTimeout, detail) })
     }

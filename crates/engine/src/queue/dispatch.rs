@@ -153,7 +153,7 @@ impl Queue {
         }
         self.redelivered.add_all(&holding);
         self.out.entry(seat.ordinal).or_default().add_all(&holding);
-        self.sort_again();
+        self.is_disordered = true;
     }
 
     pub(super) fn leave_ready(&mut self, priority: u8, stored: &Stored, span: Span) {

@@ -58,9 +58,16 @@ impl Queue {
         while cx.budget > 0
             && self.group_expires_ms().is_some_and(|expires_ms| expires_ms <= cx.now.wall_ms())
             && let Groups::Complete(complete) = &mut self.groups
-            && let Some(dying) = complete.time_out_oldest()
+            && let Some(dying) = complete.give_up_oldest("")
         {
             cx.spend(dying.positions.len());
+            self.doom(dying, cx);
+        }
+        while let Groups::Complete(complete) = &mut self.groups
+            && complete.open_bytes() > cx.config.key_bytes
+            && let Some(dying) =
+                complete.give_up_oldest("; too many groups were open for the memory limit")
+        {
             self.doom(dying, cx);
         }
     }

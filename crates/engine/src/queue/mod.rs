@@ -95,6 +95,8 @@ pub(crate) struct Queue {
     provisional: BTreeMap<Position, PositionSet>,
     pub dying: VecDeque<Dying>,
     groups: Groups,
+    /// Some messages are also where they no longer belong. One sort mends any number of them.
+    is_disordered: bool,
 
     /// Unsorted messages that a full queue may still turn away.
     unjudged: PositionSet,
@@ -144,6 +146,7 @@ impl Queue {
                 GroupMode::Complete => Groups::Complete(Complete::default()),
                 mode => Groups::Sticky(Sticky::new(mode == GroupMode::Exclusive)),
             },
+            is_disordered: false,
             unjudged: PositionSet::default(),
             redelivered: PositionSet::default(),
             returns: BTreeMap::new(),
@@ -164,6 +167,9 @@ impl Queue {
 
     /// Does what is due, as far as the budget goes.
     pub fn work(&mut self, cx: &mut Context<'_>) {
+        if self.is_disordered {
+            self.sort_again();
+        }
         self.end_rests(cx.now);
         self.admit_overflow(cx.now);
         self.fill(cx);

@@ -36,7 +36,7 @@ impl Queue {
             // A consumer had them from an earlier home or session, so they may be anywhere.
             strays.spans().for_each(|span| self.finish(span));
             self.withdraw(&strays);
-            self.sort_again();
+            self.is_disordered = true;
         }
         for (outcome, positions) in others {
             let out = self.out.entry(ordinal).or_default();
@@ -64,9 +64,7 @@ impl Queue {
         positions.spans().for_each(|span| self.leave_group(span));
         let were_waiting = were_aside < positions.len();
         self.provisional.entry(record).or_default().add_all(&positions);
-        if were_waiting {
-            self.sort_again();
-        }
+        self.is_disordered |= were_waiting;
     }
 
     pub fn provisional_records(&self) -> impl Iterator<Item = Position> {
