@@ -9,7 +9,7 @@ use topicmesh_proto::{
 
 use super::requests::{Attempt, Notes, Step, Wait};
 use crate::{
-    Message, Outcome, Position, QueueId, Refusal, RefusalKind, Reply, Transaction,
+    Message, Outcome, QueueId, Refusal, RefusalKind, Reply, Transaction,
     consumer::Settles, position::PositionSet, record::flags, shard::Shard,
     tables::dead_letters::selection,
 };
@@ -79,7 +79,7 @@ impl Shard {
             self.settled(id, claim, outcome);
         }
         self.seal();
-        let first = Position { origin: self.origin, offset: self.journal.next_offset() };
+        let first = self.next_position();
         transaction
             .messages
             .iter()

@@ -86,7 +86,7 @@ impl Shard {
 
     /// Leaves in `routes` where the message would go if it were the next record.
     pub(crate) fn route_next(&mut self, message: &Message<'_>) {
-        let position = Position { origin: self.origin, offset: self.journal.next_offset() };
+        let position = self.next_position();
         let query = Query { message, position, is_last_value: false, uses: &|_| true };
         self.tables.router.route(&query, &self.tables.writers, &*self.dialect, &mut self.routes);
     }

@@ -1,6 +1,6 @@
 //! Dead-lettering. A message leaves its queue in the same batch that puts it somewhere else.
 
-use std::mem;
+use std::{collections::BTreeMap, mem};
 
 use topicmesh_proto::records::{Buried, control::Kind};
 
@@ -67,6 +67,7 @@ impl Shard {
     /// Sends what it can to the dead-letter exchange, and gives what it has dealt with.
     fn republish(&mut self, id: QueueId, dying: &Dying, policy: &Policy) -> PositionSet {
         let (mut done, mut unroutable) = (PositionSet::default(), PositionSet::default());
+        let mut loops = BTreeMap::new();
         let has_room = self.journal.open_bytes() < self.config.step_bytes(BUDGET_BYTES)
             && self.space.full_disk.is_none();
         if !has_room || self.log.unsynced_bytes() > self.config.unsynced_bytes() {
@@ -86,7 +87,9 @@ impl Shard {
                         ..stored.message()
                     });
                 }
-                Fetched::Here(stored) if self.forward_dead(id, &stored, dying, policy) => {
+                Fetched::Here(stored)
+                    if self.forward_dead(id, &stored, dying, policy, &mut loops) =>
+                {
                     self.counters.dead_lettered += 1;
                 }
                 Fetched::Here(_) if dying.reason.is_policy() => {
@@ -99,8 +102,10 @@ impl Shard {
                 break;
             }
         }
-        if !done.is_empty() {
-            self.journal.push_control(flags::SIGNIFICANT, Kind::Settled(selection(id, &done)));
+        let settled = loops.iter().map(|(&queue, copies)| (queue, copies)).chain([(id, &done)]);
+        for (queue, positions) in settled.filter(|(_, positions)| !positions.is_empty()) {
+            self.journal
+                .push_control(flags::SIGNIFICANT, Kind::Settled(selection(queue, positions)));
         }
         if !unroutable.is_empty() {
             self.add_dead_letters(id, dying, unroutable);
@@ -108,13 +113,15 @@ impl Shard {
         done
     }
 
-    /// False if the message would reach no queue.
+    /// False if the message would reach no queue. Where it would go round in a loop, its copy is
+    /// added to `loops`, to be settled at once.
     fn forward_dead(
         &mut self,
         id: QueueId,
         stored: &Stored,
         dying: &Dying,
         policy: &Policy,
+        loops: &mut BTreeMap<QueueId, PositionSet>,
     ) -> bool {
         let original = stored.message();
         let name = |id| self.tables.queues.get(id).map_or("", |entry| entry.name());
@@ -139,16 +146,15 @@ impl Shard {
                 .get(id)
                 .is_some_and(|entry| dead.visited.iter().any(|name| name == entry.name()))
         };
-        let targets: Vec<_> =
-            self.routes.queues.iter().copied().filter(|&id| !is_loop(id)).collect();
-        if targets.len() < self.routes.queues.len() {
-            targets.iter().for_each(|&id| {
-                self.journal.push_message(&Message { target: Some(id), ..message })
-            });
-        } else if !targets.is_empty() {
-            self.journal.push_message(&message);
+        let looping: Vec<_> =
+            self.routes.queues.iter().copied().filter(|&id| is_loop(id)).collect();
+        if looping.len() == self.routes.queues.len() {
+            return false;
         }
-        !targets.is_empty()
+        let copy = self.next_position().span();
+        looping.into_iter().for_each(|queue| _ = loops.entry(queue).or_default().insert(copy));
+        self.journal.push_message(&message);
+        true
     }
 
     /// Drops the oldest rows at the bound, if the user chose that over blocking publishers.

@@ -51,6 +51,10 @@ impl Journal {
 }
 
 impl Shard {
+    pub(crate) fn next_position(&self) -> Position {
+        Position { origin: self.origin, offset: self.journal.next_offset() }
+    }
+
     /// Writes records as a batch of their own.
     pub(crate) fn write(&mut self, flags: u8, records: impl IntoIterator<Item = Kind>) {
         self.seal();
