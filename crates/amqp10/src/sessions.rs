@@ -7,10 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use topicmesh_amqp091::{
-    ConnectionInfo, Rights,
-    shared::Output,
-};
+use topicmesh_amqp091::{ConnectionInfo, Rights, shared::Output};
 use topicmesh_engine::{ClientEvent, Shard};
 
 use crate::{
@@ -32,12 +29,7 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     pub(crate) fn new(peer: Peer) -> Self {
-        Self {
-            peer,
-            open: BTreeMap::new(),
-            held: VecDeque::new(),
-            rights_changed: false,
-        }
+        Self { peer, open: BTreeMap::new(), held: VecDeque::new(), rights_changed: false }
     }
 
     pub(crate) fn is_holding(&self) -> bool {

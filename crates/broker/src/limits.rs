@@ -59,6 +59,7 @@ fn engine_config(args: &Args, memory_bytes: Option<u64>) -> Config {
         storage_bytes: spec.storage_bytes(),
         memory_bytes: memory_bytes.unwrap_or(defaults.memory_bytes),
         max_lag_bytes: spec.max_lag_bytes(),
+        key_bytes: args.memory_limit.map_or(defaults.key_bytes, |limit| limit / 2),
         max_queues: spec.limits.max_queues as usize,
         max_bindings: spec.limits.max_bindings as usize,
         dead_letters: DeadLetterConfig {

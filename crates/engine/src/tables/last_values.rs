@@ -14,6 +14,9 @@ use crate::{
     position::{Malformed, PositionSet, Vector},
 };
 
+/// What a key costs beside its own bytes.
+const ENTRY_BYTES: u64 = 240;
+
 #[derive(Debug, Default)]
 pub(crate) struct LastValues {
     entries: BTreeMap<Arc<[u8]>, Entry>,
@@ -23,6 +26,8 @@ pub(crate) struct LastValues {
     expiring: BTreeSet<(u64, Arc<[u8]>)>,
     /// Writes up to this clock have been flushed, also those that are yet to arrive.
     flushed_clock: u64,
+    /// About what the entries take in memory.
+    size_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,11 +59,18 @@ impl LastValues {
             self.current.insert(entry.position.span());
             self.expiring.extend(entry.expires_ms.map(|expires_ms| (expires_ms, key.clone())));
         }
+        self.size_bytes += cost(&key);
         self.entries.insert(key, entry);
         true
     }
 
+    /// Whether a write to the key would leave the table within the limit, or no larger.
+    pub fn has_room_for(&self, key: &[u8], limit_bytes: u64) -> bool {
+        self.size_bytes + cost(key) <= limit_bytes || self.entries.contains_key(key)
+    }
+
     fn unindex(&mut self, key: &Arc<[u8]>, entry: Entry) {
+        self.size_bytes -= cost(key);
         self.current.remove(entry.position.span());
         self.removed.remove(key);
         if let Some(expires_ms) = entry.expires_ms {
@@ -83,9 +95,11 @@ impl LastValues {
     }
 
     pub fn prune(&mut self, horizon: &Vector) {
-        self.removed.retain(|key| {
-            !(horizon.contains(self.entries[key].position) && self.entries.remove(key).is_some())
-        });
+        let is_past = |key: &Arc<[u8]>| horizon.contains(self.entries[key].position);
+        for key in self.removed.extract_if(.., is_past).collect::<Vec<_>>() {
+            self.size_bytes -= cost(&key);
+            self.entries.remove(&key);
+        }
     }
 
     pub fn current(&self) -> &PositionSet {
@@ -131,6 +145,10 @@ impl LastValues {
         }
         Ok(table)
     }
+}
+
+fn cost(key: &[u8]) -> u64 {
+    ENTRY_BYTES + key.len() as u64
 }
 
 impl Entry {

@@ -9,9 +9,8 @@ use topicmesh_proto::{
 
 use super::requests::{Attempt, Notes, Step, Wait};
 use crate::{
-    Message, Outcome, QueueId, Refusal, RefusalKind, Reply, Transaction,
-    consumer::Settles, position::PositionSet, record::flags, shard::Shard,
-    tables::dead_letters::selection,
+    Message, Outcome, QueueId, Refusal, RefusalKind, Reply, Transaction, consumer::Settles,
+    position::PositionSet, record::flags, shard::Shard, tables::dead_letters::selection,
 };
 
 impl Shard {
@@ -25,9 +24,10 @@ impl Shard {
         if let Some(&(queue, added)) = notes.limited[..asked].last()
             && let Some(counts) = notes.answer_of(queue)
         {
-            self.check_room(queue, added, &counts)?;
+            self.check_length(queue, added, &counts)?;
         }
         let Some(&(queue, _)) = notes.limited.get(asked) else {
+            self.check_room(transaction.size_bytes())?;
             return Ok(self.write_commit(transaction, &notes.limited));
         };
         let count = ask::Kind::Count(Count::default());
@@ -45,7 +45,7 @@ impl Shard {
         added.into_iter().filter(|&(queue, _)| refuses(queue)).collect()
     }
 
-    fn check_room(&self, queue: QueueId, added: u64, counts: &Answer) -> Result<(), Refusal> {
+    fn check_length(&self, queue: QueueId, added: u64, counts: &Answer) -> Result<(), Refusal> {
         // Consumers may take messages as fast as they come, so then room for one is enough.
         let length = counts.messages + if counts.consumers > 0 { 1 } else { added };
         match self.tables.queues.get(queue) {

@@ -53,6 +53,14 @@ impl Shard {
             let text = format!("cannot publish to internal exchange '{}' in vhost '/'", name());
             return Err(RefusalKind::AccessRefused.because(text));
         }
+        if message.last_value.is_some_and(|value| {
+            !self.tables.last_values.has_room_for(value.key, self.config.key_bytes)
+        }) {
+            return Err(RefusalKind::PreconditionFailed.because(
+                "the last-value cache has no room for another key; remove some, or raise the shards' memory limit",
+            ));
+        }
+        self.check_room(message.body.len())?;
         if mandatory || self.tables.queues.any_refuses() {
             self.route_next(message);
         }

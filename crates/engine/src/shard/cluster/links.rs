@@ -34,6 +34,8 @@ pub enum PackError {
     Gap { found: Position, end: u64 },
     #[error("this shard is copying a peer, and takes no forwarded batches until it has")]
     Rebuilding,
+    #[error("this shard's volume has no room for a batch of {0} bytes; raise storage.size")]
+    NoRoom(usize),
 }
 
 #[derive(Default)]
@@ -186,14 +188,9 @@ impl Shard {
         let Some(link) = self.links.all.get_mut(&link) else { return };
         let Some((size_bytes, end)) = link.unacked.pop_front() else { return };
         link.unacked_bytes -= size_bytes;
-        let end = end.max(
-            self.links
-                .stored
-                .get(&link.member.ordinal)
-                .filter(|stored| stored.0 == link.member)
-                .map_or(0, |stored| stored.1),
-        );
-        self.links.stored.insert(link.member.ordinal, (link.member, end));
+        let member = link.member;
+        let end = end.max(self.links.stored_by(member));
+        self.links.stored.insert(member.ordinal, (member, end));
         self.update_confirmed();
         self.has_work = true;
     }
@@ -259,6 +256,9 @@ impl Shard {
     fn store_batch(&mut self, batch: Batch) -> Result<(), PackError> {
         let (header, end) = (batch.header(), self.log.end(batch.header().origin));
         if header.first == end && header.origin != self.origin && self.log.wants(header) {
+            if !self.fits_volume(batch.bytes().len(), 2) {
+                return Err(PackError::NoRoom(batch.bytes().len()));
+            }
             self.append(Arc::new(batch));
         } else if header.end > end {
             return Err(PackError::Gap {

@@ -1,6 +1,6 @@
 //! Watching how full the members' disks are.
 
-use crate::{Effect, shard::Shard};
+use crate::{Blocked, Effect, Refusal, RefusalKind, shard::Shard};
 
 const MEASURE_MS: u64 = 1000;
 
@@ -61,5 +61,24 @@ impl Shard {
     /// Whether the volume itself could take another segment and still be compacted.
     pub(crate) fn has_room_on_volume(&self) -> bool {
         self.log.free_bytes() >= 4 * self.config.segment_bytes() + self.log.snapshot_bytes()
+    }
+
+    /// Refuses a write that the reserve does not allow for, and that would overflow the volume.
+    #[inline]
+    pub(crate) fn check_room(&self, size_bytes: usize) -> Result<(), Refusal> {
+        // With more to spare than a peer asks for, so that it is seldom the peer that refuses.
+        if self.fits_volume(size_bytes, 4) {
+            return Ok(());
+        }
+        let low = Blocked::Disk { ordinal: self.me.ordinal };
+        Err(RefusalKind::Unavailable.because(format!("no room for {size_bytes} bytes: {low}")))
+    }
+
+    /// Only a write that is larger than a segment can fail to fit.
+    #[inline]
+    pub(crate) fn fits_volume(&self, size_bytes: usize, spare_segments: u64) -> bool {
+        let (size_bytes, segment_bytes) = (size_bytes as u64, self.config.segment_bytes());
+        size_bytes <= segment_bytes
+            || size_bytes + spare_segments * segment_bytes <= self.log.free_bytes()
     }
 }
