@@ -25,12 +25,16 @@ pub(crate) struct Confirms {
     /// The end and size of each batch from there on.
     waiting: VecDeque<(u64, u64)>,
     waiting_bytes: u64,
+    /// When `end` last moved, or there was last nothing to confirm.
     advanced_ms: u64,
 }
 
 impl Confirms {
-    pub fn sealed(&mut self, batch: &Batch) {
+    pub fn sealed(&mut self, batch: &Batch, now_ms: u64) {
         const MAX_ENTRIES: usize = 1 << 16;
+        if self.waiting.is_empty() {
+            self.advanced_ms = now_ms;
+        }
         let (end, size_bytes) = (batch.header().end, batch.bytes().len() as u64);
         self.waiting_bytes += size_bytes;
         let merged = if self.waiting.len() < MAX_ENTRIES { None } else { self.waiting.pop_back() };
@@ -157,7 +161,8 @@ impl Shard {
 
     /// Congestion that will last, and that publishers should be told of.
     pub fn blocked(&self) -> Option<Blocked> {
-        let is_stuck = self.now.steady_ms > self.confirms.advanced_ms + BLOCKED_AFTER_MS;
+        let is_stuck = !self.confirms.waiting.is_empty()
+            && self.now.steady_ms > self.confirms.advanced_ms + BLOCKED_AFTER_MS;
         match self.space.full_disk {
             Some(ordinal) => Some(Blocked::Disk { ordinal }),
             None if self.has_too_many_dead_letters() => Some(Blocked::DeadLetters),

@@ -119,7 +119,7 @@ impl Shard {
         };
         self.journal.first = header.end;
         let batch = Arc::new(self.journal.builder.finish(header));
-        self.confirms.sealed(&batch);
+        self.confirms.sealed(&batch, self.now.steady_ms);
         self.append(batch);
     }
 }
