@@ -61,7 +61,8 @@ impl Log {
         let origin = Origin(extent.origin);
         let mut batches = Vec::new();
         if needs.count(origin, extent.first..extent.end) > 0 {
-            let Ok(Some(loaded)) = self.load(extent) else { return false };
+            let loaded = self.load(extent).inspect_err(|error| self.retry_later(extent, error));
+            let Ok(Some(loaded)) = loaded else { return false };
             *budget_bytes = budget_bytes.saturating_sub(extent.end_at - extent.start_at);
             batches = loaded;
         }

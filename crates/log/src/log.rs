@@ -35,6 +35,8 @@ pub struct Log {
     pub(crate) synced_ends: BTreeMap<Origin, u64>,
     pub(crate) snapshot_sequence: u64,
     pub(crate) damaged: u64,
+    /// The extents whose read has failed, and how often each has been tried again.
+    pub(crate) unreadable: BTreeMap<(Origin, u64), u32>,
     steps: Vec<Step>,
     running: Option<Running>,
     unsynced_batches: usize,
@@ -75,6 +77,7 @@ impl Log {
             synced_ends: BTreeMap::new(),
             snapshot_sequence: 0,
             damaged: 0,
+            unreadable: BTreeMap::new(),
             steps: Vec::new(),
             running: None,
             unsynced_batches: 0,

@@ -1,6 +1,11 @@
 //! Reading batches back, and what happens when they turn out to be damaged.
 
-use std::{collections::BTreeMap, io, ops::Range, sync::Arc};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    io, mem,
+    ops::Range,
+    sync::Arc,
+};
 
 use crate::{
     Batch, Log, Origin,
@@ -47,11 +52,40 @@ impl Log {
                 }
                 Ok(None) => {}
                 Err(error) => {
-                    tracing::error!(%error, segment = segment_name(extent.segment), "cannot read the log");
+                    self.retry_later(&extent, &error);
                     return Lookup::Missing(extent.first..extent.end);
                 }
             }
         }
+    }
+
+    pub(crate) fn retry_later(&mut self, extent: &Extent, error: &io::Error) {
+        if let Entry::Vacant(entry) = self.unreadable.entry(extent.key()) {
+            tracing::error!(%error, segment = segment_name(extent.segment), "cannot read the log; retrying");
+            entry.insert(0);
+        }
+    }
+
+    /// Tries again the reads that have failed, and gives whether any need not be waited for any more.
+    /// `EIO` may be a bad sector or a passing fault, so it counts as damage after `patience` tries.
+    pub fn retry_reads(&mut self, patience: u32) -> bool {
+        let failed = mem::take(&mut self.unreadable);
+        let count = failed.len();
+        for (key, tries) in failed {
+            let Some(extent) = self.index.extents.get(&key).copied() else { continue };
+            match self.load(&extent) {
+                Ok(_) => {}
+                Err(error) if tries >= patience && is_medium_error(&error) => {
+                    self.salvage(&extent, self.cached(&extent).into_iter());
+                }
+                Err(_) => _ = self.unreadable.insert(key, tries.saturating_add(1)),
+            }
+        }
+        self.unreadable.len() < count
+    }
+
+    fn cached(&self, extent: &Extent) -> Vec<Arc<Batch>> {
+        self.cache.within(Origin(extent.origin), extent.first..extent.end).cloned().collect()
     }
 
     /// An extent's batches, in order. If some are damaged, the sound ones are appended again, the
@@ -76,8 +110,8 @@ impl Log {
         if !is_whole(&batches) {
             // The end of the extent may still be on its way to the disk.
             let on_disk = Place { at: extent.end_at, ..start } <= self.synced_head;
-            for batch in self.cache.within(origin, extent.first..extent.end) {
-                batches.entry(batch.header().first).or_insert_with(|| batch.clone());
+            for batch in self.cached(extent) {
+                batches.entry(batch.header().first).or_insert(batch);
             }
             if on_disk || !is_whole(&batches) {
                 self.salvage(extent, batches.into_values());
@@ -93,13 +127,7 @@ impl Log {
             return Ok(Vec::new());
         }
         match self.disk.read(&segment_name(start.segment), start.at, (end.at - start.at) as usize) {
-            // These say that the data is gone. Others, such as a lack of file handles, pass.
-            Err(error)
-                if error.kind() == io::ErrorKind::NotFound
-                    || error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) =>
-            {
-                Ok(Vec::new())
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             result => result,
         }
     }
@@ -115,4 +143,8 @@ impl Log {
         self.index.missing.insert(extent.key(), extent.end);
         sound.for_each(|batch| self.store(batch));
     }
+}
+
+fn is_medium_error(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error())
 }

@@ -104,18 +104,23 @@ impl Log {
             }
         }
 
+        // Nothing after a torn write was synced, and what looks like a batch there may be the
+        // body of a message.
         let mut unproven = Vec::new();
         for (place, found) in group {
             match found {
                 Found::Batch(_, bytes) if let Some(batch) = scan::verify(bytes) => {
                     unproven.push(batch)
                 }
-                Found::Rubble(bytes) if is_zeros(bytes) => {}
-                _ => tracing::warn!(
-                    segment = name,
-                    at = place.at,
-                    "dropping a write that was cut short"
-                ),
+                Found::Rubble(bytes) if is_zeros(bytes) => break,
+                _ => {
+                    tracing::warn!(
+                        segment = name,
+                        at = place.at,
+                        "dropping a write that was cut short"
+                    );
+                    break;
+                }
             }
         }
         Ok(unproven)

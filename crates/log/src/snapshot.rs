@@ -113,9 +113,13 @@ pub(crate) fn write(disk: &dyn Disk, contents: &Bytes) -> io::Result<()> {
 pub(crate) fn read(disk: &dyn Disk, names: &[String]) -> Result<Option<Snapshot>, OpenError> {
     let (mut sound, mut failure) = (Vec::new(), None);
     for name in NAMES.into_iter().filter(|name| names.iter().any(|listed| listed == name)) {
-        match Snapshot::from_file(disk.read(name, 0, disk.size(name)? as usize)?.into()) {
+        let file = disk.size(name).and_then(|size_bytes| disk.read(name, 0, size_bytes as usize));
+        match file.map_err(OpenError::Io).and_then(|file| Snapshot::from_file(file.into())) {
             Ok(Some(snapshot)) => sound.push(snapshot),
-            Err(later) => failure = Some(later),
+            Err(error) => {
+                tracing::error!(name, %error, "a copy of the snapshot cannot be used");
+                failure = Some(error);
+            }
             Ok(None) => {
                 tracing::error!(name, "a copy of the snapshot is damaged");
                 // Until the second copy has been written once, the log has taken nothing.

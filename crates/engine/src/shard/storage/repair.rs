@@ -18,6 +18,10 @@ use crate::{
 
 const FETCH_BYTES: usize = 4 << 20;
 const RETRY_MS: u64 = 500;
+/// How often a failed read is tried again: before a peer is asked, and before the only copy is
+/// given up, which is ten minutes.
+const READS_BESIDE_PEERS: u32 = 2;
+const READS_ALONE: u32 = 1200;
 
 #[derive(Default)]
 pub(crate) struct Repair {
@@ -31,6 +35,7 @@ pub(crate) struct Repair {
     /// Holes before this have been tried since the last pause.
     cursor: Position,
     resume_ms: u64,
+    reread_ms: u64,
 }
 
 /// The peers are asked for one hole, one after the other.
@@ -60,6 +65,7 @@ impl Shard {
 
     pub(crate) fn repair(&mut self) {
         self.send_owed_tables();
+        self.retry_reads();
         if self.repair.search.is_none()
             && self.now.steady_ms >= self.repair.resume_ms
             && self.accepts_packs()
@@ -92,6 +98,17 @@ impl Shard {
                 .all(|member| *member == self.me || lacking.contains(&member.ordinal))
         {
             self.give_up(hole);
+        }
+    }
+
+    fn retry_reads(&mut self) {
+        if self.now.steady_ms >= self.repair.reread_ms {
+            self.repair.reread_ms = self.now.steady_ms + RETRY_MS;
+            let is_alone = self.other_members().next().is_none();
+            if self.log.retry_reads(if is_alone { READS_ALONE } else { READS_BESIDE_PEERS }) {
+                self.absorb_all();
+                self.mended();
+            }
         }
     }
 
