@@ -59,13 +59,12 @@ impl Cache {
         }
     }
 
-    /// Makes room first, so that even a batch larger than the cache is read once, not per message.
     fn admit(&mut self, batch: Arc<Batch>) {
-        self.evictable_bytes += batch.memory_bytes();
+        self.evictable_bytes += self.weight(&batch);
         while self.evictable_bytes > self.limit_bytes
             && let Some(oldest) = self.evictable.pop_front()
         {
-            self.evictable_bytes -= oldest.memory_bytes();
+            self.evictable_bytes -= self.weight(&oldest);
             // Compaction may have put a newer batch under the same key.
             if self.batches.get(&key(&oldest)).is_some_and(|kept| Arc::ptr_eq(kept, &oldest)) {
                 self.batches.remove(&key(&oldest));
@@ -73,8 +72,37 @@ impl Cache {
         }
         self.evictable.push_back(batch);
     }
+
+    /// A huge batch outlasts the small ones that follow it, or each of them would have it read again.
+    /// So the cache can be over its limit by one such batch.
+    fn weight(&self, batch: &Batch) -> u64 {
+        batch.memory_bytes().min(self.limit_bytes / 2 + 1)
+    }
 }
 
 fn key(batch: &Batch) -> (Origin, u64) {
     (batch.header().origin, batch.header().first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{BatchBuilder, Header};
+
+    #[test]
+    fn a_batch_larger_than_the_cache_stays_for_a_while_and_then_goes() {
+        let mut cache = Cache::new(10_000);
+        let mut add = |first, size_bytes| {
+            let mut builder = BatchBuilder::default();
+            builder.push(|out| out.extend(vec![0; size_bytes]));
+            cache.insert(Arc::new(builder.finish(Header {
+                first,
+                end: first + 1,
+                ..Header::default()
+            })));
+            cache.get(Origin(0), 0).is_some()
+        };
+        assert!(add(0, 50_000) && add(1, 100));
+        assert!(!add(2, 5000));
+    }
 }

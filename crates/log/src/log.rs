@@ -260,9 +260,17 @@ impl Log {
         &self.synced_ends
     }
 
+    pub fn synced_end(&self, origin: Origin) -> u64 {
+        self.synced_ends.get(&origin).copied().unwrap_or(0)
+    }
+
     /// For each origin, the offset from which the log still has every record.
     pub fn collected(&self) -> &BTreeMap<Origin, u64> {
         &self.index.collected
+    }
+
+    pub fn collected_end(&self, origin: Origin) -> u64 {
+        self.index.collected.get(&origin).copied().unwrap_or(0)
     }
 
     /// Ranges that were damaged, or that [`expect`](Self::expect) announced.

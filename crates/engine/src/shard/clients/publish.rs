@@ -114,7 +114,7 @@ impl Shard {
     }
 
     pub(crate) fn update_confirmed(&mut self) {
-        let synced = self.log.synced_ends().get(&self.origin).copied().unwrap_or(0);
+        let synced = self.log.synced_end(self.origin);
         if synced <= self.confirms.end {
             return;
         }

@@ -92,7 +92,7 @@ impl Link {
     /// Adds the origin's batches from `offset` on, until the pack is full.
     fn pack(&mut self, origin: Origin, mut offset: u64, log: &mut Log, pack: &mut Pack) {
         // Below this the log has holes, which a receiver can only get past by rebuilding.
-        let collected = log.collected().get(&origin).copied().unwrap_or(0);
+        let collected = log.collected_end(origin);
         while (collected..log.end(origin)).contains(&offset)
             && pack.size_bytes < pack.limit_bytes
             && let Lookup::Found(batch) = log.read(origin, offset)
@@ -160,7 +160,7 @@ impl Shard {
             |(&origin, _)| (origin, link.sent.end(origin).max(link.applied(origin, &self.peers)));
         let mut origins: Vec<_> = relayed.map(start).collect();
         // Confirms count this link's acks, so our own batches go even if others have relayed them.
-        let collected = self.log.collected().get(&self.origin).copied().unwrap_or(0);
+        let collected = self.log.collected_end(self.origin);
         let own =
             link.sent.end(self.origin).max(collected.min(link.applied(self.origin, &self.peers)));
         if origins.is_empty() && own >= self.log.end(self.origin) {

@@ -249,7 +249,7 @@ impl Shard {
 
     /// False while messages could still join the queue out of order, or go out unrecorded.
     pub(crate) fn may_dispatch(&mut self, id: QueueId) -> bool {
-        let synced = self.log.synced_ends().get(&self.origin).copied().unwrap_or(0);
+        let synced = self.log.synced_end(self.origin);
         let Some(resident) = self.homes.live.get_mut(&id) else { return false };
         resident.quiet.take_if(|quiet| match *quiet {
             Quiet::Unwritten => false,

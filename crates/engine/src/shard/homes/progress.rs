@@ -53,7 +53,7 @@ impl Shard {
     /// Holdings and frontiers are not news, or shards would answer each other's for ever.
     fn has_news(&self) -> bool {
         self.tables.significant.0.iter().any(|(&origin, &end)| {
-            let synced = self.log.synced_ends().get(&origin).copied().unwrap_or(0);
+            let synced = self.log.synced_end(origin);
             end > self.journal.seen.end(origin) || end.min(synced) > self.journal.held.end(origin)
         })
     }

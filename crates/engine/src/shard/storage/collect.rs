@@ -23,6 +23,7 @@ use crate::{
 };
 
 const INTERVAL_MS: u64 = 250;
+const SWEPT_BYTES_PER_MS: u64 = 32 << 20;
 /// How long freed segments may wait for a snapshot that is large beside them.
 const SNAPSHOT_MS: u64 = 5000;
 /// Longer than a peer's status can be out of date.
@@ -94,7 +95,10 @@ impl Shard {
         if self.now.steady_ms < self.collector.due_ms {
             return;
         }
-        self.collector.due_ms = self.now.steady_ms + INTERVAL_MS;
+        // A sweep looks at the whole index, so a large log gets fewer, unless it is short of room.
+        let spaced_ms =
+            if self.space.is_full { 0 } else { self.log.used_bytes() / SWEPT_BYTES_PER_MS };
+        self.collector.due_ms = self.now.steady_ms + INTERVAL_MS.max(spaced_ms);
         let has_expired = self.tables.last_values.expire(self.now.wall_ms());
         if has_expired || self.collector.settled_at != self.log.appended() {
             self.sweep(self.space.is_full);

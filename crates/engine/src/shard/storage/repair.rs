@@ -155,7 +155,7 @@ impl Shard {
         }
         let lacking = end == start;
         let span = Span { end: if lacking { lacks_until } else { end }, ..wanted };
-        let collected = self.log.collected().get(&origin).copied().unwrap_or(0);
+        let collected = self.log.collected_end(origin);
         self.send(
             from,
             Kind::Fetched(Fetched {
