@@ -173,11 +173,9 @@ impl Shard {
     }
 
     pub(crate) fn drop_silent_peers(&mut self) {
-        let silent = self
-            .peers
-            .all
-            .iter()
-            .filter(|(_, peer)| peer.heard_ms + SILENCE_MS <= self.now.steady_ms);
+        let silent = self.peers.all.iter().filter(|(_, peer)| {
+            peer.heard_ms + SILENCE_MS <= self.now.steady_ms && !self.awaits_tables_on(peer.session)
+        });
         for ordinal in silent.map(|(&ordinal, _)| ordinal).collect::<Vec<_>>() {
             tracing::warn!(ordinal, "a peer has gone silent");
             self.drop_peer(ordinal);

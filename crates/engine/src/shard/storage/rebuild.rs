@@ -26,14 +26,19 @@ impl Shard {
         })
     }
 
+    /// Large tables can keep a session from carrying anything else for a long time.
+    pub(crate) fn awaits_tables_on(&self, session: u64) -> bool {
+        let is_asked =
+            |(asked, at_ms)| asked == session && self.now.steady_ms < at_ms + PATIENCE_MS;
+        self.repair.tables_asked.is_some_and(is_asked)
+    }
+
     pub(crate) fn rebuild(&mut self) -> Result<(), Waiting> {
         self.join()?;
         if let Some(donor) = self.donor() {
             let (ordinal, session) =
                 (donor.status.member.unwrap_or_default().ordinal, donor.session);
-            let is_asked =
-                |(asked, at_ms)| asked == session && self.now.steady_ms < at_ms + PATIENCE_MS;
-            if !self.repair.tables_asked.is_some_and(is_asked) {
+            if !self.awaits_tables_on(session) {
                 self.repair.tables_asked = Some((session, self.now.steady_ms));
                 self.send(ordinal, Kind::SendTables(self.members().clone()));
             }
