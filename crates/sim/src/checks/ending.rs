@@ -7,11 +7,7 @@ use std::{
 
 use topicmesh_engine::{Counters, Phase, Position, Shard};
 
-use super::{
-    Promise, Violation, ids_in,
-    last_values::Cache,
-    subscription::{Repeat, Subscription},
-};
+use super::{Promise, Violation, ids_in, last_values::Cache, subscription::Repeat};
 use crate::{World, clients::roles::Role};
 
 /// What all shards must agree on in the end.
@@ -54,9 +50,7 @@ impl World {
         }
         Promise::Bounds.unless(!self.is_out_of_disk(), || "publishers are still blocked".into())?;
         self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
-        if self.counters().any(|counters| counters.evictions > 0) {
-            self.ledger.subscriptions.values_mut().for_each(Subscription::excuse_hidden_binds);
-        }
+
         let tables = self.agreed_tables()?;
         if !self.has_given_up_records() {
             self.ledger.watchers.check(&tables.cache, &self.ledger.sent)?;
@@ -155,6 +149,9 @@ impl World {
             .iter()
             .zip(0..)
             .filter(|(sent, _)| Some(sent.topic) == source.topic() && is_owed(sent));
+        // A binding that only an evicted side knew of held nothing back from collection on the other.
+        let has_evicted = self.counters().any(|counters| counters.evictions > 0);
+        let owed = owed.filter(|&(_, id)| !(has_evicted && ledger.hidden.contains(&(source, id))));
         let mut pieces = BTreeMap::<u64, i64>::new();
         for (sent, id) in owed {
             if [role, source].iter().any(|role| dead[role].contains(&id)) {

@@ -7,7 +7,10 @@ mod last_values;
 mod messages;
 mod subscription;
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use groups::Groups;
 use last_values::Watchers;
@@ -86,11 +89,14 @@ pub(crate) struct Ledger {
     has_one_home: bool,
     /// A queue or a binding may be made twice, by shards that know nothing of each other.
     may_merge: bool,
+    /// Two sides of a partition can each have `copies` shards.
+    pub may_split: bool,
     /// Orders events more finely than the clock does.
     moment: u64,
     /// By id.
     sent: Vec<Sent>,
     newly_confirmed: Vec<u64>,
+    hidden: BTreeSet<(Role, u64)>,
     subscriptions: BTreeMap<Role, Subscription>,
     watchers: Watchers,
     /// The times at which something was wrong, as ranges.
@@ -107,18 +113,19 @@ impl Ledger {
             Fault::PowerLoss,
             Fault::PowerLossEverywhere,
         ];
+        let most_shards = plan.shards + u32::from(plan.faults.contains(&Fault::Scale));
+        let may_split = !plan.is_gentle() && 2 * plan.config.copies <= most_shards;
         Self {
             is_gentle: plan.is_gentle(),
+            may_split,
             has_one_home: plan.has_only(&harmless),
-            may_merge: plan.faults.contains(&Fault::RegistryWiped)
-                || !plan.is_gentle()
-                    && 2 * plan.config.copies
-                        <= plan.shards + u32::from(plan.faults.contains(&Fault::Scale)),
+            may_merge: plan.faults.contains(&Fault::RegistryWiped) || may_split,
             tally: Tally::default(),
             groups: Groups::default(),
             moment: 0,
             sent: Vec::new(),
             newly_confirmed: Vec::new(),
+            hidden: BTreeSet::new(),
             subscriptions: BTreeMap::new(),
             watchers: Watchers::default(),
             disturbances: Vec::new(),
@@ -141,6 +148,11 @@ impl Ledger {
         let published = self.tick();
         self.sent.push(Sent { published, ..sent });
         self.sent.len() as u64 - 1
+    }
+
+    /// The shard that took the message knew of no binding of this role's queue.
+    pub fn hide(&mut self, role: Role, id: u64) {
+        self.hidden.insert((role, id));
     }
 
     pub fn confirm(&mut self, id: u64, now_ms: u64) -> Result<(), Violation> {
@@ -180,10 +192,6 @@ impl Ledger {
             self.watchers.begin(taker.client);
         }
         if may_create { Ok(()) } else { self.check_prompt(took_ms, || format!("{request:?}")) }
-    }
-
-    pub fn bound_openly(&mut self, role: Role) {
-        self.subscriptions.entry(role).or_default().bound_openly(self.moment);
     }
 
     pub fn deliver(&mut self, taker: Taker, id: u64, redelivered: bool) -> Result<(), Violation> {

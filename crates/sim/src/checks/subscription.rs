@@ -10,8 +10,7 @@ use super::{Promise, Sent, Violation};
 pub(super) struct Subscription {
     /// From the answer to a bind until an unbind is asked for.
     surely_bound: Vec<(u64, u64)>,
-    /// The same, counting only binds through a shard that could reach all the others.
-    openly_bound: Vec<(u64, u64)>,
+
     /// From when a bind is asked for until the answer to an unbind.
     maybe_bound: Vec<(u64, u64)>,
     has_consumed: bool,
@@ -46,10 +45,7 @@ impl Subscription {
     pub fn asked(&mut self, request: &Request, moment: u64) {
         match request {
             Request::Bind(_) => open(&mut self.maybe_bound, moment),
-            Request::Unbind(_) => {
-                close(&mut self.surely_bound, moment);
-                close(&mut self.openly_bound, moment);
-            }
+            Request::Unbind(_) => close(&mut self.surely_bound, moment),
             _ => {}
         }
     }
@@ -61,15 +57,6 @@ impl Subscription {
             Request::Consume { .. } => self.has_consumed = true,
             _ => {}
         }
-    }
-
-    pub fn bound_openly(&mut self, moment: u64) {
-        open(&mut self.openly_bound, moment);
-    }
-
-    /// What only an evicted shard knew of held nothing back from collection on the others.
-    pub fn excuse_hidden_binds(&mut self) {
-        self.surely_bound.clone_from(&self.openly_bound);
     }
 
     pub fn is_established(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use topicmesh_engine::{LastValueKey, Message, Piece, Receipt};
 
-use super::{Client, Then, Visit};
+use super::{Client, Then, Visit, roles::Role};
 use crate::{
     Plan, Violation,
     checks::{Ledger, Sent, Topic, body},
@@ -40,6 +40,11 @@ impl Publisher {
         let key =
             (topic == Topic::Prices).then(|| (visit.random.u8(..12), visit.random.u8(..10) > 0));
         let id = visit.ledger.publish(Sent::new(visit.id, topic, piece, key, visit.now_ms));
+        for role in Role::ALL.into_iter().filter(|role| role.topic() == Some(topic)) {
+            if visit.ledger.may_split && visit.shard.bindings(&role.queue()).is_empty() {
+                visit.ledger.hide(role, id);
+            }
+        }
         let (group, key_name) =
             (piece.map_or(0, |piece| piece.group).to_be_bytes(), [key.map_or(0, |(key, _)| key)]);
         let message = Message {

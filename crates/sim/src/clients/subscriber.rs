@@ -123,11 +123,6 @@ impl Subscriber {
                 (_, Err(_)) => return Ok(Then::Leave),
             }
             visit.ledger.answered(taker, &request, visit.now_ms - since_ms)?;
-            if matches!(request, Request::Bind(_))
-                && visit.shard.status().peers.iter().all(|peer| peer.in_sync)
-            {
-                visit.ledger.bound_openly(self.role);
-            }
         }
         if self.asked.is_none()
             && let Some(request) = self.next_request(visit)
