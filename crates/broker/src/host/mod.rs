@@ -30,7 +30,9 @@ const UPKEEP_MS: u64 = 500;
 const STOP_MS: u64 = 8000;
 /// How long clients get to read why they were closed.
 const FAREWELL_MS: u64 = 1000;
-/// A disk that takes this long over one job makes the shard unready.
+/// A disk that takes this long over one job makes the shard unready, and then counts as failed, so
+/// that the other shards take over.
+const SLOW_DISK_MS: u64 = 10_000;
 const STUCK_DISK_MS: u64 = 30_000;
 
 pub struct Host {
@@ -42,7 +44,8 @@ pub struct Host {
     pub now_ms: u64,
     callers: Callers,
     writer: Writer,
-    writing_since_ms: Option<u64>,
+    /// How long the running job has taken. It is counted in upkeeps, to leave out pauses of ours.
+    writing_ms: Option<u64>,
     broker: Arc<Broker>,
     clock: Clock,
     upkeep_ms: u64,
@@ -73,7 +76,7 @@ impl Host {
             now_ms: 0,
             callers: Callers::default(),
             writer,
-            writing_since_ms: None,
+            writing_ms: None,
             broker,
             clock,
             upkeep_ms: 0,
@@ -140,6 +143,7 @@ impl Host {
             self.upkeep_ms = self.now_ms + UPKEEP_MS;
             self.links.upkeep(&mut self.shard, self.now_ms);
             self.callers.forget_departed(&mut self.shard);
+            self.watch_disk();
         }
         // A client that the errands have closed must not be read first.
         self.apply_effects();
@@ -158,7 +162,7 @@ impl Host {
             let (shard, now_ms) = (&mut self.shard, self.now_ms);
             match effect {
                 Effect::Write(job) => {
-                    self.writing_since_ms = Some(now_ms);
+                    self.writing_ms = Some(0);
                     self.writer.run(job);
                 }
                 Effect::Send { ordinal, message } => self.sessions.send(ordinal, message, shard),
@@ -184,11 +188,19 @@ impl Host {
     }
 
     pub fn written(&mut self, result: io::Result<Written>, took: Duration) {
-        self.writing_since_ms = None;
+        self.writing_ms = None;
         self.latency.fsync.observe(took.as_secs_f64());
         match result {
             Ok(written) => self.shard.written(written),
             Err(error) => self.state = State::Failed(error),
+        }
+    }
+
+    fn watch_disk(&mut self) {
+        self.writing_ms = self.writing_ms.map(|writing_ms| writing_ms + UPKEEP_MS);
+        if self.writing_ms >= Some(STUCK_DISK_MS) {
+            let text = format!("the disk has not answered for {} s", STUCK_DISK_MS / 1000);
+            self.state = State::Failed(io::Error::new(io::ErrorKind::TimedOut, text));
         }
     }
 
@@ -201,8 +213,8 @@ impl Host {
 
     /// Why clients should not be sent here, if there is a reason.
     pub fn unreadiness(&self) -> Option<String> {
-        let waited_ms = self.writing_since_ms.map_or(0, |since_ms| self.now_ms - since_ms);
-        if waited_ms >= STUCK_DISK_MS {
+        let waited_ms = self.writing_ms.unwrap_or(0);
+        if waited_ms >= SLOW_DISK_MS {
             return Some(format!("has waited {} s for one write to its disk", waited_ms / 1000));
         }
         let phase = Some(self.shard.phase()).filter(|&phase| phase != Phase::Serving)?;

@@ -10,8 +10,9 @@ use topicmesh_proto::peer::PeerMessage;
 
 use crate::host::{Handle, Host};
 
-/// A peer that is this far behind has stopped reading, and starts afresh when it is back.
-const MAX_QUEUED: usize = 16_384;
+/// One turn can send a few messages for each queue and consumer, so this is well above their limits.
+/// A peer that has stopped reading goes silent, and is dropped long before it gets this far behind.
+const MAX_QUEUED: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Sessions {

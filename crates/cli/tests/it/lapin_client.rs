@@ -8,6 +8,7 @@ use lapin::{
     options::*,
     types::{AMQPValue, FieldTable},
 };
+use topicmesh_testbed::{Process::Broker, Signal};
 
 use crate::{Result, block_on, shards};
 
@@ -76,6 +77,43 @@ fn confirms_returns_transactions_and_dead_letters_work_across_shards() -> Result
 
         assert_eq!(auditor.queue_delete("new".into(), Default::default()).await?, 0);
         assert!(orders.next().await.is_none(), "deleting the queue cancels its consumer");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_burst_into_many_limited_queues_on_another_shard_is_all_confirmed() -> Result {
+    let cluster = shards(2).start()?;
+    let urls = cluster.urls()?;
+    block_on(async {
+        let (_first, publisher) = open(&urls[0]).await?;
+        let (_second, home) = open(&urls[1]).await?;
+        let none = FieldTable::default;
+        home.exchange_declare("orders".into(), ExchangeKind::Fanout, Default::default(), none())
+            .await?;
+        let mut limited = none();
+        limited.insert("x-max-length".into(), AMQPValue::LongInt(1000));
+        limited.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
+        for queue in 0..200 {
+            declare_bound(&home, &format!("limited-{queue}"), limited.clone()).await?;
+        }
+        publisher.confirm_select(Default::default()).await?;
+
+        // Each publish asks each queue's home, and the pause puts them all in one turn.
+        cluster.signal(Broker(0), Signal::STOP)?;
+        let mut confirms = Vec::new();
+        for _ in 0..100 {
+            let (options, properties) = Default::default();
+            confirms.push(
+                publisher
+                    .basic_publish("orders".into(), "".into(), options, b"", properties)
+                    .await?,
+            );
+        }
+        cluster.signal(Broker(0), Signal::CONT)?;
+        for confirm in confirms {
+            assert_eq!(confirm.await?, Confirmation::Ack(None));
+        }
         Ok(())
     })
 }

@@ -15,7 +15,7 @@ use topicmesh_testbed::{
     Setup, Topic, probe, wait_until,
 };
 
-use crate::{Result, assert_audit_is_whole, output, shards};
+use crate::{Result, assert_audit_is_whole, output, shards, topicmesh};
 
 #[test]
 fn a_torn_tail_survives_a_restart_more_messages_and_another_restart() -> Result {
@@ -166,6 +166,22 @@ fn after_traffic_ends_relays_empty_disk_is_given_back_and_nothing_is_written() -
     // From the disk, where compaction has moved it.
     cluster.kill(Broker(1))?;
     cluster.wait_ready(1)?;
+    assert_audit_is_whole(&topic, subscription, &endpoints[1])
+}
+
+#[test]
+fn a_shard_whose_disk_hangs_ends_and_its_subscription_moves() -> Result {
+    let cluster = Setup { restart: false, ..shards(3) }.start()?;
+    let endpoints = cluster.endpoints()?;
+    let topic = Topic::new("hung");
+    let subscription = topic.connect(&endpoints[0])?.subscribe("audit")?;
+    topic.connect(&endpoints[1])?.publish(100)?;
+
+    // Opening a pipe that nobody reads never returns, and a compaction ends with a snapshot.
+    output(Command::new("mkfifo").arg(cluster.shard_dir(0).join("snapshot.tmp")))?;
+    let mut compact = topicmesh(&["compact", "--data-dir"]);
+    compact.arg(cluster.data_dir()).output()?;
+    wait_until("the shard to end", || cluster.group.log().contains("the disk has not answered"))?;
     assert_audit_is_whole(&topic, subscription, &endpoints[1])
 }
 
