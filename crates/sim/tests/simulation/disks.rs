@@ -9,44 +9,45 @@ use topicmesh_sim::{FakeDisk, Script};
 
 use crate::{declare, evict_shard_1, to_queue};
 
-/// With a message for the queue `audit` that shard 0 has only on its disk.
-fn with_cold_message(shards: u32) -> Script {
-    let mut script = Script::start(shards, Script::config(shards));
+/// With a backlog for the queue `audit` that has outgrown the cache, and its bodies.
+fn with_cold_backlog(shards: u32) -> (Script, Vec<String>) {
+    let mut script =
+        Script::start(shards, Config { memory_bytes: 12 << 10, ..Script::config(shards) });
     declare(&mut script, 0, "audit", &[]);
-    script.publish(0, to_queue("audit", "kept")).unwrap();
-    script.pass(1000);
-    // The first start replays the message, and the second has it behind a snapshot.
-    script.crash(0);
-    script.crash(0);
-    script
+    let bodies: Vec<_> = (0..20).map(|number| format!("{number:1000}")).collect();
+    bodies.iter().for_each(|body| script.publish(0, to_queue("audit", body)).unwrap());
+    (script, bodies)
 }
 
 #[test]
 fn a_read_error_that_passes_loses_nothing() {
-    let mut script = with_cold_message(1);
+    let (mut script, bodies) = with_cold_backlog(1);
     script.disk(0).fail_reads(".log");
     assert!(script.take_all(0, "audit").is_empty());
     script.pass(20_000);
     script.disk(0).heal();
-    assert_eq!(script.take_all(0, "audit"), ["kept"]);
+    assert_eq!(script.take_all(0, "audit"), bodies);
     assert_eq!(script.shard(0).status().counters.lost_records, 0);
 }
 
 #[test]
 fn what_stays_unreadable_is_fetched_from_a_peer() {
-    let mut script = with_cold_message(2);
+    let (mut script, bodies) = with_cold_backlog(2);
     script.disk(0).fail_reads(".log");
-    script.until("the message", |script| script.take_all(0, "audit") == ["kept"]);
-    assert!(script.shard(0).status().counters.damaged > 0);
+    assert!(script.take_all(0, "audit").is_empty());
+    script.until("the damage", |script| script.shard(0).status().counters.damaged > 0);
+    script.disk(0).heal();
+    script.until("the repair", |script| script.shard(0).status().missing_records == 0);
+    assert_eq!(script.take_all(0, "audit"), bodies);
 }
 
 #[test]
 fn one_readable_copy_of_the_snapshot_is_enough() {
     for copy in ["snapshot.a", "snapshot.b"] {
-        let mut script = with_cold_message(1);
+        let (mut script, bodies) = with_cold_backlog(1);
         script.disk(0).fail_reads(copy);
         script.crash(0);
-        assert_eq!(script.take_all(0, "audit"), ["kept"]);
+        assert_eq!(script.take_all(0, "audit"), bodies);
     }
 }
 
