@@ -197,7 +197,13 @@ impl Log {
 
     /// Whether replaying the tail would cost much more than writing a snapshot.
     pub fn wants_snapshot(&self) -> bool {
-        self.tail_bytes > (2 * self.limits.segment_bytes).max(4 * self.snapshot_bytes)
+        self.tail_bytes > (2 * self.limits.segment_bytes).max(self.snapshot_worth_bytes())
+    }
+
+    /// How much traffic a snapshot should follow. A byte of it costs as much as dozens of traffic,
+    /// but a start must replay all that came after it.
+    pub fn snapshot_worth_bytes(&self) -> u64 {
+        (64 * self.snapshot_bytes).min(8 * self.limits.segment_bytes).max(4 * self.snapshot_bytes)
     }
 
     /// The next job, unless one is running or there is nothing to do.

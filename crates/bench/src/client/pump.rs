@@ -41,16 +41,19 @@ struct Heartbeat {
 pub(super) struct Input {
     pub(super) buffer: Vec<u8>,
     pub(super) unread: Range<usize>,
-}
+parsed_bytes: usize, }
 
 impl Input {
     pub(super) fn new() -> Self {
-        Self { buffer: vec![0; INITIAL_BYTES], unread: 0..0 }
+        Self { buffer: vec![0; INITIAL_BYTES], unread: 0..0, parsed_bytes: 0 }
     }
 
     /// Room for the next read. Empty only if whole frames are waiting to be parsed.
     pub(super) fn space(&mut self) -> &mut [u8] {
-        if self.unread.end == self.buffer.len() && self.buffer.len() < BUSY_BYTES {
+        self.parsed_bytes += self.unread.start;
+// Fresh memory costs more than reads do, until a connection has had many times as much.
+let is_too_small = self.unread.start == 0 || self.parsed_bytes >= 16 * self.buffer.len();
+if self.unread.end == self.buffer.len() && is_too_small && self.buffer.len() < BUSY_BYTES {
             self.buffer.resize(self.buffer.len() * 2, 0);
         }
         if self.unread.start > 0 {

@@ -105,7 +105,7 @@ impl Shard {
         }
         let is_worth_it = |(freed_bytes, since_ms): (u64, u64)| {
             self.space.is_full
-                || freed_bytes >= 2 * self.log.snapshot_bytes()
+                || freed_bytes >= self.log.snapshot_worth_bytes()
                 || since_ms + SNAPSHOT_MS <= self.now.steady_ms
         };
         if self.collector.freed.is_some_and(is_worth_it) {
