@@ -21,4 +21,5 @@ RUSTFLAGS=$flags cargo build --locked --package topicmesh-fuzz --features libfuz
   --target "$host" --target-dir "$dir"
 
 FUZZ_TARGET=$target "$dir/$host/debug/fuzz" "$dir/corpus/$target" \
-  -artifact_prefix="$dir/$target-" -max_total_time="${2:-600}" -timeout=20 -print_final_stats=1
+  -artifact_prefix="$dir/$target-" -max_total_time="${2:-600}" -timeout=20 -len_control=0 \
+  -print_final_stats=1
