@@ -67,7 +67,7 @@ async fn listen(
                 Ok((stream, header)) => {
                     let arrival = Arrival { role, stream, remote, header, permit };
                     let admit = |host: &mut crate::Host| {
-                        host.links.admit(arrival, &mut host.shard, host.now_ms);
+                        host.connections.admit(arrival, &mut host.shard, host.now_ms);
                     };
                     broker.host.tell(admit).await;
                 }

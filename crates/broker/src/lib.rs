@@ -9,11 +9,11 @@ mod accounts;
 mod admin;
 mod args;
 mod clock;
+mod connections;
 mod host;
 mod http;
 mod identity;
 mod limits;
-mod links;
 mod listeners;
 mod metrics;
 mod peers;
@@ -34,13 +34,13 @@ pub use crate::args::Args;
 use crate::{
     accounts::Accounts,
     clock::Clock,
+    connections::Connections,
     host::{Handle, Host},
     identity::Identity,
     limits::Limits,
-    links::Links,
     listeners::Listeners,
     peers::Neighbours,
-    registry::RegistryLink,
+    registry::Registry,
 };
 
 /// What the tasks around the host share.
@@ -49,7 +49,7 @@ struct Broker {
     limits: Limits,
     accounts: Accounts,
     neighbours: Neighbours,
-    registry: RegistryLink,
+    registry: Registry,
     host: Handle,
 }
 
@@ -64,7 +64,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         limits: Limits::new(&args),
         accounts: Accounts::open(&args.secrets_dir)?,
         neighbours: Neighbours::new(peers),
-        registry: RegistryLink::new(&args)?,
+        registry: Registry::new(&args)?,
         host: handle,
     });
     let listeners = Listeners::bind(&args)?;
@@ -82,7 +82,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         () = &mut shutdown => return Ok(()),
     };
     let writer = storage::Writer::start(disk, broker.host.clone())?;
-    let host = Host::new(shard, Links::new(broker.clone()), writer, broker.clone(), clock);
+    let host = Host::new(shard, Connections::new(broker.clone()), writer, broker.clone(), clock);
     let host = tokio::spawn(host.run(errands));
 
     tasks.spawn(accept::clients(amqp, amqps, broker.clone()));

@@ -15,8 +15,8 @@ use topicmesh_engine::{Counters, PeerInfo, QueueInfo, Status};
 
 use crate::{
     Broker,
+    connections::Counts,
     host::{Host, Unavailable, scan_queues, with_ages},
-    links::Counts,
 };
 
 /// How many queues get series of their own on each shard: those with the largest backlogs.
@@ -25,7 +25,7 @@ const MAX_LABELLED_QUEUES: usize = 200;
 pub async fn render(broker: &Broker) -> Result<String, Unavailable> {
     let read = |host: &mut Host| {
         let latencies = (host.latency.fsync.clone(), host.latency.confirm.clone());
-        (host.shard.status(), host.links.counts, host.unreadiness().is_none(), latencies)
+        (host.shard.status(), host.connections.counts, host.unreadiness().is_none(), latencies)
     };
     let (status, counts, is_ready, (fsync, confirm)) = broker.host.ask(read).await?;
     let mut page = Page(Registry::with_prefix("topicmesh_broker"));

@@ -21,7 +21,7 @@ const MAX_EVENT_BYTES: usize = 64 << 20;
 
 type Client = RegistryClient<grpc::Channel>;
 
-pub struct RegistryLink {
+pub struct Registry {
     location: Location,
     /// Present while the watch is open. Calls share its connection.
     client: watch::Sender<Option<Client>>,
@@ -33,7 +33,7 @@ enum Location {
     RunDir(PathBuf),
 }
 
-impl RegistryLink {
+impl Registry {
     pub fn new(args: &Args) -> anyhow::Result<Self> {
         let location = match (&args.registry, &args.run_dir) {
             (Some(url), _) => {

@@ -41,7 +41,8 @@ struct Heartbeat {
 pub(super) struct Input {
     pub(super) buffer: Vec<u8>,
     pub(super) unread: Range<usize>,
-parsed_bytes: usize, }
+    parsed_bytes: usize,
+}
 
 impl Input {
     pub(super) fn new() -> Self {
@@ -51,9 +52,9 @@ impl Input {
     /// Room for the next read. Empty only if whole frames are waiting to be parsed.
     pub(super) fn space(&mut self) -> &mut [u8] {
         self.parsed_bytes += self.unread.start;
-// Fresh memory costs more than reads do, until a connection has had many times as much.
-let is_too_small = self.unread.start == 0 || self.parsed_bytes >= 16 * self.buffer.len();
-if self.unread.end == self.buffer.len() && is_too_small && self.buffer.len() < BUSY_BYTES {
+        // Fresh memory costs more than reads do, until a connection has had many times as much.
+        let is_too_small = self.unread.start == 0 || self.parsed_bytes >= 16 * self.buffer.len();
+        if self.unread.end == self.buffer.len() && is_too_small && self.buffer.len() < BUSY_BYTES {
             self.buffer.resize(self.buffer.len() * 2, 0);
         }
         if self.unread.start > 0 {

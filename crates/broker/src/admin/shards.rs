@@ -11,7 +11,7 @@ use topicmesh_engine::{PeerInfo, Request};
 use super::{Fault, problems};
 use crate::{
     Broker,
-    host::{Caller, Handle, Host, phase_name},
+    host::{Caller, Handle, Host},
 };
 
 /// The caller has checked the user's rights. Peers trust each other.
@@ -86,7 +86,7 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
     Ok(match question {
         Question::Report => json!(report(broker).await?),
         Question::Connections { after, limit } => {
-            json!(host.ask(move |host| host.links.describe(after, limit)).await?)
+            json!(host.ask(move |host| host.connections.describe(after, limit)).await?)
         }
         Question::Consumers { queue, limit } => {
             json!(host.ask(move |host| consumers(host, &queue, limit)).await?)
@@ -94,7 +94,7 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
         Question::CloseConnection { number, user } => {
             let reason = format!("closed by the administrator '{user}'");
             let close = move |host: &mut Host| {
-                host.links.close_client(number, &reason, &mut host.shard, host.now_ms)
+                host.connections.close_client(number, &reason, &mut host.shard, host.now_ms)
             };
             json!(host.ask(close).await?)
         }
@@ -114,11 +114,15 @@ async fn compact(host: &Handle) -> Result<u64, Fault> {
 fn consumers(host: &mut Host, queue: &str, limit: usize) -> Vec<Consumer> {
     let mut all: Vec<_> = host.shard.consumers_of(queue).collect();
     all.sort_by_key(|consumer| Reverse(consumer.unsettled));
-    all.into_iter().take(limit).map(|consumer| host.links.describe_consumer(consumer)).collect()
+    all.into_iter()
+        .take(limit)
+        .map(|consumer| host.connections.describe_consumer(consumer))
+        .collect()
 }
 
 async fn report(broker: &Broker) -> Result<ShardReport, Fault> {
-    let read = |host: &mut Host| (host.shard.status(), host.links.counts.open, host.unreadiness());
+    let read =
+        |host: &mut Host| (host.shard.status(), host.connections.counts.open, host.unreadiness());
     let (status, connections, unreadiness) = broker.host.ask(read).await?;
     let link = |peer: &PeerInfo| Link {
         ordinal: peer.ordinal,
@@ -128,7 +132,7 @@ async fn report(broker: &Broker) -> Result<ShardReport, Fault> {
         clock_skew_ms: peer.clock_skew_ms,
     };
     Ok(ShardReport {
-        phase: phase_name(status.phase).to_owned(),
+        phase: status.phase.name().to_owned(),
         connections: connections as u64,
         disk_used_bytes: status.disk_used_bytes,
         disk_limit_bytes: broker.limits.engine.storage_bytes,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokio::sync::{mpsc, oneshot};
 use topicmesh_engine::{ClientEvent, ClientId, Phase, Receipt, Refusal, Reply, Request, Shard};
 
-use super::{Handle, Host, Unavailable, phase_name};
+use super::{Handle, Host, Unavailable};
 
 const CLOSED: Unavailable = Unavailable("closing its clients");
 
@@ -62,11 +62,11 @@ impl Caller {
         let (sender, events) = mpsc::unbounded_channel();
         let enrol = |host: &mut Host| match host.shard.phase() {
             Phase::Serving => {
-                let id = host.links.unlinked_id();
+                let id = host.connections.socketless_id();
                 host.callers.events.insert(id, sender);
                 Ok(id)
             }
-            phase => Err(Unavailable(phase_name(phase))),
+            phase => Err(Unavailable(phase.name())),
         };
         Ok(Self { id: host.ask(enrol).await??, host: host.clone(), events, last_tag: 0 })
     }

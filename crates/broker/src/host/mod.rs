@@ -23,7 +23,9 @@ pub use self::{
     handle::{Handle, Unavailable, scan_queues, with_ages},
     latency::Latency,
 };
-use crate::{Broker, clock::Clock, links::Links, peers::Sessions, registry, storage::Writer};
+use crate::{
+    Broker, clock::Clock, connections::Connections, peers::Sessions, registry, storage::Writer,
+};
 
 const UPKEEP_MS: u64 = 500;
 /// The shard hands over in about three seconds. Whatever keeps it longer, a crash is safe too.
@@ -37,7 +39,7 @@ const STUCK_DISK_MS: u64 = 30_000;
 
 pub struct Host {
     pub shard: Shard,
-    pub links: Links,
+    pub connections: Connections,
     pub sessions: Sessions,
     pub latency: Latency,
     /// The time of this turn.
@@ -63,14 +65,14 @@ enum State {
 impl Host {
     pub fn new(
         shard: Shard,
-        links: Links,
+        connections: Connections,
         writer: Writer,
         broker: Arc<Broker>,
         clock: Clock,
     ) -> Self {
         Self {
             shard,
-            links,
+            connections,
             sessions: Sessions::default(),
             latency: Latency::new(),
             now_ms: 0,
@@ -94,12 +96,12 @@ impl Host {
 
     async fn take_turns(mut self, mut queue: mpsc::Receiver<Errand>) -> anyhow::Result<()> {
         let mut timer = pin!(sleep_until(self.clock.instant(0)));
-        let (mut timer_ms, mut errands, woken) = (0, Vec::new(), self.links.woken());
+        let (mut timer_ms, mut errands, woken) = (0, Vec::new(), self.connections.woken());
         loop {
             self.turn(&mut errands);
             let end_ms = match self.state {
                 State::Running => u64::MAX,
-                State::Stopped { .. } if self.links.counts.open == 0 => return Ok(()),
+                State::Stopped { .. } if self.connections.counts.open == 0 => return Ok(()),
                 State::Stopping { until_ms } | State::Stopped { until_ms } => until_ms,
                 State::Failed(error) => {
                     let remedy = "nothing unwritten was confirmed; check the volume, and restart";
@@ -109,7 +111,7 @@ impl Host {
             if end_ms <= self.now_ms {
                 return Ok(());
             }
-            let deadlines = [self.shard.deadline(), self.links.deadline(&self.shard), end_ms];
+            let deadlines = [self.shard.deadline(), self.connections.deadline(&self.shard), end_ms];
             let deadline_ms = deadlines.into_iter().fold(self.upkeep_ms, u64::min);
             let is_busy = deadline_ms <= self.now_ms || !queue.is_empty();
             if is_busy {
@@ -141,16 +143,16 @@ impl Host {
         errands.drain(..).for_each(|errand| errand(self));
         if self.upkeep_ms <= self.now_ms {
             self.upkeep_ms = self.now_ms + UPKEEP_MS;
-            self.links.upkeep(&mut self.shard, self.now_ms);
+            self.connections.upkeep(&mut self.shard, self.now_ms);
             self.callers.forget_departed(&mut self.shard);
             self.watch_disk();
         }
         // A client that the errands have closed must not be read first.
         self.apply_effects();
-        self.links.receive(&mut self.shard, self.now_ms);
+        self.connections.receive(&mut self.shard, self.now_ms);
         self.shard.finish_turn();
         self.apply_effects();
-        self.links.respond(&mut self.shard, self.now_ms);
+        self.connections.respond(&mut self.shard, self.now_ms);
         self.apply_effects();
         self.callers.release_waits(&self.shard);
         self.latency.follow_confirms(&self.shard, started);
@@ -171,16 +173,16 @@ impl Host {
                     tokio::spawn(registry::call(self.broker.clone(), call, request));
                 }
                 Effect::Client { client, event } => {
-                    if let Some(event) = self.links.handle_event(client, event, shard) {
+                    if let Some(event) = self.connections.handle_event(client, event, shard) {
                         self.callers.handle_event(client, event);
                     }
                 }
                 Effect::CloseClients { reason } => {
-                    self.links.close_clients(reason, shard, now_ms);
+                    self.connections.close_clients(reason, shard, now_ms);
                     self.callers = Callers::default();
                     self.latency.forget_publishes(shard);
                 }
-                Effect::CloseLinks => self.links.close_forwarders(shard, now_ms),
+                Effect::CloseLinks => self.connections.close_forwarders(shard, now_ms),
                 Effect::Stopped if matches!(self.state, State::Failed(_)) => {}
                 Effect::Stopped => self.state = State::Stopped { until_ms: now_ms + FAREWELL_MS },
             }
@@ -219,8 +221,8 @@ impl Host {
         }
         let phase = Some(self.shard.phase()).filter(|&phase| phase != Phase::Serving)?;
         Some(match self.shard.status().waiting_for {
-            Some(what) => format!("is {}, and waits for {what}", phase_name(phase)),
-            None => format!("is {}", phase_name(phase)),
+            Some(what) => format!("is {}, and waits for {what}", phase.name()),
+            None => format!("is {}", phase.name()),
         })
     }
 
@@ -232,15 +234,5 @@ impl Host {
                 None => tracing::info!("publishers are no longer blocked"),
             }
         }
-    }
-}
-
-pub fn phase_name(phase: Phase) -> &'static str {
-    match phase {
-        Phase::Starting => "starting",
-        Phase::Rebuilding => "rebuilding",
-        Phase::Serving => "serving",
-        Phase::Draining => "draining",
-        Phase::Stopping => "stopping",
     }
 }

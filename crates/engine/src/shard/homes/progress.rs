@@ -21,7 +21,9 @@ impl Shard {
         let departing = mem::take(&mut self.homes.departing);
         let mut changed = mem::take(&mut self.homes.changed);
         changed.retain(|id| !departing.contains(id));
-        let (mut checkpoints, end) = (Vec::new(), self.journal.next_offset() + 2);
+        // Past the `Seen` and the `Progress` that are written below.
+        let end = self.journal.next_offset() + 2;
+        let mut checkpoints = Vec::new();
         for id in changed.iter().chain(&departing) {
             let Some(resident) = self.homes.live.get_mut(id) else { continue };
             resident.is_changed = false;

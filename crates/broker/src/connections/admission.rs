@@ -1,4 +1,4 @@
-//! Who gets a link, and with which rights.
+//! Who gets a connection, and with which rights.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use topicmesh_amqp091::{Login, RelayConnection, Rights};
 use topicmesh_engine::{ClientId, Phase, Shard};
 
-use super::{Link, Links, socket::Socket};
+use super::{Connection, Connections, socket::Socket};
 use crate::{
     Broker, Task,
     accept::{Arrival, Role},
@@ -14,12 +14,12 @@ use crate::{
     protocol,
 };
 
-impl Links {
+impl Connections {
     pub fn admit(&mut self, arrival: Arrival, shard: &mut Shard, now_ms: u64) {
         let Arrival { role, stream, remote, header, permit } = arrival;
         let refusal = if role == Role::Client { self.refusal(shard) } else { None };
         let Broker { identity, limits, .. } = &*self.broker;
-        let link = self.table.insert(|id| Link {
+        let connection = self.table.insert(|id| Connection {
             id,
             remote,
             opened: Timestamp::now(),
@@ -39,24 +39,24 @@ impl Links {
             was_told_of_eof: false,
         });
         match (role, refusal) {
-            (Role::Forwarder, _) => self.forwarders.push(link.id),
+            (Role::Forwarder, _) => self.forwarders.push(connection.id),
             (Role::Client, Some(reason)) => {
                 self.counts.refused += 1;
-                link.protocol.close(&reason, shard, now_ms);
+                connection.protocol.close(&reason, shard, now_ms);
             }
             (Role::Client, None) => {
                 self.counts.open += 1;
                 self.counts.opened += 1;
             }
         }
-        link.protocol.handle_input(&header, shard, now_ms);
-        self.agenda.make_due(link);
+        connection.protocol.handle_input(&header, shard, now_ms);
+        self.agenda.make_due(connection);
     }
 
     fn refusal(&self, shard: &Shard) -> Option<String> {
         let limit = self.broker.limits.max_connections;
         if shard.phase() != Phase::Serving {
-            let phase = crate::host::phase_name(shard.phase());
+            let phase = shard.phase().name();
             Some(format!("this shard is {phase}; try again, or connect to another"))
         } else if self.counts.open >= limit {
             Some(format!(
@@ -74,14 +74,14 @@ impl Links {
         if Arc::ptr_eq(&roster, &self.roster) {
             return;
         }
-        for link in self.table.iter() {
-            let Some(client) = link.protocol.client() else { continue };
+        for connection in self.table.iter() {
+            let Some(client) = connection.protocol.client() else { continue };
             match client.user().map(|name| roster.get(name)) {
                 Some(Some(account)) => client.set_rights(account.clone()),
-                Some(None) => link.protocol.close("the user was removed", shard, now_ms),
+                Some(None) => connection.protocol.close("the user was removed", shard, now_ms),
                 None => continue,
             }
-            self.agenda.make_due(link);
+            self.agenda.make_due(connection);
         }
         self.roster = roster;
     }
@@ -96,12 +96,12 @@ impl Links {
         // The file may have changed while the password was being checked.
         self.refresh_rights(shard, now_ms);
         let account = checked.and_then(|checked| self.roster.get(&checked.user.name).cloned());
-        let Some(link) = self.table.get(id) else { return };
-        link.login = None;
-        if let Some(client) = link.protocol.client() {
+        let Some(connection) = self.table.get(id) else { return };
+        connection.login = None;
+        if let Some(client) = connection.protocol.client() {
             client.handle_login(account.map(|account| account as Arc<dyn Rights>));
         }
-        self.agenda.make_due(link);
+        self.agenda.make_due(connection);
     }
 }
 
@@ -109,7 +109,7 @@ pub fn check_login(id: ClientId, login: Login, broker: Arc<Broker>) -> Task {
     Task::spawn(async move {
         let account = broker.accounts.log_in(&login.user, &login.password).await;
         let answer = move |host: &mut crate::Host| {
-            host.links.answer_login(id, account, &mut host.shard, host.now_ms);
+            host.connections.answer_login(id, account, &mut host.shard, host.now_ms);
         };
         broker.host.tell(answer).await;
     })

@@ -1,15 +1,15 @@
-//! Links by id, without hashing: an id is a serial number above the index of a slot.
+//! Connections by id, without hashing: an id is a serial number above the index of a slot.
 
 use topicmesh_engine::ClientId;
 
-use super::Link;
+use super::Connection;
 
 const SLOT_BITS: u32 = 24;
 const NO_SLOT: u64 = (1 << SLOT_BITS) - 1;
 
 #[derive(Default)]
 pub struct Table {
-    slots: Vec<Option<Box<Link>>>,
+    slots: Vec<Option<Box<Connection>>>,
     free: Vec<usize>,
     serial: u64,
 }
@@ -24,31 +24,31 @@ fn slot(id: ClientId) -> usize {
 }
 
 impl Table {
-    pub fn insert(&mut self, make: impl FnOnce(ClientId) -> Link) -> &mut Link {
+    pub fn insert(&mut self, make: impl FnOnce(ClientId) -> Connection) -> &mut Connection {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots.push(None);
             self.slots.len() - 1
         });
-        let link = make(self.next_id(slot as u64));
-        self.slots[slot].insert(Box::new(link))
+        let connection = make(self.next_id(slot as u64));
+        self.slots[slot].insert(Box::new(connection))
     }
 
     /// For a client of the shard that has no socket.
-    pub fn unlinked_id(&mut self) -> ClientId {
+    pub fn socketless_id(&mut self) -> ClientId {
         self.next_id(NO_SLOT)
     }
 
-    pub fn get(&mut self, id: ClientId) -> Option<&mut Link> {
-        self.slots.get_mut(slot(id))?.as_deref_mut().filter(|link| link.id == id)
+    pub fn get(&mut self, id: ClientId) -> Option<&mut Connection> {
+        self.slots.get_mut(slot(id))?.as_deref_mut().filter(|connection| connection.id == id)
     }
 
-    pub fn remove(&mut self, id: ClientId) -> Option<Box<Link>> {
-        let link = self.slots.get_mut(slot(id))?.take_if(|link| link.id == id)?;
+    pub fn remove(&mut self, id: ClientId) -> Option<Box<Connection>> {
+        let connection = self.slots.get_mut(slot(id))?.take_if(|connection| connection.id == id)?;
         self.free.push(slot(id));
-        Some(link)
+        Some(connection)
     }
 
-    pub fn iter(&mut self) -> impl Iterator<Item = &mut Link> {
+    pub fn iter(&mut self) -> impl Iterator<Item = &mut Connection> {
         self.slots.iter_mut().filter_map(Option::as_deref_mut)
     }
 

@@ -1,13 +1,13 @@
-//! Which links need the host's attention, and when. A link that is on no list costs nothing.
+//! Which connections need the host's attention, and when. A connection that is on no list costs nothing.
 
 use std::{collections::BTreeSet, mem};
 
 use topicmesh_engine::{ClientId, Receipt, Shard};
 
-use super::{Link, table::Table};
+use super::{Connection, table::Table};
 
-/// Parked links are driven when a confirm comes or congestion ends. They can also wait for memory
-/// that another link frees, which has no signal, so they are looked at this often regardless.
+/// Parked connections are driven when a confirm comes or congestion ends. They can also wait for memory
+/// that another connection frees, which has no signal, so they are looked at this often regardless.
 const RECHECK_MS: u64 = 10;
 /// And less often the more there are, so that thousands of blocked publishers cost little.
 const RECHECKS_PER_MS: usize = 20;
@@ -29,13 +29,13 @@ pub struct Agenda {
 }
 
 impl Agenda {
-    pub fn make_due(&mut self, link: &mut Link) {
-        if !mem::replace(&mut link.is_due, true) {
-            self.due.push(link.id);
+    pub fn make_due(&mut self, connection: &mut Connection) {
+        if !mem::replace(&mut connection.is_due, true) {
+            self.due.push(connection.id);
         }
     }
 
-    /// Appends the links to drive now.
+    /// Appends the connections to drive now.
     pub fn take_due(
         &mut self,
         due: &mut Vec<ClientId>,
@@ -47,13 +47,13 @@ impl Agenda {
             && at_ms <= now_ms
         {
             self.timers.pop_first();
-            let link = table.get(id).expect("a link's timer goes with it");
-            link.timer_ms = None;
-            self.make_due(link);
+            let connection = table.get(id).expect("a connection's timer goes with it");
+            connection.timer_ms = None;
+            self.make_due(connection);
         }
         let is_blocked = shard.blocked().is_some();
         if mem::replace(&mut self.was_blocked, is_blocked) != is_blocked {
-            table.iter().for_each(|link| self.make_due(link));
+            table.iter().for_each(|connection| self.make_due(connection));
         }
 
         let has_room = self.saw_congestion && !shard.congested();
@@ -63,9 +63,9 @@ impl Agenda {
             self.recheck_ms = now_ms + RECHECK_MS + (parked / RECHECKS_PER_MS) as u64;
             // The stalled go first, or the quickest publishers would take all the room each time.
             for id in self.stalled.drain(..).chain(self.waiting.drain(..)) {
-                let Some(link) = table.get(id) else { continue };
-                link.is_parked = false;
-                if !mem::replace(&mut link.is_due, true) {
+                let Some(connection) = table.get(id) else { continue };
+                connection.is_parked = false;
+                if !mem::replace(&mut connection.is_due, true) {
                     due.push(id);
                 }
             }
@@ -73,31 +73,31 @@ impl Agenda {
         due.append(&mut self.due);
     }
 
-    /// Notes what a link waits for, after it was driven.
-    pub fn file(&mut self, link: &mut Link, shard: &Shard) {
-        if link.has_unread_input() {
-            self.readable.push(link.id);
+    /// Notes what a connection waits for, after it was driven.
+    pub fn file(&mut self, connection: &mut Connection, shard: &Shard) {
+        if connection.has_unread_input() {
+            self.readable.push(connection.id);
         }
-        if link.protocol.client().is_some_and(|client| client.awaits_shard()) {
+        if connection.protocol.client().is_some_and(|client| client.awaits_shard()) {
             self.saw_congestion |= shard.congested();
-            if !mem::replace(&mut link.is_parked, true) {
-                let is_stalled = !link.protocol.wants_input();
-                if is_stalled { &mut self.stalled } else { &mut self.waiting }.push(link.id);
+            if !mem::replace(&mut connection.is_parked, true) {
+                let is_stalled = !connection.protocol.wants_input();
+                if is_stalled { &mut self.stalled } else { &mut self.waiting }.push(connection.id);
             }
         }
         // A heartbeat's deadline moves with every frame. An early timer saves moving it too.
-        if let Some(at_ms) = link.protocol.deadline()
-            && link.timer_ms.is_none_or(|timer_ms| at_ms < timer_ms)
+        if let Some(at_ms) = connection.protocol.deadline()
+            && connection.timer_ms.is_none_or(|timer_ms| at_ms < timer_ms)
         {
-            self.cancel_timer(link);
-            self.timers.insert((at_ms, link.id));
-            link.timer_ms = Some(at_ms);
+            self.cancel_timer(connection);
+            self.timers.insert((at_ms, connection.id));
+            connection.timer_ms = Some(at_ms);
         }
     }
 
-    pub fn cancel_timer(&mut self, link: &mut Link) {
-        if let Some(at_ms) = link.timer_ms.take() {
-            self.timers.remove(&(at_ms, link.id));
+    pub fn cancel_timer(&mut self, connection: &mut Connection) {
+        if let Some(at_ms) = connection.timer_ms.take() {
+            self.timers.remove(&(at_ms, connection.id));
         }
     }
 

@@ -2,8 +2,8 @@
 
 mod admission;
 mod agenda;
+mod connection;
 mod describe;
-mod link;
 mod socket;
 mod table;
 mod upkeep;
@@ -13,24 +13,24 @@ use std::{mem, sync::Arc};
 
 use topicmesh_engine::{ClientEvent, ClientId, Phase, Shard};
 
-use self::{agenda::Agenda, link::Link, table::Table, wake::Woken};
+use self::{agenda::Agenda, connection::Connection, table::Table, wake::Woken};
 use crate::{Broker, accounts::Roster};
 
-/// The most that one link is read in a turn. It fits the processor's cache.
+/// The most that one connection is read in a turn. It fits the processor's cache.
 const READ_BYTES: usize = 256 << 10;
-/// Input that waits for room or for a login stays with its link, and there may be thousands.
+/// Input that waits for room or for a login stays with its connection, and there may be thousands.
 const CAUTIOUS_READ_BYTES: usize = 8 << 10;
 
-pub struct Links {
+pub struct Connections {
     broker: Arc<Broker>,
     table: Table,
     forwarders: Vec<ClientId>,
     agenda: Agenda,
     woken: Woken,
-    /// The users whose rights the links have.
+    /// The users whose rights the connections have.
     roster: Arc<Roster>,
     pub counts: Counts,
-    /// Shared by all links, so that an idle one has no buffer.
+    /// Shared by all connections, so that an idle one has no buffer.
     buffer: Box<[u8]>,
     /// Kept for its capacity.
     scratch: Vec<ClientId>,
@@ -48,7 +48,7 @@ pub struct Counts {
     pub unsent_bytes: usize,
 }
 
-impl Links {
+impl Connections {
     pub fn new(broker: Arc<Broker>) -> Self {
         Self {
             roster: broker.accounts.roster(),
@@ -63,9 +63,9 @@ impl Links {
         }
     }
 
-    /// An id for a client of the shard that is not a link.
-    pub fn unlinked_id(&mut self) -> ClientId {
-        self.table.unlinked_id()
+    /// An id for a client of the shard that is not a connection.
+    pub fn socketless_id(&mut self) -> ClientId {
+        self.table.socketless_id()
     }
 
     /// Reads the sockets that have input.
@@ -74,31 +74,33 @@ impl Links {
         ids.append(&mut self.agenda.readable);
         self.woken.drain_into(&mut ids);
         for id in ids.drain(..) {
-            let Some(link) = self.table.get(id) else { continue };
-            let may_stall =
-                link.protocol.client().is_some_and(|c| shard.congested() || c.user().is_none());
+            let Some(connection) = self.table.get(id) else { continue };
+            let may_stall = connection
+                .protocol
+                .client()
+                .is_some_and(|c| shard.congested() || c.user().is_none());
             let room = if may_stall { CAUTIOUS_READ_BYTES } else { READ_BYTES };
-            link.socket.may_have_input = true;
-            link.receive(&mut self.buffer[..room], shard, now_ms);
-            self.agenda.make_due(link);
+            connection.socket.may_have_input = true;
+            connection.receive(&mut self.buffer[..room], shard, now_ms);
+            self.agenda.make_due(connection);
         }
         self.scratch = ids;
     }
 
-    /// Gives the event back if it is not for a link.
+    /// Gives the event back if it is not for a connection.
     pub fn handle_event(
         &mut self,
         id: ClientId,
         event: ClientEvent,
         shard: &mut Shard,
     ) -> Option<ClientEvent> {
-        let Some(link) = self.table.get(id) else { return Some(event) };
-        link.protocol.client()?.handle_event(event, shard);
-        self.agenda.make_due(link);
+        let Some(connection) = self.table.get(id) else { return Some(event) };
+        connection.protocol.client()?.handle_event(event, shard);
+        self.agenda.make_due(connection);
         None
     }
 
-    /// Drives the links that can get further, and writes their output.
+    /// Drives the connections that can get further, and writes their output.
     pub fn respond(&mut self, shard: &mut Shard, now_ms: u64) {
         let mut ids = mem::take(&mut self.scratch);
         // Forwarders go first, since confirms on every shard wait for them.
@@ -114,24 +116,24 @@ impl Links {
     }
 
     fn respond_to(&mut self, id: ClientId, shard: &mut Shard, now_ms: u64) {
-        let Some(link) = self.table.get(id) else { return };
-        if !mem::take(&mut link.is_due) {
+        let Some(connection) = self.table.get(id) else { return };
+        if !mem::take(&mut connection.is_due) {
             return;
         }
-        let has_more = link.respond(shard, now_ms);
-        if link.protocol.is_finished() {
-            if let Some(link) = self.remove(id, shard) {
-                link.socket.close_gently();
+        let has_more = connection.respond(shard, now_ms);
+        if connection.protocol.is_finished() {
+            if let Some(connection) = self.remove(id, shard) {
+                connection.socket.close_gently();
             }
             return;
         }
-        if let Some(login) = link.protocol.client().and_then(|client| client.poll_login()) {
-            link.login = Some(admission::check_login(id, login, self.broker.clone()));
+        if let Some(login) = connection.protocol.client().and_then(|client| client.poll_login()) {
+            connection.login = Some(admission::check_login(id, login, self.broker.clone()));
         }
         if has_more {
-            self.agenda.make_due(link);
+            self.agenda.make_due(connection);
         }
-        self.agenda.file(link, shard);
+        self.agenda.file(connection, shard);
     }
 
     pub fn deadline(&self, shard: &Shard) -> u64 {
@@ -142,27 +144,29 @@ impl Links {
         self.woken.clone()
     }
 
-    fn remove(&mut self, id: ClientId, shard: &mut Shard) -> Option<Box<Link>> {
-        let mut link = self.table.remove(id)?;
-        self.agenda.cancel_timer(&mut link);
-        self.counts.open -= usize::from(link.is_admitted);
-        let (connection, remote) = (table::serial(id), link.remote);
+    fn remove(&mut self, id: ClientId, shard: &mut Shard) -> Option<Box<Connection>> {
+        let mut connection = self.table.remove(id)?;
+        self.agenda.cancel_timer(&mut connection);
+        self.counts.open -= usize::from(connection.is_admitted);
+        let (number, remote) = (table::serial(id), connection.remote);
         // A shard that stops serving has said so once, for all of its clients.
         let is_serving = shard.phase() == Phase::Serving;
-        let failure = link.protocol.failure().map(str::to_owned);
-        match (link.protocol.client(), failure) {
+        let failure = connection.protocol.failure().map(str::to_owned);
+        match (connection.protocol.client(), failure) {
             (None, reason) => {
                 self.forwarders.retain(|&forwarder| forwarder != id);
                 tracing::debug!(%remote, reason, "a forwarder has left");
             }
-            (Some(client), Some(reason)) if link.is_admitted && is_serving => {
+            (Some(client), Some(reason)) if connection.is_admitted && is_serving => {
                 self.counts.closed_by_broker += 1;
                 let user = client.user();
-                tracing::info!(connection, %remote, user, reason, "closed a client");
+                tracing::info!(connection = number, %remote, user, reason, "closed a client");
             }
-            (Some(_), reason) => tracing::debug!(connection, %remote, reason, "a client has left"),
+            (Some(_), reason) => {
+                tracing::debug!(connection = number, %remote, reason, "a client has left")
+            }
         }
-        link.protocol.disconnect(shard);
-        Some(link)
+        connection.protocol.disconnect(shard);
+        Some(connection)
     }
 }

@@ -14,25 +14,25 @@ pub struct Woken(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     /// A socket wakes at most twice, for reading and for writing, before it is polled again.
-    links: Vec<ClientId>,
+    connections: Vec<ClientId>,
     host: Option<Waker>,
 }
 
-struct LinkWaker(ClientId, Woken);
+struct ConnectionWaker(ClientId, Woken);
 
 impl Woken {
-    /// What to poll one link's socket with.
-    pub fn waker(&self, link: ClientId) -> Waker {
-        Arc::new(LinkWaker(link, self.clone())).into()
+    /// What to poll one connection's socket with.
+    pub fn waker(&self, connection: ClientId) -> Waker {
+        Arc::new(ConnectionWaker(connection, self.clone())).into()
     }
 
-    pub fn drain_into(&self, links: &mut Vec<ClientId>) {
-        links.append(&mut self.state().links);
+    pub fn drain_into(&self, connections: &mut Vec<ClientId>) {
+        connections.append(&mut self.state().connections);
     }
 
     pub fn poll_any(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state();
-        if !state.links.is_empty() {
+        if !state.connections.is_empty() {
             return Poll::Ready(());
         }
         state.host = Some(cx.waker().clone());
@@ -44,10 +44,10 @@ impl Woken {
     }
 }
 
-impl Wake for LinkWaker {
+impl Wake for ConnectionWaker {
     fn wake(self: Arc<Self>) {
         let mut state = self.1.state();
-        state.links.push(self.0);
+        state.connections.push(self.0);
         let host = mem::take(&mut state.host);
         drop(state);
         if let Some(host) = host {

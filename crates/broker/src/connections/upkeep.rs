@@ -1,15 +1,15 @@
-//! What is done to all links at once, and so only now and then.
+//! What is done to all connections at once, and so only now and then.
 
 use std::cmp::Reverse;
 
 use topicmesh_engine::Shard;
 
-use super::{Link, Links, table::serial};
+use super::{Connection, Connections, table::serial};
 
 /// A client that has taken no output for this long has stopped reading.
 const STUCK_MS: u64 = 5000;
 
-impl Links {
+impl Connections {
     pub fn upkeep(&mut self, shard: &mut Shard, now_ms: u64) {
         self.refresh_rights(shard, now_ms);
         self.shed_unread_output(shard, now_ms);
@@ -18,11 +18,11 @@ impl Links {
     /// Each client's output is bounded, but thousands that stop reading would add up.
     fn shed_unread_output(&mut self, shard: &mut Shard, now_ms: u64) {
         let (mut total, mut stuck) = (0, Vec::new());
-        for link in self.table.iter().filter(|link| link.is_admitted) {
-            let bytes = link.socket.unsent_bytes();
+        for connection in self.table.iter().filter(|connection| connection.is_admitted) {
+            let bytes = connection.socket.unsent_bytes();
             total += bytes;
-            if bytes > 0 && link.flowed_ms + STUCK_MS <= now_ms {
-                stuck.push((Reverse(bytes), link.id));
+            if bytes > 0 && connection.flowed_ms + STUCK_MS <= now_ms {
+                stuck.push((Reverse(bytes), connection.id));
             }
         }
         stuck.sort_unstable();
@@ -31,9 +31,9 @@ impl Links {
                 break;
             }
             total -= bytes;
-            if let Some(link) = self.table.get(id) {
+            if let Some(connection) = self.table.get(id) {
                 let reason = "it has stopped reading, and memory for unsent messages has run out";
-                link.protocol.close(reason, shard, now_ms);
+                connection.protocol.close(reason, shard, now_ms);
             }
             self.remove(id, shard);
         }
@@ -41,31 +41,41 @@ impl Links {
     }
 
     pub fn close_clients(&mut self, reason: &str, shard: &mut Shard, now_ms: u64) {
-        self.close_where(|link| link.is_admitted, reason, shard, now_ms);
+        self.close_where(|connection| connection.is_admitted, reason, shard, now_ms);
     }
 
     pub fn close_forwarders(&mut self, shard: &mut Shard, now_ms: u64) {
         let reason = "the shard starts its links afresh";
-        self.close_where(|link| link.protocol.client().is_none(), reason, shard, now_ms);
+        self.close_where(
+            |connection| connection.protocol.client().is_none(),
+            reason,
+            shard,
+            now_ms,
+        );
     }
 
     /// Gives how many clients have this number.
     pub fn close_client(&mut self, number: u64, why: &str, shard: &mut Shard, now_ms: u64) -> u64 {
-        self.close_where(|link| link.is_admitted && serial(link.id) == number, why, shard, now_ms)
+        self.close_where(
+            |connection| connection.is_admitted && serial(connection.id) == number,
+            why,
+            shard,
+            now_ms,
+        )
     }
 
     fn close_where(
         &mut self,
-        is_chosen: impl Fn(&mut Link) -> bool,
+        is_chosen: impl Fn(&mut Connection) -> bool,
         reason: &str,
         shard: &mut Shard,
         now_ms: u64,
     ) -> u64 {
         let mut count = 0;
-        for link in self.table.iter() {
-            if is_chosen(link) {
-                link.protocol.close(reason, shard, now_ms);
-                self.agenda.make_due(link);
+        for connection in self.table.iter() {
+            if is_chosen(connection) {
+                connection.protocol.close(reason, shard, now_ms);
+                self.agenda.make_due(connection);
                 count += 1;
             }
         }

@@ -8,7 +8,7 @@ use topicmesh_engine::{ClientId, Shard};
 use super::socket::Socket;
 use crate::{Task, protocol::Protocol};
 
-pub struct Link {
+pub struct Connection {
     pub id: ClientId,
     pub remote: SocketAddr,
     pub opened: Timestamp,
@@ -22,15 +22,15 @@ pub struct Link {
     pub flowed_ms: u64,
     /// Its entry among the timers, which may be earlier than its deadline.
     pub timer_ms: Option<u64>,
-    /// It is on the list of links to drive.
+    /// It is on the list of connections to drive.
     pub is_due: bool,
-    /// It is on a list of links that wait for the shard.
+    /// It is on a list of connections that wait for the shard.
     pub is_parked: bool,
     pub was_told_of_eof: bool,
 }
 
-impl Link {
-    /// Hands the protocol one buffer of input at most, so that every link gets its share of a turn.
+impl Connection {
+    /// Hands the protocol one buffer of input at most, so that every connection gets its share of a turn.
     pub fn receive(&mut self, buffer: &mut [u8], shard: &mut Shard, now_ms: u64) {
         if self.protocol.wants_input() {
             let bytes = self.socket.read(buffer);

@@ -1,0 +1,60 @@
+//! Connections as the admin routes show them.
+
+use topicmesh_admin as admin;
+use topicmesh_engine::ConsumerInfo;
+
+use super::{Connection, Connections, table::serial};
+
+impl Connections {
+    /// The clients whose numbers follow `after`, oldest first.
+    pub fn describe(&mut self, after: u64, limit: usize) -> Vec<admin::Connection> {
+        let shard = self.broker.identity.ordinal;
+        let mut connections: Vec<_> = self
+            .table
+            .iter()
+            .filter(|connection| connection.is_admitted && serial(connection.id) > after)
+            .collect();
+        connections.sort_unstable_by_key(|connection| connection.id);
+        let describe = |connection: &mut Connection| {
+            let info = connection.protocol.client()?.info();
+            Some(admin::Connection {
+                id: connection_id(shard, connection),
+                shard,
+                remote: connection.remote.to_string(),
+                tls: connection.socket.is_tls(),
+                opened: connection.opened,
+                user: info.user,
+                name: info.name,
+                product: info.product,
+                state: info.state.to_owned(),
+                channels: info.channels as u64,
+                consumers: info.consumers as u64,
+                unacked: info.unacked,
+                unconfirmed: info.unconfirmed,
+                published: info.published,
+                delivered: info.delivered,
+            })
+        };
+        connections.into_iter().take(limit).filter_map(describe).collect()
+    }
+
+    pub fn describe_consumer(&mut self, consumer: ConsumerInfo) -> admin::Consumer {
+        let shard = self.broker.identity.ordinal;
+        let connection = self.table.get(consumer.client);
+        admin::Consumer {
+            shard,
+            connection: connection.as_deref().map(|connection| connection_id(shard, connection)),
+            remote: connection.as_deref().map(|connection| connection.remote.to_string()),
+            name: connection.and_then(|connection| {
+                let info = connection.protocol.client()?.info();
+                info.name.or(info.product)
+            }),
+            unacked: consumer.unsettled,
+            prefetch: consumer.prefetch,
+        }
+    }
+}
+
+fn connection_id(shard: u32, connection: &Connection) -> String {
+    format!("{shard}.{}", serial(connection.id))
+}
