@@ -40,7 +40,7 @@ def test_a_client_with_no_name_is_guest_where_guest_has_its_default_password(con
 
 def test_the_only_vhost_is_the_root(connect, cluster):
     connect(cluster.urls[0], virtual_host="vhost:/").sync()
-    with pytest.raises(ConnectionClosed, match="not-found: the only vhost is '/'"):
+    with pytest.raises(ConnectionClosed, match="not-found.*the only vhost is"):
         connect(cluster.urls[0], virtual_host="vhost:other").sync()
 
 

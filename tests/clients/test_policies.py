@@ -106,6 +106,8 @@ def test_messages_from_several_shards_die_in_the_order_of_the_queue(a, b, c, nam
 @pytest.mark.differs
 def test_a_requeued_message_is_offered_before_a_length_limit_drops_it(a, b, name):
     consumer = Consumer(b, declare(a, name, max_length=0))
+    # The question follows the consumer's credit to the queue's home.
+    assert counts(b, name) == (0, 1)
     publish(a, "", name, "m")
     consumer.wait(1)
     b.basic_reject(1)
