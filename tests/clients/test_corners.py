@@ -85,6 +85,8 @@ CASES = {
         message("amq.direct"),
         Queue.Unbind(exchange="amq.direct"),
         message("amq.direct"),
+        # On RabbitMQ a delete can overtake a publish, so the queue is emptied first.
+        Basic.Get(no_ack=True),
         Queue.Delete(),
         Queue.Purge(),
     ],
