@@ -50,7 +50,7 @@ impl Log {
         for &segment in &on_disk {
             if segment >= snapshot.replay_segment {
                 let at = if segment == snapshot.replay_segment { snapshot.replay_at } else { 0 };
-                unproven.extend(log.replay(Place { segment, at })?);
+                unproven.extend(log.replay(Place { segment, at }, &snapshot)?);
             } else if !log.segments.contains_key(&segment) {
                 log.unreferenced.push(segment);
             }
@@ -66,7 +66,7 @@ impl Log {
         // After a failed sync the page cache can show what the disk does not have, so what no mark
         // vouches for is written again.
         for batch in unproven {
-            if log.wants(batch.header()) {
+            if log.wants(batch.header()) && is_enough(&batch, &snapshot) {
                 log.append(Arc::new(batch));
             }
         }
@@ -87,7 +87,7 @@ impl Log {
     }
 
     /// Indexes a segment up to its last mark, and returns the sound batches after that.
-    fn replay(&mut self, start: Place) -> io::Result<Vec<Batch>> {
+    fn replay(&mut self, start: Place, snapshot: &Snapshot) -> io::Result<Vec<Batch>> {
         let name = segment_name(start.segment);
         let size_bytes = self.disk.size(&name)?;
         self.segments.insert(start.segment, Segment { size_bytes, live_bytes: u64::MAX });
@@ -97,9 +97,9 @@ impl Log {
         let mut group = Vec::new();
         for (place, found) in scan::scan(&bytes, start) {
             match found {
-                Found::Mark => {
-                    group.drain(..).for_each(|(place, found)| self.replay_synced(place, found))
-                }
+                Found::Mark => group
+                    .drain(..)
+                    .for_each(|(place, found)| self.replay_synced(place, found, snapshot)),
                 _ => group.push((place, found)),
             }
         }
@@ -126,13 +126,15 @@ impl Log {
         Ok(unproven)
     }
 
-    fn replay_synced(&mut self, place: Place, found: Found<'_>) {
+    fn replay_synced(&mut self, place: Place, found: Found<'_>, snapshot: &Snapshot) {
         if let Found::Batch(header, bytes) = found {
             self.index.expect(header.origin, header.first);
             match scan::verify(bytes) {
                 // Otherwise compaction moved it, and the snapshot still knows its old place.
-                Some(batch) if self.wants(&header) => return self.index.insert(&batch, place),
-                Some(_) => return,
+                Some(batch) if self.wants(&header) && is_enough(&batch, snapshot) => {
+                    return self.index.insert(&batch, place);
+                }
+                Some(_) => return self.index.expect(header.origin, header.end),
                 None => self.index.expect(header.origin, header.end),
             }
         }
@@ -143,6 +145,13 @@ impl Log {
         );
         self.damaged += 1;
     }
+}
+
+/// A batch that compaction has thinned lacks records that built the tables. So it can stand in for
+/// the original, which may be damaged or have lost its mark, only if the snapshot has those tables.
+fn is_enough(batch: &Batch, snapshot: &Snapshot) -> bool {
+    let header = batch.header();
+    batch.is_whole() || snapshot.ends.get(&header.origin.0).is_some_and(|&end| header.end <= end)
 }
 
 fn is_zeros(bytes: &[u8]) -> bool {

@@ -26,7 +26,10 @@ pub(crate) struct Resumed {
 
 impl Resumed {
     pub(super) fn may_have_sent(&self, span: Span, header: &Header) -> bool {
-        self.frontier.contains(span.first()) || !self.was_handed_over && header.clock <= self.clock
+        // A handover cannot speak for a message from long before it, which only an earlier home had.
+        const LATE_US: u64 = 2_000_000;
+        let margin_us = if self.was_handed_over { LATE_US } else { 0 };
+        self.frontier.contains(span.first()) || header.clock.saturating_add(margin_us) <= self.clock
     }
 
     /// Whether the message may belong to a group that began under the earlier home.

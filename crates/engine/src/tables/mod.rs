@@ -198,15 +198,15 @@ impl Tables {
         let following = self.checkpoints.iter().filter(|(_, saved)| saved.handover.is_none());
         let in_use: BTreeSet<_> = following.map(|(_, saved)| saved.origin).collect();
         self.writers.prune(floor, horizon, |origin| in_use.contains(&origin));
-        self.router.prune(horizon);
 
         self.queues
             .deleted
             .retain(|&queue, position| may_return(queue) || !horizon.contains(*position));
     }
 
-    /// Drops the tombstones that an older write could outlive, leaving the shards to disagree.
+    /// Drops what a late write still needs: the bindings of its time, and the removals that outrank it.
     pub fn prune_removals(&mut self, horizon: &Vector) {
+        self.router.prune(horizon);
         self.exchanges.prune(horizon);
         self.dead_letters.prune(horizon);
         self.last_values.prune(horizon);

@@ -1,10 +1,10 @@
 //! Disks that cannot be read, are short of room, or must be copied.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use topicmesh_engine::Config;
-use topicmesh_log::{BatchBuilder, Disk, Header, Limits, Log, Origin, Writer};
+use topicmesh_log::{BatchBuilder, Disk, Header, Limits, Log, Lookup, Needs, Origin, Writer};
 use topicmesh_sim::{FakeDisk, Script};
 
 use crate::{declare, evict_shard_1, to_queue};
@@ -81,6 +81,7 @@ fn a_donor_may_be_silent_while_it_prepares_its_tables() {
     script.set_paused(0, true);
     script.pass(5000);
     assert!(awaits_tables(&mut script));
+    script.until("the end of its patience", |script| !awaits_tables(script));
     script.set_paused(0, false);
     script.await_all();
 }
@@ -104,4 +105,41 @@ fn a_batch_inside_a_torn_message_is_not_taken_for_a_record() {
     disk.create("000000000000.log", 4096).unwrap();
     disk.write("000000000000.log", 0, &[torn.into()]).unwrap();
     assert!(open().ends().is_empty());
+}
+
+#[test]
+fn a_compacted_copy_does_not_replace_a_batch_whose_mark_was_lost() {
+    struct Second;
+    impl Needs for Second {
+        fn count(&self, _: Origin, range: Range<u64>) -> u64 {
+            range.contains(&1).into()
+        }
+
+        fn contains(&self, _: Origin, offset: u64) -> bool {
+            offset == 1
+        }
+    }
+    let disk = Arc::new(FakeDisk::new(1 << 20));
+    let open =
+        || Log::open(disk.clone(), Limits { segment_bytes: 4096, cache_bytes: 0 }).unwrap().0;
+    let sync = |log: &mut Log| {
+        let job = log.poll_job().unwrap();
+        log.written(Writer::new(disk.clone()).run(job).unwrap());
+    };
+    let mut log = open();
+    log.snapshot(Bytes::new());
+    let mut builder = BatchBuilder::default();
+    [&b"a binding"[..], b"a message"]
+        .iter()
+        .for_each(|record| builder.push(|out| out.extend(*record)));
+    let batch = Arc::new(builder.finish(Header { origin: Origin(1), end: 2, ..Header::default() }));
+    log.append(batch.clone());
+    sync(&mut log);
+    log.seal_segment();
+    assert!(log.collect(&Second, true).freed_bytes > 0);
+    sync(&mut log);
+
+    // The power fails before the next snapshot, and the first segment's mark was never synced.
+    disk.write("000000000000.log", batch.bytes().len() as u64, &[vec![0; 100].into()]).unwrap();
+    assert!(matches!(open().read(Origin(1), 0), Lookup::Found(batch) if batch.is_whole()));
 }

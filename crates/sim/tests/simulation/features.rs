@@ -64,3 +64,18 @@ fn an_evicted_shard_does_not_bring_back_a_last_value_that_was_removed() {
     script.await_all();
     assert_eq!([0, 1].map(|shard| script.shard(shard).last_value(b"eur")), [None, None]);
 }
+
+#[test]
+fn an_evicted_shards_message_is_routed_by_a_binding_that_has_ended_since() {
+    let mut script = Script::start(2, Config { max_lag_bytes: 64 << 10, ..Script::config(1) });
+    declare(&mut script, 0, "audit", &[]);
+    script.request(0, Request::Bind(binding("amq.fanout", "audit")));
+    script.cut(0, 1);
+    script.publish(1, to_exchange("amq.fanout", "owed")).unwrap();
+    script.request(0, Request::Unbind(binding("amq.fanout", "audit")));
+    evict_shard_1(&mut script);
+    script.pass(2000);
+    script.mend();
+    script.await_all();
+    assert_eq!(script.take_all(0, "audit"), ["owed"]);
+}

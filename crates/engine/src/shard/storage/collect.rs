@@ -103,9 +103,13 @@ impl Shard {
         if has_expired || self.collector.settled_at != self.log.appended() {
             self.sweep(self.space.is_full);
         }
+        let half_bytes = self.config.storage_bytes / 2;
+        let is_roomy = self.log.used_bytes() < half_bytes && self.log.free_bytes() > half_bytes;
+        let worth_bytes =
+            if is_roomy { self.log.snapshot_worth_bytes() } else { 2 * self.log.snapshot_bytes() };
         let is_worth_it = |(freed_bytes, since_ms): (u64, u64)| {
             self.space.is_full
-                || freed_bytes >= self.log.snapshot_worth_bytes()
+                || freed_bytes >= worth_bytes
                 || since_ms + SNAPSHOT_MS <= self.now.steady_ms
         };
         if self.collector.freed.is_some_and(is_worth_it) {

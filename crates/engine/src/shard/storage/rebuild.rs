@@ -14,7 +14,7 @@ use crate::{
     tables::Tables,
 };
 
-const PATIENCE_MS: u64 = 30_000;
+const PATIENCE_MS: u64 = 15_000;
 
 impl Shard {
     /// A peer that this shard must copy, and can.
@@ -38,7 +38,11 @@ impl Shard {
         if let Some(donor) = self.donor() {
             let (ordinal, session) =
                 (donor.status.member.unwrap_or_default().ordinal, donor.session);
-            if !self.awaits_tables_on(session) {
+            let is_asked = self.repair.tables_asked.is_some_and(|(asked, _)| asked == session);
+            if is_asked && !self.awaits_tables_on(session) {
+                // Its silence has been excused so far, and it may be gone.
+                self.drop_peer(ordinal);
+            } else if !is_asked {
                 self.repair.tables_asked = Some((session, self.now.steady_ms));
                 self.send(ordinal, Kind::SendTables(self.members().clone()));
             }
