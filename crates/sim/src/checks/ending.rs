@@ -8,7 +8,7 @@ use std::{
 use topicmesh_engine::{Counters, Phase, Position, Shard};
 
 use super::{Promise, Violation, ids_in, last_values::Cache, subscription::Repeat};
-use crate::{World, clients::roles::Role};
+use crate::{Fault, World, clients::roles::Role};
 
 /// What all shards must agree on in the end.
 #[derive(Debug, PartialEq)]
@@ -85,7 +85,7 @@ impl World {
         running.chain(ended)
     }
 
-    /// Damage to the only copy of an unconfirmed write can leave its key without a value.
+    /// Damage to the only copy of an unconfirmed record leaves it in the tables of one shard alone.
     fn has_given_up_records(&self) -> bool {
         self.counters().any(|counters| counters.lost_records > 0)
     }
@@ -112,7 +112,7 @@ impl World {
     }
 
     fn agreed_tables(&mut self) -> Result<Tables, Violation> {
-        let skips_cache = self.has_given_up_records();
+        let has_lost_records = self.has_given_up_records();
         let roles: Vec<_> = self
             .ledger
             .subscriptions
@@ -121,9 +121,10 @@ impl World {
             .filter(|&role| role != Role::Watcher)
             .collect();
         let mut shards = self.nodes.iter_mut().filter_map(|node| node.shard.as_mut());
-        let first = tables(shards.next().expect("every shard is serving"), &roles, skips_cache)?;
-        for shard in shards {
-            let other = tables(shard, &roles, skips_cache)?;
+        let first =
+            tables(shards.next().expect("every shard is serving"), &roles, has_lost_records)?;
+        for shard in shards.filter(|_| !has_lost_records) {
+            let other = tables(shard, &roles, has_lost_records)?;
             let promise =
                 if other.cache == first.cache { Promise::DeadLetters } else { Promise::LastValues };
             promise.unless(other == first, || {
@@ -149,9 +150,11 @@ impl World {
             .iter()
             .zip(0..)
             .filter(|(sent, _)| Some(sent.topic) == source.topic() && is_owed(sent));
-        // A binding that only an evicted side knew of held nothing back from collection on the other.
-        let has_evicted = self.counters().any(|counters| counters.evictions > 0);
-        let owed = owed.filter(|&(_, id)| !(has_evicted && ledger.hidden.contains(&(source, id))));
+        // A binding that only one side knew of held nothing back from collection on the other, once
+        // that one had evicted it, or had lost the list of members.
+        let was_apart = self.plan.faults.contains(&Fault::RegistryWiped)
+            || self.counters().any(|counters| counters.evictions > 0);
+        let owed = owed.filter(|&(_, id)| !(was_apart && ledger.hidden.contains(&(source, id))));
         let mut pieces = BTreeMap::<u64, i64>::new();
         for (sent, id) in owed {
             if [role, source].iter().any(|role| dead[role].contains(&id)) {

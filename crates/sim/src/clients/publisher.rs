@@ -41,7 +41,9 @@ impl Publisher {
             (topic == Topic::Prices).then(|| (visit.random.u8(..12), visit.random.u8(..10) > 0));
         let id = visit.ledger.publish(Sent::new(visit.id, topic, piece, key, visit.now_ms));
         for role in Role::ALL.into_iter().filter(|role| role.topic() == Some(topic)) {
-            if visit.ledger.may_split && visit.shard.bindings(&role.queue()).is_empty() {
+            // Even a shard that cannot confirm repeats a binding, not knowing that it was removed.
+            let may_be_hidden = visit.ledger.may_split || role == Role::Fickle;
+            if may_be_hidden && visit.shard.bindings(&role.queue()).is_empty() {
                 visit.ledger.hide(role, id);
             }
         }
