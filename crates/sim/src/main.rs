@@ -1,8 +1,10 @@
-//! `simulate COUNT [FIRST]` runs that many seeds. With a count of 1 it tells what happens.
+//! `simulate COUNT [FIRST]` runs that many seeds. With a count of 1 it tells what happens,
+//! and with `RUST_LOG=trace` also each record that a shard applies and all that the clients see.
 
 use std::{env, process::ExitCode};
 
 use topicmesh_sim::{Plan, run_seeds};
+use tracing_subscriber::EnvFilter;
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> =
@@ -15,6 +17,10 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    if count == 1 {
+        let log = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
+        log.without_time().with_target(false).with_ansi(false).init();
+    }
     let outcome = run_seeds(first..first + count, 20, |seed| Plan {
         is_traced: count == 1,
         ..Plan::from_seed(seed)

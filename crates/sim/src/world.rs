@@ -174,6 +174,7 @@ impl World {
 
     pub(crate) fn step(&mut self, longest_ms: u64) -> Result<(), Violation> {
         self.now_ms += self.random.u64(1..=longest_ms);
+let _span = tracing::error_span!("at", ms = self.now_ms).entered();
         for (_, remedy) in
             self.remedies.extract_if(.., |(due_ms, _)| *due_ms <= self.now_ms).collect::<Vec<_>>()
         {
@@ -205,7 +206,8 @@ impl World {
         let count = self.nodes.len();
         for (from, to) in (0..count).flat_map(|from| (0..count).map(move |to| (from, to))) {
             if let Ok([sender, receiver]) = self.nodes.get_disjoint_mut([from, to]) {
-                let forwarder = self.forwarders.entry((from, to)).or_default();
+                let _span = tracing::error_span!("shard", ordinal = to, from).entered();
+let forwarder = self.forwarders.entry((from, to)).or_default();
                 forwarder.acks_early = self.plan.bug == Some(Bug::AckBeforePeerStores);
                 forwarder.step(sender, receiver, &self.network, self.now_ms, &mut self.random);
             }
@@ -214,6 +216,7 @@ impl World {
 
     fn run_node(&mut self, ordinal: u32) -> Result<(), Violation> {
         let (index, now_ms) = (ordinal as usize, self.now_ms);
+let _span = tracing::error_span!("shard", ordinal).entered();
         let is_member =
             self.registry.members.members.iter().any(|member| member.ordinal == ordinal);
         let node = &mut self.nodes[index];

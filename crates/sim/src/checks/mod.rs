@@ -156,7 +156,8 @@ impl Ledger {
     }
 
     pub fn confirm(&mut self, id: u64, now_ms: u64) -> Result<(), Violation> {
-        self.sent[id as usize].confirmed = Some(self.tick());
+        tracing::trace!(id, "confirmed");
+self.sent[id as usize].confirmed = Some(self.tick());
         self.newly_confirmed.push(id);
         self.tally.count("confirmed", 1);
         let published_ms = self.sent[id as usize].published_ms;
@@ -243,7 +244,8 @@ impl Ledger {
     }
 
     pub fn settle(&mut self, taker: Taker, id: u64, outcome: Outcome, now_ms: u64) {
-        self.subscriptions.entry(taker.role).or_default().settle(id, outcome, now_ms);
+        tracing::trace!(id, ?taker, ?outcome, "settled");
+self.subscriptions.entry(taker.role).or_default().settle(id, outcome, now_ms);
         self.groups.settle(taker, &self.sent[id as usize], outcome);
     }
 

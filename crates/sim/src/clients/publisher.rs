@@ -65,7 +65,8 @@ impl Publisher {
         };
         let published =
             visit.shard.publish(visit.id, &message, false).expect("the shard is serving");
-        self.unconfirmed.push_back((published.receipt, id));
+        tracing::trace!(id, offset = published.receipt.0, ?topic, ?piece, ?key, "published");
+self.unconfirmed.push_back((published.receipt, id));
     }
 }
 

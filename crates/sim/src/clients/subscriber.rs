@@ -122,7 +122,8 @@ impl Subscriber {
                 }
                 (_, Err(_)) => return Ok(Then::Leave),
             }
-            visit.ledger.answered(taker, &request, visit.now_ms - since_ms)?;
+            tracing::trace!(?taker, ?request, "answered");
+visit.ledger.answered(taker, &request, visit.now_ms - since_ms)?;
         }
         if self.asked.is_none()
             && let Some(request) = self.next_request(visit)
@@ -145,7 +146,9 @@ impl Subscriber {
                 let id = ids_in(message.body)
                     .next()
                     .ok_or_else(|| Promise::Delivery.broken("a body is damaged"))?;
-                visit.ledger.deliver(taker, id, run.redelivered)?;
+                let position = run.claim.slice(index..index + 1).first();
+tracing::trace!(id, %position, ?taker, run.redelivered, "delivered");
+visit.ledger.deliver(taker, id, run.redelivered)?;
                 self.held.push_back((run.claim.slice(index..index + 1), id));
             }
         }

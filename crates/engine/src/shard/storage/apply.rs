@@ -121,7 +121,8 @@ impl Shard {
 
     fn apply_control(&mut self, record: &[u8], position: Position, clock: u64) {
         self.tables.applied.raise(position.origin, position.offset);
-        match decode_control(record).and_then(|kind| self.tables.apply(position, clock, kind)) {
+        let kind = decode_control(record).inspect(|kind| tracing::trace!(%position, clock, ?kind, "applied"));
+match kind.and_then(|kind| self.tables.apply(position, clock, kind)) {
             Ok(None) => {}
             Ok(Some(Change::Bound(edge))) => self.bound(edge),
             Ok(Some(Change::Unbound(ended))) => {
