@@ -42,6 +42,7 @@ requests! {
         pub to: Option<String>,
     }
 
+    /// Drops rows, with the rest of their groups.
     pub struct PurgeDeadLetters {
         pub queue: String,
         pub ids: Vec<String>,
@@ -60,5 +61,13 @@ replies! {
         pub deliveries: u32,
         /// Absent if it was not asked for, or has not reached this shard yet.
         pub message: Option<Message>,
+        /// If it failed with a group, whose rows are redriven and purged together.
+        pub group: Option<DeadGroup>,
+    }
+
+    pub struct DeadGroup {
+        /// The id of its first row.
+        pub first: String,
+        pub rows: u64,
     }
 }

@@ -15,6 +15,9 @@ pub struct Config {
     pub max_lag_bytes: u64,
     /// For the keys of the last values, and as much again for each queue's open groups.
     pub key_bytes: u64,
+    /// How long a removed key or exchange is remembered for a shard that was restored from a backup:
+    /// twice as long as the clocks may be apart.
+    pub skew_allowance_ms: u64,
     pub max_queues: usize,
     pub max_bindings: usize,
     pub dead_letters: DeadLetterConfig,
@@ -62,6 +65,7 @@ impl Config {
             memory_bytes: 48 << 20,
             max_lag_bytes: (10 << 30) / 4,
             key_bytes: 4 << 30,
+            skew_allowance_ms: 300_000,
             max_queues: 100_000,
             max_bindings: 1_000_000,
             dead_letters: DeadLetterConfig {

@@ -131,6 +131,8 @@ pub struct DeadLetterInfo {
     pub detail: Arc<str>,
     pub time_ms: u64,
     pub deliveries: u32,
+    /// If it failed with a group: the first of the group's rows, and how many they are.
+    pub group: Option<(Position, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -207,6 +207,18 @@ impl PositionSet {
         self.0.first_key_value().map(origin) == self.0.last_key_value().map(origin)
     }
 
+    /// Faster than collecting them, which would look each one up.
+    pub fn from_sorted(positions: impl Iterator<Item = Position>) -> Self {
+        let key = |position: &Position| (position.origin, (position.offset >> 32) as u32);
+        let (mut set, mut positions) = (Self::default(), positions.peekable());
+        while let Some(part) = positions.peek().map(key) {
+            let lows = std::iter::from_fn(|| positions.next_if(|next| key(next) == part));
+            let bitmap = RoaringBitmap::from_sorted_iter(lows.map(|low| low.offset as u32));
+            set.0.insert(part, bitmap.expect("the positions are sorted"));
+        }
+        set
+    }
+
     /// Returns how many were new.
     pub fn insert(&mut self, span: Span) -> u64 {
         span.parts().map(|(key, low)| self.0.entry(key).or_default().insert_range(low)).sum()

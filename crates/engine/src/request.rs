@@ -57,13 +57,14 @@ pub enum Request {
     Commit(Transaction),
     /// Sends dead letters of `queue` again, to it or to the queue `to`. The rest of a group goes
     /// with any of its rows. Answered with the [`Reply::Count`] of rows; repeat with the same ids
-    /// until it is 0, since one request moves a bounded number of bytes.
+    /// until it is 0, since one request moves a bounded number of bytes. Refused if the queue has no
+    /// room under its length limit.
     Redrive {
         queue: String,
         ids: Vec<Position>,
         to: Option<String>,
     },
-    /// Answered with the [`Reply::Count`] of rows that were there.
+    /// Takes whole groups too. Answered with the [`Reply::Count`] of rows that were there.
     PurgeDeadLetters {
         queue: String,
         ids: Vec<Position>,

@@ -109,6 +109,16 @@ impl FakeDisk {
         file.cached[at] ^= bit;
     }
 
+    /// Flips a bit of these bytes, wherever they are written.
+    pub fn damage(&self, bytes: &[u8]) {
+        for file in self.state().files.values_mut() {
+            if let Some(at) = memchr::memmem::find(&file.durable, bytes) {
+                file.durable[at] ^= 1;
+                file.cached[at] ^= 1;
+            }
+        }
+    }
+
     /// As Linux does, the failed sync forgets that the pages are dirty, and leaves them readable.
     pub fn fail_next_sync(&self) {
         self.state().fails_next_sync = true;

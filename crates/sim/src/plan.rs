@@ -48,6 +48,8 @@ pub struct Plan {
     pub config: Config,
     /// Each run has only some kinds, since a few kinds often reach further than all at once.
     pub faults: Vec<Fault>,
+    /// Until the first fault, and until the last is healed.
+    pub calm_ms: u64,
     pub busy_ms: u64,
     /// The chance that a publisher publishes in a step.
     pub pace: f32,
@@ -113,16 +115,23 @@ impl Plan {
             // At this scale, what is merely on its way would get a healthy shard evicted.
             config.max_lag_bytes = storage_bytes;
         }
+        if !faults.contains(&Fault::ClockSkew) {
+            // Or no run would last until a removed key is forgotten.
+            config.skew_allowance_ms = 0;
+        }
         if faults.contains(&Fault::RegistryWiped) {
             // An empty shard may found the address anew. Were both halves to collect, they could not rejoin.
             config.max_lag_bytes = u64::MAX;
         }
+        // Only an ack from a calm time is sure to be in a checkpoint, and a start is not calm.
+        let calm_ms = if random.u8(..4) == 0 { random.u64(6000..9000) } else { random.u64(..4000) };
         Self {
             seed,
             shards,
             config,
             faults,
-            busy_ms: random.u64(6000..20_000),
+            calm_ms,
+            busy_ms: calm_ms + random.u64(4000..18_000),
             pace: [0.03, 0.08, 0.2][random.usize(..3)],
             max_body_bytes: [64, 600, 2000][random.usize(..3)],
             bug: None,
@@ -132,10 +141,6 @@ impl Plan {
 
     /// Whether no shard ever fails or is cut off, so that delivery must be exactly once.
     pub(crate) fn is_gentle(&self) -> bool {
-        self.has_only(&[Fault::RegistryDown])
-    }
-
-    pub(crate) fn has_only(&self, faults: &[Fault]) -> bool {
-        self.faults.iter().all(|fault| faults.contains(fault))
+        self.faults.iter().all(|&fault| fault == Fault::RegistryDown)
     }
 }

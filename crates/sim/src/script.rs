@@ -6,7 +6,7 @@ use topicmesh_engine::{
     ClientEvent, ClientId, Config, Message, Outcome, Phase, Refusal, Reply, Request, Shard,
 };
 
-use crate::{FakeDisk, Plan, World, clients::Clients, plan::ADDRESS};
+use crate::{FakeDisk, Plan, World, clients::Clients, network, plan::ADDRESS};
 
 /// The one client of a script, which is connected to every shard.
 pub(crate) const CLIENT: ClientId = ClientId(u64::MAX);
@@ -20,6 +20,9 @@ pub struct Script {
 }
 
 impl Script {
+    /// Stands for the subscription service in a [`cut`](Self::cut).
+    pub const REGISTRY: u32 = network::REGISTRY;
+
     /// Settings for a small address, which a test can change.
     pub fn config(copies: u32) -> Config {
         Config { copies, storage_bytes: 2 << 20, ..Config::new(ADDRESS) }
@@ -79,6 +82,11 @@ impl Script {
 
     #[track_caller]
     pub fn request(&mut self, ordinal: u32, request: Request) -> Reply {
+        self.try_request(ordinal, request).expect("the request is granted")
+    }
+
+    #[track_caller]
+    pub fn try_request(&mut self, ordinal: u32, request: Request) -> Result<Reply, Refusal> {
         let (asked, mut answer) = (self.begin(ordinal, request), None);
         self.until("an answer", |script| {
             answer = script.world.clients.scripted.drain(..).find_map(|event| match event {
@@ -87,7 +95,7 @@ impl Script {
             });
             answer.is_some()
         });
-        answer.expect("awaited above").expect("the request is granted")
+        answer.expect("awaited above")
     }
 
     /// Waits for the confirm.
@@ -99,21 +107,58 @@ impl Script {
 
     /// Takes and acks all that a queue has, and gives the bodies.
     pub fn take_all(&mut self, ordinal: u32, queue: &str) -> Vec<String> {
-        let (mut bodies, mut known) = (Vec::new(), None);
+        self.take_flagged(ordinal, queue).into_iter().map(|(body, _)| body).collect()
+    }
+
+    /// As [`take_all`](Self::take_all), with whether each was flagged `redelivered`.
+    pub fn take_flagged(&mut self, ordinal: u32, queue: &str) -> Vec<(String, bool)> {
+        let (mut taken, mut known) = (Vec::new(), None);
         let get = |getter| Request::Get { queue: queue.into(), no_ack: false, getter };
         while let Reply::Got { getter, run, .. } = self.request(ordinal, get(known)) {
-            bodies
-                .extend(run.messages().map(|message| String::from_utf8_lossy(message.body).into()));
+            let bodies = run.messages().map(|message| String::from_utf8_lossy(message.body));
+            taken.extend(bodies.map(|body| (body.into(), run.redelivered)));
             self.shard(ordinal).settle(getter, run.claim, Outcome::Ack);
             known = Some(getter);
         }
-        bodies
+        taken
     }
 
     /// Kills a shard, and waits until it serves again.
     pub fn crash(&mut self, ordinal: u32) {
         self.world.kill(ordinal, false, 0);
         self.await_all();
+    }
+
+    /// Kills a shard, which stays down until it is [revived](Self::revive).
+    pub fn kill(&mut self, ordinal: u32) {
+        self.world.kill(ordinal, false, u64::MAX / 2);
+    }
+
+    /// Starts a shard again, and waits until it serves.
+    pub fn revive(&mut self, ordinal: u32) {
+        self.world.nodes[ordinal as usize].start_ms = self.world.now_ms;
+        self.until("the shard to serve", |script| {
+            let shard = script.world.nodes[ordinal as usize].shard.as_ref();
+            shard.is_some_and(|shard| shard.phase() == Phase::Serving)
+        });
+    }
+
+    pub fn backup(&mut self, ordinal: u32) -> FakeDisk {
+        self.disk(ordinal).backup(&mut self.world.random)
+    }
+
+    /// Kills a shard, and gives it this disk.
+    pub fn restore(&mut self, ordinal: u32, backup: FakeDisk) {
+        self.kill(ordinal);
+        self.world.nodes[ordinal as usize].disk = Arc::new(backup);
+    }
+
+    pub fn set_skew(&mut self, ordinal: u32, skew_ms: i64) {
+        self.world.nodes[ordinal as usize].skew_ms = skew_ms;
+    }
+
+    pub fn set_forwarding(&mut self, ordinal: u32, has_forwarder: bool) {
+        self.world.nodes[ordinal as usize].has_forwarder = has_forwarder;
     }
 
     pub fn set_paused(&mut self, ordinal: u32, is_paused: bool) {

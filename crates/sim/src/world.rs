@@ -111,12 +111,13 @@ impl World {
     fn keep_busy(&mut self) -> Result<(), Violation> {
         self.trace(format_args!("{:?}, victims {:?}", self.plan, self.victims));
         let gap_ms = [1000, 2500, 6000][self.random.usize(..3)];
-        let mut fault_ms = self.random.u64(..4000);
+        let mut fault_ms = self.plan.calm_ms;
         while self.now_ms < self.plan.busy_ms {
             if self.now_ms >= fault_ms
                 && let Some(&fault) = self.random.choice(&self.plan.faults)
             {
                 self.strike(fault);
+                self.ledger.has_faulted = true;
                 self.ledger.disturb(self.now_ms);
                 fault_ms = self.now_ms + self.random.u64(..gap_ms);
             }
@@ -174,7 +175,7 @@ impl World {
 
     pub(crate) fn step(&mut self, longest_ms: u64) -> Result<(), Violation> {
         self.now_ms += self.random.u64(1..=longest_ms);
-let _span = tracing::error_span!("at", ms = self.now_ms).entered();
+        let _span = tracing::error_span!("at", ms = self.now_ms).entered();
         for (_, remedy) in
             self.remedies.extract_if(.., |(due_ms, _)| *due_ms <= self.now_ms).collect::<Vec<_>>()
         {
@@ -207,7 +208,7 @@ let _span = tracing::error_span!("at", ms = self.now_ms).entered();
         for (from, to) in (0..count).flat_map(|from| (0..count).map(move |to| (from, to))) {
             if let Ok([sender, receiver]) = self.nodes.get_disjoint_mut([from, to]) {
                 let _span = tracing::error_span!("shard", ordinal = to, from).entered();
-let forwarder = self.forwarders.entry((from, to)).or_default();
+                let forwarder = self.forwarders.entry((from, to)).or_default();
                 forwarder.acks_early = self.plan.bug == Some(Bug::AckBeforePeerStores);
                 forwarder.step(sender, receiver, &self.network, self.now_ms, &mut self.random);
             }
@@ -216,7 +217,7 @@ let forwarder = self.forwarders.entry((from, to)).or_default();
 
     fn run_node(&mut self, ordinal: u32) -> Result<(), Violation> {
         let (index, now_ms) = (ordinal as usize, self.now_ms);
-let _span = tracing::error_span!("shard", ordinal).entered();
+        let _span = tracing::error_span!("shard", ordinal).entered();
         let is_member =
             self.registry.members.members.iter().any(|member| member.ordinal == ordinal);
         let node = &mut self.nodes[index];
@@ -307,6 +308,8 @@ let _span = tracing::error_span!("shard", ordinal).entered();
             }
         }
         self.trace(format_args!("shard {ordinal} ends: {error}"));
+        let is_running = self.nodes[ordinal as usize].shard.is_some();
+        self.tally.count(if is_running { "crashes in a write" } else { "crashes in recovery" }, 1);
         let (loses_power, down_ms) =
             (mem::take(&mut self.nodes[ordinal as usize].is_doomed), self.random.u64(..2000));
         self.kill(ordinal, loses_power, down_ms);

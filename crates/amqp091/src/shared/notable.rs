@@ -68,12 +68,14 @@ impl<'a> Notable<'a> {
     }
 
     pub fn piece(&self, scratch: &'a mut Vec<u8>) -> Option<Piece<'a>> {
-        let number = |field: RawField<'_>| field.integer().unwrap_or(0);
+        let (group, last) =
+            (identifier(self.group?, scratch)?, self.last.map_or(Some(false), truth));
         Some(Piece {
-            group: identifier(self.group?, scratch)?,
+            group,
             sequence: self.sequence.map(number),
-            size: self.size.map(number),
-            last: self.last.and_then(truth) == Some(true),
+            // A group that would never close must not wait in silence.
+            size: if last.is_some() { self.size.map(number) } else { Some(0) },
+            last: last == Some(true),
         })
     }
 
@@ -109,6 +111,12 @@ fn identifier<'a>(field: RawField<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [
         write!(scratch, "{}", field.integer()?).ok()?;
         Some(scratch)
     })
+}
+
+/// An integer, also from tools that can only send strings. Anything else is 0, which is never valid.
+fn number(field: RawField<'_>) -> i64 {
+    let digits = || str::from_utf8(field.text()?).ok()?.parse().ok();
+    field.integer().or_else(digits).unwrap_or(0)
 }
 
 /// A boolean, also from tools that can only send strings or numbers.

@@ -2,8 +2,8 @@
 
 use memchr::memmem;
 use topicmesh_admin::{
-    DeadLetter, ListDeadLetters, MAX_PAGE, Message, Page, PurgeDeadLetters, REASONS, Redrive,
-    ShowDeadLetter,
+    DeadGroup, DeadLetter, ListDeadLetters, MAX_PAGE, Message, Page, PurgeDeadLetters, REASONS,
+    Redrive, ShowDeadLetter,
 };
 use topicmesh_engine::{DeadLetterInfo, Position, Request, Shard};
 use topicmesh_log::Origin;
@@ -98,9 +98,11 @@ pub async fn redrive(call: Call, request: Redrive) -> Outcome<Redrive> {
     let request = Request::Redrive { queue: queue.clone(), ids: parse_ids(&ids)?, to };
     let mut total = 0;
     loop {
-        match call.count(request.clone()).await? {
-            0 => return Ok(call.changed("redrive dead letters", &queue, total)),
-            count => total += count,
+        match call.count(request.clone()).await {
+            Ok(count @ 1..) => total += count,
+            Err(fault) if total == 0 => return Err(fault),
+            // What was sent before a refusal is a change too.
+            end => return end.and(Ok(call.changed("redrive dead letters", &queue, total))),
         }
     }
 }
@@ -120,6 +122,7 @@ fn describe(queue: &str, row: &DeadLetterInfo, message: Option<Message>) -> Dead
         detail: row.detail.to_string(),
         time: timestamp(row.time_ms),
         deliveries: row.deliveries,
+        group: row.group.map(|(first, rows)| DeadGroup { first: first.to_string(), rows }),
         message,
     }
 }

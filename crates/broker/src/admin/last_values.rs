@@ -3,12 +3,12 @@
 use topicmesh_admin::{
     FlushLastValues, LastValue, ListLastValues, Page, RemoveLastValue, ShowLastValue,
 };
-use topicmesh_engine::Request;
+use topicmesh_engine::{Request, Shard};
 
 use super::{
     Call, Fault, Outcome,
     call::{cursor, page_size, parse_cursor},
-    message::{Reader, lossy},
+    message::{Reader, escaped, unescaped},
 };
 
 pub async fn list(call: Call, request: ListLastValues) -> Outcome<ListLastValues> {
@@ -27,7 +27,7 @@ pub async fn list(call: Call, request: ListLastValues) -> Outcome<ListLastValues
             if items.len() == size || reader.is_spent() {
                 return Ok(Page { next: Some(cursor(&keys[items.len() - 1].0)), items });
             }
-            items.push(LastValue { key: lossy(key), message: reader.read(shard, *id) });
+            items.push(LastValue { key: escaped(key), message: reader.read(shard, *id) });
         }
         Ok(Page { items, next: None })
     })
@@ -38,7 +38,7 @@ pub async fn show(call: Call, request: ShowLastValue) -> Outcome<ShowLastValue> 
     authorize(&call)?;
     let ShowLastValue { key, body_bytes } = request;
     call.read(move |shard| {
-        let id = shard.last_value(key.as_bytes()).ok_or_else(|| no_key(&key))?;
+        let id = shard.last_value(&meant(shard, &key)).ok_or_else(|| no_key(&key))?;
         Ok(LastValue { key, message: Reader::new(body_bytes).read(shard, id) })
     })
     .await
@@ -46,7 +46,9 @@ pub async fn show(call: Call, request: ShowLastValue) -> Outcome<ShowLastValue> 
 
 pub async fn remove(call: Call, request: RemoveLastValue) -> Outcome<RemoveLastValue> {
     authorize(&call)?;
-    match call.count(Request::RemoveLastValues { key: Some(request.key.clone().into()) }).await? {
+    let text = request.key.clone();
+    let key = call.read(move |shard| Ok(meant(shard, &text))).await?;
+    match call.count(Request::RemoveLastValues { key: Some(key) }).await? {
         0 => Err(no_key(&request.key)),
         count => Ok(call.changed("remove last value", &request.key, count)),
     }
@@ -64,6 +66,11 @@ fn authorize(call: &Call) -> Result<(), Fault> {
         Some(_) => Ok(()),
         None => Err(Fault::not_found("this address keeps no last values; set spec.lastValue")),
     }
+}
+
+/// The key itself, or else the one that is listed as this.
+fn meant(shard: &Shard, key: &str) -> Vec<u8> {
+    if shard.last_value(key.as_bytes()).is_some() { key.into() } else { unescaped(key) }
 }
 
 fn no_key(key: &str) -> Fault {

@@ -1,6 +1,6 @@
 //! Messages and arguments as JSON, and back.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, str::Utf8Chunk};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
@@ -54,8 +54,8 @@ impl Reader {
         topicmesh_admin::Message {
             id: id.to_string(),
             time: timestamp(time_ms),
-            exchange: lossy(message.exchange),
-            routing_key: lossy(message.routing_key),
+            exchange: escaped(message.exchange),
+            routing_key: escaped(message.routing_key),
             headers: fields(properties.headers.as_deref().unwrap_or_default()),
             properties: named(properties),
             size_bytes: message.body.len(),
@@ -71,8 +71,24 @@ pub fn timestamp(time_ms: u64) -> Timestamp {
     time.unwrap_or(Timestamp::MAX)
 }
 
-pub fn lossy(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+/// Bytes that are not UTF-8 become `\xff`, so that two keys do not look the same.
+pub fn escaped(bytes: &[u8]) -> String {
+    let chunk =
+        |chunk: Utf8Chunk<'_>| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+    bytes.utf8_chunks().map(chunk).collect()
+}
+
+/// The bytes that [`escaped`] shows as this.
+pub fn unescaped(text: &str) -> Vec<u8> {
+    let mut parts = text.split("\\x");
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        match part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte @ 0x80..) => bytes.extend([byte].iter().chain(&part.as_bytes()[2..])),
+            _ => bytes.extend(b"\\x".iter().chain(part.as_bytes())),
+        }
+    }
+    bytes
 }
 
 pub fn arguments(table: &Table) -> BTreeMap<String, Json> {

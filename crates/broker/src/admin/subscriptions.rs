@@ -12,7 +12,7 @@ use topicmesh_engine::{GroupInfo, QueueInfo, Reply, Request, Shard};
 use super::{
     Call, Fault, Outcome,
     call::{cursor, page_size, parse_cursor},
-    message::{Reader, arguments, lossy, timestamp},
+    message::{Reader, arguments, escaped, timestamp},
     problems,
     shards::{self, Question},
 };
@@ -132,7 +132,7 @@ pub async fn groups(call: Call, request: ListGroups) -> Outcome<ListGroups> {
     let next = groups.get(size - 1).map(|last| cursor(&last.id));
     let describe = |GroupInfo { id, age_ms, pieces, size, gaps }| Group {
         queue: queue.clone(),
-        id: lossy(&id),
+        id: escaped(&id),
         age_ms,
         pieces,
         size,

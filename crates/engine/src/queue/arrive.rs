@@ -38,6 +38,13 @@ impl Queue {
         if self.must_sort() { self.unsorted.insert(span) } else { self.ready.lane(0).insert(span) }
     }
 
+    /// For messages that are about to arrive, and may have been here before.
+    pub fn flag(&mut self, span: Span) {
+        if self.pending.count(span) == 0 {
+            self.redelivered.insert(span);
+        }
+    }
+
     /// Live messages also wait in `unsorted` for the last values to go first.
     pub(super) fn must_sort(&self) -> bool {
         self.policy.sorts() || !self.fills.is_empty() || !self.unsorted.is_empty()
@@ -82,6 +89,11 @@ impl Queue {
             match complete.add(piece, position, time_ms, self.redelivered.contains(position)) {
                 Added::Kept => {}
                 Added::Refused(dying) => self.doom(dying, cx),
+                // It has left the dead letters or another queue for this one, and is no publisher's retry.
+                Added::Repeated if message.target.is_some() => {
+                    let detail = "its group already has a piece with this number".into();
+                    self.doom(Dying::of([position], Reason::BadSequence, detail), cx);
+                }
                 Added::Repeated => {
                     cx.counters.repeated_pieces += 1;
                     self.forget(position.span());

@@ -276,10 +276,15 @@ fn numbers(
         _ => return Err(format!("JMSXGroupSeq must be an integer from 1 to {MAX_PIECES}, or -1")),
     };
     match piece.size {
+        Some(size) if piece.last && size > sequence.into() => {
+            Err(format!("x-group-last closes at {sequence} a group of {size}"))
+        }
         Some(size) if (sequence.into()..=MAX_PIECES).contains(&size) => {
             Ok((sequence, Some(size as u32)))
         }
-        Some(_) => Err(format!("x-group-size must be an integer from {sequence} to {MAX_PIECES}")),
+        Some(_) => Err(format!(
+            "x-group-size must be an integer from {sequence} to {MAX_PIECES}, and x-group-last a boolean"
+        )),
         None => Ok((sequence, (piece.last || piece.sequence == Some(-1)).then_some(sequence))),
     }
 }

@@ -1,6 +1,6 @@
 //! Messages on their way out of a queue, other than by an ack.
 
-use crate::{Position, position::PositionSet};
+use crate::{Piece, Position, QueueId, position::PositionSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
@@ -44,11 +44,32 @@ pub(crate) struct Dying {
     pub deliveries: u32,
     /// They are one group.
     pub whole: bool,
+    /// If it is a closed one.
+    pub alias: Option<Alias>,
+}
+
+/// The id under which a closed group that has failed is sent again. Its own id may be in use again
+/// by then, and the two groups must not be mixed, or one taken for a repeat of the other.
+/// Consumers still see the header as it was published.
+#[derive(Clone, Debug)]
+pub(crate) struct Alias(String);
+
+impl Alias {
+    pub fn new(queue: QueueId, first: Position) -> Self {
+        Self(format!("resent-{:x}-{first}", queue.0))
+    }
+
+    pub fn apply<'a>(alias: Option<&'a Self>, piece: Option<Piece<'a>>) -> Option<Piece<'a>> {
+        piece.map(|piece| Piece {
+            group: alias.map_or(piece.group, |alias| alias.0.as_bytes()),
+            ..piece
+        })
+    }
 }
 
 impl Dying {
     pub fn new(positions: PositionSet, reason: Reason) -> Self {
-        Self { positions, reason, detail: String::new(), deliveries: 0, whole: false }
+        Self { positions, reason, detail: String::new(), deliveries: 0, whole: false, alias: None }
     }
 
     pub fn of(

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Message, Position,
-    router::{EdgeId, Query, Routes},
+    router::{Edge, EdgeId, Query, Routes},
     tables::Tables,
 };
 
@@ -20,11 +20,12 @@ pub(super) struct Fill {
 impl Queue {
     /// Starts to send a new binding the last values that match it.
     pub fn begin_fill(&mut self, edge: EdgeId, tables: &Tables) {
-        let current = tables.last_values.current();
+        let Some(Edge { bind, start }) = tables.router.edge(edge) else { return };
+        let matching = tables.last_values.candidates(bind.key.as_bytes());
         let mut candidates = Lane::default();
-        match tables.router.edge(edge).and_then(|edge| edge.start.as_ref()) {
-            Some(start) => candidates.add_all(&current.within(start)),
-            None => candidates.add_all(current),
+        match start {
+            Some(start) => candidates.add_all(&matching.within(start)),
+            None => candidates.add_all(&matching),
         }
         self.fills.push_back(Fill { edge, candidates });
     }
@@ -69,7 +70,7 @@ impl Queue {
     ) -> bool {
         let tables = cx.tables;
         let mut reaches = |uses: &dyn Fn(EdgeId) -> bool| {
-            let query = Query { message, position, is_last_value: true, uses };
+            let query = Query { uses, ..Query::new(message, position) };
             tables.router.route(&query, &tables.writers, cx.dialect, routes);
             routes.queues.contains(&self.id)
         };

@@ -286,6 +286,11 @@ impl Queue {
         self.pending.len() + resting - self.set_aside().map(PositionSet::len).sum::<u64>()
     }
 
+    /// Of their bodies, if the queue limits them.
+    pub fn waiting_bytes(&self) -> u64 {
+        self.ready.size_bytes
+    }
+
     /// The places that do not lead to a consumer by themselves.
     fn set_aside(&self) -> impl Iterator<Item = &PositionSet> {
         let timed = self.resting.values().chain(self.overflow.values());

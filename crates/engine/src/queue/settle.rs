@@ -6,7 +6,7 @@ use topicmesh_proto::peer::{Outcome, Settle};
 
 use super::{
     Context, Groups, Queue,
-    death::{Dying, Reason},
+    death::{Alias, Dying, Reason},
     lane,
 };
 use crate::{
@@ -187,11 +187,11 @@ impl Queue {
                 Vec::new()
             }
         };
-        for (positions, whole) in
-            wholes.into_iter().map(|group| (group, true)).chain([(positions, false)])
-        {
-            self.doom(Dying { deliveries, whole, ..Dying::new(positions, reason) }, cx);
+        for group in wholes {
+            let alias = group.firsts().next().map(|first| Alias::new(self.id, first));
+            self.doom(Dying { deliveries, whole: true, alias, ..Dying::new(group, reason) }, cx);
         }
+        self.doom(Dying { deliveries, ..Dying::new(positions, reason) }, cx);
     }
 
     pub(super) fn doom(&mut self, dying: Dying, cx: &mut Context<'_>) {
@@ -210,7 +210,7 @@ impl Queue {
                     .back()
                     .is_some_and(|last| origin(&last.positions) == origin(&positions));
                 self.await_burial(
-                    Dying { positions, detail: dying.detail.clone(), ..dying },
+                    Dying { positions, detail: dying.detail.clone(), alias: None, ..dying },
                     follows || room == 0,
                 );
             }

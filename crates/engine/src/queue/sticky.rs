@@ -121,7 +121,7 @@ impl Sticky {
         group.owner = Some(seat);
         group.unsettled += u64::from(self.unsettled.insert(position, id.clone()).is_none());
         let closes = piece.last || piece.sequence == Some(-1);
-        let size = piece.size.and_then(|size| size.try_into().ok());
+        let size = piece.size.filter(|&size| size > 0).map(i64::unsigned_abs);
         group.size = group.size.or(size).or(closes.then(|| sequence.unwrap_or(0)));
         if self.exclusive {
             self.holding.insert(seat, id);

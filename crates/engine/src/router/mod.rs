@@ -9,6 +9,7 @@ mod headers;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod words;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,6 +20,7 @@ pub(crate) use filter::Filter;
 pub(crate) use headers::HeaderMatch;
 use topic::{Patterns, States};
 use topicmesh_proto::records::{Bind, Matcher};
+pub(crate) use words::Words;
 
 use crate::{Dialect, Message, Position, QueueId, position::Vector, tables::Writers, value};
 
@@ -80,6 +82,17 @@ pub(crate) struct Query<'a> {
     pub is_last_value: bool,
     /// Lets the caller ask what the result was without some edges.
     pub uses: &'a dyn Fn(EdgeId) -> bool,
+    /// And without the unbinds that lie beyond this.
+    pub unbinds: Option<&'a Vector>,
+}
+
+impl<'a> Query<'a> {
+    /// With all that is known of the bindings.
+    #[inline]
+    pub fn new(message: &'a Message<'a>, position: Position) -> Self {
+        let is_last_value = message.last_value.is_some_and(|value| value.retain);
+        Self { message, position, is_last_value, uses: &|_| true, unbinds: None }
+    }
 }
 
 /// The result of routing, and the buffers for it.
@@ -189,7 +202,10 @@ impl Router {
         writers: &Writers,
         particular: &mut bool,
     ) -> bool {
-        let had_seen = |&end: &Position| writers.had_seen(query.position, end);
+        let had_seen = |&end: &Position| {
+            query.unbinds.is_none_or(|known| known.contains(end))
+                && writers.had_seen(query.position, end)
+        };
         if !(query.uses)(id) || self.ended.get(&id).is_some_and(|ends| ends.iter().any(had_seen)) {
             return false;
         }

@@ -126,12 +126,7 @@ fn any_message_of_the_past_is_routed_by_the_bindings_of_its_time() {
                 properties: headers.as_bytes(),
                 ..Message::default()
             };
-            let query = Query {
-                message: &message,
-                position: at(offset),
-                is_last_value: false,
-                uses: &|_| true,
-            };
+            let query = Query::new(&message, at(offset));
             router.route(&query, &Writers::default(), &Letters, &mut routes);
 
             let binds: Vec<_> = lifetimes
@@ -160,8 +155,7 @@ fn many_routing_keys_match_each_binding_once() {
             router.insert(at(to_queue), Edge { bind, start: None });
         }
         let message = Message { extra_keys: &b"\x01k".repeat(1000), ..Message::default() };
-        let query =
-            Query { message: &message, position: at(200), is_last_value: false, uses: &|_| true };
+        let query = Query::new(&message, at(200));
         router.route(&query, &Writers::default(), &Letters, &mut routes);
         assert_eq!((routes.queues.len(), routes.matched.len()), (100, 100));
     }

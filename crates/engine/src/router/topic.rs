@@ -38,7 +38,7 @@ impl<T> Default for Patterns<T> {
 }
 
 /// The empty key has no words, but `a.` has two.
-fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     key.split(|&byte| byte == b'.').filter(move |_| !key.is_empty())
 }
 

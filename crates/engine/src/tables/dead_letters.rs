@@ -7,6 +7,7 @@ use topicmesh_proto::records::{Buried, SavedExhumed, Selection};
 use crate::{
     DeadLetterInfo, Position, QueueId,
     position::{Malformed, PositionSet, Vector},
+    queue::death::Reason,
 };
 
 #[derive(Debug, Default)]
@@ -104,6 +105,14 @@ impl DeadLetters {
         self.early.retain(|&record, _| !horizon.contains(record));
     }
 
+    /// Whether the row is of a group that had all its pieces.
+    pub fn is_closed(&self, queue: QueueId, id: Position) -> bool {
+        let burial = self.queues.get(&queue).and_then(|rows| rows.burials.get(&id));
+        burial.is_some_and(|burial| {
+            burial.whole.is_some() && *burial.reason != *Reason::GroupTimeout.name()
+        })
+    }
+
     /// The row with this id, if it is there, and the rest of its group.
     pub fn with_group(&self, queue: QueueId, id: Position) -> PositionSet {
         let row = self.queues.get(&queue).and_then(|rows| Some((rows, rows.burials.get(&id)?)));
@@ -131,6 +140,7 @@ impl DeadLetters {
             detail: burial.detail.clone(),
             time_ms: burial.time_ms,
             deliveries: burial.deliveries,
+            group: burial.whole.as_ref().and_then(|rows| Some((rows.firsts().next()?, rows.len()))),
         })
     }
 

@@ -57,9 +57,9 @@ impl Exchanges {
         }
     }
 
-    pub fn prune(&mut self, horizon: &Vector) {
-        self.declared.retain(|_, (exchange, (_, position))| {
-            !(exchange.deleted && horizon.contains(*position))
+    pub fn prune(&mut self, horizon: &Vector, before_clock: u64) {
+        self.declared.retain(|_, (exchange, (clock, position))| {
+            !(exchange.deleted && horizon.contains(*position) && *clock < before_clock)
         });
     }
 

@@ -12,17 +12,22 @@ use topicmesh_proto::records::SavedLastValue;
 use crate::{
     Position,
     position::{Malformed, PositionSet, Vector},
+    router::Words,
 };
 
 /// What a key costs beside its own bytes.
-const ENTRY_BYTES: u64 = 240;
+const ENTRY_BYTES: u64 = 300;
+/// Past this many, tombstones do not wait for slow clocks.
+const MAX_WAITING: usize = 100_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct LastValues {
     entries: BTreeMap<Arc<[u8]>, Entry>,
     current: PositionSet,
-    /// Keys whose entry is a tombstone, which stays until no older write can still arrive.
-    removed: BTreeSet<Arc<[u8]>>,
+    /// Of each current value, so that a narrow binding need not read them all.
+    words: BTreeMap<Position, Words>,
+    /// By clock, the keys whose entry is a tombstone. It stays until no older write can still arrive.
+    removed: BTreeSet<(u64, Arc<[u8]>)>,
     expiring: BTreeSet<(u64, Arc<[u8]>)>,
     /// Writes up to this clock have been flushed, also those that are yet to arrive.
     flushed_clock: u64,
@@ -39,8 +44,8 @@ pub(crate) struct Entry {
 }
 
 impl LastValues {
-    /// False if the key already has a later write.
-    pub fn write(&mut self, key: &[u8], entry: Entry) -> bool {
+    /// False if the key already has a later write. `words` are those of the message's routing keys.
+    pub fn write(&mut self, key: &[u8], entry: Entry, words: Words) -> bool {
         let key = match self.entries.get_key_value(key) {
             Some((_, old)) if (old.clock, old.position) > (entry.clock, entry.position) => {
                 return false;
@@ -54,14 +59,19 @@ impl LastValues {
             None => key.into(),
         };
         if entry.removed {
-            self.removed.insert(key.clone());
+            self.removed.insert((entry.clock, key.clone()));
         } else {
             self.current.insert(entry.position.span());
+            self.words.insert(entry.position, words);
             self.expiring.extend(entry.expires_ms.map(|expires_ms| (expires_ms, key.clone())));
         }
         self.size_bytes += cost(&key);
         self.entries.insert(key, entry);
         true
+    }
+
+    pub fn remove(&mut self, key: &[u8], clock: u64, position: Position) {
+        self.write(key, Entry { clock, position, removed: true, expires_ms: None }, Words::ANY);
     }
 
     /// Whether a write to the key would leave the table within the limit, or no larger.
@@ -72,7 +82,10 @@ impl LastValues {
     fn unindex(&mut self, key: &Arc<[u8]>, entry: Entry) {
         self.size_bytes -= cost(key);
         self.current.remove(entry.position.span());
-        self.removed.remove(key);
+        self.words.remove(&entry.position);
+        if entry.removed {
+            self.removed.remove(&(entry.clock, key.clone()));
+        }
         if let Some(expires_ms) = entry.expires_ms {
             self.expiring.remove(&(expires_ms, key.clone()));
         }
@@ -89,14 +102,18 @@ impl LastValues {
     pub fn expire(&mut self, now_ms: u64) -> bool {
         let before = self.expiring.len();
         while let Some((_, key)) = self.expiring.first().filter(|(at, _)| *at <= now_ms).cloned() {
-            self.write(&key, Entry { removed: true, expires_ms: None, ..self.entries[&key] });
+            let Entry { clock, position, .. } = self.entries[&key];
+            self.remove(&key, clock, position);
         }
         self.expiring.len() < before
     }
 
-    pub fn prune(&mut self, horizon: &Vector) {
-        let is_past = |key: &Arc<[u8]>| horizon.contains(self.entries[key].position);
-        for key in self.removed.extract_if(.., is_past).collect::<Vec<_>>() {
+    /// Keeps the tombstones from `clock` on, unless their room is needed.
+    pub fn prune(&mut self, horizon: &Vector, clock: u64, limit_bytes: u64) {
+        let is_crowded = self.removed.len() > MAX_WAITING || self.size_bytes > limit_bytes / 2;
+        let old = ..(if is_crowded { u64::MAX } else { clock }, Arc::default());
+        let is_past = |(_, key): &(u64, Arc<[u8]>)| horizon.contains(self.entries[key].position);
+        for (_, key) in self.removed.extract_if(old, is_past).collect::<Vec<_>>() {
             self.size_bytes -= cost(&key);
             self.entries.remove(&key);
         }
@@ -104,6 +121,16 @@ impl LastValues {
 
     pub fn current(&self) -> &PositionSet {
         &self.current
+    }
+
+    /// The current values that match a topic pattern, and perhaps some that do not.
+    pub fn candidates(&self, pattern: &[u8]) -> PositionSet {
+        let wanted = Words::of_pattern(pattern);
+        if wanted.is_empty() {
+            return self.current.clone();
+        }
+        let matching = self.words.iter().filter(|(_, words)| words.may_include(wanted));
+        PositionSet::from_sorted(matching.map(|(&position, _)| position))
     }
 
     /// Whether the key has no later write than this one.
@@ -133,15 +160,24 @@ impl LastValues {
             position: Some(entry.position.into()),
             removed: entry.removed,
             expires_ms: entry.expires_ms,
+            words: self
+                .words
+                .get(&entry.position)
+                .map(|words| words.to_bytes())
+                .unwrap_or_default(),
         };
         (self.entries.iter().map(save).collect(), self.flushed_clock)
     }
 
     pub fn restore(saved: Vec<SavedLastValue>, flushed_clock: u64) -> Result<Self, Malformed> {
         let mut table = Self { flushed_clock, ..Self::default() };
-        for SavedLastValue { key, clock, position, removed, expires_ms } in saved {
+        for SavedLastValue { key, clock, position, removed, expires_ms, words } in saved {
             let position = position.ok_or(Malformed)?.into();
-            table.write(&key, Entry { clock, position, removed, expires_ms });
+            table.write(
+                &key,
+                Entry { clock, position, removed, expires_ms },
+                Words::from_bytes(&words),
+            );
         }
         Ok(table)
     }

@@ -21,6 +21,7 @@ use exchanges::Exchanges;
 use last_values::LastValues;
 pub(crate) use queues::QueueEntry;
 use queues::Queues;
+use topicmesh_log::Origin;
 use topicmesh_proto::{
     records::{Progress, control::Kind},
     v1::Members,
@@ -108,11 +109,7 @@ impl Tables {
             }
             Kind::QueueDeleted(deleted) => {
                 let queue = QueueId(deleted.queue);
-                self.queues.delete(queue, position);
-                let bindings = self.router.remove_queue(queue);
-                self.checkpoints.remove(queue);
-                self.dead_letters.remove_queue(queue);
-                return Ok(Some(Change::Deleted(queue, bindings)));
+                return Ok(Some(Change::Deleted(queue, self.delete_queue(queue, position))));
             }
             Kind::Exchange(exchange) => self.exchanges.apply(position, clock, exchange),
             Kind::Bind(bind) if self.is_deleted(QueueId(bind.to_queue)) => {}
@@ -144,11 +141,7 @@ impl Tables {
                 }
             }
             Kind::Flushed(flushed) => match flushed.key {
-                Some(key) => {
-                    let tombstone =
-                        last_values::Entry { clock, position, removed: true, expires_ms: None };
-                    self.last_values.write(&key, tombstone);
-                }
+                Some(key) => self.last_values.remove(&key, clock, position),
                 None => self.last_values.flush(clock),
             },
             Kind::Lost(_) => self.writers.entry(position.origin).frozen = true,
@@ -163,6 +156,35 @@ impl Tables {
 
     pub fn is_deleted(&self, queue: QueueId) -> bool {
         self.queues.deleted.contains_key(&queue)
+    }
+
+    /// Gives the bindings that it had.
+    fn delete_queue(&mut self, queue: QueueId, record: Position) -> Vec<EdgeId> {
+        self.queues.delete(queue, record);
+        self.checkpoints.remove(queue);
+        self.dead_letters.remove_queue(queue);
+        self.router.remove_queue(queue)
+    }
+
+    /// A shard that was evicted or restored can write of a queue whose deletion is forgotten here,
+    /// which would hold up collection for ever. Its writer knew the queue, so once all that it had
+    /// applied is applied here, a queue that is not here has been deleted.
+    pub fn drop_strays(&mut self, may_return: impl Fn(QueueId) -> bool) {
+        let bound =
+            self.router.young().map(|(edge, bind, _)| (QueueId(bind.to_queue), edge.origin));
+        let saved = self.checkpoints.iter().map(|(queue, saved)| (queue, saved.origin));
+        let is_stray = |&(queue, origin): &(QueueId, Origin)| {
+            queue.0 != 0
+                && self.queues.get(queue).is_none()
+                && self
+                    .writers
+                    .get(origin)
+                    .is_some_and(|writer| self.applied.covers(&writer.seen.0))
+                && !may_return(queue)
+        };
+        for (queue, origin) in bound.chain(saved).filter(is_stray).collect::<Vec<_>>() {
+            self.delete_queue(queue, Position { origin, offset: self.applied.end(origin) - 1 });
+        }
     }
 
     fn progress(
@@ -204,11 +226,12 @@ impl Tables {
             .retain(|&queue, position| may_return(queue) || !horizon.contains(*position));
     }
 
-    /// Drops what a late write still needs: the bindings of its time, and the removals that outrank it.
-    pub fn prune_removals(&mut self, horizon: &Vector) {
+    /// Drops what a late write still needs: the bindings of its time, and the removals that outrank
+    /// it. Those that outrank by their clock stay if it is `clock` or later.
+    pub fn prune_removals(&mut self, horizon: &Vector, clock: u64, key_bytes: u64) {
         self.router.prune(horizon);
-        self.exchanges.prune(horizon);
+        self.exchanges.prune(horizon, clock);
         self.dead_letters.prune(horizon);
-        self.last_values.prune(horizon);
+        self.last_values.prune(horizon, clock, key_bytes);
     }
 }

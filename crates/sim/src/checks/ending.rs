@@ -51,6 +51,10 @@ impl World {
         Promise::Bounds.unless(!self.is_out_of_disk(), || "publishers are still blocked".into())?;
         self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
 
+        let may_destroy = self.plan.faults.iter().any(|fault| fault.is_destructive());
+        Promise::Durability.unless(may_destroy || !self.has_given_up_records(), || {
+            "records were given up, though no disk was damaged".into()
+        })?;
         let tables = self.agreed_tables()?;
         if !self.has_given_up_records() {
             self.ledger.watchers.check(&tables.cache, &self.ledger.sent)?;
@@ -85,29 +89,28 @@ impl World {
         running.chain(ended)
     }
 
-    /// Damage to the only copy of an unconfirmed record leaves it in the tables of one shard alone.
+    /// Damage to the only copy of an unconfirmed last value leaves its key without a message.
     fn has_given_up_records(&self) -> bool {
         self.counters().any(|counters| counters.lost_records > 0)
     }
 
     /// Two homes of one queue know nothing of what the other has sent.
     pub(crate) fn check_homes(&mut self) {
+        let ledger = &mut self.ledger;
+        if ledger.is_gentle || !ledger.has_one_home {
+            return;
+        }
         let mut homes = BTreeSet::new();
-        let serving = self
-            .nodes
-            .iter()
-            .filter_map(|node| node.shard.as_ref())
-            .filter(|shard| shard.phase() == Phase::Serving);
-        for shard in serving.take(if self.ledger.has_one_home && !self.ledger.is_gentle {
-            usize::MAX
-        } else {
-            0
-        }) {
-            let mut own = shard
-                .queues(None, usize::MAX)
-                .into_iter()
-                .filter(|queue| queue.home == shard.config().ordinal);
-            self.ledger.has_one_home &= own.all(|queue| homes.insert(queue.declaration.name));
+        let shards = self.nodes.iter().filter_map(|node| node.shard.as_ref());
+        for shard in shards.filter(|shard| shard.phase() == Phase::Serving) {
+            let queues = shard.queues(None, usize::MAX).into_iter();
+            for queue in queues.filter(|queue| queue.home == shard.config().ordinal) {
+                let name = queue.declaration.name;
+                ledger.has_one_home &= homes.insert(name.clone());
+                let highest = ledger.epochs.entry(name).or_default();
+                *highest = queue.epoch.max(*highest);
+                ledger.has_one_home &= queue.epoch == *highest;
+            }
         }
     }
 
@@ -123,7 +126,7 @@ impl World {
         let mut shards = self.nodes.iter_mut().filter_map(|node| node.shard.as_mut());
         let first =
             tables(shards.next().expect("every shard is serving"), &roles, has_lost_records)?;
-        for shard in shards.filter(|_| !has_lost_records) {
+        for shard in shards {
             let other = tables(shard, &roles, has_lost_records)?;
             let promise =
                 if other.cache == first.cache { Promise::DeadLetters } else { Promise::LastValues };

@@ -26,6 +26,8 @@ const PROMPT_MS: u64 = 1500;
 const CHECKPOINTED_MS: u64 = 1500;
 /// How long the address may take to get over a fault.
 const SHAKEN_MS: u64 = 6000;
+/// And to get over its first start, when there is nothing to recover.
+const STARTLED_MS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
@@ -85,8 +87,11 @@ pub(crate) struct Ledger {
     pub is_gentle: bool,
     pub tally: Tally,
     pub groups: Groups,
-    /// No home is ever replaced while it is still running.
+    pub has_faulted: bool,
+    /// No shard has acted as a queue's home after another was named.
     has_one_home: bool,
+    /// The highest so far, by queue.
+    epochs: BTreeMap<String, u64>,
     /// A queue or a binding may be made twice, by shards that know nothing of each other.
     may_merge: bool,
     /// Two sides of a partition can each have `copies` shards.
@@ -105,20 +110,14 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub fn new(plan: &Plan) -> Self {
-        let harmless = [
-            Fault::RegistryDown,
-            Fault::Restart,
-            Fault::Crash,
-            Fault::FailedSync,
-            Fault::PowerLoss,
-            Fault::PowerLossEverywhere,
-        ];
         let most_shards = plan.shards + u32::from(plan.faults.contains(&Fault::Scale));
         let may_split = !plan.is_gentle() && 2 * plan.config.copies <= most_shards;
         Self {
             is_gentle: plan.is_gentle(),
             may_split,
-            has_one_home: plan.has_only(&harmless),
+            has_faulted: false,
+            has_one_home: true,
+            epochs: BTreeMap::new(),
             may_merge: plan.faults.contains(&Fault::RegistryWiped) || may_split,
             tally: Tally::default(),
             groups: Groups::default(),
@@ -138,9 +137,14 @@ impl Ledger {
     }
 
     pub fn disturb(&mut self, now_ms: u64) {
-        match self.disturbances.last_mut().filter(|(_, until_ms)| now_ms <= *until_ms) {
-            Some((_, until_ms)) => *until_ms = now_ms + SHAKEN_MS,
-            None => self.disturbances.push((now_ms, now_ms + SHAKEN_MS)),
+        let until_ms = now_ms + if self.has_faulted { SHAKEN_MS } else { STARTLED_MS };
+        match self.disturbances.last_mut() {
+            Some((_, end_ms)) if now_ms <= *end_ms => *end_ms = until_ms,
+            last => {
+                let was_calm = last.is_some_and(|(_, end_ms)| *end_ms + CHECKPOINTED_MS < now_ms);
+                self.tally.count("faults after a calm", was_calm.into());
+                self.disturbances.push((now_ms, until_ms));
+            }
         }
     }
 
@@ -157,7 +161,7 @@ impl Ledger {
 
     pub fn confirm(&mut self, id: u64, now_ms: u64) -> Result<(), Violation> {
         tracing::trace!(id, "confirmed");
-self.sent[id as usize].confirmed = Some(self.tick());
+        self.sent[id as usize].confirmed = Some(self.tick());
         self.newly_confirmed.push(id);
         self.tally.count("confirmed", 1);
         let published_ms = self.sent[id as usize].published_ms;
@@ -236,16 +240,19 @@ self.sent[id as usize].confirmed = Some(self.tick());
                     what()
                 )));
             }
-            Some(_) => Promise::Resumption.unless(redelivered || !self.has_one_home, || {
-                format!("{} again, not flagged", what())
-            })?,
+            Some(_) if !self.has_one_home => {}
+            Some(_) => {
+                self.tally.count("repeats that had to be flagged", 1);
+                Promise::Resumption
+                    .unless(redelivered, || format!("{} again, not flagged", what()))?;
+            }
         }
         self.groups.deliver(taker, sent, self.is_gentle)
     }
 
     pub fn settle(&mut self, taker: Taker, id: u64, outcome: Outcome, now_ms: u64) {
         tracing::trace!(id, ?taker, ?outcome, "settled");
-self.subscriptions.entry(taker.role).or_default().settle(id, outcome, now_ms);
+        self.subscriptions.entry(taker.role).or_default().settle(id, outcome, now_ms);
         self.groups.settle(taker, &self.sent[id as usize], outcome);
     }
 

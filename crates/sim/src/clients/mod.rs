@@ -151,7 +151,8 @@ impl Clients {
                 continue;
             };
             let _span = tracing::error_span!("shard", ordinal = connection.ordinal).entered();
-let node = &mut nodes[connection.ordinal]; let is_open = node.sittings == connection.sitting;
+            let node = &mut nodes[connection.ordinal];
+            let is_open = node.sittings == connection.sitting;
             let then = match node.awake().filter(|shard| is_open && shard.phase() == Phase::Serving)
             {
                 Some(shard) => {

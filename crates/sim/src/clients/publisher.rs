@@ -66,7 +66,7 @@ impl Publisher {
         let published =
             visit.shard.publish(visit.id, &message, false).expect("the shard is serving");
         tracing::trace!(id, offset = published.receipt.0, ?topic, ?piece, ?key, "published");
-self.unconfirmed.push_back((published.receipt, id));
+        self.unconfirmed.push_back((published.receipt, id));
     }
 }
 

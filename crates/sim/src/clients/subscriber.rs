@@ -123,7 +123,7 @@ impl Subscriber {
                 (_, Err(_)) => return Ok(Then::Leave),
             }
             tracing::trace!(?taker, ?request, "answered");
-visit.ledger.answered(taker, &request, visit.now_ms - since_ms)?;
+            visit.ledger.answered(taker, &request, visit.now_ms - since_ms)?;
         }
         if self.asked.is_none()
             && let Some(request) = self.next_request(visit)
@@ -147,8 +147,8 @@ visit.ledger.answered(taker, &request, visit.now_ms - since_ms)?;
                     .next()
                     .ok_or_else(|| Promise::Delivery.broken("a body is damaged"))?;
                 let position = run.claim.slice(index..index + 1).first();
-tracing::trace!(id, %position, ?taker, run.redelivered, "delivered");
-visit.ledger.deliver(taker, id, run.redelivered)?;
+                tracing::trace!(id, %position, ?taker, run.redelivered, "delivered");
+                visit.ledger.deliver(taker, id, run.redelivered)?;
                 self.held.push_back((run.claim.slice(index..index + 1), id));
             }
         }

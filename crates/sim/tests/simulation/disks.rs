@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use topicmesh_engine::Config;
+use topicmesh_engine::{Config, QueueDeclaration, Request};
 use topicmesh_log::{BatchBuilder, Disk, Header, Limits, Log, Lookup, Needs, Origin, Writer};
 use topicmesh_sim::{FakeDisk, Script};
 
@@ -84,6 +84,51 @@ fn a_donor_may_be_silent_while_it_prepares_its_tables() {
     script.until("the end of its patience", |script| !awaits_tables(script));
     script.set_paused(0, false);
     script.await_all();
+}
+
+#[test]
+fn an_evicted_shard_rejoins_though_a_record_that_only_it_had_is_damaged() {
+    let config = Config { max_lag_bytes: 64 << 10, memory_bytes: 12 << 10, ..Script::config(1) };
+    let mut script = Script::start(2, config);
+    declare(&mut script, 1, "audit", &[]);
+    script.cut(0, 1);
+    script.until("the link to end", |script| !script.shard(1).status().peers[0].linked);
+    script.publish(1, to_queue("audit", "rotten")).unwrap();
+    let filler = ".".repeat(4096);
+    (0..5).for_each(|_| script.publish(1, to_queue("nobody", &filler)).unwrap());
+    script.publish(1, to_queue("audit", "sound")).unwrap();
+    script.disk(1).damage(b"rotten");
+    assert!(script.shard(1).queue("audit").is_some());
+    assert!(script.shard(1).status().missing_records > 0);
+    evict_shard_1(&mut script);
+
+    script.mend();
+    script.await_all();
+    assert_eq!(script.take_all(0, "audit"), ["sound"]);
+    assert_eq!(script.shard(1).status().counters.lost_records, 1);
+}
+
+#[test]
+fn an_evicted_shards_checkpoint_of_a_forgotten_queue_pins_no_disk() {
+    let mut script = Script::start(2, Config { max_lag_bytes: 64 << 10, ..Script::config(1) });
+    let queue = QueueDeclaration { name: "own".into(), exclusive: true, ..Default::default() };
+    script.request(1, Request::DeclareQueue(queue));
+    script.cut(0, 1);
+    script.publish(1, to_queue("own", "late")).unwrap();
+    script.pass(500);
+    script.kill(1);
+    evict_shard_1(&mut script);
+    script.pass(10_000);
+    script.mend();
+    script.revive(1);
+    script.await_all();
+
+    let filler = ".".repeat(4096);
+    for _ in 0..150 {
+        script.publish(0, to_queue("nobody", &filler)).unwrap();
+        script.pass(50);
+    }
+    script.until("the disk to be given back", |script| script.disk(0).used_bytes() < 300_000);
 }
 
 #[test]

@@ -52,14 +52,33 @@ fn a_group_whose_id_is_used_again_is_not_taken_for_a_repeat_after_a_crash() {
 #[test]
 fn an_evicted_shard_does_not_bring_back_a_last_value_that_was_removed() {
     let last_value = Some(LastValueConfig::default());
-    let mut script =
-        Script::start(2, Config { last_value, max_lag_bytes: 64 << 10, ..Script::config(1) });
+    let config =
+        Config { last_value, max_lag_bytes: 64 << 10, skew_allowance_ms: 0, ..Script::config(1) };
+    let mut script = Script::start(2, config);
     script.cut(0, 1);
     script.publish(1, price("eur", true)).unwrap();
     script.pass(100);
     script.publish(0, price("eur", false)).unwrap();
     evict_shard_1(&mut script);
     script.pass(10_000);
+    script.mend();
+    script.await_all();
+    assert_eq!([0, 1].map(|shard| script.shard(shard).last_value(b"eur")), [None, None]);
+}
+
+#[test]
+fn shards_agree_on_a_removed_key_that_a_restored_shard_writes_with_a_slow_clock() {
+    let last_value = Some(LastValueConfig::default());
+    let mut script = Script::start(2, Config { last_value, ..Script::config(1) });
+    let backup = script.backup(1);
+    script.publish(0, price("eur", false)).unwrap();
+    script.pass(5000);
+
+    script.restore(1, backup);
+    script.set_skew(1, -60_000);
+    script.cut(0, 1);
+    script.revive(1);
+    script.publish(1, price("eur", true)).unwrap();
     script.mend();
     script.await_all();
     assert_eq!([0, 1].map(|shard| script.shard(shard).last_value(b"eur")), [None, None]);

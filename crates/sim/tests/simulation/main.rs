@@ -1,7 +1,9 @@
 //! The engine and the log in simulation: at random, and in scripted cases.
 
 mod bounds;
+mod dead_letters;
 mod disks;
+mod failover;
 mod features;
 mod seeds;
 

@@ -25,7 +25,7 @@ enum Action {
     /// List the open groups of `complete` queues, with their age and their missing pieces
     #[command(group = clap::ArgGroup::new("paged").args(["limit", "after"]).multiple(true).requires("queue"))]
     List {
-        /// Only this queue's
+        /// Only this queue's; needed for --limit and --after
         #[arg(short, long)]
         queue: Option<String>,
         #[command(flatten)]

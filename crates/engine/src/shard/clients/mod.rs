@@ -4,6 +4,7 @@ pub(super) mod admin;
 pub(super) mod bindings;
 pub(super) mod commit;
 pub(super) mod consuming;
+pub(super) mod dead_letters;
 pub(super) mod exchanges;
 pub(super) mod publish;
 pub(super) mod queues;

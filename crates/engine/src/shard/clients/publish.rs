@@ -98,8 +98,7 @@ impl Shard {
 
     /// Leaves in `routes` where the message would go if it were the next record.
     pub(crate) fn route_next(&mut self, message: &Message<'_>) {
-        let position = self.next_position();
-        let query = Query { message, position, is_last_value: false, uses: &|_| true };
+        let query = Query { is_last_value: false, ..Query::new(message, self.next_position()) };
         self.tables.router.route(&query, &self.tables.writers, &*self.dialect, &mut self.routes);
     }
 

@@ -212,7 +212,7 @@ impl Shard {
             Request::Drain(consumer) => Ok(self.drain(*consumer, notes)),
             Request::Get { queue, no_ack, getter } => self.get(queue, *no_ack, *getter, notes),
             Request::Commit(transaction) => self.commit(transaction, notes),
-            Request::Redrive { queue, ids, to } => self.redrive(queue, ids, to.as_deref()),
+            Request::Redrive { queue, ids, to } => self.redrive(queue, ids, to.as_deref(), notes),
             Request::PurgeDeadLetters { queue, ids } => self.purge_dead_letters(queue, ids),
             Request::RemoveLastValues { key } => Ok(self.remove_last_values(key.as_deref())),
             Request::ListGroups { queue, after, limit } => {

@@ -188,7 +188,7 @@ impl Shard {
         let records =
             [started, Some(Kind::Members(self.members().clone())), Some(self.whole_seen())];
         self.write(
-            flags::SIGNIFICANT,
+            flags::SIGNIFICANT | flags::AWAITED,
             records
                 .into_iter()
                 .flatten()
@@ -200,14 +200,11 @@ impl Shard {
         self.acknowledge_unbinds();
         self.absences.keep_calm(self.now);
         self.delete_stranded_queues();
-        self.load(
-            self.tables
-                .queues
-                .iter()
-                .filter(|entry| self.is_home_of(entry))
-                .map(|entry| entry.id)
-                .collect(),
-        );
+        let own = self.tables.queues.iter().filter(|entry| self.is_home_of(entry));
+        own.map(|entry| entry.id)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.gather_for(id));
         if !is_first {
             // A session may still carry asks for the queues as they were, from consumers that have left.
             self.peers

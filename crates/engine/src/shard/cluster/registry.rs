@@ -61,6 +61,10 @@ impl Registry {
         self.members.is_some() && self.is_free(&Subject::Members, now)
     }
 
+    pub fn may_list(&self, queue: QueueId) -> bool {
+        !self.is_current || self.listed.contains_key(&queue)
+    }
+
     fn is_free(&self, subject: &Subject, now: Now) -> bool {
         self.busy.get(subject).is_none_or(|&until_ms| until_ms <= now.steady_ms)
     }

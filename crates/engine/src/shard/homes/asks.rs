@@ -127,6 +127,7 @@ fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) ->
                 queue.revive();
             }
             (answer.messages, answer.consumers) = (queue.waiting(), queue.consumers());
+            answer.size_bytes = queue.waiting_bytes();
         }
         Kind::Purge(_) => answer.messages = queue.purge(),
         Kind::Verdict(position) => answer.refused = !queue.verdict((*position).into(), cx),

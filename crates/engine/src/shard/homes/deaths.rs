@@ -8,7 +8,7 @@ use crate::{
     Death, Message, QueueId, Stored,
     policy::Policy,
     position::PositionSet,
-    queue::death::{Dying, Reason},
+    queue::death::{Alias, Dying, Reason},
     record::{Fetched, fetch, flags},
     shard::Shard,
     tables::dead_letters::selection,
@@ -136,6 +136,7 @@ impl Shard {
             ttl_ms: None,
             last_value: None,
             target: None,
+            piece: Alias::apply(dying.alias.as_ref(), original.piece),
             properties: &dead.properties,
             ..original
         };

@@ -5,6 +5,7 @@ pub(super) mod deaths;
 pub(super) mod namesakes;
 pub(super) mod progress;
 pub(super) mod replay;
+mod reroute;
 pub(super) mod takeover;
 
 use std::{

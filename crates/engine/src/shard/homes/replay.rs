@@ -6,13 +6,17 @@ use topicmesh_log::{Batch, Log, Lookup};
 use topicmesh_proto::records::control::Kind;
 
 use super::Quiet;
+use super::reroute::Rerouter;
 use crate::{
-    Dialect, Message, Position, QueueId,
+    Message, Position, QueueId,
     position::{PositionSet, Vector},
     queue::{Queue, Resumed},
     record::decode_control,
-    router::{EdgeId, Node, Query, Routes},
-    shard::{Shard, cluster::barrier::Gather},
+    router::{EdgeId, Node},
+    shard::{
+        Shard,
+        cluster::barrier::{Gather, Spread},
+    },
     tables::{QueueEntry, Tables, dead_letters::selected},
 };
 
@@ -21,10 +25,18 @@ const BUDGET: usize = 32_768;
 
 #[derive(Default)]
 pub(crate) struct Replays {
-    /// Queues whose earlier home's records are being collected from the peers.
-    gathering: Vec<(Gather, Vec<QueueId>)>,
+    gathering: Vec<Gathering>,
     loads: Vec<Load>,
     rescans: Vec<Rescan>,
+}
+
+/// Queues whose earlier home's records are being collected from the peers.
+struct Gathering {
+    gather: Gather,
+    /// A peer that has heard of the new home has told it what its consumers hold, which must not
+    /// go to others.
+    news: Spread,
+    queues: Vec<QueueId>,
 }
 
 /// Brings queues from their checkpoints up to what is applied. They are not live meanwhile.
@@ -68,7 +80,7 @@ impl Replays {
     }
 
     pub fn remove(&mut self, id: QueueId) {
-        self.gathering.iter_mut().for_each(|(_, queues)| queues.retain(|&queue| queue != id));
+        self.gathering.iter_mut().for_each(|waiting| waiting.queues.retain(|&queue| queue != id));
         self.loads.retain_mut(|load| load.queues.remove(&id).is_none() || !load.queues.is_empty());
     }
 
@@ -81,9 +93,14 @@ impl Replays {
 impl Shard {
     pub(crate) fn gather_for(&mut self, id: QueueId) {
         let gather = self.peers.gather(self.now);
-        match self.replays.gathering.last_mut().filter(|(last, _)| last.is_same(&gather)) {
-            Some((_, queues)) => queues.push(id),
-            None => self.replays.gathering.push((gather, vec![id])),
+        let end = Position { origin: self.origin, offset: self.log.end(self.origin) };
+        let news = Spread::new(end, self.now);
+        match self.replays.gathering.last_mut().filter(|last| last.gather.is_same(&gather)) {
+            Some(last) => {
+                last.news = news;
+                last.queues.push(id);
+            }
+            None => self.replays.gathering.push(Gathering { gather, news, queues: vec![id] }),
         }
     }
 
@@ -112,7 +129,7 @@ impl Shard {
         }
     }
 
-    pub(crate) fn load(&mut self, queues: Vec<QueueId>) {
+    fn load(&mut self, queues: Vec<QueueId>) {
         let has_met_all = self.other_members().all(|member| self.peers.of(member).is_some());
         let (tables, loads) = (&self.tables, &mut self.replays.loads);
         for entry in queues.into_iter().filter_map(|id| tables.queues.get(id)) {
@@ -130,10 +147,12 @@ impl Shard {
 
     /// Gives whether there is more that could be done at once.
     pub(crate) fn replay(&mut self) -> bool {
-        for (mut gather, queues) in mem::take(&mut self.replays.gathering) {
-            match gather.poll(&self.peers, &self.tables.applied, self.now).is_over() {
-                true => self.load(queues),
-                false => self.replays.gathering.push((gather, queues)),
+        for mut waiting in mem::take(&mut self.replays.gathering) {
+            let is_gathered =
+                waiting.gather.poll(&self.peers, &self.tables.applied, self.now).is_over();
+            match is_gathered && self.peers.has_spread(waiting.news, self.now) {
+                true => self.load(waiting.queues),
+                false => self.replays.gathering.push(waiting),
             }
         }
         let mut budget = BUDGET;
@@ -141,9 +160,12 @@ impl Shard {
         self.replays.rescans.retain_mut(|Rescan { edge, cursor, end, .. }| {
             !scan(&mut self.log, cursor, end, &mut budget, |batch, index, position| {
                 let Some(message) = Message::decode(batch.record(index)) else { return };
-                let uses = |other| other == *edge || end.contains(other);
-                for &queue in router.gained(&message, position, &uses, Some(end)) {
-                    self.homes.arrive(queue, position.span(), batch.header());
+                for gain in router.gains(&message, position, Some(end), Some(*edge)) {
+                    let Some(queue) = self.homes.touch(gain.queue) else { continue };
+                    if gain.may_repeat {
+                        queue.flag(position.span());
+                    }
+                    queue.arrive(position.span(), batch.header());
                 }
             })
         });
@@ -180,7 +202,9 @@ impl Shard {
                     queue.begin_fill(edge, tables);
                 }
             }
-            self.homes.insert(id, queue, was_handed_over.then_some(Quiet::Unwritten));
+            let has_handover =
+                tables.checkpoints.get(id).is_some_and(|saved| saved.handover.is_some());
+            self.homes.insert(id, queue, has_handover.then_some(Quiet::Unwritten));
         }
         self.homes.progress_ms = 0;
     }
@@ -223,10 +247,10 @@ impl Load {
         scan(log, &mut self.cursor, &router.tables.applied, budget, |batch, index, position| {
             if let Some(message) = Message::decode(batch.record(index)) {
                 let routed = Some(&*self.frontier).filter(|frontier| frontier.contains(position));
-                for queue in router.gained(&message, position, &|_| true, routed) {
-                    self.queues
-                        .entry(*queue)
-                        .and_modify(|loading| _ = loading.pending.insert(position.span()));
+                for gain in router.gains(&message, position, routed, None) {
+                    let Some(loading) = self.queues.get_mut(&gain.queue) else { continue };
+                    loading.pending.insert(position.span());
+                    loading.was_handed_over &= !gain.may_repeat;
                 }
             } else if let Some((queue, positions)) = settlement(batch.record(index)) {
                 self.queues
@@ -273,41 +297,4 @@ fn scan(
         }
     }
     true
-}
-
-struct Rerouter<'a> {
-    tables: &'a Tables,
-    dialect: &'a dyn Dialect,
-    now: Routes,
-    before: Routes,
-}
-
-impl<'a> Rerouter<'a> {
-    fn new(tables: &'a Tables, dialect: &'a dyn Dialect) -> Self {
-        Self { tables, dialect, now: Routes::default(), before: Routes::default() }
-    }
-
-    /// The queues that a message reaches through `uses`, less those that it reached when it was
-    /// routed with the bindings in `routed`.
-    fn gained(
-        &mut self,
-        message: &Message<'_>,
-        position: Position,
-        uses: &dyn Fn(EdgeId) -> bool,
-        routed: Option<&Vector>,
-    ) -> &[QueueId] {
-        let Tables { router, writers, .. } = self.tables;
-        if !self.tables.is_latest(message, position) {
-            return &[];
-        }
-        let is_last_value = message.last_value.is_some_and(|value| value.retain);
-        let query = Query { message, position, is_last_value, uses };
-        router.route(&query, writers, self.dialect, &mut self.now);
-        if let Some(routed) = routed {
-            let query = Query { uses: &|edge| routed.contains(edge), ..query };
-            router.route(&query, writers, self.dialect, &mut self.before);
-            self.now.queues.retain(|queue| self.before.queues.binary_search(queue).is_err());
-        }
-        &self.now.queues
-    }
 }

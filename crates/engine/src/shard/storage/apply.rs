@@ -8,7 +8,7 @@ use crate::{
     Message, Position, QueueId,
     position::Span,
     record::{decode_control, flags},
-    router::Query,
+    router::{Query, Words},
     shard::Shard,
     tables::{Change, last_values::Entry},
 };
@@ -86,7 +86,7 @@ impl Shard {
         if let Some(value) = message.last_value {
             let expires_ms = message.ttl_ms.map(|ttl_ms| header.time_ms.saturating_add(ttl_ms));
             let entry = Entry { clock: header.clock, position, removed: !value.retain, expires_ms };
-            if !self.tables.last_values.write(value.key, entry) {
+            if !self.tables.last_values.write(value.key, entry, Words::of_keys(message.keys())) {
                 // Subscribers may already have the newer value.
                 return self.flush_run(run, header);
             }
@@ -96,8 +96,7 @@ impl Shard {
         }
         let address = Some((message.exchange, message.routing_key));
         if run.address != address || message.target.is_some() || !message.extra_keys.is_empty() {
-            let is_last_value = message.last_value.is_some_and(|value| value.retain);
-            let query = Query { message, position, is_last_value, uses: &|_| true };
+            let query = Query::new(message, position);
             self.tables.router.route(
                 &query,
                 &self.tables.writers,
@@ -121,8 +120,9 @@ impl Shard {
 
     fn apply_control(&mut self, record: &[u8], position: Position, clock: u64) {
         self.tables.applied.raise(position.origin, position.offset);
-        let kind = decode_control(record).inspect(|kind| tracing::trace!(%position, clock, ?kind, "applied"));
-match kind.and_then(|kind| self.tables.apply(position, clock, kind)) {
+        let kind = decode_control(record)
+            .inspect(|kind| tracing::trace!(%position, clock, ?kind, "applied"));
+        match kind.and_then(|kind| self.tables.apply(position, clock, kind)) {
             Ok(None) => {}
             Ok(Some(Change::Bound(edge))) => self.bound(edge),
             Ok(Some(Change::Unbound(ended))) => {

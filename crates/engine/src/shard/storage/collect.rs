@@ -40,6 +40,9 @@ pub(crate) struct Collector {
     horizon: Vector,
     /// Stable, counting every shard: none was evicted, and could come back with older writes.
     unanimous: Vector,
+    /// The clock of a record that is past both of those, and the next to be, with its records.
+    horizon_clock: u64,
+    next_clock: Option<(u64, Vector)>,
     /// The log's count when there was last nothing more to do.
     settled_at: u64,
     due_ms: u64,
@@ -87,6 +90,7 @@ impl Collector {
     pub fn restart(&mut self) {
         (self.round, self.next_horizon, self.horizon, self.unanimous, self.due_ms) =
             Default::default();
+        (self.horizon_clock, self.next_clock) = Default::default();
     }
 }
 
@@ -131,6 +135,7 @@ impl Shard {
         }
         self.raise_stable();
         self.tables.checkpoints.drop_priors(&self.tables.applied, &self.tables.stable);
+        self.tables.drop_strays(|queue| self.registry.may_list(queue));
         self.find_floor();
         self.prune();
         let mut named = self.tables.last_values.current().clone();
@@ -225,7 +230,9 @@ impl Shard {
     }
 
     fn prune(&mut self) {
-        let Collector { floor, next_horizon, horizon, unanimous, .. } = &mut self.collector;
+        let Collector {
+            floor, next_horizon, horizon, unanimous, horizon_clock, next_clock, ..
+        } = &mut self.collector;
         for next in next_horizon
             .take()
             .into_iter()
@@ -239,11 +246,15 @@ impl Shard {
         }
         let mut far_horizon = horizon.clone();
         far_horizon.lower_to(unanimous);
-        self.tables.prune_removals(&far_horizon);
-        let registry = &self.registry;
-        self.tables.prune(floor, horizon, |queue| {
-            !registry.is_current || registry.listed.contains_key(&queue)
-        });
+        if let Some((clock, _)) = next_clock.take_if(|(_, records)| far_horizon.covers(&records.0))
+        {
+            *horizon_clock = clock;
+        }
+        next_clock.get_or_insert_with(|| (self.tables.clock, self.tables.significant.clone()));
+        // A restored shard has forgotten a removal, and its slow clock can put a write before it.
+        let clock = horizon_clock.saturating_sub(1000 * self.config.skew_allowance_ms);
+        self.tables.prune_removals(&far_horizon, clock, self.config.key_bytes);
+        self.tables.prune(floor, horizon, |queue| self.registry.may_list(queue));
     }
 
     pub(crate) fn compact(&mut self, notes: &Notes) -> Step {

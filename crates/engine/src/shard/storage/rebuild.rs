@@ -19,11 +19,14 @@ const PATIENCE_MS: u64 = 15_000;
 impl Shard {
     /// A peer that this shard must copy, and can.
     pub(crate) fn donor(&self) -> Option<&Peer> {
-        let is_ahead = |peer: &Peer| !self.tables.applied.covers(&peer.collected.0);
         // Our own records can be replayed only from where we have them all.
-        self.peers.greeted().find(|peer| {
-            peer.status.whole && is_ahead(peer) && peer.applied.covers(self.log.collected())
-        })
+        self.peers_ahead()
+            .find(|peer| peer.status.whole && peer.applied.covers(self.log.collected()))
+    }
+
+    /// The peers that have collected records which this shard never had.
+    pub(crate) fn peers_ahead(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.greeted().filter(|peer| !self.tables.applied.covers(&peer.collected.0))
     }
 
     /// Large tables can keep a session from carrying anything else for a long time.

@@ -214,7 +214,12 @@ impl Shard {
             // Their publishers must never get a confirm.
             self.enter(Phase::Starting);
         }
-        let first = self.tables.applied.end(hole.origin).clamp(hole.start, hole.end);
+        // What is in the tables that the address goes on with counts as collected, and the shards
+        // that lack it copy those. Of two shards that each had to copy the other, neither could.
+        let applied = self.peers_ahead().map(|peer| peer.applied.end(hole.origin));
+        let first = applied
+            .fold(self.tables.applied.end(hole.origin), u64::min)
+            .clamp(hole.start, hole.end);
         self.log.forget(hole.origin, hole.start..first);
         let (clock, time_ms) = (self.tables.clock, self.now.wall_ms());
         let header = Header {

@@ -5,7 +5,7 @@ mod selection;
 
 use anyhow::Context;
 use rows::{Tally, describe};
-use selection::Selection;
+use selection::{Found, Selection};
 use topicmesh_admin::{
     Client, Count, DeadLetter, Having, ListSubscriptions, MAX_PAGE, PurgeDeadLetters, Redrive,
     Route, ShowDeadLetter, ShowSubscription,
@@ -13,7 +13,7 @@ use topicmesh_admin::{
 
 use crate::admin::{
     caution::Caution,
-    output::{Format, Listing, Outcome, Progress, message, units},
+    output::{Format, Listing, Outcome, Progress, message},
     paging::Window,
     target::Target,
 };
@@ -38,7 +38,7 @@ pub struct Args {
 enum Action {
     /// List a queue's dead letters; without --queue, count them by queue
     List {
-        /// The queue where the messages failed
+        /// The queue where the messages failed; needed to choose rows
         #[arg(short, long)]
         queue: Option<String>,
         #[command(flatten)]
@@ -108,8 +108,8 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
         Action::Redrive(resend) => resend.run(client, None, format).await,
         Action::Reroute { to, resend } => resend.run(client, Some(to), format).await,
         Action::Purge { rows: Rows { queue, selection }, caution } => {
-            let ids = selection.resolve(client, &queue).await?;
-            let (count, rest) = (ids.len() as u64, format!("of {queue}"));
+            let Found { ids, rows: count, .. } = selection.resolve(client, &queue).await?;
+            let rest = format!("of {queue}");
             let planned = Outcome { verb: ["Purge", "Purged"], count, noun: NOUN, rest };
             let request = |ids| PurgeDeadLetters { queue: queue.clone(), ids };
             caution.apply(planned, format, in_batches(client, &ids, "Purging", request)).await
@@ -184,8 +184,8 @@ impl Resend {
                 (["Reroute", "Rerouted"], format!("of {queue} to {to}"))
             }
         };
-        let ids = selection.resolve(client, &queue).await?;
-        let planned = Outcome { verb, count: ids.len() as u64, noun: NOUN, rest };
+        let Found { ids, rows: count, .. } = selection.resolve(client, &queue).await?;
+        let planned = Outcome { verb, count, noun: NOUN, rest };
         let request = |ids| Redrive { queue: queue.clone(), ids, to: to.clone() };
         planned.carry_out(self.dry_run, format, in_batches(client, &ids, "Sending", request)).await
     }
@@ -201,8 +201,7 @@ async fn in_batches<R: Route<Reply = Count>>(
     let (mut progress, mut done) = (Progress::of(ids.len(), doing), 0);
     for batch in ids.chunks(MAX_PAGE) {
         let reply = client.call(&request(batch.to_vec())).await;
-        let stopped = || format!("stopped after {}, and lost none", units::count(done, NOUN));
-        done += reply.with_context(stopped)?.count;
+        done += reply.context("stopped, and lost no dead letter; run it again for the rest")?.count;
         progress.advance(batch.len());
     }
     Ok(done)

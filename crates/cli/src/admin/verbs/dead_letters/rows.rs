@@ -49,6 +49,10 @@ pub fn describe(row: &DeadLetter) -> String {
         field("Reason", &reason(row)),
         field("Failed", &row.time.to_string()),
         field("Deliveries", &row.deliveries.to_string()),
+        row.group
+            .as_ref()
+            .map(|group| field("Group", &format!("{} rows, from {}", group.rows, group.first)))
+            .unwrap_or_default(),
         row.message.as_ref().map_or_else(|| field("Message", message::NOT_HERE), message::describe),
     ]
     .concat()

@@ -1,5 +1,7 @@
 //! Which of a queue's dead letters are meant.
 
+use std::collections::HashSet;
+
 use anyhow::Context;
 use clap::builder::PossibleValuesParser;
 use jiff::{Span, Timestamp, Zoned, civil::DateTime, tz::TimeZone};
@@ -34,6 +36,25 @@ pub struct Selection {
     search: Option<String>,
 }
 
+/// The rows to act on.
+#[derive(Default)]
+pub struct Found {
+    /// One stands for all of a group.
+    pub ids: Vec<String>,
+    pub rows: u64,
+    groups: HashSet<String>,
+}
+
+impl Found {
+    fn add(&mut self, row: DeadLetter) {
+        let rows = row.group.as_ref().map_or(1, |group| group.rows);
+        if row.group.is_none_or(|group| self.groups.insert(group.first)) {
+            self.ids.push(row.id);
+            self.rows += rows;
+        }
+    }
+}
+
 const FILTERS: [&str; 4] = ["reason", "since", "until", "search"];
 
 impl Selection {
@@ -58,19 +79,19 @@ impl Selection {
         }
     }
 
-    /// The ids of the rows that are there now. Acting on these alone means that a message which
+    /// The rows that are there now. Acting on these alone means that a message which
     /// fails again meanwhile is not sent round and round.
-    pub async fn resolve(&self, client: &mut Client, queue: &str) -> anyhow::Result<Vec<String>> {
-        let (named, mut ids) = (self.named(), Vec::new());
+    pub async fn resolve(&self, client: &mut Client, queue: &str) -> anyhow::Result<Found> {
+        let (named, mut found) = (self.named(), Found::default());
         let mut progress = Progress::counting("Finding dead letters");
         if named.is_empty() {
             let keep = |row: DeadLetter| {
-                ids.push(row.id);
+                found.add(row);
                 progress.advance(1);
                 Ok(())
             };
             Window::default().walk(client, self.request(queue, None), keep).await?;
-            return Ok(ids);
+            return Ok(found);
         }
         // A queue that is not there is an error, unlike a row that an earlier attempt has moved.
         client.call(&ListDeadLetters { limit: Some(1), ..self.request(queue, None) }).await?;
@@ -80,11 +101,11 @@ impl Selection {
                 Err(Error::Refused { status, .. }) if status == 404 => {
                     note(&format!("Skipping {id}, which is not a dead letter of {queue}."));
                 }
-                result => ids.push(result?.id),
+                result => found.add(result?),
             }
             progress.advance(1);
         }
-        Ok(ids)
+        Ok(found)
     }
 }
 

@@ -1,0 +1,176 @@
+//! Sending dead letters again, and dropping them. A group's rows always go together.
+
+use topicmesh_proto::{
+    peer::{Answer, Count, ask},
+    records::control::Kind,
+};
+
+use super::requests::{Attempt, Notes, Step};
+use crate::{
+    Blocked, Message, Position, QueueId, Refusal, RefusalKind, Reply, Stored,
+    policy::{GroupMode, Policy},
+    position::PositionSet,
+    queue::death::Alias,
+    record::{Fetched, fetch, flags},
+    shard::{Shard, homes::deaths::GROUP_BUDGET_BYTES},
+    tables::dead_letters::selection,
+};
+
+const REDRIVE_BYTES: usize = 8 << 20;
+/// How long a redrive waits for consumers to make room in a full queue.
+const ROOM_PATIENCE_MS: u64 = 5000;
+
+/// One row, or as much of its group as fits one batch.
+struct Parcel {
+    rows: PositionSet,
+    /// Without those that were collected, which somebody has acked.
+    messages: Vec<Stored>,
+    alias: Option<Alias>,
+}
+
+/// What a queue can take before its length limits would drop or refuse something.
+struct Room {
+    messages: u64,
+    size_bytes: u64,
+}
+
+impl Room {
+    fn of(policy: &Policy, counts: &Answer) -> Self {
+        let left = |max: Option<u64>, used| max.map_or(u64::MAX, |max| max.saturating_sub(used));
+        Self {
+            messages: left(policy.max_length, counts.messages),
+            size_bytes: left(policy.max_bytes, counts.size_bytes),
+        }
+    }
+
+    fn less(&self, messages: &[Stored]) -> Option<Self> {
+        let size_bytes = messages.iter().map(|stored| stored.message().body.len() as u64).sum();
+        Some(Self {
+            messages: self.messages.checked_sub(messages.len() as u64)?,
+            size_bytes: self.size_bytes.checked_sub(size_bytes)?,
+        })
+    }
+}
+
+impl Shard {
+    pub(crate) fn redrive(
+        &mut self,
+        name: &str,
+        ids: &[Position],
+        to: Option<&str>,
+        notes: &mut Notes,
+    ) -> Attempt {
+        let (queue, to) = (self.queue_named(name)?.id, to.unwrap_or(name));
+        let (target, policy) = self.queue_named(to).map(|to| (to.id, to.policy.clone()))?;
+        if !ids.iter().any(|&id| self.tables.dead_letters.contains(queue, id)) {
+            return Ok(Step::Reply(Reply::Count(0)));
+        } else if let Some(ordinal) = self.space.full_disk {
+            return Err(RefusalKind::Unavailable.because(Blocked::Disk { ordinal }.to_string()));
+        }
+        let counts = match notes.answer_of(target) {
+            None if policy.max_length.or(policy.max_bytes).is_some() => {
+                return self.ask_home(target, ask::Kind::Count(Count::default()), notes);
+            }
+            counts => counts.unwrap_or_default(),
+        };
+        let (rows, parcels) = self.pack_rows(queue, ids, Room::of(&policy, &counts))?;
+        if rows.is_empty() && counts.consumers > 0 && !self.has_waited(notes, ROOM_PATIENCE_MS) {
+            return Ok(self.await_news());
+        } else if rows.is_empty() {
+            return Err(RefusalKind::PreconditionFailed.because(format!(
+                "queue '{to}' in vhost '/' has no room under its length limit, so the rest stay \
+                 dead letters; consume from it and try again, or reroute them to another queue"
+            )));
+        }
+        self.seal();
+        for Parcel { messages, alias, .. } in &parcels {
+            let alias = alias.as_ref().filter(|_| policy.group_mode == GroupMode::Complete);
+            for message in messages.iter().map(Stored::message) {
+                let piece = Alias::apply(alias, message.piece);
+                let target = Some(target);
+                self.journal.push_message(&Message { target, last_value: None, piece, ..message });
+            }
+        }
+        Ok(self.remove_dead_letters(queue, &rows))
+    }
+
+    /// The rows for one batch, as far as there is room.
+    fn pack_rows(
+        &mut self,
+        queue: QueueId,
+        ids: &[Position],
+        mut room: Room,
+    ) -> Result<(PositionSet, Vec<Parcel>), Refusal> {
+        let (mut rows, mut parcels, mut size_bytes) = (PositionSet::default(), Vec::new(), 0);
+        for &id in ids {
+            if size_bytes >= self.config.step_bytes(REDRIVE_BYTES) {
+                break;
+            } else if !rows.contains(id) {
+                let parcel = self.read_rows(queue, id, &mut size_bytes)?;
+                let Some(left) = room.less(&parcel.messages) else { break };
+                room = left;
+                rows.add_all(&parcel.rows);
+                parcels.push(parcel);
+            }
+        }
+        Ok((rows, parcels))
+    }
+
+    fn read_rows(
+        &mut self,
+        queue: QueueId,
+        id: Position,
+        size_bytes: &mut usize,
+    ) -> Result<Parcel, Refusal> {
+        let group = self.tables.dead_letters.with_group(queue, id);
+        let first = group.firsts().next().unwrap_or(id);
+        let alias = self.tables.dead_letters.is_closed(queue, id).then(|| Alias::new(queue, first));
+        let mut parcel = Parcel { rows: PositionSet::default(), messages: Vec::new(), alias };
+        // If the group takes several batches, these two lead to the rest and keep its alias.
+        let anchors = [first, id];
+        let mut others = 0;
+        for position in group.positions() {
+            if *size_bytes >= GROUP_BUDGET_BYTES && others > 0 {
+                anchors.iter().for_each(|anchor| _ = parcel.rows.remove(anchor.span()));
+                parcel.messages.retain(|stored| !anchors.contains(&stored.position()));
+                break;
+            }
+            match fetch(&mut self.log, position) {
+                Fetched::Here(stored) => {
+                    *size_bytes += stored.batch.record(stored.index).len();
+                    parcel.messages.push(stored);
+                }
+                Fetched::Gone(_) => {}
+                Fetched::Later => {
+                    return Err(RefusalKind::Unavailable.because(format!(
+                        "message {position} is still being fetched from another shard; try again"
+                    )));
+                }
+            }
+            parcel.rows.insert(position.span());
+            others += u64::from(!anchors.contains(&position));
+        }
+        Ok(parcel)
+    }
+
+    pub(crate) fn purge_dead_letters(&mut self, name: &str, ids: &[Position]) -> Attempt {
+        let (queue, mut rows) = (self.queue_named(name)?.id, PositionSet::default());
+        for &id in ids {
+            if !rows.contains(id) {
+                rows.add_all(&self.tables.dead_letters.with_group(queue, id));
+            }
+        }
+        Ok(self.remove_dead_letters(queue, &rows))
+    }
+
+    /// Removes rows, in one batch with what is already in the open one.
+    fn remove_dead_letters(&mut self, queue: QueueId, rows: &PositionSet) -> Step {
+        if rows.is_empty() {
+            return Step::Reply(Reply::Count(0));
+        }
+        let removal = Kind::Exhumed(selection(queue, rows));
+        self.journal.push_control(flags::SIGNIFICANT | flags::AWAITED, removal);
+        self.seal();
+        Step::ReplyAfter(self.stored(), Reply::Count(rows.len()))
+    }
+}

@@ -1,0 +1,91 @@
+//! What a subscription gets again, and what it still gets, when shards die or are out of reach.
+
+use topicmesh_engine::{ConsumeOptions, Reply, Request};
+use topicmesh_sim::Script;
+
+use crate::{binding, declare, piece, to_exchange, to_queue};
+
+#[test]
+fn only_what_was_acked_since_the_last_checkpoint_comes_again() {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 0, "audit", &[]);
+    script.publish(1, to_queue("audit", "acked")).unwrap();
+    script.pass(500);
+    assert_eq!(script.take_all(0, "audit"), ["acked"]);
+    script.pass(300);
+    script.publish(1, to_queue("audit", "waiting")).unwrap();
+
+    script.kill(0);
+    assert_eq!(script.take_flagged(2, "audit"), [("waiting".into(), true)]);
+}
+
+#[test]
+fn the_tail_of_a_dead_shard_reaches_the_shard_that_missed_it() {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 2, "audit", &[]);
+    script.cut(0, 2);
+    script.publish(0, to_queue("audit", "tail")).unwrap();
+    script.kill(0);
+    let backlog = |script: &mut Script| script.shard(2).queue("audit").unwrap().backlog;
+    assert_eq!(backlog(&mut script), 0);
+
+    script.until("the relay", |script| backlog(script) > 0);
+    assert_eq!(script.take_all(2, "audit"), ["tail"]);
+}
+
+#[test]
+fn what_a_consumer_holds_goes_to_no_other_after_a_takeover() {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 0, "jobs", &[]);
+    let mut consume = |ordinal, body: Option<&str>| {
+        let options = ConsumeOptions { prefetch: 1, ..ConsumeOptions::default() };
+        let request = Request::Consume { queue: "jobs".into(), options };
+        let Reply::Consumer(id) = script.request(ordinal, request) else { panic!("no consumer") };
+        if let Some(body) = body {
+            script.publish(0, piece("job", 1, body)).unwrap();
+            script.until("the piece", |script| script.shard(ordinal).next_run(id, 1, 1).is_some());
+        }
+        id
+    };
+    let (_holder, idle) = (consume(1, Some("held")), consume(2, None));
+    script.pass(3000);
+
+    // Shard 2 gets the queue, and shard 1 hears of that from its log, which is slow to come.
+    script.set_forwarding(2, false);
+    script.kill(0);
+    script.cut(1, Script::REGISTRY);
+    script.until("the takeover", |script| script.shard(2).queue("jobs").unwrap().home == 2);
+    script.pass(300);
+    script.set_forwarding(2, true);
+    script.pass(2000);
+    assert!(script.shard(2).next_run(idle, 1, 1).is_none());
+    assert_eq!(script.shard(2).queue("jobs").unwrap().consumers, 2);
+}
+
+/// Shard 2 makes the changes out of the home's reach. The home hears of them only after a message
+/// has been consumed whose shard knew of them.
+fn repeats_after_late(changes: &[Request]) -> Vec<(String, bool)> {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 0, "audit", &[]);
+    script.request(0, Request::Bind(binding("amq.fanout", "audit")));
+    script.pass(500);
+    script.cut(0, 2);
+    changes.iter().for_each(|change| _ = script.request(2, change.clone()));
+    script.publish(1, to_exchange("amq.fanout", "once")).unwrap();
+    assert_eq!(script.take_all(0, "audit"), ["once"]);
+
+    script.mend();
+    script.await_all();
+    script.take_flagged(0, "audit")
+}
+
+#[test]
+fn a_binding_that_is_renewed_out_of_the_homes_reach_repeats_nothing() {
+    assert_eq!(repeats_after_late(&[Request::Bind(binding("amq.fanout", "audit"))]), []);
+}
+
+#[test]
+fn a_binding_that_is_ended_and_made_again_out_of_the_homes_reach_flags_what_it_repeats() {
+    let changes = [Request::Unbind, Request::Bind].map(|to| to(binding("amq.fanout", "audit")));
+    assert_eq!(repeats_after_late(&changes), [("once".into(), true)]);
+}
