@@ -17,6 +17,8 @@ pub(crate) mod flags {
     pub const AWAITED: u8 = 1 << 1;
     pub const TTL: u8 = 1 << 2;
     pub const GROUPS: u8 = 1 << 3;
+    /// Each origin says where it has applied this, as it does for an unbind.
+    pub const WITNESSED: u8 = 1 << 4;
 
     pub fn of(message: &crate::Message<'_>) -> u8 {
         let ttl = if message.ttl_ms.is_some() { TTL } else { 0 };

@@ -39,6 +39,8 @@ pub struct Written {
 pub struct Writer {
     disk: Arc<dyn Disk>,
     commits_since_measure: u32,
+    /// The segment whose last mark is not synced.
+    marked: Option<u64>,
 }
 
 /// Other programs may fill the volume too, but asking on every commit would show in its latency.
@@ -46,7 +48,7 @@ const COMMITS_PER_MEASURE: u32 = 64;
 
 impl Writer {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, commits_since_measure: 0 }
+        Self { disk, commits_since_measure: 0, marked: None }
     }
 
     /// After an error the log must be opened again: a failed sync may have dropped the data, and a
@@ -64,9 +66,13 @@ impl Writer {
         Ok(Written { free_bytes: Some(self.disk.free_bytes()?) })
     }
 
-    fn step(&self, step: Step) -> io::Result<()> {
+    fn step(&mut self, step: Step) -> io::Result<()> {
         match step {
             Step::Create { segment, size_bytes } => {
+                // Recovery copies each commit that lacks its mark, and has room for only one.
+                if let Some(marked) = self.marked.take() {
+                    self.disk.sync(&segment_name(marked))?;
+                }
                 self.disk.create(&segment_name(segment), size_bytes)?;
                 self.disk.sync_names()
             }
@@ -75,14 +81,18 @@ impl Writer {
                 self.disk.write(&name, start.at, &batches)?;
                 self.disk.sync(&name)?;
                 let at = start.at + batches.iter().map(|batch| batch.len() as u64).sum::<u64>();
+                self.marked = Some(start.segment);
                 self.disk.write(&name, at, &[scan::mark(Place { at, ..start })])
             }
             Step::SyncNames => self.disk.sync_names(),
             Step::Snapshot(contents) => snapshot::write(&*self.disk, &contents),
-            Step::Remove { segment } => match self.disk.remove(&segment_name(segment)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                result => result,
-            },
+            Step::Remove { segment } => {
+                self.marked.take_if(|marked| *marked == segment);
+                match self.disk.remove(&segment_name(segment)) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                    result => result,
+                }
+            }
         }
     }
 }

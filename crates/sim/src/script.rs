@@ -143,6 +143,13 @@ impl Script {
         });
     }
 
+    /// Stops a shard in good order, and waits until it serves again.
+    pub fn restart(&mut self, ordinal: u32) {
+        self.shard(ordinal).stop();
+        self.until("the stop", |script| script.world.nodes[ordinal as usize].shard.is_none());
+        self.revive(ordinal);
+    }
+
     pub fn backup(&mut self, ordinal: u32) -> FakeDisk {
         self.disk(ordinal).backup(&mut self.world.random)
     }

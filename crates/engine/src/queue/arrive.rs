@@ -13,6 +13,7 @@ use crate::{
     policy::Overflow,
     position::{PositionSet, Span},
     record::flags,
+    tables::Writers,
 };
 
 /// How long a message that found the queue full waits for its publisher to ask.
@@ -21,7 +22,7 @@ const VERDICT_WAIT_MS: u64 = 2000;
 impl Queue {
     /// Takes messages of one batch that were routed here.
     #[inline]
-    pub fn arrive(&mut self, span: Span, header: &Header) {
+    pub fn arrive(&mut self, span: Span, header: &Header, writers: &Writers) {
         match self.pending.insert(span) {
             added if added == span.len() => {}
             // A replay can overlap a load.
@@ -29,7 +30,7 @@ impl Queue {
             _ => return self.sort_again(),
         }
         self.has_had_ttl |= header.flags & flags::TTL != 0;
-        if self.resumed.as_ref().is_some_and(|resumed| resumed.may_have_sent(span, header)) {
+        if self.doubt.is_some_and(|doubt| !writers.had_seen(span.first(), doubt)) {
             self.redelivered.insert(span);
         }
         if self.policy.refuses() {

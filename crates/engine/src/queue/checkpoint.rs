@@ -1,37 +1,27 @@
 //! Writing a queue down, and taking it up again.
 
-use std::sync::Arc;
-
-use topicmesh_log::{Header, Origin};
+use topicmesh_log::Origin;
 use topicmesh_proto::records::{Checkpoint, Provisional, QueueState, Returns};
 
 use super::{Queue, REATTACH_GRACE_MS};
 use crate::{
-    Now, Stored,
-    position::{PositionSet, Span, Vector},
+    Now, Position, Stored,
+    position::PositionSet,
     tables::{Saved, Tables},
 };
 
 /// What is known of the home that had the queue before.
 #[derive(Debug)]
 pub(crate) struct Resumed {
-    /// How far it had routed, at least.
-    pub frontier: Arc<Vector>,
     /// The logical clock when this home began.
     pub clock: u64,
     pub at_ms: u64,
-    /// It let go in good order, and said what it had sent.
-    pub was_handed_over: bool,
+    /// A witnessed record from after its time, unless it let go in good order and said what it had
+    /// sent.
+    pub doubt: Option<Position>,
 }
 
 impl Resumed {
-    pub(super) fn may_have_sent(&self, span: Span, header: &Header) -> bool {
-        // A handover cannot speak for a message from long before it, which only an earlier home had.
-        const LATE_US: u64 = 2_000_000;
-        let margin_us = if self.was_handed_over { LATE_US } else { 0 };
-        self.frontier.contains(span.first()) || header.clock.saturating_add(margin_us) <= self.clock
-    }
-
     /// Whether the message may belong to a group that began under the earlier home.
     pub(super) fn is_recent(&self, stored: &Stored, now: Now) -> bool {
         const OVERLAP_MS: u64 = 60_000;
@@ -56,8 +46,9 @@ impl Queue {
             .map(|returns| (returns.count, within(&returns.positions)))
             .collect();
         self.returns.retain(|_, returned| !returned.is_empty());
+        self.doubt = resumed.doubt.or(state.doubt.map(Into::into));
         self.redelivered = match saved.and_then(|saved| saved.handover.as_ref()) {
-            Some(handover) if resumed.was_handed_over => handover.sent.common(&pending),
+            Some(handover) if resumed.doubt.is_none() => handover.sent.common(&pending),
             _ => pending.clone(),
         };
         for Provisional { record, positions } in &state.provisional {
@@ -132,6 +123,7 @@ impl Queue {
             has_had_consumer: self.has_had_consumer,
             filling: !self.fills.is_empty(),
             provisional: provisional.collect(),
+            doubt: self.doubt.map(Into::into),
         }
     }
 }

@@ -109,6 +109,8 @@ pub(crate) struct Queue {
     /// must not overtake those.
     pub leavers: BTreeSet<Seat>,
     resumed: Option<Resumed>,
+    /// An earlier home may have sent any message whose writer had not seen this record.
+    doubt: Option<Position>,
     has_had_consumer: bool,
     /// Some message may have a TTL of its own.
     has_had_ttl: bool,
@@ -154,6 +156,7 @@ impl Queue {
             seats: Seats::new(policy.single_active),
             leavers: BTreeSet::new(),
             resumed: None,
+            doubt: None,
             has_had_consumer: false,
             has_had_ttl: false,
             head_expires_ms: None,

@@ -57,15 +57,15 @@ impl Writers {
         }
     }
 
-    /// Whether the writer of `message` had applied `unbind` when it wrote it.
-    pub fn had_seen(&self, message: Position, unbind: Position) -> bool {
-        if message.origin == unbind.origin {
-            return unbind.offset < message.offset;
+    /// Whether the writer of `message` had applied an unbind, or a witnessed record, by then.
+    pub fn had_seen(&self, message: Position, record: Position) -> bool {
+        if message.origin == record.origin {
+            return record.offset < message.offset;
         }
         let seen = self
             .get(message.origin)
             .and_then(|writer| writer.unbinds.range(..message.offset).next_back());
-        seen.is_some_and(|(_, seen)| seen.contains(unbind))
+        seen.is_some_and(|(_, seen)| seen.contains(record))
     }
 
     /// Forgets what only messages below `floor` could ask for, and retired writers.

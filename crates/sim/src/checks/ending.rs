@@ -97,14 +97,18 @@ impl World {
     /// Two homes of one queue know nothing of what the other has sent.
     pub(crate) fn check_homes(&mut self) {
         let ledger = &mut self.ledger;
-        if ledger.is_gentle || !ledger.has_one_home {
+        if ledger.is_gentle
+            || !(ledger.has_one_home || self.plan.faults.contains(&Fault::RegistryWiped))
+        {
             return;
         }
         let mut homes = BTreeSet::new();
         let shards = self.nodes.iter().filter_map(|node| node.shard.as_ref());
         for shard in shards.filter(|shard| shard.phase() == Phase::Serving) {
-            let queues = shard.queues(None, usize::MAX).into_iter();
-            for queue in queues.filter(|queue| queue.home == shard.config().ordinal) {
+            let queues = shard.queues(None, usize::MAX);
+            ledger.has_namesakes |=
+                !queues.is_sorted_by(|a, b| a.declaration.name < b.declaration.name);
+            for queue in queues.into_iter().filter(|queue| queue.home == shard.config().ordinal) {
                 let name = queue.declaration.name;
                 ledger.has_one_home &= homes.insert(name.clone());
                 let highest = ledger.epochs.entry(name).or_default();

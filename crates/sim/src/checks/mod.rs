@@ -90,6 +90,8 @@ pub(crate) struct Ledger {
     pub has_faulted: bool,
     /// No shard has acted as a queue's home after another was named.
     has_one_home: bool,
+    /// A queue was created twice, and the younger may have had all that its shard knew nothing of.
+    has_namesakes: bool,
     /// The highest so far, by queue.
     epochs: BTreeMap<String, u64>,
     /// A queue or a binding may be made twice, by shards that know nothing of each other.
@@ -117,6 +119,7 @@ impl Ledger {
             may_split,
             has_faulted: false,
             has_one_home: true,
+            has_namesakes: false,
             epochs: BTreeMap::new(),
             may_merge: plan.faults.contains(&Fault::RegistryWiped) || may_split,
             tally: Tally::default(),
@@ -229,7 +232,7 @@ impl Ledger {
                     Promise::Delivery.broken(format!("{} twice, though nothing failed", what()))
                 );
             }
-            Some(_) if may_be_a_copy => {}
+            Some(_) if may_be_a_copy || self.has_namesakes => {}
             Some(Repeat::Acked { at_ms })
                 if self.disturbances.iter().all(|&(from_ms, until_ms)| {
                     until_ms < at_ms || at_ms + CHECKPOINTED_MS < from_ms

@@ -131,6 +131,10 @@ fn an_evicted_shards_checkpoint_of_a_forgotten_queue_pins_no_disk() {
     script.until("the disk to be given back", |script| script.disk(0).used_bytes() < 300_000);
 }
 
+fn open(disk: &Arc<FakeDisk>) -> Log {
+    Log::open(disk.clone(), Limits { segment_bytes: 4096, cache_bytes: 0 }).unwrap().0
+}
+
 #[test]
 fn a_batch_inside_a_torn_message_is_not_taken_for_a_record() {
     let batch = |origin, record: &[u8]| {
@@ -139,9 +143,8 @@ fn a_batch_inside_a_torn_message_is_not_taken_for_a_record() {
         builder.finish(Header { origin: Origin(origin), end: 1, ..Header::default() })
     };
     let disk = Arc::new(FakeDisk::new(1 << 20));
-    let open =
-        || Log::open(disk.clone(), Limits { segment_bytes: 4096, cache_bytes: 0 }).unwrap().0;
-    let mut log = open();
+
+    let mut log = open(&disk);
     log.snapshot(Bytes::new());
     Writer::new(disk.clone()).run(log.poll_job().unwrap()).unwrap();
 
@@ -149,7 +152,29 @@ fn a_batch_inside_a_torn_message_is_not_taken_for_a_record() {
     torn[..8].fill(0);
     disk.create("000000000000.log", 4096).unwrap();
     disk.write("000000000000.log", 0, &[torn.into()]).unwrap();
-    assert!(open().ends().is_empty());
+    assert!(open(&disk).ends().is_empty());
+}
+
+#[test]
+fn recovery_from_a_power_loss_needs_room_for_one_commit() {
+    const COMMIT_BYTES: usize = 3000;
+    for seed in 0..10 {
+        let disk = Arc::new(FakeDisk::new(1 << 20));
+        let mut log = open(&disk);
+        log.snapshot(Bytes::new());
+        for first in 0..10 {
+            let mut builder = BatchBuilder::default();
+            builder.push(|out| out.extend([1; COMMIT_BYTES]));
+            let header = Header { origin: Origin(1), first, end: first + 1, ..Header::default() };
+            log.append(Arc::new(builder.finish(header)));
+        }
+        Writer::new(disk.clone()).run(log.poll_job().unwrap()).unwrap();
+
+        disk.lose_power(&mut fastrand::Rng::with_seed(seed));
+        let log = open(&disk);
+        assert_eq!(log.end(Origin(1)), 10);
+        assert!(log.unsynced_bytes() < 2 * COMMIT_BYTES as u64);
+    }
 }
 
 #[test]
@@ -165,13 +190,12 @@ fn a_compacted_copy_does_not_replace_a_batch_whose_mark_was_lost() {
         }
     }
     let disk = Arc::new(FakeDisk::new(1 << 20));
-    let open =
-        || Log::open(disk.clone(), Limits { segment_bytes: 4096, cache_bytes: 0 }).unwrap().0;
+
     let sync = |log: &mut Log| {
         let job = log.poll_job().unwrap();
         log.written(Writer::new(disk.clone()).run(job).unwrap());
     };
-    let mut log = open();
+    let mut log = open(&disk);
     log.snapshot(Bytes::new());
     let mut builder = BatchBuilder::default();
     [&b"a binding"[..], b"a message"]
@@ -186,5 +210,5 @@ fn a_compacted_copy_does_not_replace_a_batch_whose_mark_was_lost() {
 
     // The power fails before the next snapshot, and the first segment's mark was never synced.
     disk.write("000000000000.log", batch.bytes().len() as u64, &[vec![0; 100].into()]).unwrap();
-    assert!(matches!(open().read(Origin(1), 0), Lookup::Found(batch) if batch.is_whole()));
+    assert!(matches!(open(&disk).read(Origin(1), 0), Lookup::Found(batch) if batch.is_whole()));
 }

@@ -33,6 +33,41 @@ fn the_tail_of_a_dead_shard_reaches_the_shard_that_missed_it() {
     assert_eq!(script.take_all(2, "audit"), ["tail"]);
 }
 
+/// Shard 0 sends a message that only it has, and dies. `meanwhile` runs after the takeover.
+fn flags_of_a_late_tail(meanwhile: impl FnOnce(&mut Script)) -> Vec<(String, bool)> {
+    let mut script = Script::start(3, Script::config(1));
+    declare(&mut script, 0, "audit", &[]);
+    script.set_forwarding(0, false);
+    script.set_skew(0, 60_000);
+    script.publish(0, to_queue("audit", "sent")).unwrap();
+    let get = Request::Get { queue: "audit".into(), no_ack: false, getter: None };
+    assert!(matches!(script.request(0, get), Reply::Got { .. }));
+    script.kill(0);
+    assert!(script.take_all(1, "audit").is_empty());
+    meanwhile(&mut script);
+
+    script.set_forwarding(0, true);
+    script.revive(0);
+    script.await_all();
+    script.publish(0, to_queue("audit", "new")).unwrap();
+    script.take_flagged(1, "audit")
+}
+
+#[test]
+fn what_a_dead_home_sent_is_flagged_though_its_clock_was_ahead() {
+    let flags = flags_of_a_late_tail( |_| {});
+    assert_eq!(flags, [("sent".into(), true), ("new".into(), false)]);
+}
+
+#[test]
+fn what_a_dead_home_sent_is_flagged_though_the_next_has_handed_over_since() {
+    let flags = flags_of_a_late_tail(|script| {
+        script.restart(1);
+        assert_eq!(script.shard(2).queue("audit").unwrap().home, 2);
+    });
+    assert_eq!(flags, [("sent".into(), true), ("new".into(), false)]);
+}
+
 #[test]
 fn what_a_consumer_holds_goes_to_no_other_after_a_takeover() {
     let mut script = Script::start(3, Script::config(2));

@@ -82,10 +82,6 @@ impl Gathered {
 }
 
 impl Gather {
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.barrier == other.barrier
-    }
-
     pub fn poll(&mut self, peers: &Peers, applied: &Vector, now: Now) -> Gathered {
         let is_late = now.steady_ms >= self.until_ms;
         if self.target.is_none()

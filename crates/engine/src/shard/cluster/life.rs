@@ -188,7 +188,7 @@ impl Shard {
         let records =
             [started, Some(Kind::Members(self.members().clone())), Some(self.whole_seen())];
         self.write(
-            flags::SIGNIFICANT | flags::AWAITED,
+            flags::SIGNIFICANT,
             records
                 .into_iter()
                 .flatten()

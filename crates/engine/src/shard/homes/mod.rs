@@ -23,6 +23,7 @@ use crate::{
     queue::{Context, Queue},
     router::Node,
     shard::Shard,
+    tables::Writers,
 };
 
 /// The steps that one queue may take in a turn.
@@ -96,9 +97,9 @@ impl Homes {
     }
 
     #[inline]
-    pub fn arrive(&mut self, id: QueueId, span: Span, header: &Header) {
+    pub fn arrive(&mut self, id: QueueId, span: Span, header: &Header, writers: &Writers) {
         if let Some(queue) = self.touch(id) {
-            queue.arrive(span, header);
+            queue.arrive(span, header, writers);
         }
     }
 

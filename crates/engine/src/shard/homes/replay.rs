@@ -11,7 +11,7 @@ use crate::{
     Message, Position, QueueId,
     position::{PositionSet, Vector},
     queue::{Queue, Resumed},
-    record::decode_control,
+    record::{decode_control, flags},
     router::{EdgeId, Node},
     shard::{
         Shard,
@@ -33,9 +33,9 @@ pub(crate) struct Replays {
 /// Queues whose earlier home's records are being collected from the peers.
 struct Gathering {
     gather: Gather,
-    /// A peer that has heard of the new home has told it what its consumers hold, which must not
-    /// go to others.
-    news: Spread,
+    /// Of the record that marks the new home's time. A peer that has applied it has also said what
+    /// its consumers hold, which must not go to others.
+    news: Option<Spread>,
     queues: Vec<QueueId>,
 }
 
@@ -52,7 +52,11 @@ struct Load {
 struct Loading {
     pending: PositionSet,
     settlements: BTreeMap<Position, PositionSet>,
+    /// Stands for the earlier home's end, if that did not say all that it had sent.
+    announcement: Position,
     was_handed_over: bool,
+    /// The handover's own doubt, of a home before it.
+    doubt: Option<Position>,
     was_filling: bool,
 }
 
@@ -92,16 +96,33 @@ impl Replays {
 
 impl Shard {
     pub(crate) fn gather_for(&mut self, id: QueueId) {
-        let gather = self.peers.gather(self.now);
-        let end = Position { origin: self.origin, offset: self.log.end(self.origin) };
-        let news = Spread::new(end, self.now);
-        match self.replays.gathering.last_mut().filter(|last| last.gather.is_same(&gather)) {
-            Some(last) => {
-                last.news = news;
-                last.queues.push(id);
+        match self.replays.gathering.last_mut().filter(|last| last.news.is_none()) {
+            Some(last) => last.queues.push(id),
+            None => {
+                let gather = self.peers.gather(self.now);
+                self.replays.gathering.push(Gathering { gather, news: None, queues: vec![id] });
+                self.has_work = true;
             }
-            None => self.replays.gathering.push(Gathering { gather, news, queues: vec![id] }),
         }
+    }
+
+    fn advance_gatherings(&mut self) {
+        for mut waiting in mem::take(&mut self.replays.gathering) {
+            let news = *waiting.news.get_or_insert_with(|| self.announce_home());
+            let gathered = waiting.gather.poll(&self.peers, &self.tables.applied, self.now);
+            match gathered.is_over() && self.peers.has_spread(news, self.now) {
+                true => {
+                    self.load(waiting.queues, Position { offset: news.end.offset - 1, ..news.end })
+                }
+                false => self.replays.gathering.push(waiting),
+            }
+        }
+    }
+
+    fn announce_home(&mut self) -> Spread {
+        let seen = self.seen();
+        self.write(flags::SIGNIFICANT | flags::AWAITED | flags::WITNESSED, [seen]);
+        Spread::new(self.next_position(), self.now)
     }
 
     pub(crate) fn bound(&mut self, edge: EdgeId) {
@@ -129,11 +150,11 @@ impl Shard {
         }
     }
 
-    fn load(&mut self, queues: Vec<QueueId>) {
+    fn load(&mut self, queues: Vec<QueueId>, announcement: Position) {
         let has_met_all = self.other_members().all(|member| self.peers.of(member).is_some());
         let (tables, loads) = (&self.tables, &mut self.replays.loads);
         for entry in queues.into_iter().filter_map(|id| tables.queues.get(id)) {
-            let (frontier, loading) = Loading::of(entry, tables, has_met_all);
+            let (frontier, loading) = Loading::of(entry, tables, announcement, has_met_all);
             // A takeover brings its queues a few at a time, and each load reads all the traffic.
             let is_shared = |load: &Load| !load.has_begun && load.frontier == frontier;
             let index = loads.iter().position(is_shared).unwrap_or_else(|| {
@@ -147,14 +168,7 @@ impl Shard {
 
     /// Gives whether there is more that could be done at once.
     pub(crate) fn replay(&mut self) -> bool {
-        for mut waiting in mem::take(&mut self.replays.gathering) {
-            let is_gathered =
-                waiting.gather.poll(&self.peers, &self.tables.applied, self.now).is_over();
-            match is_gathered && self.peers.has_spread(waiting.news, self.now) {
-                true => self.load(waiting.queues),
-                false => self.replays.gathering.push(waiting),
-            }
-        }
+        self.advance_gatherings();
         let mut budget = BUDGET;
         let mut router = Rerouter::new(&self.tables, &*self.dialect);
         self.replays.rescans.retain_mut(|Rescan { edge, cursor, end, .. }| {
@@ -165,7 +179,7 @@ impl Shard {
                     if gain.may_repeat {
                         queue.flag(position.span());
                     }
-                    queue.arrive(position.span(), batch.header());
+                    queue.arrive(position.span(), batch.header(), &self.tables.writers);
                 }
             })
         });
@@ -179,16 +193,12 @@ impl Shard {
     fn finish_load(&mut self, load: Load) {
         let tables = &self.tables;
         for (id, loading) in load.queues {
-            let Loading { pending, settlements, was_handed_over, was_filling } = loading;
+            let Loading { pending, settlements, was_filling, .. } = loading;
             let mut queue =
                 Queue::new(tables.queues.get(id).expect("deletion ends a load"), self.now);
             let clock = tables.clock.max(self.now.wall_us);
-            let resumed = Resumed {
-                frontier: load.frontier.clone(),
-                clock,
-                at_ms: self.now.steady_ms,
-                was_handed_over,
-            };
+            let doubt = (!loading.was_handed_over).then_some(loading.announcement);
+            let resumed = Resumed { clock, at_ms: self.now.steady_ms, doubt };
             // What has not reached this shard is routed when it does.
             queue.resume(
                 pending.within(&tables.applied),
@@ -212,17 +222,25 @@ impl Shard {
 
 impl Loading {
     /// A queue as it was last checkpointed, and how far it had been routed then.
-    fn of(entry: &QueueEntry, tables: &Tables, has_met_all: bool) -> (Arc<Vector>, Self) {
-        let Some(saved) = tables.checkpoints.get(entry.id) else { return Default::default() };
-        let loading = Self { was_filling: saved.state.filling, ..Self::default() };
+    fn of(
+        entry: &QueueEntry,
+        tables: &Tables,
+        announcement: Position,
+        has_met_all: bool,
+    ) -> (Arc<Vector>, Self) {
+        let blank = Self { announcement, ..Self::default() };
+        let Some(saved) = tables.checkpoints.get(entry.id) else { return (Arc::default(), blank) };
+        let doubt = saved.state.doubt.map(Into::into);
+        let loading = Self { was_filling: saved.state.filling, doubt, ..blank };
         if let Some(prior) = saved.prior.as_ref().filter(|prior| prior.counts(&tables.applied)) {
             return (prior.frontier.clone(), Self { pending: prior.pending.clone(), ..loading });
         }
+        let frontier = saved.frontier(&tables.writers);
         // Another home may have sent more: one in between, or one that we have not heard of.
         let was_handed_over = saved.handover.is_some()
+            && tables.applied.covers(&frontier.0)
             && (entry.epoch == saved.epoch + 1 || entry.epoch == saved.epoch && has_met_all);
-        let pending = saved.pending.clone();
-        (saved.frontier(&tables.writers), Self { pending, was_handed_over, ..loading })
+        (frontier, Self { pending: saved.pending.clone(), was_handed_over, ..loading })
     }
 }
 
@@ -244,13 +262,16 @@ impl Load {
 
     fn advance(&mut self, log: &mut Log, router: &mut Rerouter<'_>, budget: &mut usize) -> bool {
         self.has_begun |= *budget > 0;
+        let writers = &router.tables.writers;
         scan(log, &mut self.cursor, &router.tables.applied, budget, |batch, index, position| {
             if let Some(message) = Message::decode(batch.record(index)) {
                 let routed = Some(&*self.frontier).filter(|frontier| frontier.contains(position));
                 for gain in router.gains(&message, position, routed, None) {
                     let Some(loading) = self.queues.get_mut(&gain.queue) else { continue };
                     loading.pending.insert(position.span());
-                    loading.was_handed_over &= !gain.may_repeat;
+                    let is_old = |doubt| !writers.had_seen(position, doubt);
+                    loading.was_handed_over &=
+                        !(gain.may_repeat || loading.doubt.is_some_and(is_old));
                 }
             } else if let Some((queue, positions)) = settlement(batch.record(index)) {
                 self.queues

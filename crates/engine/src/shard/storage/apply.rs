@@ -70,6 +70,8 @@ impl Shard {
         if header.flags & flags::SIGNIFICANT != 0 {
             self.tables.significant.raise(header.origin, header.end);
         }
+        self.journal.owes_witness |=
+            header.flags & flags::WITNESSED != 0 && header.origin != self.origin;
         if header.flags & flags::AWAITED != 0 {
             self.peers.owe_status_to(header.origin);
         }
@@ -114,7 +116,9 @@ impl Shard {
 
     fn flush_run(&mut self, run: &mut RoutedRun<'_>, header: &Header) {
         if let Some(span) = run.span.take() {
-            run.queues.iter().for_each(|&queue| self.homes.arrive(queue, span, header));
+            run.queues
+                .iter()
+                .for_each(|&queue| self.homes.arrive(queue, span, header, &self.tables.writers));
         }
     }
 
@@ -126,7 +130,7 @@ impl Shard {
             Ok(None) => {}
             Ok(Some(Change::Bound(edge))) => self.bound(edge),
             Ok(Some(Change::Unbound(ended))) => {
-                self.journal.has_seen_unbind |= position.origin != self.origin;
+                self.journal.owes_witness |= position.origin != self.origin;
                 self.note_ended(position, ended);
             }
             Ok(Some(Change::Placed(queue))) => {

@@ -23,8 +23,8 @@ pub(crate) struct Journal {
     /// What this origin's records have said that it applied and holds.
     pub seen: Vector,
     pub held: Vector,
-    /// Another origin's unbind has been applied since the last `Seen`.
-    pub has_seen_unbind: bool,
+    /// Another origin's unbind, or witnessed batch, has been applied since the last `Seen`.
+    pub owes_witness: bool,
     /// Bindings that others have ended, and that this origin has yet to end too.
     echoes: Vec<EdgeId>,
 }
@@ -72,12 +72,12 @@ impl Shard {
     pub(crate) fn seen(&mut self) -> Kind {
         self.seal();
         let applied = self.journal.seen.catch_up(&self.tables.applied.0);
-        Kind::Seen(Seen { applied, unbinds: mem::take(&mut self.journal.has_seen_unbind) })
+        Kind::Seen(Seen { applied, unbinds: mem::take(&mut self.journal.owes_witness) })
     }
 
     /// Says all that is applied, where earlier records of this origin may not have.
     pub(crate) fn whole_seen(&mut self) -> Kind {
-        (self.journal.seen, self.journal.held, self.journal.has_seen_unbind) =
+        (self.journal.seen, self.journal.held, self.journal.owes_witness) =
             (Vector::default(), Vector::default(), true);
         self.seen()
     }
@@ -99,7 +99,7 @@ impl Shard {
             let bindings = self.journal.echoes.drain(..).map(Into::into).collect();
             self.write(flags::SIGNIFICANT, [Kind::Unbind(Unbind { bindings })]);
         }
-        if self.journal.has_seen_unbind {
+        if self.journal.owes_witness {
             let seen = self.seen();
             self.write(0, [seen]);
         }
