@@ -132,8 +132,7 @@ impl World {
         self.clients.wind_down();
         let mut recovery = self.await_condition(RECOVERY_MS, Self::check_recovered);
         if recovery.is_err() && self.is_out_of_disk() {
-            self.grow_volumes();
-            recovery = self.await_condition(RECOVERY_MS, Self::check_recovered);
+            recovery = self.recover_on_larger_volumes();
         }
         for shard in self.nodes.iter().filter_map(|node| node.shard.as_ref()) {
             self.trace(format_args!(
@@ -156,6 +155,18 @@ impl World {
         self.check_recovered()?;
         self.check_settled()?;
         Ok(self.finish_tally())
+    }
+
+    /// This is for a backlog that does not fit, and must not excuse a shard that fails to collect.
+    fn recover_on_larger_volumes(&mut self) -> Result<(), Violation> {
+        let (storage_bytes, before) = (self.plan.config.storage_bytes, self.ledger.deliveries());
+        self.grow_volumes();
+        self.await_condition(RECOVERY_MS, Self::check_recovered)?;
+        let released = self.ledger.deliveries() - before;
+        let released_bytes = released * (self.plan.max_body_bytes as u64 / 2 + 100);
+        Promise::Bounds.unless(released_bytes > storage_bytes / 8, || {
+            format!("the disks stayed full, with only {released} messages to deliver")
+        })
     }
 
     fn await_condition(

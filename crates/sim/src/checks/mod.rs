@@ -139,6 +139,10 @@ impl Ledger {
         self.moment
     }
 
+    pub fn deliveries(&self) -> u64 {
+        ["delivered", "redelivered"].iter().filter_map(|event| self.tally.events.get(event)).sum()
+    }
+
     pub fn disturb(&mut self, now_ms: u64) {
         let until_ms = now_ms + if self.has_faulted { SHAKEN_MS } else { STARTLED_MS };
         match self.disturbances.last_mut() {

@@ -69,6 +69,21 @@ fn a_message_larger_than_the_free_space_stops_no_shard() {
 }
 
 #[test]
+fn a_shard_with_no_room_to_hear_that_its_backlog_is_consumed_frees_its_disk() {
+    let mut script = Script::start(2, Script::config(1));
+    declare(&mut script, 0, "audit", &[]);
+    let filler = ".".repeat(4096);
+    (0..200).for_each(|_| script.publish(0, to_queue("audit", &filler)).unwrap());
+    script.await_all();
+    script.disk(1).crowd(Some(150_000));
+    script.until("the full disk", |script| !script.shard(1).accepts_packs());
+
+    assert_eq!(script.take_all(0, "audit").len(), 200);
+    script.until("the room", |script| script.disk(1).used_bytes() < 300_000);
+    script.await_all();
+}
+
+#[test]
 fn a_donor_may_be_silent_while_it_prepares_its_tables() {
     let mut script = Script::start(2, Config { max_lag_bytes: 64 << 10, ..Script::config(1) });
     script.cut(0, 1);

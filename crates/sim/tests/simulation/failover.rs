@@ -33,6 +33,24 @@ fn the_tail_of_a_dead_shard_reaches_the_shard_that_missed_it() {
     assert_eq!(script.take_all(2, "audit"), ["tail"]);
 }
 
+#[test]
+fn a_home_that_is_restored_from_before_its_queue_flags_what_it_repeats() {
+    let mut script = Script::start(2, Script::config(1));
+    let backup = script.backup(0);
+    declare(&mut script, 0, "audit", &[]);
+    script.publish(0, to_queue("audit", "sent")).unwrap();
+    let get = Request::Get { queue: "audit".into(), no_ack: false, getter: None };
+    assert!(matches!(script.request(0, get), Reply::Got { .. }));
+    script.await_all();
+
+    script.restore(0, backup);
+    script.set_forwarding(1, false);
+    script.revive(0);
+    script.set_forwarding(1, true);
+    script.await_all();
+    assert_eq!(script.take_flagged(0, "audit"), [("sent".into(), true)]);
+}
+
 /// Shard 0 sends a message that only it has, and dies. `meanwhile` runs after the takeover.
 fn flags_of_a_late_tail(meanwhile: impl FnOnce(&mut Script)) -> Vec<(String, bool)> {
     let mut script = Script::start(3, Script::config(1));
@@ -55,7 +73,7 @@ fn flags_of_a_late_tail(meanwhile: impl FnOnce(&mut Script)) -> Vec<(String, boo
 
 #[test]
 fn what_a_dead_home_sent_is_flagged_though_its_clock_was_ahead() {
-    let flags = flags_of_a_late_tail( |_| {});
+    let flags = flags_of_a_late_tail(|_| {});
     assert_eq!(flags, [("sent".into(), true), ("new".into(), false)]);
 }
 

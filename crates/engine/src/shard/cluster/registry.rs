@@ -49,11 +49,14 @@ pub(crate) enum Subject {
     Queue(String),
 }
 
+#[derive(Clone)]
 struct Call {
     subject: Subject,
     /// The queue as it should be, if the service turns out not to know it.
     fallback: Option<Subscription>,
     is_create: bool,
+    /// The queue of which this shard asks to be the first home.
+    founds: Option<QueueId>,
 }
 
 impl Registry {
@@ -63,6 +66,10 @@ impl Registry {
 
     pub fn may_list(&self, queue: QueueId) -> bool {
         !self.is_current || self.listed.contains_key(&queue)
+    }
+
+    pub fn is_founding(&self, queue: QueueId) -> bool {
+        self.calls.values().any(|call| call.founds == Some(queue))
     }
 
     fn is_free(&self, subject: &Subject, now: Now) -> bool {
@@ -119,8 +126,8 @@ impl Shard {
         self.registry.is_current = false;
     }
 
-    pub fn registry_replied(&mut self, call: CallId, reply: RegistryReply) {
-        let Some(call) = self.registry.calls.remove(&call) else { return };
+    pub fn registry_replied(&mut self, id: CallId, reply: RegistryReply) {
+        let Some(call) = self.registry.calls.get(&id).cloned() else { return };
         self.registry.busy.retain(|subject, &mut until_ms| {
             *subject != call.subject && until_ms > self.now.steady_ms
         });
@@ -137,6 +144,7 @@ impl Shard {
             }
             RegistryReply::Subscription(_) | RegistryReply::Done => {}
         }
+        self.registry.calls.remove(&id);
         self.requests.nudge();
         self.has_work = true;
     }
@@ -237,7 +245,14 @@ impl Shard {
         let (call, is_create) =
             (CallId(self.next_id()), matches!(request, RegistryRequest::Create(_)));
         self.registry.busy.insert(subject.clone(), u64::MAX);
-        self.registry.calls.insert(call, Call { subject, fallback, is_create });
+        let founds = match &request {
+            RegistryRequest::Create(create) => create.subscription.as_ref().map(|new| new.id),
+            RegistryRequest::Claim(claim) => (claim.epoch == 1).then_some(claim.id),
+            _ => None,
+        };
+        self.registry
+            .calls
+            .insert(call, Call { subject, fallback, is_create, founds: founds.map(QueueId) });
         self.effects.push_back(Effect::Registry { call, request });
         true
     }

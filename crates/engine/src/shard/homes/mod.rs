@@ -23,7 +23,7 @@ use crate::{
     queue::{Context, Queue},
     router::Node,
     shard::Shard,
-    tables::Writers,
+    tables::{QueueEntry, Writers},
 };
 
 /// The steps that one queue may take in a turn.
@@ -144,7 +144,7 @@ impl Shard {
             {
                 self.homes.departing.insert(id);
             }
-            (None, Some(entry)) if self.is_new(id) => {
+            (None, Some(entry)) if self.is_new(entry) => {
                 self.homes.insert(id, Queue::new(entry, self.now), None)
             }
             (None, Some(_)) => self.gather_for(id),
@@ -152,9 +152,11 @@ impl Shard {
         }
     }
 
-    fn is_new(&self, id: QueueId) -> bool {
-        self.tables.checkpoints.get(id).is_none()
-            && self.tables.router.edges_into(Node::Queue(id), None).next().is_none()
+    /// A volume from a backup can be the home of a queue that it knows nothing of.
+    fn is_new(&self, entry: &QueueEntry) -> bool {
+        (entry.owner.is_some() || self.registry.is_founding(entry.id))
+            && self.tables.checkpoints.get(entry.id).is_none()
+            && self.tables.router.edges_into(Node::Queue(entry.id), None).next().is_none()
     }
 
     /// The consumers of a shard are out of reach.

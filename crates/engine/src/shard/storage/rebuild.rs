@@ -1,5 +1,6 @@
-//! Catching up when the others have collected records that this shard never had. It takes a peer's
-//! tables, replays on top of them what only it holds, and fetches the records that are left.
+//! Catching up when the others have collected records that this shard never had, or it has no room
+//! for them. It takes a peer's tables, replays on top of them what only it holds, and fetches the
+//! records that are left.
 
 use std::mem;
 
@@ -19,9 +20,15 @@ const PATIENCE_MS: u64 = 15_000;
 impl Shard {
     /// A peer that this shard must copy, and can.
     pub(crate) fn donor(&self) -> Option<&Peer> {
+        // A peer with room knows of acks that this shard has no room to hear of.
+        let could_free = |peer: &&Peer| {
+            self.is_starved()
+                && !peer.status.disk_full
+                && !self.tables.applied.covers(&peer.applied.0)
+        };
         // Our own records can be replayed only from where we have them all.
-        self.peers_ahead()
-            .find(|peer| peer.status.whole && peer.applied.covers(self.log.collected()))
+        let is_fit = |peer: &&Peer| peer.status.whole && peer.applied.covers(self.log.collected());
+        self.peers_ahead().chain(self.peers.greeted().filter(could_free)).find(is_fit)
     }
 
     /// The peers that have collected records which this shard never had.
@@ -95,7 +102,7 @@ impl Shard {
         };
         tracing::warn!(
             donor = from,
-            "taking a peer's tables, since it has collected records that this shard never had"
+            "taking a peer's tables, since this shard cannot catch up from the log"
         );
         tables.clock = tables.clock.max(self.tables.clock);
         if self.members().version > tables.members.version {
@@ -104,6 +111,7 @@ impl Shard {
         tables.applied.0.iter().for_each(|(&origin, &end)| self.log.expect(origin, end));
         self.tables = tables;
         self.collector.restart();
+        self.space.crowded_ms = None;
         self.absorb_all();
         self.counters.rebuilds += 1;
         self.repair.is_copying = true;

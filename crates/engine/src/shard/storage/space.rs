@@ -3,6 +3,8 @@
 use crate::{Blocked, Effect, Refusal, RefusalKind, shard::Shard};
 
 const MEASURE_MS: u64 = 1000;
+/// How long collection is given to make room for packs.
+const STARVED_MS: u64 = 5000;
 
 #[derive(Default)]
 pub(crate) struct Space {
@@ -10,6 +12,8 @@ pub(crate) struct Space {
     pub is_full: bool,
     /// A shard that is, and blocks publishers everywhere.
     pub full_disk: Option<u32>,
+    /// Since when the volume has had no room for packs, with these tables.
+    pub crowded_ms: Option<u64>,
     grown_bytes: u64,
     measure_ms: u64,
 }
@@ -32,6 +36,13 @@ impl Shard {
             self.effects.extend(self.log.poll_measure().map(Effect::Write));
         }
         self.check_disks();
+        let since_ms = self.space.crowded_ms.unwrap_or(self.now.steady_ms);
+        self.space.crowded_ms = (!self.has_room_on_volume()).then_some(since_ms);
+    }
+
+    /// Whether the records that would free the disk may be in the packs that it has no room for.
+    pub(crate) fn is_starved(&self) -> bool {
+        self.space.crowded_ms.is_some_and(|since_ms| since_ms + STARVED_MS <= self.now.steady_ms)
     }
 
     pub(crate) fn check_disks(&mut self) {
