@@ -6,6 +6,7 @@ use topicmesh_proto::records::{Control, control::Kind};
 
 use crate::{
     Message, Position, Stored,
+    message::MESSAGE_RECORD,
     position::{Malformed, Span},
 };
 
@@ -44,7 +45,7 @@ pub(crate) enum Fetched {
     Here(Stored),
     /// It has not reached this shard yet, or is being repaired.
     Later,
-    /// It was collected, with the rest of this span, so nothing needs it.
+    /// It was collected, with the rest of this span, so nothing needs it. Or no shard has it.
     Gone(Span),
 }
 
@@ -53,10 +54,10 @@ pub(crate) fn fetch(log: &mut Log, position: Position) -> Fetched {
     let next = match log.read(origin, offset) {
         Lookup::Found(batch) => match batch.seek(offset) {
             index if index == batch.len() => batch.header().end,
-            index if batch.offset(index) == offset => {
-                return Fetched::Here(Stored { batch, index });
-            }
-            index => batch.offset(index),
+            index if batch.offset(index) != offset => batch.offset(index),
+            // Such as the record that stands in for messages which are lost.
+            index if batch.record(index).first() != Some(&MESSAGE_RECORD) => offset + 1,
+            index => return Fetched::Here(Stored { batch, index }),
         },
         Lookup::Missing(range) => range.start,
         Lookup::End => log.end(origin),

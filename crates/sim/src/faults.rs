@@ -109,6 +109,7 @@ impl World {
             return self.shelf.push((ordinal, Arc::new(backup)));
         }
         self.tally.count("old volumes attached", spare.is_some().into());
+        self.ledger.has_old_volume |= spare.is_some();
         self.kill(ordinal, true, down_ms);
         let disk = spare.map_or_else(|| new_disk(&self.plan), |index| self.shelf.remove(index).1);
         disk.heal();
@@ -136,7 +137,6 @@ impl World {
     /// The remedy that the blocked publishers are told of.
     pub(crate) fn grow_volumes(&mut self) {
         self.trace(format_args!("the volumes are grown"));
-        println!("GROWN {}", self.plan.seed);
         self.tally.count("runs that needed larger volumes", 1);
         self.plan.config.storage_bytes *= 4;
         for ordinal in 0..self.nodes.len() {

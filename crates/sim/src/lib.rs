@@ -17,6 +17,8 @@ mod script;
 mod world;
 
 use std::{
+    cell::Cell,
+    fmt,
     ops::Range,
     panic,
     sync::{
@@ -51,13 +53,17 @@ pub fn run_seeds(
             Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
         {
             let plan = plan(seed);
+            SEED.set(Some(seed));
             let result = panic::catch_unwind(|| World::new(plan).run()).unwrap_or_else(|_| {
                 Err(Promise::Progress.broken("a panic, which is printed above"))
             });
             let mut outcome = outcome.lock().expect("nothing panics under the lock");
             match result {
                 Ok(tally) => outcome.tally.add(&tally),
-                Err(violation) => outcome.failures.push((seed, violation)),
+                Err(violation) => {
+                    announce_failure(&violation);
+                    outcome.failures.push((seed, violation));
+                }
             }
             if outcome.failures.len() >= max_failures {
                 return;
@@ -70,4 +76,15 @@ pub fn run_seeds(
         work();
     });
     outcome.into_inner().expect("nothing panics under the lock")
+}
+
+thread_local! {
+    static SEED: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// Says which seed this thread was running, and how to play it again.
+pub fn announce_failure(what: &dyn fmt::Display) {
+    if let Some(seed) = SEED.get() {
+        eprintln!("seed {seed}: {what}; see it with `make simulate SEEDS=1 FIRST={seed}`");
+    }
 }

@@ -1,9 +1,9 @@
 //! `simulate COUNT [FIRST]` runs that many seeds. With a count of 1 it tells what happens,
 //! and with `RUST_LOG=trace` also each record that a shard applies and all that the clients see.
 
-use std::{env, process::ExitCode};
+use std::{env, panic, process::ExitCode};
 
-use topicmesh_sim::{Plan, run_seeds};
+use topicmesh_sim::{Plan, announce_failure, run_seeds};
 use tracing_subscriber::EnvFilter;
 
 fn main() -> ExitCode {
@@ -21,13 +21,13 @@ fn main() -> ExitCode {
         let log = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
         log.without_time().with_target(false).with_ansi(false).init();
     }
+    // A release build ends at a panic, so the run cannot report it.
+    panic::set_hook(Box::new(|panic| announce_failure(panic)));
     let outcome = run_seeds(first..first + count, 20, |seed| Plan {
         is_traced: count == 1,
         ..Plan::from_seed(seed)
     });
     println!("{}", outcome.tally);
-    for (seed, violation) in &outcome.failures {
-        println!("seed {seed}: {violation}; see it with `make simulate SEEDS=1 FIRST={seed}`");
-    }
+    println!("failures: {}", outcome.failures.len());
     if outcome.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -196,9 +196,9 @@ impl World {
             let now = node.now(self.now_ms);
             node.awake().into_iter().for_each(|shard| shard.set_time(now));
         }
+        self.check_homes();
         self.clients.step(&mut self.nodes, &mut self.ledger, self.now_ms, &mut self.random)?;
         self.check_confirms()?;
-        self.check_homes();
         for ordinal in 0..self.nodes.len() as u32 {
             self.run_node(ordinal)?;
         }

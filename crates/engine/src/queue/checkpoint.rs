@@ -18,7 +18,7 @@ pub(crate) struct Resumed {
     pub at_ms: u64,
     /// A witnessed record from after its time, unless it let go in good order and said what it had
     /// sent.
-    pub doubt: Option<Position>,
+    pub announcement: Option<Position>,
 }
 
 impl Resumed {
@@ -46,9 +46,9 @@ impl Queue {
             .map(|returns| (returns.count, within(&returns.positions)))
             .collect();
         self.returns.retain(|_, returned| !returned.is_empty());
-        self.doubt = resumed.doubt.or(state.doubt.map(Into::into));
+        self.doubt = resumed.announcement.or(state.doubt.map(Into::into));
         self.redelivered = match saved.and_then(|saved| saved.handover.as_ref()) {
-            Some(handover) if resumed.doubt.is_none() => handover.sent.common(&pending),
+            Some(handover) if resumed.announcement.is_none() => handover.sent.common(&pending),
             _ => pending.clone(),
         };
         for Provisional { record, positions } in &state.provisional {

@@ -52,18 +52,22 @@ pub(crate) struct Dying {
 /// by then, and the two groups must not be mixed, or one taken for a repeat of the other.
 /// Consumers still see the header as it was published.
 #[derive(Clone, Debug)]
-pub(crate) struct Alias(String);
+pub(crate) struct Alias {
+    id: String,
+    size: i64,
+}
 
 impl Alias {
-    pub fn new(queue: QueueId, first: Position) -> Self {
-        Self(format!("resent-{:x}-{first}", queue.0))
+    pub fn new(queue: QueueId, first: Position, size: u64) -> Self {
+        Self { id: format!("resent-{:x}-{first}", queue.0), size: size as i64 }
     }
 
     pub fn apply<'a>(alias: Option<&'a Self>, piece: Option<Piece<'a>>) -> Option<Piece<'a>> {
-        piece.map(|piece| Piece {
-            group: alias.map_or(piece.group, |alias| alias.0.as_bytes()),
-            ..piece
-        })
+        let (Some(alias), Some(piece)) = (alias, piece) else { return piece };
+        let piece = Piece { group: alias.id.as_bytes(), ..piece };
+        // Pieces are sent origin by origin, so this one need not come after the others.
+        let last = Piece { sequence: Some(alias.size), last: true, ..piece };
+        Some(if piece.sequence == Some(-1) { last } else { piece })
     }
 }
 

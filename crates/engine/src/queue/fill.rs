@@ -6,7 +6,8 @@ use super::{
 };
 use crate::{
     Message, Position,
-    router::{Edge, EdgeId, Query, Routes},
+    position::{PositionSet, Vector},
+    router::{Edge, EdgeId, Query, Routes, Words},
     tables::Tables,
 };
 
@@ -14,20 +15,39 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Fill {
     edge: EdgeId,
+    /// Those that a value's routing keys must have.
+    words: Words,
+    /// Values beyond this reach the queue as live traffic.
+    end: Vector,
+    /// The values from here on have not been sifted for candidates.
+    cursor: Option<Position>,
     candidates: Lane,
+}
+
+/// Values are sifted in memory, which costs about a step for this many.
+const SIFTED_PER_STEP: u64 = 16;
+const SIFTED_AT_ONCE: usize = 8192;
+
+impl Fill {
+    fn sift(&mut self, from: Position, cx: &mut Context<'_>) {
+        let (mut values, mut count) = (cx.tables.last_values.words_from(from), 0);
+        let fitting = values.by_ref().take(SIFTED_AT_ONCE).inspect(|_| count += 1).filter(
+            |&(position, words)| words.may_include(self.words) && self.end.contains(position),
+        );
+        self.candidates.add_all(&PositionSet::from_sorted(fitting.map(|(position, _)| position)));
+        self.cursor = values.next().map(|(position, _)| position);
+        cx.spend(count / SIFTED_PER_STEP);
+    }
 }
 
 impl Queue {
     /// Starts to send a new binding the last values that match it.
     pub fn begin_fill(&mut self, edge: EdgeId, tables: &Tables) {
         let Some(Edge { bind, start }) = tables.router.edge(edge) else { return };
-        let matching = tables.last_values.candidates(bind.key.as_bytes());
-        let mut candidates = Lane::default();
-        match start {
-            Some(start) => candidates.add_all(&matching.within(start)),
-            None => candidates.add_all(&matching),
-        }
-        self.fills.push_back(Fill { edge, candidates });
+        let mut end = tables.applied.clone();
+        start.iter().for_each(|start| end.lower_to(start));
+        let (words, cursor) = (Words::of_pattern(bind.key.as_bytes()), Some(Position::default()));
+        self.fills.push_back(Fill { edge, words, end, cursor, candidates: Lane::default() });
     }
 
     pub(super) fn fill(&mut self, cx: &mut Context<'_>) {
@@ -35,12 +55,15 @@ impl Queue {
         // The rest of the budget is for sending them.
         let kept = cx.budget / 2;
         while let Some(fill) = self.fills.front_mut() {
-            if fill.candidates.is_empty() {
+            if fill.candidates.is_empty() && fill.cursor.is_none() {
                 self.fills.pop_front();
                 continue;
             } else if cx.budget <= kept {
                 cx.is_cut_short = true;
                 return;
+            } else if let Some(from) = fill.cursor.filter(|_| fill.candidates.is_empty()) {
+                fill.sift(from, cx);
+                continue;
             }
             let Some(head) = fill.candidates.head(cx.log) else { return };
             let (Head::Messages(_, span) | Head::Gone(span)) = head;

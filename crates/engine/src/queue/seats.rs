@@ -108,6 +108,11 @@ impl Seats {
         }
     }
 
+    pub fn drop_all_credit(&mut self) {
+        self.all.values_mut().for_each(|state| state.credit = 0);
+        self.turns.clear();
+    }
+
     /// Takes credit, and sends the seat to the back of the line.
     pub fn spend(&mut self, seat: Seat, count: u64) {
         let state = self.all.get_mut(&seat).expect("only a seated consumer is served");

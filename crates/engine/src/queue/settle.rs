@@ -86,6 +86,8 @@ impl Queue {
 
     /// Lets go of what waits for a consumer, to have it moved to another queue.
     pub fn surrender(&mut self, cx: &mut Context<'_>) {
+        // Its consumers are cancelled, and would only send back whatever they were sent.
+        self.seats.drop_all_credit();
         let waiting = self.take_waiting();
         self.doom(Dying::new(waiting, Reason::Merged), cx);
     }
@@ -188,7 +190,7 @@ impl Queue {
             }
         };
         for group in wholes {
-            let alias = group.firsts().next().map(|first| Alias::new(self.id, first));
+            let alias = group.firsts().next().map(|first| Alias::new(self.id, first, group.len()));
             self.doom(Dying { deliveries, whole: true, alias, ..Dying::new(group, reason) }, cx);
         }
         self.doom(Dying { deliveries, ..Dying::new(positions, reason) }, cx);

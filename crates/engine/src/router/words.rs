@@ -33,10 +33,6 @@ impl Words {
         Self(words.flat_map(bits).fold(0, |all, bit: u128| all | bit))
     }
 
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
     pub fn may_include(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }

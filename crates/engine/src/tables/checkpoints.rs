@@ -5,6 +5,9 @@
 //!
 //! "Settled" may mean buried or moved, by a record of another origin that has not arrived here. So
 //! a new home's checkpoint counts only once this shard has applied all that its writer had.
+//!
+//! Nor does it count before its writer has applied all that was stable here. A shard from a backup
+//! may know nothing of a binding that this one has used and forgotten, and cannot route by again.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -30,15 +33,17 @@ pub(crate) struct Saved {
     pub pending: PositionSet,
     pub state: QueueState,
     pub handover: Option<Handover>,
-    pub prior: Option<Box<Prior>>,
+    prior: Option<Box<Prior>>,
 }
 
-/// The checkpoint that still counts, in place of a later one that came early.
+/// The checkpoint that still counts, in place of a later one that came early or knew too little.
 #[derive(Debug)]
 pub(crate) struct Prior {
     /// The later one's record, and what its writer had applied.
     replaced_at: Position,
     needs: Arc<Vector>,
+    /// What its writer had yet to apply, of all that was stable.
+    unknown: Vector,
     pub frontier: Arc<Vector>,
     pub pending: PositionSet,
 }
@@ -61,6 +66,17 @@ impl Saved {
         }
     }
 
+    /// The earlier checkpoint, if a resume must start from that.
+    pub fn prior(&self, writers: &Writers, applied: &Vector) -> Option<&Prior> {
+        self.prior
+            .as_deref()
+            .filter(|prior| !applied.covers(&prior.needs.0) || self.is_behind(writers))
+    }
+
+    fn is_behind(&self, writers: &Writers) -> bool {
+        self.prior.as_ref().is_some_and(|prior| !self.frontier(writers).covers(&prior.unknown.0))
+    }
+
     /// The messages that a resume may need.
     pub fn kept(&self) -> impl Iterator<Item = &PositionSet> {
         [&self.pending].into_iter().chain(self.prior.as_ref().map(|prior| &prior.pending))
@@ -77,14 +93,11 @@ impl Saved {
 }
 
 impl Prior {
-    pub fn counts(&self, applied: &Vector) -> bool {
-        !applied.covers(&self.needs.0)
-    }
-
     fn save(&self) -> SavedPrior {
         SavedPrior {
             replaced_at: Some(self.replaced_at.into()),
             needs: self.needs.to_proto(),
+            unknown: self.unknown.to_proto(),
             frontier: self.frontier.to_proto(),
             pending: self.pending.to_proto(),
         }
@@ -94,6 +107,7 @@ impl Prior {
         Ok(Self {
             replaced_at: saved.replaced_at.ok_or(Malformed)?.into(),
             needs: Arc::new(Vector::from_proto(&saved.needs)),
+            unknown: Vector::from_proto(&saved.unknown),
             frontier: Arc::new(Vector::from_proto(&saved.frontier)),
             pending: PositionSet::from_proto(&saved.pending)?,
         })
@@ -119,27 +133,30 @@ impl Checkpoints {
         checkpoint: Checkpoint,
         writers: &Writers,
         applied: &Vector,
+        stable: &Vector,
     ) -> Result<(), Malformed> {
         let (queue, origin) = (QueueId(checkpoint.queue), record.origin);
         let seen = writers.get(origin).map(|writer| writer.seen.clone()).unwrap_or_default();
         let Some(old) = self.store(origin, &seen, checkpoint)? else { return Ok(()) };
-        if !applied.covers(&seen.0) {
+        if !(applied.covers(&seen.0) && seen.covers(&stable.0)) {
+            let mut unknown = stable.clone();
+            unknown.0.retain(|&origin, end| *end > seen.end(origin));
             let (frontier, pending) = match old.prior {
                 Some(prior) => (prior.frontier, prior.pending),
                 None => (old.frontier(writers), old.pending),
             };
-            let prior = Prior { replaced_at: record, needs: seen, frontier, pending };
+            let prior = Prior { replaced_at: record, needs: seen, unknown, frontier, pending };
             self.0.get_mut(&queue).expect("just stored").prior = Some(Box::new(prior));
         }
         Ok(())
     }
 
     /// Once a checkpoint is `stable`, the records that it needs are here, or are lost everywhere.
-    pub fn drop_priors(&mut self, applied: &Vector, stable: &Vector) {
-        for saved in self.0.values_mut() {
-            saved
-                .prior
-                .take_if(|prior| !prior.counts(applied) || stable.contains(prior.replaced_at));
+    pub fn drop_priors(&mut self, writers: &Writers, applied: &Vector, stable: &Vector) {
+        for saved in self.0.values_mut().filter(|saved| !saved.is_behind(writers)) {
+            saved.prior.take_if(|prior| {
+                applied.covers(&prior.needs.0) || stable.contains(prior.replaced_at)
+            });
         }
     }
 
@@ -253,14 +270,24 @@ mod tests {
         let message: PositionSet = [at(1, 0).span()].into_iter().collect();
         let (mut checkpoints, mut writers) = (Checkpoints::default(), Writers::default());
         let mut applied = Vector([(Origin(1), 2)].into());
-        checkpoints.apply(at(1, 1), full(1, &message), &writers, &applied).unwrap();
+        checkpoints
+            .apply(at(1, 1), full(1, &message), &writers, &applied, &Vector::default())
+            .unwrap();
 
         // The old home went on to bury the message, and only the new one has heard of that.
         writers.seen(at(2, 0), &Seen { applied: vec![at(1, 5).into()], unbinds: false });
-        checkpoints.apply(at(2, 1), full(2, &PositionSet::default()), &writers, &applied).unwrap();
+        checkpoints
+            .apply(
+                at(2, 1),
+                full(2, &PositionSet::default()),
+                &writers,
+                &applied,
+                &Vector::default(),
+            )
+            .unwrap();
         let mut checkpoints = Checkpoints::restore(checkpoints.save()).unwrap();
         let mut kept = |applied: &Vector| {
-            checkpoints.drop_priors(applied, &Vector::default());
+            checkpoints.drop_priors(&writers, applied, &Vector::default());
             checkpoints.0[&QueueId(7)].prior.as_ref().map(|prior| prior.pending.clone())
         };
         assert_eq!(kept(&applied), Some(message));

@@ -105,12 +105,12 @@ impl DeadLetters {
         self.early.retain(|&record, _| !horizon.contains(record));
     }
 
-    /// Whether the row is of a group that had all its pieces.
-    pub fn is_closed(&self, queue: QueueId, id: Position) -> bool {
-        let burial = self.queues.get(&queue).and_then(|rows| rows.burials.get(&id));
-        burial.is_some_and(|burial| {
-            burial.whole.is_some() && *burial.reason != *Reason::GroupTimeout.name()
-        })
+    /// The size of the row's group, if that had all its pieces.
+    pub fn closed_size(&self, queue: QueueId, id: Position) -> Option<u64> {
+        let burial = self.queues.get(&queue)?.burials.get(&id)?;
+        let group =
+            burial.whole.as_ref().filter(|_| *burial.reason != *Reason::GroupTimeout.name());
+        group.map(PositionSet::len)
     }
 
     /// The row with this id, if it is there, and the rest of its group.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::records::{Exchange, Matcher, SavedExchange};
 
+use super::MAX_WAITING;
 use crate::{Position, position::Vector, router::map_key};
 
 #[derive(Debug)]
@@ -11,6 +12,7 @@ pub(crate) struct Exchanges {
     predeclared: BTreeMap<Vec<u8>, Exchange>,
     /// With the clock and position of the record, deletions included.
     declared: BTreeMap<Vec<u8>, (Exchange, (u64, Position))>,
+    deleted: usize,
 }
 
 impl Exchanges {
@@ -33,11 +35,11 @@ impl Exchanges {
             };
             (map_key(name), exchange)
         };
-        Self { predeclared: predeclared.map(entry).into(), declared: BTreeMap::new() }
+        Self { predeclared: predeclared.map(entry).into(), declared: BTreeMap::new(), deleted: 0 }
     }
 
     pub fn len(&self) -> usize {
-        self.declared.len()
+        self.declared.len() - self.deleted
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&Exchange> {
@@ -53,14 +55,19 @@ impl Exchanges {
     pub fn apply(&mut self, position: Position, clock: u64, exchange: Exchange) {
         let name = exchange.name.clone().into_bytes();
         if self.declared.get(&name).is_none_or(|(_, stamp)| *stamp < (clock, position)) {
-            self.declared.insert(name, (exchange, (clock, position)));
+            self.deleted += usize::from(exchange.deleted);
+            let old = self.declared.insert(name, (exchange, (clock, position)));
+            self.deleted -= usize::from(old.is_some_and(|(old, _)| old.deleted));
         }
     }
 
-    pub fn prune(&mut self, horizon: &Vector, before_clock: u64) {
-        self.declared.retain(|_, (exchange, (clock, position))| {
-            !(exchange.deleted && horizon.contains(*position) && *clock < before_clock)
+    /// Keeps the tombstones from `clock` on, unless there are too many.
+    pub fn prune(&mut self, horizon: &Vector, clock: u64) {
+        let before = if self.deleted > MAX_WAITING { u64::MAX } else { clock };
+        let past = self.declared.extract_if(.., |_, (exchange, (clock, position))| {
+            exchange.deleted && horizon.contains(*position) && *clock < before
         });
+        self.deleted -= past.count();
     }
 
     pub fn save(&self) -> Vec<SavedExchange> {

@@ -9,6 +9,7 @@ use std::{
 use bytes::Bytes;
 use topicmesh_proto::records::SavedLastValue;
 
+use super::MAX_WAITING;
 use crate::{
     Position,
     position::{Malformed, PositionSet, Vector},
@@ -17,8 +18,6 @@ use crate::{
 
 /// What a key costs beside its own bytes.
 const ENTRY_BYTES: u64 = 300;
-/// Past this many, tombstones do not wait for slow clocks.
-const MAX_WAITING: usize = 100_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct LastValues {
@@ -123,14 +122,9 @@ impl LastValues {
         &self.current
     }
 
-    /// The current values that match a topic pattern, and perhaps some that do not.
-    pub fn candidates(&self, pattern: &[u8]) -> PositionSet {
-        let wanted = Words::of_pattern(pattern);
-        if wanted.is_empty() {
-            return self.current.clone();
-        }
-        let matching = self.words.iter().filter(|(_, words)| words.may_include(wanted));
-        PositionSet::from_sorted(matching.map(|(&position, _)| position))
+    /// The current values from a position on, each with the words of its routing keys.
+    pub fn words_from(&self, first: Position) -> impl Iterator<Item = (Position, Words)> {
+        self.words.range(first..).map(|(&position, &words)| (position, words))
     }
 
     /// Whether the key has no later write than this one.

@@ -34,6 +34,9 @@ use crate::{
     router::{Edge, EdgeId, Router},
 };
 
+/// Past this many in a table, tombstones do not wait for slow clocks.
+const MAX_WAITING: usize = 100_000;
+
 #[derive(Debug)]
 pub(crate) struct Tables {
     pub applied: Vector,
@@ -201,7 +204,13 @@ impl Tables {
             let queue = QueueId(checkpoint.queue);
             if !self.queues.deleted.contains_key(&queue) {
                 queues.push((queue, checkpoint.epoch));
-                self.checkpoints.apply(position, checkpoint, &self.writers, &self.applied)?;
+                self.checkpoints.apply(
+                    position,
+                    checkpoint,
+                    &self.writers,
+                    &self.applied,
+                    &self.stable,
+                )?;
             }
         }
         let writer = self.writers.entry(position.origin);

@@ -68,6 +68,13 @@ impl Writers {
         seen.is_some_and(|(_, seen)| seen.contains(record))
     }
 
+    /// Whether another origin has said that it applied the record.
+    pub fn has_witness(&self, record: Position) -> bool {
+        self.0
+            .iter()
+            .any(|(&origin, writer)| origin != record.origin && writer.seen.contains(record))
+    }
+
     /// Forgets what only messages below `floor` could ask for, and retired writers.
     pub fn prune(&mut self, floor: &Vector, horizon: &Vector, in_use: impl Fn(Origin) -> bool) {
         self.0.retain(|&origin, writer| {

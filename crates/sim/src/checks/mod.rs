@@ -88,6 +88,8 @@ pub(crate) struct Ledger {
     pub tally: Tally,
     pub groups: Groups,
     pub has_faulted: bool,
+    /// It may bring back a checkpoint of any age.
+    pub has_old_volume: bool,
     /// No shard has acted as a queue's home after another was named.
     has_one_home: bool,
     /// A queue was created twice, and the younger may have had all that its shard knew nothing of.
@@ -118,6 +120,7 @@ impl Ledger {
             is_gentle: plan.is_gentle(),
             may_split,
             has_faulted: false,
+            has_old_volume: false,
             has_one_home: true,
             has_namesakes: false,
             epochs: BTreeMap::new(),
@@ -238,9 +241,10 @@ impl Ledger {
             }
             Some(_) if may_be_a_copy || self.has_namesakes => {}
             Some(Repeat::Acked { at_ms })
-                if self.disturbances.iter().all(|&(from_ms, until_ms)| {
-                    until_ms < at_ms || at_ms + CHECKPOINTED_MS < from_ms
-                }) =>
+                if !self.has_old_volume
+                    && self.disturbances.iter().all(|&(from_ms, until_ms)| {
+                        until_ms < at_ms || at_ms + CHECKPOINTED_MS < from_ms
+                    }) =>
             {
                 return Err(Promise::Resumption.broken(format!(
                     "{} which was acked at {at_ms}, long before any fault",

@@ -1,6 +1,6 @@
 //! What must not grow with what clients do.
 
-use topicmesh_engine::{ClientId, Config, LastValueConfig, Request, Value};
+use topicmesh_engine::{ClientId, Config, ExchangeDeclaration, LastValueConfig, Request, Value};
 use topicmesh_sim::Script;
 
 use crate::{binding, declare, piece, price, text, to_queue};
@@ -38,6 +38,17 @@ fn a_full_last_value_cache_refuses_new_keys_and_takes_updates() {
 
     script.request(0, Request::RemoveLastValues { key: None });
     script.publish(0, price("new", true)).unwrap();
+}
+
+#[test]
+fn deleted_exchanges_do_not_count_toward_the_limit() {
+    let mut script = Script::start(1, Config { max_queues: 2, ..Script::config(1) });
+    for name in ["a", "b", "c"].map(String::from) {
+        let exchange =
+            ExchangeDeclaration { name: name.clone(), kind: "topic".into(), ..Default::default() };
+        assert!(script.try_request(0, Request::DeclareExchange(exchange)).is_ok());
+        script.request(0, Request::DeleteExchange { name, if_unused: false });
+    }
 }
 
 #[test]

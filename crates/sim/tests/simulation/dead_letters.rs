@@ -1,9 +1,9 @@
 //! Sending dead letters again loses none, whatever is in the queue by then.
 
-use topicmesh_engine::{Message, Outcome, Piece, Position, Reply, Request, Value};
+use topicmesh_engine::{Message, Piece, Position, Reply, Request, Value};
 use topicmesh_sim::Script;
 
-use crate::{declare, piece, text, to_queue};
+use crate::{declare, piece, reject_next, text, to_queue};
 
 fn with_jobs(more: &[(&str, Value)]) -> Script {
     let mut script = Script::start(2, Script::config(2));
@@ -11,17 +11,10 @@ fn with_jobs(more: &[(&str, Value)]) -> Script {
     script
 }
 
-fn reject_next(script: &mut Script, queue: &str) {
-    let get = Request::Get { queue: queue.into(), no_ack: false, getter: None };
-    let Reply::Got { getter, run, .. } = script.request(0, get) else { panic!("{queue} is empty") };
-    script.shard(0).settle(getter, run.claim, Outcome::Reject);
-    script.pass(100);
-}
-
 fn fail_job(script: &mut Script, bodies: [&str; 2]) {
     script.publish(0, piece("job", 1, bodies[0])).unwrap();
     script.publish(0, piece("job", 2, bodies[1])).unwrap();
-    reject_next(script, "jobs");
+    reject_next(script, 0, "jobs");
 }
 
 fn rows(script: &mut Script, queue: &str) -> Vec<Position> {
@@ -55,6 +48,36 @@ fn groups_that_failed_under_one_id_stay_apart_through_a_dead_letter_exchange() {
     fail_job(&mut script, ["a1", "a2"]);
     fail_job(&mut script, ["b1", "b2"]);
     assert_eq!(script.take_all(1, "failed"), ["a1", "a2", "b1", "b2"]);
+}
+
+#[test]
+fn a_group_that_was_closed_by_minus_one_comes_again_whole_from_any_origins() {
+    for (first, second) in [(0, 1), (1, 0)] {
+        let mut script = with_jobs(&[]);
+        for (ordinal, sequence, body) in [(first, 1, "1"), (first, 2, "2"), (second, -1, "end")] {
+            let piece = Some(Piece { group: b"job", sequence: Some(sequence), ..Piece::default() });
+            script.publish(ordinal, Message { piece, ..to_queue("jobs", body) }).unwrap();
+        }
+        reject_next(&mut script, 0, "jobs");
+        let request = redrive(&mut script, "jobs");
+        script.request(1, request);
+        assert_eq!(script.take_all(0, "jobs"), ["1", "2", "end"]);
+    }
+}
+
+#[test]
+fn a_row_that_can_never_fit_holds_up_no_other() {
+    let mut script = Script::start(2, Script::config(2));
+    declare(&mut script, 0, "any", &[]);
+    declare(&mut script, 0, "small", &[("x-max-length-bytes", Value::Integer(3))]);
+    for body in ["large", "ok"] {
+        script.publish(0, to_queue("any", body)).unwrap();
+        reject_next(&mut script, 0, "any");
+    }
+    let (ids, to) = (rows(&mut script, "any"), Some("small".into()));
+    script.request(1, Request::Redrive { queue: "any".into(), ids: ids.clone(), to });
+    assert_eq!(script.take_all(0, "small"), ["ok"]);
+    assert_eq!(rows(&mut script, "any"), ids[..1]);
 }
 
 #[test]
@@ -95,7 +118,7 @@ fn a_redrive_stops_at_a_length_limit_and_keeps_the_rest() {
         declare(&mut script, 0, "short", &[(limit, Value::Integer(2))]);
         for body in ["a", "b", "c"] {
             script.publish(0, to_queue("short", body)).unwrap();
-            reject_next(&mut script, "short");
+            reject_next(&mut script, 0, "short");
         }
         let request = redrive(&mut script, "short");
         assert_eq!(script.request(1, request.clone()), Reply::Count(2));

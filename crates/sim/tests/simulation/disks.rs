@@ -7,7 +7,7 @@ use topicmesh_engine::{Config, QueueDeclaration, Request};
 use topicmesh_log::{BatchBuilder, Disk, Header, Limits, Log, Lookup, Needs, Origin, Writer};
 use topicmesh_sim::{FakeDisk, Script};
 
-use crate::{declare, evict_shard_1, to_queue};
+use crate::{declare, evict_shard_1, reject_next, to_queue};
 
 /// With a backlog for the queue `audit` that has outgrown the cache, and its bodies.
 fn with_cold_backlog(shards: u32) -> (Script, Vec<String>) {
@@ -109,18 +109,40 @@ fn an_evicted_shard_rejoins_though_a_record_that_only_it_had_is_damaged() {
     script.cut(0, 1);
     script.until("the link to end", |script| !script.shard(1).status().peers[0].linked);
     script.publish(1, to_queue("audit", "rotten")).unwrap();
+    reject_next(&mut script, 1, "audit");
+    let row = script.shard(1).dead_letters("audit", None).next().unwrap().id;
     let filler = ".".repeat(4096);
     (0..5).for_each(|_| script.publish(1, to_queue("nobody", &filler)).unwrap());
     script.publish(1, to_queue("audit", "sound")).unwrap();
     script.disk(1).damage(b"rotten");
-    assert!(script.shard(1).queue("audit").is_some());
+    assert!(script.shard(1).read(row).is_none());
     assert!(script.shard(1).status().missing_records > 0);
     evict_shard_1(&mut script);
 
     script.mend();
     script.await_all();
+    script.request(0, Request::Redrive { queue: "audit".into(), ids: vec![row], to: None });
     assert_eq!(script.take_all(0, "audit"), ["sound"]);
     assert_eq!(script.shard(1).status().counters.lost_records, 1);
+}
+
+#[test]
+fn what_only_an_evicted_shard_holds_is_not_given_up() {
+    let config = Config { max_lag_bytes: 64 << 10, memory_bytes: 12 << 10, ..Script::config(1) };
+    let mut script = Script::start(2, config);
+    declare(&mut script, 0, "audit", &[]);
+    script.publish(0, to_queue("audit", "rotten")).unwrap();
+    script.await_all();
+    script.kill(1);
+    evict_shard_1(&mut script);
+    script.disk(0).damage(b"rotten");
+    script.kill(0);
+    script.revive(0);
+    assert!(script.take_all(0, "audit").is_empty());
+    script.pass(5000);
+
+    script.revive(1);
+    assert_eq!(script.take_all(0, "audit"), ["rotten"]);
 }
 
 #[test]

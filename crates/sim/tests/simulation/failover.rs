@@ -51,6 +51,27 @@ fn a_home_that_is_restored_from_before_its_queue_flags_what_it_repeats() {
     assert_eq!(script.take_flagged(0, "audit"), [("sent".into(), true)]);
 }
 
+#[test]
+fn a_restored_shard_that_takes_a_queue_over_loses_nothing_of_bindings_that_it_never_knew() {
+    let mut script = Script::start(2, Script::config(1));
+    declare(&mut script, 0, "audit", &[]);
+    script.await_all();
+    let backup = script.backup(1);
+    script.request(0, Request::Bind(binding("amq.fanout", "audit")));
+    script.publish(0, to_exchange("amq.fanout", "owed")).unwrap();
+    script.request(0, Request::Unbind(binding("amq.fanout", "audit")));
+    script.pass(3000);
+    script.request(0, Request::Compact);
+
+    script.restore(1, backup);
+    script.cut(0, 1);
+    script.revive(1);
+    assert!(script.take_all(1, "audit").is_empty());
+    script.mend();
+    script.await_all();
+    assert_eq!(script.take_all(0, "audit"), ["owed"]);
+}
+
 /// Shard 0 sends a message that only it has, and dies. `meanwhile` runs after the takeover.
 fn flags_of_a_late_tail(meanwhile: impl FnOnce(&mut Script)) -> Vec<(String, bool)> {
     let mut script = Script::start(3, Script::config(1));

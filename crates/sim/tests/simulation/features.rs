@@ -1,6 +1,9 @@
 //! Routing, groups and last values, when records come late or twice.
 
-use topicmesh_engine::{Config, ExchangeDeclaration, LastValueConfig, Request};
+use topicmesh_engine::{
+    Binding, ClientId, Config, ExchangeDeclaration, LastValueConfig, Message, QueueDeclaration,
+    Reply, Request,
+};
 use topicmesh_sim::Script;
 
 use crate::{binding, declare, evict_shard_1, piece, price, table, text, to_exchange};
@@ -64,6 +67,32 @@ fn an_evicted_shard_does_not_bring_back_a_last_value_that_was_removed() {
     script.mend();
     script.await_all();
     assert_eq!([0, 1].map(|shard| script.shard(shard).last_value(b"eur")), [None, None]);
+}
+
+#[test]
+fn a_pattern_gets_all_its_values_and_no_others_from_a_large_cache_after_a_restart() {
+    let config = Config {
+        last_value: Some(LastValueConfig::default()),
+        storage_bytes: 64 << 20,
+        ..Script::config(1)
+    };
+    let mut script = Script::start(1, config);
+    let keys: Vec<_> = (0..20_000).map(|number| format!("fx.{}.{number}", number % 3)).collect();
+    for key in &keys {
+        let message =
+            Message { routing_key: key.as_bytes(), body: key.as_bytes(), ..price(key, true) };
+        script.shard(0).publish(ClientId(1), &message, false).unwrap();
+    }
+    script.restart(0);
+
+    for (name, pattern, expected) in [("one", "*.*.19999", 1), ("third", "fx.2.#", 6666)] {
+        let queue = QueueDeclaration { name: name.into(), ..Default::default() };
+        script.request(0, Request::DeclareQueue(queue));
+        script
+            .request(0, Request::Bind(Binding { key: pattern.into(), ..binding("prices", name) }));
+        let counts = script.request(0, Request::InspectQueue { name: name.into() });
+        assert_eq!(counts, Reply::Queue { messages: expected, consumers: 0 });
+    }
 }
 
 #[test]

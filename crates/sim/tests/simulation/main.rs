@@ -8,7 +8,7 @@ mod features;
 mod seeds;
 
 use topicmesh_engine::{
-    Binding, Destination, Message, Piece, QueueDeclaration, Request, Table, Value,
+    Binding, Destination, Message, Outcome, Piece, QueueDeclaration, Reply, Request, Table, Value,
 };
 use topicmesh_sim::Script;
 
@@ -50,6 +50,15 @@ fn piece<'a>(group: &'a str, sequence: i64, body: &'a str) -> Message<'a> {
 fn price(key: &str, retain: bool) -> Message<'_> {
     let last_value = Some(topicmesh_engine::LastValueKey { key: key.as_bytes(), retain });
     Message { last_value, ..to_exchange("prices", "1.08") }
+}
+
+fn reject_next(script: &mut Script, ordinal: u32, queue: &str) {
+    let get = Request::Get { queue: queue.into(), no_ack: false, getter: None };
+    let Reply::Got { getter, run, .. } = script.request(ordinal, get) else {
+        panic!("{queue} is empty")
+    };
+    script.shard(ordinal).settle(getter, run.claim, Outcome::Reject);
+    script.pass(100);
 }
 
 /// Publishes through shard 0 until it has evicted shard 1, which must be out of reach.

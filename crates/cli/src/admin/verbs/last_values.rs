@@ -88,6 +88,8 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
     }
 }
 
+const SHOWN_KEY_CHARS: usize = 200;
+
 impl Row for LastValue {
     const COLUMNS: &[&str] = &["KEY", "ROUTING KEY", "AGE", "VALUE"];
 
@@ -95,6 +97,9 @@ impl Row for LastValue {
         let about = self.message.as_ref().map(|stored| {
             [stored.routing_key.clone(), units::age(stored.time), message::preview(stored)]
         });
-        [self.key.clone()].into_iter().chain(about.unwrap_or_default()).collect()
+        // One very long key would pad every row.
+        let mut key: String = self.key.chars().take(SHOWN_KEY_CHARS).collect();
+        key.extend((key.len() < self.key.len()).then_some("..."));
+        [key].into_iter().chain(about.unwrap_or_default()).collect()
     }
 }

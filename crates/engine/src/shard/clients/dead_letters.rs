@@ -25,6 +25,7 @@ struct Parcel {
     rows: PositionSet,
     /// Without those that were collected, which somebody has acked.
     messages: Vec<Stored>,
+    size_bytes: usize,
     alias: Option<Alias>,
 }
 
@@ -73,7 +74,7 @@ impl Shard {
             }
             counts => counts.unwrap_or_default(),
         };
-        let (rows, parcels) = self.pack_rows(queue, ids, Room::of(&policy, &counts))?;
+        let (rows, parcels) = self.pack_rows(queue, ids, &policy, &counts)?;
         if rows.is_empty() && counts.consumers > 0 && !self.has_waited(notes, ROOM_PATIENCE_MS) {
             return Ok(self.await_news());
         } else if rows.is_empty() {
@@ -99,16 +100,23 @@ impl Shard {
         &mut self,
         queue: QueueId,
         ids: &[Position],
-        mut room: Room,
+        policy: &Policy,
+        counts: &Answer,
     ) -> Result<(PositionSet, Vec<Parcel>), Refusal> {
+        let (mut room, most) = (Room::of(policy, counts), Room::of(policy, &Answer::default()));
         let (mut rows, mut parcels, mut size_bytes) = (PositionSet::default(), Vec::new(), 0);
         for &id in ids {
             if size_bytes >= self.config.step_bytes(REDRIVE_BYTES) {
                 break;
             } else if !rows.contains(id) {
-                let parcel = self.read_rows(queue, id, &mut size_bytes)?;
-                let Some(left) = room.less(&parcel.messages) else { break };
-                room = left;
+                let parcel = self.read_rows(queue, id)?;
+                match room.less(&parcel.messages) {
+                    Some(left) => room = left,
+                    // What can never fit must not hold up the rest.
+                    None if most.less(&parcel.messages).is_none() => continue,
+                    None => break,
+                }
+                size_bytes += parcel.size_bytes;
                 rows.add_all(&parcel.rows);
                 parcels.push(parcel);
             }
@@ -116,28 +124,28 @@ impl Shard {
         Ok((rows, parcels))
     }
 
-    fn read_rows(
-        &mut self,
-        queue: QueueId,
-        id: Position,
-        size_bytes: &mut usize,
-    ) -> Result<Parcel, Refusal> {
+    fn read_rows(&mut self, queue: QueueId, id: Position) -> Result<Parcel, Refusal> {
         let group = self.tables.dead_letters.with_group(queue, id);
         let first = group.firsts().next().unwrap_or(id);
-        let alias = self.tables.dead_letters.is_closed(queue, id).then(|| Alias::new(queue, first));
-        let mut parcel = Parcel { rows: PositionSet::default(), messages: Vec::new(), alias };
+        let alias = self
+            .tables
+            .dead_letters
+            .closed_size(queue, id)
+            .map(|size| Alias::new(queue, first, size));
+        let mut parcel =
+            Parcel { rows: PositionSet::default(), messages: Vec::new(), size_bytes: 0, alias };
         // If the group takes several batches, these two lead to the rest and keep its alias.
         let anchors = [first, id];
         let mut others = 0;
         for position in group.positions() {
-            if *size_bytes >= GROUP_BUDGET_BYTES && others > 0 {
+            if parcel.size_bytes >= GROUP_BUDGET_BYTES && others > 0 {
                 anchors.iter().for_each(|anchor| _ = parcel.rows.remove(anchor.span()));
                 parcel.messages.retain(|stored| !anchors.contains(&stored.position()));
                 break;
             }
             match fetch(&mut self.log, position) {
                 Fetched::Here(stored) => {
-                    *size_bytes += stored.batch.record(stored.index).len();
+                    parcel.size_bytes += stored.batch.record(stored.index).len();
                     parcel.messages.push(stored);
                 }
                 Fetched::Gone(_) => {}

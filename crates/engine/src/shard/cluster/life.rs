@@ -197,7 +197,7 @@ impl Shard {
 
         self.enter(Phase::Serving);
         self.life.servings += 1;
-        self.acknowledge_unbinds();
+        self.witness();
         self.absences.keep_calm(self.now);
         self.delete_stranded_queues();
         let own = self.tables.queues.iter().filter(|entry| self.is_home_of(entry));
@@ -214,6 +214,7 @@ impl Shard {
                 .collect::<Vec<_>>()
                 .into_iter()
                 .for_each(|ordinal| self.drop_peer(ordinal));
+            self.replays.meeting_ms = self.now.steady_ms + MEETING_MS;
         }
     }
 

@@ -247,7 +247,7 @@ impl Shard {
                 .map_err(Into::into)
                 .and_then(|batch| self.store_batch(batch));
         }
-        self.acknowledge_unbinds();
+        self.witness();
         self.wake_stalled_consumers();
         self.has_work = true;
         result.map(|()| self.log.appended())

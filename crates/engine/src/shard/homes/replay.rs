@@ -28,6 +28,10 @@ pub(crate) struct Replays {
     gathering: Vec<Gathering>,
     loads: Vec<Load>,
     rescans: Vec<Rescan>,
+    /// What was applied when an unbind last came after messages whose writer knew of it.
+    overtaken: Vector,
+    /// Until then, new homes wait for peers whose sessions this shard has ended.
+    pub meeting_ms: u64,
 }
 
 /// Queues whose earlier home's records are being collected from the peers.
@@ -106,7 +110,14 @@ impl Shard {
         }
     }
 
+    fn has_met_all(&self) -> bool {
+        self.other_members().all(|member| self.peers.of(member).is_some())
+    }
+
     fn advance_gatherings(&mut self) {
+        if self.now.steady_ms < self.replays.meeting_ms && !self.has_met_all() {
+            return;
+        }
         for mut waiting in mem::take(&mut self.replays.gathering) {
             let news = *waiting.news.get_or_insert_with(|| self.announce_home());
             let gathered = waiting.gather.poll(&self.peers, &self.tables.applied, self.now);
@@ -123,6 +134,12 @@ impl Shard {
         let seen = self.seen();
         self.write(flags::SIGNIFICANT | flags::AWAITED | flags::WITNESSED, [seen]);
         Spread::new(self.next_position(), self.now)
+    }
+
+    pub(crate) fn unbound(&mut self, record: Position) {
+        if self.tables.writers.has_witness(record) {
+            self.replays.overtaken.clone_from(&self.tables.applied);
+        }
     }
 
     pub(crate) fn bound(&mut self, edge: EdgeId) {
@@ -151,7 +168,7 @@ impl Shard {
     }
 
     fn load(&mut self, queues: Vec<QueueId>, announcement: Position) {
-        let has_met_all = self.other_members().all(|member| self.peers.of(member).is_some());
+        let has_met_all = self.has_met_all();
         let (tables, loads) = (&self.tables, &mut self.replays.loads);
         for entry in queues.into_iter().filter_map(|id| tables.queues.get(id)) {
             let (frontier, loading) = Loading::of(entry, tables, announcement, has_met_all);
@@ -176,7 +193,7 @@ impl Shard {
                 let Some(message) = Message::decode(batch.record(index)) else { return };
                 for gain in router.gains(&message, position, Some(end), Some(*edge)) {
                     let Some(queue) = self.homes.touch(gain.queue) else { continue };
-                    if gain.may_repeat {
+                    if gain.may_repeat && self.replays.overtaken.contains(position) {
                         queue.flag(position.span());
                     }
                     queue.arrive(position.span(), batch.header(), &self.tables.writers);
@@ -197,8 +214,8 @@ impl Shard {
             let mut queue =
                 Queue::new(tables.queues.get(id).expect("deletion ends a load"), self.now);
             let clock = tables.clock.max(self.now.wall_us);
-            let doubt = (!loading.was_handed_over).then_some(loading.announcement);
-            let resumed = Resumed { clock, at_ms: self.now.steady_ms, doubt };
+            let announcement = (!loading.was_handed_over).then_some(loading.announcement);
+            let resumed = Resumed { clock, at_ms: self.now.steady_ms, announcement };
             // What has not reached this shard is routed when it does.
             queue.resume(
                 pending.within(&tables.applied),
@@ -232,7 +249,7 @@ impl Loading {
         let Some(saved) = tables.checkpoints.get(entry.id) else { return (Arc::default(), blank) };
         let doubt = saved.state.doubt.map(Into::into);
         let loading = Self { was_filling: saved.state.filling, doubt, ..blank };
-        if let Some(prior) = saved.prior.as_ref().filter(|prior| prior.counts(&tables.applied)) {
+        if let Some(prior) = saved.prior(&tables.writers, &tables.applied) {
             return (prior.frontier.clone(), Self { pending: prior.pending.clone(), ..loading });
         }
         let frontier = saved.frontier(&tables.writers);

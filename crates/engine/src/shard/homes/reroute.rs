@@ -12,6 +12,7 @@ pub(super) struct Rerouter<'a> {
     dialect: &'a dyn Dialect,
     now: Routes,
     before: Routes,
+    unended: Routes,
 }
 
 pub(super) struct Gain {
@@ -22,7 +23,13 @@ pub(super) struct Gain {
 
 impl<'a> Rerouter<'a> {
     pub fn new(tables: &'a Tables, dialect: &'a dyn Dialect) -> Self {
-        Self { tables, dialect, now: Routes::default(), before: Routes::default() }
+        Self {
+            tables,
+            dialect,
+            now: Routes::default(),
+            before: Routes::default(),
+            unended: Routes::default(),
+        }
     }
 
     /// The queues that a message reaches, less those that it surely reached when only the records
@@ -35,7 +42,7 @@ impl<'a> Rerouter<'a> {
         routed: Option<&Vector>,
         late: Option<EdgeId>,
     ) -> impl Iterator<Item = Gain> {
-        let Self { tables, dialect, now, before } = self;
+        let Self { tables, dialect, now, before, unended } = self;
         let route = |uses: &dyn Fn(EdgeId) -> bool, unbinds: Option<&Vector>, routes: &mut _| {
             let query = Query { uses, unbinds, ..Query::new(message, position) };
             tables.router.route(&query, &tables.writers, *dialect, routes);
@@ -46,15 +53,16 @@ impl<'a> Rerouter<'a> {
             Some(late) => route(&|edge| edge == late || was_known(edge), routed, now),
             None => route(&|_| true, None, now),
         }
-        before.queues.clear();
+        unended.queues.clear();
         if routed.is_some() && !now.queues.is_empty() {
             route(&was_known, routed, before);
             now.queues.retain(|queue| before.queues.binary_search(queue).is_err());
             if !now.queues.is_empty() {
-                route(&was_known, Some(&Vector::default()), before);
+                route(&was_known, Some(&Vector::default()), unended);
             }
         }
-        let gain = |&queue| Gain { queue, may_repeat: before.queues.binary_search(&queue).is_ok() };
+        let gain =
+            |&queue| Gain { queue, may_repeat: unended.queues.binary_search(&queue).is_ok() };
         now.queues.iter().map(gain)
     }
 }

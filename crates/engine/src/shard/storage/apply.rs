@@ -131,6 +131,7 @@ impl Shard {
             Ok(Some(Change::Bound(edge))) => self.bound(edge),
             Ok(Some(Change::Unbound(ended))) => {
                 self.journal.owes_witness |= position.origin != self.origin;
+                self.unbound(position);
                 self.note_ended(position, ended);
             }
             Ok(Some(Change::Placed(queue))) => {

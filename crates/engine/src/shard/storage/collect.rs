@@ -20,6 +20,7 @@ use crate::{
         Shard,
         clients::requests::{Notes, Step, Wait},
     },
+    tables::Tables,
 };
 
 const INTERVAL_MS: u64 = 250;
@@ -134,7 +135,8 @@ impl Shard {
             return true;
         }
         self.raise_stable();
-        self.tables.checkpoints.drop_priors(&self.tables.applied, &self.tables.stable);
+        let Tables { checkpoints, writers, applied, stable, .. } = &mut self.tables;
+        checkpoints.drop_priors(writers, applied, stable);
         self.tables.drop_strays(|queue| self.registry.may_list(queue));
         self.find_floor();
         self.prune();

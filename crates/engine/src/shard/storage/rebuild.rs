@@ -111,7 +111,7 @@ impl Shard {
         tables.applied.0.iter().for_each(|(&origin, &end)| self.log.expect(origin, end));
         self.tables = tables;
         self.collector.restart();
-        self.space.crowded_ms = None;
+        self.space.note_new_tables(self.now);
         self.absorb_all();
         self.counters.rebuilds += 1;
         self.repair.is_copying = true;

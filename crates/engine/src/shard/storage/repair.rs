@@ -11,7 +11,7 @@ use topicmesh_proto::{
 
 use crate::{
     Phase, Position,
-    position::Span,
+    position::{Span, Vector},
     record::{encode_control, flags},
     shard::Shard,
 };
@@ -89,8 +89,9 @@ impl Shard {
         }
         let Some(Search { hole, lacking, .. }) = self.repair.search.take() else { return };
         self.repair.cursor = hole.past();
-        // A member that cannot be asked may well have it.
+        // A member that cannot be asked may well have it, and so may a shard that was evicted.
         if self.is_member(self.me)
+            && self.has_every_place()
             && self
                 .members()
                 .members
@@ -214,32 +215,30 @@ impl Shard {
             // Their publishers must never get a confirm.
             self.enter(Phase::Starting);
         }
-        // What is in the tables that the address goes on with counts as collected, and the shards
-        // that lack it copy those. Of two shards that each had to copy the other, neither could.
-        let applied = self.peers_ahead().map(|peer| peer.applied.end(hole.origin));
-        let first = applied
-            .fold(self.tables.applied.end(hole.origin), u64::min)
-            .clamp(hole.start, hole.end);
+        // What is in the tables counts as collected, and shards that lack it copy those. But if this
+        // shard must itself copy a peer's, that peer needs a way past the hole, or neither could go on.
+        let within = |applied: &Vector| applied.end(hole.origin).clamp(hole.start, hole.end);
+        let applied = within(&self.tables.applied);
+        let first = self.peers_ahead().map(|peer| within(&peer.applied)).fold(applied, u64::min);
         self.log.forget(hole.origin, hole.start..first);
+        self.stand_in(Span { start: first, end: applied, ..hole });
+        self.stand_in(Span { start: applied, ..hole });
+        self.mended();
+    }
+
+    /// Fills a hole with a record that says that it is lost.
+    fn stand_in(&mut self, Span { origin, start: first, end }: Span) {
         let (clock, time_ms) = (self.tables.clock, self.now.wall_ms());
-        let header = Header {
-            origin: hole.origin,
-            first,
-            end: hole.end,
-            clock,
-            time_ms,
-            flags: flags::SIGNIFICANT,
-        };
+        let header = Header { origin, first, end, clock, time_ms, flags: flags::SIGNIFICANT };
         if self.log.wants(&header) {
             let mut builder = BatchBuilder::default();
             builder.push(|out| encode_control(control::Kind::Lost(Lost {}), out));
             self.append(Arc::new(builder.finish(header)));
         }
-        self.mended();
     }
 
     fn mended(&mut self) {
-        self.acknowledge_unbinds();
+        self.witness();
         self.homes.touch_all();
         self.wake_stalled_consumers();
     }

@@ -1,9 +1,9 @@
 //! Watching how full the members' disks are.
 
-use crate::{Blocked, Effect, Refusal, RefusalKind, shard::Shard};
+use crate::{Blocked, Effect, Now, Refusal, RefusalKind, shard::Shard};
 
 const MEASURE_MS: u64 = 1000;
-/// How long collection is given to make room for packs.
+/// How long collection is given to make room for packs. It doubles with each rebuild that did not.
 const STARVED_MS: u64 = 5000;
 
 #[derive(Default)]
@@ -12,10 +12,16 @@ pub(crate) struct Space {
     pub is_full: bool,
     /// A shard that is, and blocks publishers everywhere.
     pub full_disk: Option<u32>,
-    /// Since when the volume has had no room for packs, with these tables.
-    pub crowded_ms: Option<u64>,
+    /// Since when the volume has had no room for packs with these tables, and how many it has tried.
+    crowded: Option<(u64, u32)>,
     grown_bytes: u64,
     measure_ms: u64,
+}
+
+impl Space {
+    pub fn note_new_tables(&mut self, now: Now) {
+        self.crowded = self.crowded.map(|(_, tries)| (now.steady_ms, tries + 1));
+    }
 }
 
 impl Shard {
@@ -36,13 +42,18 @@ impl Shard {
             self.effects.extend(self.log.poll_measure().map(Effect::Write));
         }
         self.check_disks();
-        let since_ms = self.space.crowded_ms.unwrap_or(self.now.steady_ms);
-        self.space.crowded_ms = (!self.has_room_on_volume()).then_some(since_ms);
+        let crowded = self.space.crowded.unwrap_or((self.now.steady_ms, 0));
+        self.space.crowded = (!self.has_room_on_volume()).then_some(crowded);
     }
 
     /// Whether the records that would free the disk may be in the packs that it has no room for.
     pub(crate) fn is_starved(&self) -> bool {
-        self.space.crowded_ms.is_some_and(|since_ms| since_ms + STARVED_MS <= self.now.steady_ms)
+        let is_overdue = |(since_ms, tries): (u64, u32)| {
+            since_ms + (STARVED_MS << tries.min(10)) <= self.now.steady_ms
+        };
+        // A rebuild starts with a snapshot.
+        self.space.crowded.is_some_and(is_overdue)
+            && self.log.free_bytes() >= self.log.snapshot_bytes()
     }
 
     pub(crate) fn check_disks(&mut self) {

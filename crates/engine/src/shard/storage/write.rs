@@ -90,8 +90,8 @@ impl Shard {
         }
     }
 
-    /// Ends the bindings that others have unbound, for what is published here from now on.
-    pub(crate) fn acknowledge_unbinds(&mut self) {
+    /// Says that others' unbinds and witnessed batches hold for what is published here from now on.
+    pub(crate) fn witness(&mut self) {
         if !self.is_serving() {
             return;
         }
