@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import os
 import random
 import re
 import select
+import signal
 import socket
 import struct
 from pathlib import Path
@@ -230,6 +232,28 @@ def test_a_full_disk_blocks_publishers_until_it_is_freed(start_cluster, channel_
     other.queue_purge("backlog")
     wait_for("the block to end", lambda: wire.receive().name == "Connection.Unblocked")
     assert_served(other)
+
+
+def test_too_much_without_its_copies_blocks_publishers_and_loses_nothing(
+    start_cluster, channel_to, wire_to
+):
+    cluster = start_cluster({"shards": 2, "copies": 2, "storage": {"size": "64Mi"}})
+    other, wire = channel_to(cluster.urls[0]), wire_to(cluster.urls[0]).open()
+    declare(other, "backlog")
+    os.kill(cluster.pid(1), signal.SIGSTOP)
+    try:
+        # A little more than may wait, so that the rest fits in the socket's buffers.
+        for _ in range(110):
+            wire.publish("", "backlog", bytes(MIB // 64))
+        answer = wire.receive()
+    finally:
+        os.kill(cluster.pid(1), signal.SIGCONT)
+    assert answer.name == "Connection.Blocked"
+    assert "enough shards" in answer.reason
+    assert wire.receive().name == "Connection.Unblocked"
+    wait_for(
+        "the rest", lambda: other.queue_declare("backlog", passive=True).method.message_count == 110
+    )
 
 
 def test_clients_cannot_reach_the_forwarding_machinery(cluster, a, b, wire_to, name):

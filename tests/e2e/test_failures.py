@@ -1,5 +1,7 @@
 """Clients go on, and nothing confirmed is lost, while parts of the cluster fail."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from address import numbers, publish, subscribe, take
@@ -33,13 +35,22 @@ def test_every_pod_is_cut_off_from_the_api_server(prices, installation):
         subscribe(channel, "no-api", "no-api")
     away = (prices.home("no-api") + 1) % 3
     cut = ips(prices.namespace) + [pod["status"]["podIP"] for pod in installation.pods("registry")]
-    with under_load(prices, faults=LOSSES) as flows, partition(from_api=cut):
-        # A forwarder that starts now has to find its peers in DNS.
-        prices.namespace.kill(f"prices-{away}", "forwarder")
-        with prices.channel(away) as channel:
-            publish(channel, "no-api", range(20))
-            assert take(channel, "no-api", 20) == numbers(0, 20)
-        flows()
+
+    def create():
+        with prices.channel(0) as channel:
+            subscribe(channel, "needs-api", "needs-api")
+
+    with ThreadPoolExecutor() as pool:
+        with under_load(prices, faults=LOSSES) as flows, partition(from_api=cut):
+            creation = pool.submit(create)
+            # A forwarder that starts now has to find its peers in DNS.
+            prices.namespace.kill(f"prices-{away}", "forwarder")
+            with prices.channel(away) as channel:
+                publish(channel, "no-api", range(20))
+                assert take(channel, "no-api", 20) == numbers(0, 20)
+            flows()
+            assert not creation.done()
+        creation.result()
 
 
 def test_clients_go_on_and_reconnect_without_the_operator_and_the_service(prices, installation):

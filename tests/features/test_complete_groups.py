@@ -177,6 +177,25 @@ def test_a_bad_or_late_number_is_dead_lettered_with_the_reason(cluster, channels
     assert all(row["detail"] for row in rows)
 
 
+def test_numbers_may_be_text_but_a_close_must_make_sense(cluster, channels, queue):
+    send(channels[1], queue, "a", "2", "1", size="2")
+    send(channels[1], queue, "b", 1, last="yes")
+    send(channels[1], queue, "c", 1, size=3, last=True)
+    assert Consumer(channels[2], queue).wait(2) == ["a1", "a2"]
+    rows = await_dead(cluster, queue, 2)
+    assert all(row["reason"] == "bad_sequence" and "x-group-last" in row["detail"] for row in rows)
+
+
+def test_one_row_stands_for_its_group_in_a_count_and_a_purge(cluster, channels, name):
+    declare(channels[0], name, group_mode="complete", group_timeout=100)
+    send(channels[1], name, "a", 1, 2, size=3)
+    first, second = await_dead(cluster, name, 2)
+    assert second["group"] == {"first": first["id"], "rows": 2}
+    for verb in ["redrive", "--dry-run"], ["purge", "--dry-run"], ["purge", "--yes"]:
+        assert cluster.ask("dead-letters", *verb, "--queue", name, second["id"])["count"] == 2
+    assert await_dead(cluster, name, 0) == []
+
+
 @pytest.mark.parametrize("reason", ["rejected", "delivery_limit"])
 def test_a_group_that_fails_is_dead_lettered_and_redriven_whole(
     cluster, open_channel, channels, name, reason

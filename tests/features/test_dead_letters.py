@@ -155,6 +155,18 @@ def test_reroute_reaches_another_queue_and_can_be_repeated(cluster, open_channel
     wait_for("the first queue to be empty", lambda: summary(cluster, name) == (0, 2))
 
 
+def test_reroute_stops_at_a_length_limit_and_follows_a_consumer(
+    cluster, open_channel, name, failed
+):
+    declare(open_channel(cluster, 0), f"{name}.v2", max_length=1)
+    reroute = ["dead-letters", "reroute", "--queue", name, "--to", f"{name}.v2"]
+    assert "length limit" in cluster.run(*reroute, status=1).stderr
+    assert bodies(await_dead(cluster, name, 2)) == ["b", "c"]
+    consumer = Consumer(open_channel(cluster, 2), f"{name}.v2")
+    assert cluster.ask(*reroute)["count"] == 2
+    assert consumer.wait(3) == ["a", "b", "c"]
+
+
 @pytest.mark.parametrize("verb", ["redrive", "reroute"])
 def test_an_interrupted_move_can_be_repeated_with_nothing_lost(cluster, open_channel, name, verb):
     numbers, channel = [str(number) for number in range(5000)], open_channel(cluster, 0)

@@ -293,3 +293,22 @@ def test_the_verbs_list_get_remove_and_flush(start_cluster, open_channel):
     assert cluster.ask("last-values", "flush", "--yes")["count"] == 2
     upheavals.restart(cluster)
     await_cache(cluster, {})
+
+
+def test_a_key_that_is_not_text_is_listed_as_it_can_be_named(feed, open_channel, name):
+    channel = open_channel(feed, 0)
+    for body, suffix in ("one", b"\xff"), ("other", b"\xfe"):
+        publish(channel, "prices", name, body, headers={"LVCacheKey": name.encode() + suffix})
+    await_cache(feed, {rf"{name}\xff": "one", rf"{name}\xfe": "other"}, name)
+    assert feed.run("last-values", "get", rf"{name}\xfe", "--raw").stdout == "other"
+    feed.run("last-values", "remove", rf"{name}\xfe", "--yes")
+    await_cache(feed, {rf"{name}\xff": "one"}, name)
+
+
+def test_a_pattern_finds_a_value_by_its_latest_routing_keys(feed, open_channel, name):
+    channel, key = open_channel(feed, 0), {"LVCacheKey": name}
+    publish(channel, "prices", f"{name}.old", "old", headers=key)
+    publish(channel, "prices", f"{name}.new", "new", headers=key | {"CC": [f"{name}.copy"]})
+    await_cache(feed, {name: "new"}, name)
+    for pattern in f"{name}.new", f"#.{name}.copy":
+        assert subscribe(open_channel(feed, 2), pattern).wait(1) == ["new"]

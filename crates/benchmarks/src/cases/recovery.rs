@@ -20,6 +20,7 @@ pub const CASES: &[Case] = &[
     // No other case here may have a rival, since RabbitMQ comes out of this one a node short.
     Case { starts: 3, ..Case::new("failover", 3, killed).beside(&[Quorum]) },
     Case { starts: 3, ..Case::new("failover", 3, silent) },
+    Case::new("paused", 3, paused),
     Case::new("pinned", 3, pinned),
     Case::new("restart", 1, restart),
     Case::new("restarts", 1, restarts),
@@ -64,6 +65,27 @@ fn failover(subject: &Subject, signal: Signal) -> anyhow::Result<Duration> {
     Ok(time)
 }
 
+fn paused(subject: &mut Subject) -> Figures {
+    let mut workload =
+        Workload { messages: Some(subject.scaled(1_000_000)), ..subject.workload()? };
+    workload.publish_to.truncate(2);
+    workload.consume_from.truncate(2);
+    let (before, third) = (median_rate(&workload)?, subject.server.pids(2)?[0]);
+    probe::signal(third, Signal::STOP)?;
+    let during = median_rate(&workload);
+    probe::signal(third, Signal::CONT)?;
+    Ok(vec![
+        Figure::new("deliveries through 2 of 3 shards", before, Unit::PerSecond),
+        Figure::new("the same while the third is paused", during?, Unit::PerSecond),
+    ])
+}
+
+fn median_rate(workload: &Workload) -> anyhow::Result<f64> {
+    let runs = (0..3).map(|_| finish(Load::start(workload.clone())?));
+    let runs = runs.collect::<anyhow::Result<Vec<_>>>()?;
+    Ok(median(runs, |report| report.deliveries_per_second).deliveries_per_second)
+}
+
 fn pinned(subject: &mut Subject) -> Figures {
     const SIZE_BYTES: u64 = 10_000;
     const STILL: Duration = Duration::from_secs(3);
@@ -104,12 +126,17 @@ fn pinned(subject: &mut Subject) -> Figures {
 
 fn restart(subject: &mut Subject) -> Figures {
     let count = subject.scaled(10_000_000);
-    let mut load = Load::start(Workload { held: 1, messages: Some(count), ..subject.workload()? })?;
+    let workload = Workload { held: 1, messages: Some(count), ..subject.workload()? };
+    let (queue, mut load) = (workload.queue(0), Load::start(workload)?);
     load.wait_until(|now| now.confirmed == count)?;
     let mut broker = Restarter::new(subject.server.cluster()?)?;
-    let time = broker.restart(&Topic::new("unused"))?.1;
+    let (topic, started) = (Topic::new("unused"), Instant::now());
+    // The count comes from the home, once it has loaded the queue.
+    let backlog = broker.restart(&topic)?.0.backlog(&queue)?;
+    let time = started.elapsed();
+    ensure!(u64::from(backlog) == count, "the backlog is {backlog}");
     finish(load)?;
-    let label = format!("from `kill -9` to a login, with a backlog of {}", grouped(count));
+    let label = format!("from `kill -9` to a loaded queue, with a backlog of {}", grouped(count));
     Ok(vec![Figure::time(label, time)])
 }
 
@@ -122,30 +149,40 @@ fn restarts(subject: &mut Subject) -> Figures {
     let topic = Topic::new("restarts");
     let subscription = topic.connect(&broker.endpoint)?.subscribe("audit")?;
 
+    let pass_one = |mut client: Client<'_>| {
+        client.publish(1)?;
+        client.consume("audit", 1)?;
+        client.take_all(subscription)?;
+        client.close()
+    };
     let mut figures = Vec::new();
     let later = format!("after {} restarts", grouped(count));
     for (when, lives) in [("at first", SAMPLE), (&later, count - SAMPLE)] {
         let mut times = Vec::new();
         for _ in 0..lives {
-            let (mut client, time) = broker.restart(&topic)?;
+            let (client, time) = broker.restart(&topic)?;
             times.push(time);
-            client.publish(1)?;
-            client.consume("audit", 1)?;
-            client.take_all(subscription)?;
-            client.close()?;
+            pass_one(client)?;
         }
         let time = median(times.into_iter().rev().take(SAMPLE as usize), Duration::as_secs_f64);
-        // Its confirm comes after the checkpoint is written.
-        topic.connect(&broker.endpoint)?.publish(1)?;
-        let dir = broker.cluster.shard_dir(0);
-        let segment = probe::segments(&dir).pop().context("no segment")?;
-        let logged = probe::written_bytes(&segment)?.len() as u64;
-        let runs = (0..3).map(|_| finish(Load::start(workload.clone())?));
-        let runs = runs.collect::<anyhow::Result<Vec<_>>>()?;
-        let rate = median(runs, |report| report.deliveries_per_second).deliveries_per_second;
+        let logged = || {
+            // Its confirm comes after the checkpoint is written.
+            topic.connect(&broker.endpoint)?.publish(1)?;
+            let segment =
+                probe::segments(&broker.cluster.shard_dir(0)).pop().context("no segment")?;
+            anyhow::Ok(probe::written_bytes(&segment)?.len() as u64)
+        };
+        let first = logged()?;
+        pass_one(topic.connect(&broker.endpoint)?)?;
+        let next = logged()? - first;
+        let rate = median_rate(&workload)?;
         figures.extend([
             Figure::time(format!("{when}: a restart"), time),
-            Figure::size(format!("{when}: log written by two messages and a checkpoint"), logged),
+            Figure::size(
+                format!("{when}: log written by a start, two messages and a checkpoint"),
+                first,
+            ),
+            Figure::size(format!("{when}: and by the next two and their checkpoint"), next),
             Figure::new(format!("{when}: deliveries"), rate, Unit::PerSecond),
         ]);
     }

@@ -5,6 +5,7 @@ use std::{
     fs,
     io::{self, Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -13,9 +14,9 @@ use std::{
 };
 
 use serde_json::json;
-use topicmesh_bench::{Load, Workload};
+use topicmesh_bench::{Endpoint, Load, Workload};
 use topicmesh_testbed::{
-    Group,
+    Client, Cluster, Group,
     Process::{Broker, Forwarder, Registry},
     Setup, Signal, Topic, probe, wait_for, wait_until,
 };
@@ -23,27 +24,19 @@ use topicmesh_transport::run_dir;
 
 use crate::{Result, assert_audit_is_whole, shards};
 
+const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
+
 #[test]
 fn three_shards_start_in_every_order_and_take_messages_at_once() -> Result {
     let mut cluster = shards(3).start()?;
     let endpoints = cluster.endpoints()?;
-    let mut registry = cluster.command_of(Registry)?;
-    let pod = |i| Ok([cluster.command_of(Broker(i))?, cluster.command_of(Forwarder(i))?]);
-    let mut pods = (0..3).map(pod).collect::<Result<Vec<_>>>()?;
-    cluster.interrupt()?;
+    let mut pods = Pods::take_from(&mut cluster)?;
 
-    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
-        eprintln!("starting {order:?}");
+    for order in ORDERS {
         (0..3).try_for_each(|shard| fs::remove_dir_all(cluster.shard_dir(shard)))?;
-        fs::remove_dir_all(cluster.data_dir().join("run"))?;
         fs::remove_file(cluster.data_dir().join("subscriptions.journal"))?;
-        let mut group = Group::new(&cluster.dir().join(format!("{order:?}.log")))?;
-        group.spawn(&mut registry)?;
-        let topic = Topic::new("early");
-        let mut start = |shard: usize| {
-            pods[shard].iter_mut().try_for_each(|command| group.spawn(command).map(drop))?;
-            wait_for("a shard to accept clients", || topic.connect(&endpoints[shard]).ok())
-        };
+        let (mut group, topic) = (pods.begin(&cluster, order)?, Topic::new("early"));
+        let mut start = |shard: usize| pods.start(&mut group, shard, &topic, &endpoints[shard]);
 
         let subscription = thread::scope(|scope| {
             // Alone, the first shard has too few copies to answer.
@@ -62,6 +55,64 @@ fn three_shards_start_in_every_order_and_take_messages_at_once() -> Result {
         group.show_log(false);
     }
     Ok(())
+}
+
+#[test]
+fn three_shards_restart_in_every_order_and_lose_nothing_that_the_first_takes_alone() -> Result {
+    let mut cluster = shards(3).start()?;
+    let (endpoints, topic) = (cluster.endpoints()?, Topic::new("early"));
+    let subscription = topic.connect(&endpoints[0])?.subscribe("audit")?;
+    let mut pods = Pods::take_from(&mut cluster)?;
+
+    for order in ORDERS {
+        let mut group = pods.begin(&cluster, order)?;
+        thread::scope(|scope| {
+            let mut publishers = Vec::new();
+            for shard in order {
+                let mut client = pods.start(&mut group, shard, &topic, &endpoints[shard])?;
+                publishers.push(scope.spawn(move || client.publish(100)));
+            }
+            publishers.into_iter().try_for_each(|publisher| publisher.join().expect("a publisher"))
+        })?;
+        group.show_log(false);
+    }
+    cluster.up()?;
+    assert_audit_is_whole(&topic, subscription, &endpoints[1])
+}
+
+/// The commands of a stopped cluster, to start its processes one by one.
+struct Pods {
+    registry: Command,
+    shards: Vec<[Command; 2]>,
+}
+
+impl Pods {
+    fn take_from(cluster: &mut Cluster) -> Result<Self> {
+        let registry = cluster.command_of(Registry)?;
+        let pod = |i| Ok([cluster.command_of(Broker(i))?, cluster.command_of(Forwarder(i))?]);
+        let shards = (0..3).map(pod).collect::<Result<_>>()?;
+        cluster.interrupt()?;
+        Ok(Self { registry, shards })
+    }
+
+    fn begin(&mut self, cluster: &Cluster, order: [usize; 3]) -> Result<Group> {
+        eprintln!("starting {order:?}");
+        fs::remove_dir_all(cluster.data_dir().join("run"))?;
+        let mut group = Group::new(&cluster.dir().join(format!("{order:?}.log")))?;
+        group.spawn(&mut self.registry)?;
+        Ok(group)
+    }
+
+    fn start<'t>(
+        &mut self,
+        group: &mut Group,
+        shard: usize,
+        topic: &'t Topic,
+        endpoint: &Endpoint,
+    ) -> Result<Client<'t>> {
+        self.shards[shard].iter_mut().try_for_each(|command| group.spawn(command).map(drop))?;
+        wait_for("a shard to accept clients", || topic.connect(endpoint).ok())
+    }
 }
 
 #[test]

@@ -25,7 +25,9 @@ fn a_torn_tail_survives_a_restart_more_messages_and_another_restart() -> Result 
     let subscription = topic.connect(&endpoint)?.subscribe("audit")?;
 
     // A write that got as far as part of a header, or part of a batch, and perhaps no padding.
-    for (torn_bytes, padded) in [(20, true), (70, true), (70, false)] {
+    for (round, (torn_bytes, padded)) in
+        [(20, true), (70, true), (70, false)].into_iter().enumerate()
+    {
         topic.connect(&endpoint)?.publish(1000)?;
         cluster.crash()?;
         let segment = probe::segments(&cluster.shard_dir(0)).pop().expect("a segment");
@@ -38,6 +40,7 @@ fn a_torn_tail_survives_a_restart_more_messages_and_another_restart() -> Result 
             file.set_len(end + torn_bytes as u64)?;
         }
         cluster.up()?;
+        assert_eq!(cluster.group.log().matches("cut short").count(), round + 1);
     }
     topic.connect(&endpoint)?.publish(1000)?;
     cluster.crash()?;
@@ -107,6 +110,7 @@ fn what_the_subscription_service_has_forgotten_is_adopted_again() -> Result {
     wait_until("the adoption", || {
         fs::read(&file).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("audit"))
     })?;
+    assert!(cluster.group.log().contains("does not know this queue"));
     assert_audit_is_whole(&topic, subscription, &endpoints[1])
 }
 
