@@ -2,7 +2,7 @@
 
 use std::{
     fmt, io,
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::{Ipv4Addr, SocketAddr},
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, Stdio},
@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use tokio::net::TcpSocket;
 use topicmesh_api::MulticastAddress;
 
 use super::{Args, DataDir};
@@ -63,6 +64,8 @@ pub struct Plan<'a> {
     args: &'a Args,
     logging: &'a logging::Args,
     program: PathBuf,
+    /// While a broker is starting or down, these keep the system from giving its ports to others.
+    _held: Vec<TcpSocket>,
 }
 
 pub struct ClientPorts {
@@ -93,7 +96,9 @@ impl<'a> Plan<'a> {
             ports.push(ClientPorts { amqp, amqps });
         }
         let program = std::env::current_exe().context("cannot find this program's own file")?;
-        Ok(Self { address, dir, ports, args, logging, program })
+        // Only Linux lets a broker listen on a port that is bound here.
+        held.retain(|_| cfg!(target_os = "linux"));
+        Ok(Self { address, dir, ports, args, logging, program, _held: held })
     }
 
     pub fn roles(&self) -> impl Iterator<Item = Role> + use<> {
@@ -140,12 +145,14 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Proves a port free. It is held until all are chosen, so that the system picks none twice.
-async fn reserve(port: u16, shard: u32, held: &mut Vec<TcpListener>) -> anyhow::Result<SocketAddr> {
+/// Proves a port free, and binds it without listening.
+async fn reserve(port: u16, shard: u32, held: &mut Vec<TcpSocket>) -> anyhow::Result<SocketAddr> {
     let started = Instant::now();
     loop {
-        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
-            Ok(listener) => return Ok(held.push_mut(listener).local_addr()?),
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        match socket.bind((Ipv4Addr::LOCALHOST, port).into()) {
+            Ok(()) => return Ok(held.push_mut(socket).local_addr()?),
             Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
                 bail!("shard {shard} cannot listen on port {port}: {error}; choose another --port")
             }

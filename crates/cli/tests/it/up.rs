@@ -47,6 +47,17 @@ fn names_a_busy_port_and_a_data_directory_in_use() -> Result {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn keeps_the_port_of_a_broker_that_is_down() -> Result {
+    let cluster = Setup { restart: false, ..shards(2) }.start()?;
+    cluster.kill(Process::Broker(1))?;
+    // As the system does when it picks a port, this does not ask to share one.
+    let taken = tokio::net::TcpSocket::new_v4()?.bind(([127, 0, 0, 1], cluster.port + 1).into());
+    assert_eq!(taken.map_err(|error| error.kind()), Err(std::io::ErrorKind::AddrInUse));
+    Ok(())
+}
+
+#[test]
 fn grows_with_the_manifest_but_refuses_to_drop_shards_or_mix_addresses() -> Result {
     let mut cluster = shards(1).start()?;
     let topic = Topic::new("kept");
