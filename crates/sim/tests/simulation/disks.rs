@@ -103,6 +103,11 @@ fn a_donor_may_be_silent_while_it_prepares_its_tables() {
 
 #[test]
 fn an_evicted_shard_rejoins_though_a_record_that_only_it_had_is_damaged() {
+    // It looks for the record twice a second, and may give it up before or after it has the tables.
+    (0..500).step_by(20).for_each(rejoin_with_damage);
+}
+
+fn rejoin_with_damage(delay_ms: u64) {
     let config = Config { max_lag_bytes: 64 << 10, memory_bytes: 12 << 10, ..Script::config(1) };
     let mut script = Script::start(2, config);
     declare(&mut script, 1, "audit", &[]);
@@ -118,6 +123,7 @@ fn an_evicted_shard_rejoins_though_a_record_that_only_it_had_is_damaged() {
     assert!(script.shard(1).read(row).is_none());
     assert!(script.shard(1).status().missing_records > 0);
     evict_shard_1(&mut script);
+    script.pass(delay_ms);
 
     script.mend();
     script.await_all();
