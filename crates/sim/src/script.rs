@@ -134,13 +134,15 @@ impl Script {
         self.world.kill(ordinal, false, u64::MAX / 2);
     }
 
+    pub fn launch(&mut self, ordinal: u32) {
+        self.world.nodes[ordinal as usize].start_ms = self.world.now_ms;
+        self.until("the start", |script| script.world.nodes[ordinal as usize].shard.is_some());
+    }
+
     /// Starts a shard again, and waits until it serves.
     pub fn revive(&mut self, ordinal: u32) {
-        self.world.nodes[ordinal as usize].start_ms = self.world.now_ms;
-        self.until("the shard to serve", |script| {
-            let shard = script.world.nodes[ordinal as usize].shard.as_ref();
-            shard.is_some_and(|shard| shard.phase() == Phase::Serving)
-        });
+        self.launch(ordinal);
+        self.until("the shard to serve", |script| script.shard(ordinal).phase() == Phase::Serving);
     }
 
     /// Stops a shard in good order, and waits until it serves again.

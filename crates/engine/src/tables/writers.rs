@@ -40,6 +40,11 @@ impl Writers {
         self.0.iter().filter(move |(_, writer)| open(writer)).map(|(&origin, _)| origin)
     }
 
+    /// Whether the volume has ever served.
+    pub fn has_volume(&self, volume: u64) -> bool {
+        self.0.values().any(|writer| writer.volume == volume)
+    }
+
     pub fn started(&mut self, position: Position, started: &Started) {
         self.entry(position.origin).volume = started.volume;
         for &origin in &started.retired {

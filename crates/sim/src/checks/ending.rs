@@ -104,11 +104,15 @@ impl World {
         }
         let mut homes = BTreeSet::new();
         let shards = self.nodes.iter().filter_map(|node| node.shard.as_ref());
-        for shard in shards.filter(|shard| shard.phase() == Phase::Serving) {
-            let queues = shard.queues(None, usize::MAX);
+        for shard in shards {
+            let (queues, is_serving) =
+                (shard.queues(None, usize::MAX), shard.phase() == Phase::Serving);
             ledger.has_namesakes |=
                 !queues.is_sorted_by(|a, b| a.declaration.name < b.declaration.name);
-            for queue in queues.into_iter().filter(|queue| queue.home == shard.config().ordinal) {
+            for queue in queues
+                .into_iter()
+                .filter(|queue| is_serving && queue.home == shard.config().ordinal)
+            {
                 let name = queue.declaration.name;
                 ledger.has_one_home &= homes.insert(name.clone());
                 let highest = ledger.epochs.entry(name).or_default();

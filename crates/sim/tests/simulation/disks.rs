@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use topicmesh_engine::{Config, QueueDeclaration, Request};
+use topicmesh_engine::{ClientId, Config, Outcome, QueueDeclaration, Reply, Request, Transaction};
 use topicmesh_log::{BatchBuilder, Disk, Header, Limits, Log, Lookup, Needs, Origin, Writer};
 use topicmesh_sim::{FakeDisk, Script};
 
@@ -149,6 +149,34 @@ fn what_only_an_evicted_shard_holds_is_not_given_up() {
 
     script.revive(1);
     assert_eq!(script.take_all(0, "audit"), ["rotten"]);
+}
+
+#[test]
+fn a_commit_that_is_damaged_before_it_is_copied_gives_its_message_back() {
+    let mut script = Script::start(2, Config { memory_bytes: 12 << 10, ..Script::config(2) });
+    declare(&mut script, 1, "jobs", &[]);
+    script.publish(1, to_queue("jobs", "job")).unwrap();
+    let get = Request::Get { queue: "jobs".into(), no_ack: false, getter: None };
+    let Reply::Got { getter, run, .. } = script.request(1, get) else { panic!("no job") };
+    script.await_all();
+    script.cut(0, 1);
+    script.until("the link to end", |script| !script.shard(1).status().peers[0].linked);
+
+    let mut transaction = Transaction::default();
+    transaction.publish(&to_queue("jobs", "rotten"));
+    transaction.settle(getter, run.claim, Outcome::Ack);
+    script.begin(1, Request::Commit(transaction));
+    for _ in 0..5 {
+        script
+            .shard(1)
+            .publish(ClientId(1), &to_queue("nobody", &".".repeat(4096)), false)
+            .unwrap();
+        script.pass(200);
+    }
+    script.disk(1).damage(b"rotten");
+    script.mend();
+    script.await_all();
+    assert_eq!(script.take_all(0, "jobs"), ["job"]);
 }
 
 #[test]

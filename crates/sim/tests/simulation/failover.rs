@@ -1,7 +1,7 @@
 //! What a subscription gets again, and what it still gets, when shards die or are out of reach.
 
-use topicmesh_engine::{ConsumeOptions, Reply, Request};
-use topicmesh_sim::Script;
+use topicmesh_engine::{ConsumeOptions, Phase, Reply, Request};
+use topicmesh_sim::{FakeDisk, Script};
 
 use crate::{binding, declare, piece, to_exchange, to_queue};
 
@@ -49,6 +49,23 @@ fn a_home_that_is_restored_from_before_its_queue_flags_what_it_repeats() {
     script.set_forwarding(1, true);
     script.await_all();
     assert_eq!(script.take_flagged(0, "audit"), [("sent".into(), true)]);
+}
+
+#[test]
+fn a_new_volume_that_has_only_begun_to_copy_does_not_serve_alone() {
+    let mut script = Script::start(2, Script::config(1));
+    declare(&mut script, 0, "audit", &[]);
+    script.request(0, Request::Compact);
+    script.restart(0);
+    script.restore(1, FakeDisk::new(4 << 20));
+    script.launch(1);
+    script.until("its first records", |script| script.shard(1).synced() > 1);
+    script.kill(0);
+    script.pass(10_000);
+    assert_ne!(script.shard(1).phase(), Phase::Serving);
+
+    script.revive(0);
+    script.await_all();
 }
 
 #[test]

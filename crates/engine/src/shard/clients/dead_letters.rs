@@ -80,7 +80,7 @@ impl Shard {
         } else if rows.is_empty() {
             return Err(RefusalKind::PreconditionFailed.because(format!(
                 "queue '{to}' in vhost '/' has no room under its length limit, so the rest stay \
-                 dead letters; consume from it and try again, or reroute them to another queue"
+                 dead letters; consume from it and try again, or reroute them to a larger queue"
             )));
         }
         self.seal();

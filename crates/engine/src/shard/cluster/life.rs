@@ -160,9 +160,12 @@ impl Shard {
         }
         // With nothing of its own, a shard cannot tell a new address from one that it cannot see.
         let is_blank = self.tables.applied.0.is_empty() && !self.life.is_founder;
+        // Nor may it run one that it has only begun to copy: it would evict those that have the rest.
+        let is_new =
+            is_blank || !(self.life.is_founder || self.tables.writers.has_volume(self.me.volume));
         let absent = self.other_members().find(|member| self.peers.at(member.ordinal).is_none());
         if let Some(absent) =
-            absent.filter(|_| !self.has_lasted(MEETING_MS) || is_blank && !self.knows_the_address())
+            absent.filter(|_| !self.has_lasted(MEETING_MS) || is_new && !self.knows_the_address())
         {
             return Err(format!("shard {} to answer", absent.ordinal));
         }

@@ -26,9 +26,19 @@ impl Shard {
                 && !peer.status.disk_full
                 && !self.tables.applied.covers(&peer.applied.0)
         };
+        let mut wanted = self.peers_ahead().chain(self.peers.greeted().filter(could_free));
+        wanted.find(|peer| self.can_copy(peer)).or_else(|| self.peer_without_the_lost())
+    }
+
+    fn can_copy(&self, peer: &Peer) -> bool {
         // Our own records can be replayed only from where we have them all.
-        let is_fit = |peer: &&Peer| peer.status.whole && peer.applied.covers(self.log.collected());
-        self.peers_ahead().chain(self.peers.greeted().filter(could_free)).find(is_fit)
+        peer.status.whole && peer.applied.covers(self.log.collected())
+    }
+
+    /// A peer whose tables never had the record that is lost.
+    pub(crate) fn peer_without_the_lost(&self) -> Option<&Peer> {
+        let lost = self.repair.lost?;
+        self.peers.greeted().find(|peer| !peer.applied.contains(lost) && self.can_copy(peer))
     }
 
     /// The peers that have collected records which this shard never had.

@@ -31,6 +31,8 @@ pub(crate) struct Repair {
     pub tables_asked: Option<(u64, u64)>,
     /// Tables for a peer, which wait until the log has synced this far.
     pub tables_owed: Vec<(u32, u64, records::Tables)>,
+    /// A record that is in the tables and on no disk.
+    pub lost: Option<Position>,
     search: Option<Search>,
     /// Holes before this have been tried since the last pause.
     cursor: Position,
@@ -53,7 +55,7 @@ impl Repair {
     }
 
     pub fn forget_search(&mut self) {
-        self.search = None;
+        (self.search, self.lost) = (None, None);
     }
 }
 
@@ -209,6 +211,16 @@ impl Shard {
     }
 
     fn give_up(&mut self, hole: Span) {
+        // A lost commit or redrive must not leave its settlement behind, so tables without it are better.
+        self.repair.lost = Some(hole.first()).filter(|&first| self.tables.applied.contains(first));
+        if self.peer_without_the_lost().is_some() {
+            // Later checkpoints of an origin with a hole do not count, so a new one must begin.
+            if hole.origin == self.origin {
+                self.stop();
+            }
+            return;
+        }
+        self.repair.lost = None;
         tracing::error!(first = %hole.first(), records = hole.len(), "records were damaged here, and no other shard has them; they are lost");
         self.counters.lost_records += hole.len();
         if hole.origin == self.origin && hole.end > self.confirms.end && self.is_serving() {
