@@ -166,6 +166,18 @@ impl Script {
         self.world.nodes[ordinal as usize].skew_ms = skew_ms;
     }
 
+    pub fn scale(&mut self, shards: u32) {
+        self.world.registry.set_seats(shards, self.world.now_ms, &mut self.world.random);
+    }
+
+    /// Has the subscription service list no member at this ordinal, as after it has lost its data.
+    pub fn forget_member(&mut self, ordinal: u32) {
+        let members = &mut self.world.registry.members;
+        members.members.retain(|member| member.ordinal != ordinal);
+        members.version += 1;
+        self.scale(self.world.registry.seats());
+    }
+
     pub fn set_forwarding(&mut self, ordinal: u32, has_forwarder: bool) {
         self.world.nodes[ordinal as usize].has_forwarder = has_forwarder;
     }

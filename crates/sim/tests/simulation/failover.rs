@@ -69,6 +69,23 @@ fn a_new_volume_that_has_only_begun_to_copy_does_not_serve_alone() {
 }
 
 #[test]
+fn a_draining_shard_that_is_no_member_any_more_stays_until_another_has_its_messages() {
+    let mut script = Script::start(2, Script::config(1));
+    declare(&mut script, 0, "audit", &[]);
+    script.cut(0, 1);
+    script.until("the link to end", |script| !script.shard(1).status().peers[0].linked);
+    script.publish(1, to_queue("audit", "only here")).unwrap();
+    script.scale(1);
+    script.pass(3000);
+    script.forget_member(1);
+    script.pass(3000);
+
+    script.mend();
+    script.pass(3000);
+    assert_eq!(script.take_all(0, "audit"), ["only here"]);
+}
+
+#[test]
 fn a_restored_shard_that_takes_a_queue_over_loses_nothing_of_bindings_that_it_never_knew() {
     let mut script = Script::start(2, Script::config(1));
     declare(&mut script, 0, "audit", &[]);

@@ -37,6 +37,8 @@ pub(crate) struct Life {
     gather: Option<Gather>,
     /// What the others must hold before this shard may leave.
     must_be_held: Option<Vector>,
+    /// They do, so the end of its membership is its own doing.
+    is_held: bool,
     /// The last snapshot, by the log's count. Stays once `Stopped` is sent, as one never reached.
     last_write: Option<u64>,
 }
@@ -54,6 +56,7 @@ impl Life {
             since_ms: now.steady_ms,
             gather: None,
             must_be_held: None,
+            is_held: false,
             last_write: None,
         }
     }
@@ -96,7 +99,7 @@ impl Shard {
         let life = &mut self.life;
         (life.phase, life.since_ms, life.gather, life.must_be_held) =
             (phase, self.now.steady_ms, None, None);
-        life.waiting_for = None;
+        (life.waiting_for, life.is_held) = (None, false);
         self.peers.owe_status();
         self.has_work = true;
     }
@@ -229,7 +232,7 @@ impl Shard {
             // An evicted shard may still have the only copy of something.
             let is_safe =
                 |peer: &Peer| peer.is_serving() && peer.applied.covers(&self.tables.significant.0);
-            return match self.life.must_be_held.is_some()
+            return match self.life.is_held
                 || self.tables.significant.0.is_empty()
                 || self.peers.greeted().any(is_safe)
             {
@@ -274,6 +277,7 @@ impl Shard {
         if let Some(member) = staying.iter().find(|member| !holds(member.volume)) {
             return Err(format!("shard {} to hold all that this one holds", member.ordinal));
         }
+        self.life.is_held = true;
         self.change_members(|members, me| members.retain(|&member| member != me));
         Err("the subscription service to record that it has left".into())
     }
