@@ -55,11 +55,15 @@ fn a_home_that_is_restored_from_before_its_queue_flags_what_it_repeats() {
 fn a_new_volume_that_has_only_begun_to_copy_does_not_serve_alone() {
     let mut script = Script::start(2, Script::config(1));
     declare(&mut script, 0, "audit", &[]);
-    script.request(0, Request::Compact);
-    script.restart(0);
+    let filler = ".".repeat(4096);
+    (0..100).for_each(|_| script.publish(0, to_queue("audit", &filler)).unwrap());
+    script.await_all();
     script.restore(1, FakeDisk::new(4 << 20));
     script.launch(1);
-    script.until("its first records", |script| script.shard(1).synced() > 1);
+    script.set_forwarding(0, false);
+    script.pass(500);
+    script.set_forwarding(0, true);
+    script.until("its first records", |script| script.shard(1).queue("audit").is_some());
     script.kill(0);
     script.pass(10_000);
     assert_ne!(script.shard(1).phase(), Phase::Serving);
