@@ -1,6 +1,7 @@
 """An address under `topicmesh up`, for the tests that are written in Python."""
 
 import base64
+import contextlib
 import ctypes
 import json
 import os
@@ -163,6 +164,17 @@ class Cluster:
         os.kill(old, signal.SIGKILL)
         wait_for(f"`up` to notice shard {shard}", lambda: self.pid(shard) != old)
 
+    @contextlib.contextmanager
+    def paused(self, shard):
+        """Stops a broker's process for as long as the block lasts."""
+        pid = self.pid(shard)
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            wait_for(f"shard {shard} to stop", lambda: _state(pid) == "T")
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
     def wait_ready(self, shard):
         def is_ready():
             try:
@@ -181,7 +193,11 @@ class Cluster:
 
 
 def _is_alive(pid):
+    return _state(pid) not in ("Z", None)
+
+
+def _state(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return None

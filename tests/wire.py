@@ -1,5 +1,6 @@
 """A client that sends exactly the frames it is told to, and hides nothing that comes back."""
 
+import select
 import socket
 import struct
 from urllib.parse import urlsplit
@@ -107,6 +108,10 @@ class Wire:
             *(frame(BODY, channel, body[at : at + step]) for at in range(0, len(body), step)),
         ]
         self.write(b"".join(frames))
+
+    def is_silent_for(self, seconds):
+        """For when all that has come so far has been received."""
+        return not select.select([self.socket], [], [], seconds)[0]
 
     def read_frame(self):
         """(kind, channel, payload), or `None` once the server has hung up."""

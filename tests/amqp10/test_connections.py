@@ -144,14 +144,11 @@ def test_accepted_waits_for_enough_copies(start_cluster, connect):
     cluster = start_cluster({"shards": 2, "copies": 2})
     client = connect(cluster.urls[0])
     sender, receiver = client.sender("prices"), client.receiver("prices")
-    os.kill(cluster.pid(1), signal.SIGSTOP)
-    try:
+    with cluster.paused(1):
         delivery = sender.link.send(Message("waits"))
         assert receiver.take(1) == ["waits"]
         client.sync()
         assert not delivery.settled
-    finally:
-        os.kill(cluster.pid(1), signal.SIGCONT)
     sender.outcome(delivery)
 
     cluster.process.terminate()
@@ -203,3 +200,13 @@ def test_a_bad_frame_closes_its_connection_with_the_reason(cluster, a, sent, ans
         raw.sendall(sent)
         assert answer in raw.makefile("rb").read()
     a.sync()
+
+
+def test_a_close_is_answered_though_the_client_has_shut_its_half_of_the_socket(cluster):
+    url = urlsplit(cluster.urls[0])
+    with socket.create_connection((url.hostname, url.port), DEADLINE) as raw:
+        # So that the close and the end of the input are read together.
+        with cluster.paused(0):
+            raw.sendall(HEADER + OPEN + BEGIN + performative(0x18))
+            raw.shutdown(socket.SHUT_WR)
+        assert b"\x00\x53\x18" in raw.makefile("rb").read()[-16:]

@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from proton import Delivery, Message
+from proton import Delivery, Endpoint, Message, Timeout
 from proton.reactor import AtMostOnce, Copy, Selector
 
 from harness import wait_for
@@ -227,3 +227,27 @@ def test_heartbeats_keep_an_impatient_client(connect, cluster):
     client.blocking.wait(lambda: transport.frames_input >= before + 2, timeout=60)
     assert time.monotonic() - start > 0.9, "they are paced"
     assert transport.remote_idle_timeout == 60
+
+
+@pytest.mark.parametrize("ending", ["link", "session", "connection"])
+def test_a_close_is_answered_once_the_queues_home_has_the_messages_back(
+    cluster, a, b, queue, ending
+):
+    sender = a.sender(queue)
+    sender.send("held")
+    leaver = b.receiver(queue)
+    assert leaver.next().body == "held"
+    standby = a.receiver(queue)
+    endpoint = leaver.link if ending == "link" else getattr(leaver.link, ending)
+    # Or Proton's blocking wrapper stops waiting once it has sent the connection's close.
+    b.blocking.closing = ending == "connection"
+
+    def is_closed():
+        return endpoint.state & Endpoint.REMOTE_CLOSED
+
+    with cluster.paused(2), pytest.raises(Timeout):
+        endpoint.close()
+        b.blocking.wait(is_closed, timeout=0.2)
+    b.wait("the close", is_closed)
+    sender.send("later")
+    assert standby.take(2) == ["held", "later"]

@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import os
 import random
 import re
 import select
-import signal
 import socket
 import struct
 from pathlib import Path
@@ -240,14 +238,11 @@ def test_too_much_without_its_copies_blocks_publishers_and_loses_nothing(
     cluster = start_cluster({"shards": 2, "copies": 2, "storage": {"size": "64Mi"}})
     other, wire = channel_to(cluster.urls[0]), wire_to(cluster.urls[0]).open()
     declare(other, "backlog")
-    os.kill(cluster.pid(1), signal.SIGSTOP)
-    try:
+    with cluster.paused(1):
         # A little more than may wait, so that the rest fits in the socket's buffers.
         for _ in range(110):
             wire.publish("", "backlog", bytes(MIB // 64))
         answer = wire.receive()
-    finally:
-        os.kill(cluster.pid(1), signal.SIGCONT)
     assert answer.name == "Connection.Blocked"
     assert "enough shards" in answer.reason
     assert wire.receive().name == "Connection.Unblocked"

@@ -63,8 +63,13 @@ impl Channels {
         let cx = &mut Context { session: &mut self.session, out, shard };
         match event {
             ClientEvent::Reply { tag, result } => {
-                if let Some(channel) = u16::try_from(tag).ok().and_then(|n| self.open.get_mut(&n)) {
+                if let Ok(number) = u16::try_from(tag)
+                    && let Some(channel) = self.open.get_mut(&number)
+                {
                     channel.handle_reply(result, cx)?;
+                    if channel.is_vacant() {
+                        self.open.remove(&number);
+                    }
                 }
             }
             ClientEvent::Deliverable(consumer) => cx.session.deliverable.push_back(consumer),
@@ -114,6 +119,13 @@ impl Channels {
                 },
             )
         });
+    }
+
+    /// Gives back what the channels hold, for the client's close. True once the queues have it.
+    pub(crate) fn leave(&mut self, out: &mut Output, shard: &mut Shard) -> bool {
+        let cx = &mut Context { session: &mut self.session, out, shard };
+        self.open.values_mut().for_each(|channel| channel.leave(cx));
+        self.session.traffic.requests == 0
     }
 
     /// Gives consumers a run each, in turn, until none has more or the socket's buffer is full.

@@ -278,20 +278,25 @@ impl Connection {
         }
     }
 
-    /// Lets a client go once all that it sent is handled.
-    fn leave_if_done(&mut self, shard: &Shard) {
-        let session = self.channels.as_mut().map(|channels| &mut channels.session);
-        let is_busy =
-            session.as_ref().is_some_and(|s| s.traffic.requests > 0 || !s.holding.is_empty());
+    /// Lets a client go once all that it sent is handled. One that has shut its half of the socket
+    /// may still be waiting for the answer to its close.
+    fn leave_if_done(&mut self, shard: &mut Shard) {
+        let session = self.channels.as_ref().map(|channels| &channels.session);
+        let is_busy = session.is_some_and(|s| s.traffic.requests > 0 || !s.holding.is_empty());
         if is_busy || self.input.is_stalled() && !self.transport.has_ended() {
             return;
         }
+        if self.transport.phase() == Phase::Leaving {
+            if let Some(channels) = &mut self.channels
+                && (channels.session.traffic.linger(shard)
+                    || !channels.leave(&mut self.transport.out, shard))
+            {
+                return;
+            }
+            self.transport.confirm_close();
+        }
         if self.hung_up {
             self.transport.finish();
-        } else if self.transport.phase() == Phase::Leaving
-            && !session.is_some_and(|session| session.traffic.linger(shard))
-        {
-            self.transport.confirm_close();
         }
     }
 

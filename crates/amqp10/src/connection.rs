@@ -197,7 +197,8 @@ impl Connection {
         self.transport.sessions.as_ref().map(|sessions| &sessions.peer.traffic)
     }
 
-    /// Lets a client go once all that it sent is handled.
+    /// Lets a client go once all that it sent is handled. Qpid Proton shuts its half of the socket
+    /// after its close, and still waits for the answer.
     fn leave_if_done(&mut self, shard: &Shard) {
         let transport = &mut self.transport;
         let is_busy =
@@ -207,15 +208,13 @@ impl Connection {
         {
             return;
         }
-        if self.hung_up {
+        if transport.phase == Phase::Leaving {
+            let sessions = transport.sessions.as_mut();
+            if !sessions.is_some_and(|sessions| sessions.peer.traffic.linger(shard)) {
+                transport.confirm_close();
+            }
+        } else if self.hung_up {
             transport.phase = Phase::Finished;
-        } else if transport.phase == Phase::Leaving
-            && !transport
-                .sessions
-                .as_mut()
-                .is_some_and(|sessions| sessions.peer.traffic.linger(shard))
-        {
-            transport.confirm_close();
         }
     }
 }

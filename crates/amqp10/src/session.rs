@@ -63,10 +63,15 @@ impl Session {
         self.links.get(&handle).is_some_and(|link| link.is_coordinator())
     }
 
-    pub(crate) fn end(&mut self, cx: &mut Context<'_>) {
-        self.links.values_mut().for_each(|link| link.abandon(&mut self.window, cx));
+    /// Answers only once the queues have back what the links held, as a detach does.
+    pub(crate) fn end(&mut self, cx: &mut Context<'_>) -> Step {
+        self.links.values_mut().for_each(|link| link.end(&mut self.window, cx));
+        if self.is_busy(cx) {
+            return Step::Stalled;
+        }
         cx.peer.links -= self.links.len();
         cx.out.send(self.channel, code::END, &[]);
+        Step::Done
     }
 
     pub(crate) fn stop_delivering(&mut self, cx: &mut Context<'_>) {

@@ -75,10 +75,10 @@ impl Sessions {
                 return session.detach(handle, closed, is_holding, cx);
             }
             Performative::End if is_holding || session.is_busy(cx) => return Ok(Step::Stalled),
-            Performative::End => {
-                session.end(cx);
-                self.open.remove(&channel);
-            }
+            Performative::End => match session.end(cx) {
+                Step::Done => _ = self.open.remove(&channel),
+                Step::Stalled => return Ok(Step::Stalled),
+            },
             _ => {
                 let reason = format!(
                     "channel {channel} already has a session, which cannot take that frame"

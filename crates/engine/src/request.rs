@@ -44,6 +44,9 @@ pub enum Request {
     /// Has a [metered](ConsumeOptions::metered) consumer sent what its grant allows and the queue
     /// has now, and cuts the grant to that. Answered once all of it can be taken.
     Drain(ConsumerId),
+    /// Answered once the queues' homes have heard all that this shard's consumers have said, so
+    /// that what they gave back comes before whatever the client does next. Never refused.
+    Flush,
     /// Fetches one message. Answered with [`Reply::Got`] or [`Reply::Empty`].
     ///
     /// A channel's gets from one queue share a consumer, which holds their messages: pass the one

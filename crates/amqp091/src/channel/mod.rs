@@ -3,6 +3,7 @@
 //! A channel handles its frames in order. While the engine has yet to answer a request, or while
 //! publishers are blocked, it *holds* the frames that follow, and the other channels go on.
 
+mod close;
 mod consume;
 mod deliver;
 mod hold;
@@ -14,7 +15,7 @@ mod topology;
 mod transaction;
 mod unacked;
 
-use std::{collections::BTreeMap, mem};
+use std::collections::BTreeMap;
 
 use bytes::BufMut;
 use topicmesh_engine::{ConsumerId, Outcome};
@@ -114,7 +115,7 @@ impl Channel {
     /// Whether it can be forgotten.
     #[inline]
     pub(crate) fn is_vacant(&self) -> bool {
-        self.state == State::Closed && self.held.is_empty()
+        self.state == State::Closed && self.held.is_empty() && self.waiting.is_none()
     }
 
     pub(crate) fn confirms(&mut self) -> Option<&mut Confirms> {
@@ -197,10 +198,7 @@ impl Channel {
             Method::ChannelOpen => {
                 return Err(Code::ChannelError.because("second 'channel.open' seen"));
             }
-            Method::ChannelClose => {
-                self.reset(State::Closed, cx);
-                cx.out.signal(number, id::CHANNEL_CLOSE_OK);
-            }
+            Method::ChannelClose => self.close(None, cx),
             // Late answers to a close or a cancel of ours.
             Method::ChannelCloseOk | Method::CancelOk => {}
             Method::ChannelFlow { active: true } => {
@@ -232,41 +230,5 @@ impl Channel {
             other => self.topology_method(other, cx)?,
         }
         Ok(())
-    }
-
-    /// Closes the channel, or passes on an error that is grave enough to close the connection.
-    #[cold]
-    fn fail(&mut self, exception: Exception, cx: &mut Context<'_>) -> Result<(), Exception> {
-        if !exception.spares_connection() {
-            return Err(exception);
-        }
-        tracing::debug!(client = cx.session.client.0, channel = self.number, error = ?exception.to_string(), "closing a channel");
-        self.reset(State::Closing, cx);
-        cx.out.method(self.number, id::CHANNEL_CLOSE, |out| exception.encode(out));
-        Ok(())
-    }
-
-    /// Gives back all that the channel has, but for the frames that it holds.
-    fn reset(&mut self, state: State, cx: &mut Context<'_>) {
-        let fresh = Self { state, held: mem::take(&mut self.held), ..Self::new(self.number) };
-        let mut old = mem::replace(self, fresh);
-        if let Some(incoming) = old.incoming.take() {
-            cx.session.traffic.partial.remove(incoming.charged_bytes());
-        }
-        match &mut old.mode {
-            Mode::Plain => {}
-            Mode::Confirm(confirms) => confirms.flush(cx.shard.confirmed(), self.number, cx.out),
-            Mode::Transaction(transaction) => transaction.abandon(&mut old.unacked, cx),
-        }
-        // A cancelled consumer lives on in the engine for as long as it has unacked messages.
-        let holders = old.unacked.iter().map(|delivery| delivery.consumer);
-        let mut consumers: Vec<_> =
-            old.consumers.into_keys().chain(old.getters.into_values()).chain(holders).collect();
-        consumers.sort_unstable();
-        consumers.dedup();
-        for consumer in consumers {
-            cx.session.owners.remove(&consumer);
-            cx.shard.release(consumer);
-        }
     }
 }

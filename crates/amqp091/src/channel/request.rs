@@ -34,6 +34,8 @@ pub(super) enum Then {
         no_ack: bool,
     },
     CommitOk,
+    /// Answer the client's close, or close for this error.
+    Close(Option<Exception>),
 }
 
 impl Channel {
@@ -85,6 +87,7 @@ impl Channel {
                 cx.out.method(number, id::BASIC_GET_EMPTY, |out| out.put_short(b""))
             }
             (Then::CommitOk, _) => self.committed(cx),
+            (Then::Close(error), _) => self.announce_close(error, cx),
             (_, reply) => unreachable!("{reply:?} does not answer method {}", id::describe(method)),
         }
         self.announce_cancels(cx);

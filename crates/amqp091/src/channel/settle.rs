@@ -1,8 +1,11 @@
 //! Acks, nacks and recovery.
 
-use topicmesh_engine::Outcome;
+use topicmesh_engine::{Outcome, Request};
 
-use super::{Channel, Mode};
+use super::{
+    Channel, Mode,
+    request::{Then, Waiting},
+};
 use crate::{
     exception::{Code, Exception},
     session::Context,
@@ -46,7 +49,8 @@ impl Channel {
         });
         self.offer_room(cx);
         if !no_wait {
-            cx.out.signal(self.number, id::BASIC_RECOVER_OK);
+            let then = Then::Answer(id::BASIC_RECOVER_OK);
+            self.request(Request::Flush, Waiting { method: id::BASIC_RECOVER, no_wait, then }, cx);
         }
         Ok(())
     }

@@ -56,6 +56,8 @@ enum State {
     Detaching {
         closed: bool,
     },
+    /// It goes with its session, and has no detach of its own.
+    Ending,
     Detached,
 }
 
@@ -189,7 +191,7 @@ impl Link {
                 self.send_detach(closed, None, cx);
                 self.state = State::Detached;
             }
-            State::Attached | State::Failed | State::Detached => {}
+            State::Attached | State::Failed | State::Ending | State::Detached => {}
         }
     }
 
@@ -209,12 +211,19 @@ impl Link {
         self.advance(window, cx);
     }
 
+    /// Cleans up for the end of its session, and [is busy](Self::is_busy) until that is done.
+    pub(crate) fn end(&mut self, window: &mut Window, cx: &mut Context<'_>) {
+        self.state = State::Ending;
+        self.give_back(false, window, cx);
+        self.advance(window, cx);
+    }
+
     /// Detaches of our own accord. A durable subscription stays.
     pub(crate) fn fail(&mut self, error: &Error, window: &mut Window, cx: &mut Context<'_>) {
         match &self.state {
             State::Attaching(answers) => answers.send(false, self.place.channel, cx),
             State::Attached => {}
-            State::Failed | State::Detaching { .. } | State::Detached => return,
+            State::Failed | State::Detaching { .. } | State::Ending | State::Detached => return,
         }
         self.state = State::Failed;
         self.abandon(window, cx);
@@ -233,7 +242,7 @@ impl Link {
         match mem::replace(&mut self.role, Role::Spent) {
             Role::Inbound(inbound) => inbound.stop(cx),
             Role::Outbound(outbound) => {
-                let asker = if matches!(self.state, State::Detaching { .. }) {
+                let asker = if matches!(self.state, State::Detaching { .. } | State::Ending) {
                     Asker::Link(self.place)
                 } else {
                     Asker::Nobody

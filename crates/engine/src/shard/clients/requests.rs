@@ -102,7 +102,8 @@ impl Shard {
     /// Answered by one [`ClientEvent::Reply`] with this tag, unless the client is forgotten first.
     pub fn request(&mut self, client: ClientId, tag: u64, request: Request) {
         if let Err(refusal) = self.check_serving() {
-            return self.tell(client, ClientEvent::Reply { tag, result: Err(refusal) });
+            let result = matches!(request, Request::Flush).then_some(Reply::Done).ok_or(refusal);
+            return self.tell(client, ClientEvent::Reply { tag, result });
         }
         // What the client published before must be routed before this acts.
         self.seal();
@@ -210,6 +211,8 @@ impl Shard {
             Request::Consume { queue, options } => self.consume(queue, *options, notes),
             Request::Cancel(consumer) => Ok(self.cancel(*consumer)),
             Request::Drain(consumer) => Ok(self.drain(*consumer, notes)),
+            // The probe of its barrier followed what the consumers had said.
+            Request::Flush => Ok(Step::Reply(Reply::Done)),
             Request::Get { queue, no_ack, getter } => self.get(queue, *no_ack, *getter, notes),
             Request::Commit(transaction) => self.commit(transaction, notes),
             Request::Redrive { queue, ids, to } => self.redrive(queue, ids, to.as_deref(), notes),

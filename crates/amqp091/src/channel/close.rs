@@ -1,0 +1,93 @@
+//! The end of a channel, at the client's word or for an error.
+
+use std::mem;
+
+use topicmesh_engine::Request;
+
+use super::{
+    Channel, Mode, State,
+    request::{Then, Waiting},
+};
+use crate::{exception::Exception, session::Context, wire::id};
+
+impl Channel {
+    /// Closes the channel, or passes on an error that is grave enough to close the connection.
+    #[cold]
+    pub(super) fn fail(
+        &mut self,
+        exception: Exception,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        if !exception.spares_connection() {
+            return Err(exception);
+        }
+        tracing::debug!(client = cx.session.client.0, channel = self.number, error = ?exception.to_string(), "closing a channel");
+        self.close(Some(exception), cx);
+        Ok(())
+    }
+
+    /// The client is told only once the queues have its unacked messages back. Otherwise what it
+    /// publishes next, through another shard, could overtake them.
+    pub(super) fn close(&mut self, error: Option<Exception>, cx: &mut Context<'_>) {
+        let has_delivered = self.has_delivered();
+        self.reset(if error.is_some() { State::Closing } else { State::Closed }, cx);
+        if has_delivered {
+            let then = Then::Close(error);
+            self.request(
+                Request::Flush,
+                Waiting { method: id::CHANNEL_CLOSE, no_wait: false, then },
+                cx,
+            );
+        } else {
+            self.announce_close(error, cx);
+        }
+    }
+
+    pub(super) fn announce_close(&self, error: Option<Exception>, cx: &mut Context<'_>) {
+        match error {
+            Some(error) => cx.out.method(self.number, id::CHANNEL_CLOSE, |out| error.encode(out)),
+            None => cx.out.signal(self.number, id::CHANNEL_CLOSE_OK),
+        }
+    }
+
+    /// As [`close`](Self::close), along with the connection, whose answer stands for the channel's.
+    pub(crate) fn leave(&mut self, cx: &mut Context<'_>) {
+        if self.has_delivered() {
+            self.reset(State::Closed, cx);
+            let then = Then::Answer(id::CHANNEL_CLOSE_OK);
+            self.request(
+                Request::Flush,
+                Waiting { method: id::CHANNEL_CLOSE, no_wait: true, then },
+                cx,
+            );
+        }
+    }
+
+    fn has_delivered(&self) -> bool {
+        self.next_tag > 1
+    }
+
+    /// Gives back all that the channel has, but for the frames that it holds.
+    fn reset(&mut self, state: State, cx: &mut Context<'_>) {
+        let fresh = Self { state, held: mem::take(&mut self.held), ..Self::new(self.number) };
+        let mut old = mem::replace(self, fresh);
+        if let Some(incoming) = old.incoming.take() {
+            cx.session.traffic.partial.remove(incoming.charged_bytes());
+        }
+        match &mut old.mode {
+            Mode::Plain => {}
+            Mode::Confirm(confirms) => confirms.flush(cx.shard.confirmed(), self.number, cx.out),
+            Mode::Transaction(transaction) => transaction.abandon(&mut old.unacked, cx),
+        }
+        // A cancelled consumer lives on in the engine for as long as it has unacked messages.
+        let holders = old.unacked.iter().map(|delivery| delivery.consumer);
+        let mut consumers: Vec<_> =
+            old.consumers.into_keys().chain(old.getters.into_values()).chain(holders).collect();
+        consumers.sort_unstable();
+        consumers.dedup();
+        for consumer in consumers {
+            cx.session.owners.remove(&consumer);
+            cx.shard.release(consumer);
+        }
+    }
+}
