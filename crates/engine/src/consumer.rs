@@ -100,7 +100,7 @@ impl Consumer {
             options,
             state,
             is_signalled: false,
-            granted: 0,
+            granted: options.metered.unwrap_or(0),
             received: 0,
             promised: 0,
             inbox: VecDeque::new(),
@@ -139,11 +139,11 @@ impl Consumer {
     /// How many more messages the home may send, beyond what it has been told.
     pub fn take_credit(&mut self) -> u64 {
         let mut room = match self.options.prefetch {
-            _ if self.state != State::Active => return 0,
+            _ if !matches!(self.state, State::Attaching(_) | State::Active) => return 0,
             0 => WINDOW.saturating_sub(self.inbox_len),
             prefetch => u64::from(prefetch).saturating_sub(self.inbox_len + self.unsettled),
         };
-        if self.options.metered {
+        if self.options.metered.is_some() {
             room = room.min(self.granted.saturating_sub(self.received));
         }
         let credit = if room == 0 { 0 } else { (room as i64 - self.promised).max(0) };
@@ -164,7 +164,10 @@ impl Consumer {
         self.received -= self.inbox_len;
         (self.inbox_len, self.promised) = (0, 0);
         let ConsumeOptions { exclusive, priority, .. } = self.options;
+        // With a TTL of 0, a message that finds the home without this credit is dropped.
+        let credit = if matches!(self.state, State::Attaching(_)) { self.take_credit() } else { 0 };
         peer::Attach {
+            credit,
             consumer: id,
             exclusive,
             priority,
@@ -206,7 +209,7 @@ impl Consumer {
     }
 
     pub fn is_over_its_grant(&self) -> bool {
-        self.options.metered && self.received > self.granted
+        self.options.metered.is_some() && self.received > self.granted
     }
 
     pub fn take(

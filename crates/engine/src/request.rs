@@ -180,8 +180,8 @@ pub struct ConsumeOptions {
     pub no_ack: bool,
     pub exclusive: bool,
     pub priority: i32,
-    /// It is sent only as much as [`Shard::grant`](crate::Shard::grant) has allowed.
-    pub metered: bool,
+    /// It is sent only this many messages, until [`Shard::grant`](crate::Shard::grant) says otherwise.
+    pub metered: Option<u64>,
 }
 
 /// Publishes and settlements that happen together or not at all.

@@ -49,7 +49,7 @@ impl Channel {
             no_ack,
             exclusive,
             priority: priority(arguments)?,
-            metered: self.meters(no_ack),
+            metered: self.meters(no_ack).then(|| self.room()),
         };
         let consumer = |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack };
 

@@ -45,7 +45,7 @@ pub(super) fn plan(place: Place, attach: &Attach<'_>, cx: &mut Context<'_>) -> R
         ["priority", "rabbitmq:priority"].iter().find_map(|name| attach.properties.get(name));
     let priority =
         priority.and_then(Raw::integer).unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32;
-    let options = ConsumeOptions { metered: true, exclusive, priority, ..Default::default() };
+    let options = ConsumeOptions { metered: Some(0), exclusive, priority, ..Default::default() };
     steps.push(Request::Consume { queue: queue.clone(), options });
     let default_outcome = State::decode(source.default_outcome())?.outcome;
     let role = Role::Outbound(Outbound::new(place, queue, attach, default_outcome));

@@ -224,6 +224,7 @@ impl Queue {
             return false;
         }
         (self.has_had_consumer, self.abandoned_ms) = (true, None);
+        self.seats.add_credit(seat, attach.credit);
         self.recognize(seat, &attach.holding.iter().map(|&span| span.into()).collect(), cx);
         true
     }

@@ -1,6 +1,7 @@
 //! The engine and the log in simulation: at random, and in scripted cases.
 
 mod bounds;
+mod consumers;
 mod dead_letters;
 mod disks;
 mod failover;

@@ -166,7 +166,10 @@ impl Shard {
         if let Some(unclaimed) = pending.notes.consumer {
             self.release(unclaimed);
         }
+        let started = if let Ok(Reply::Consumer(id)) = result { Some(id) } else { None };
         self.tell(pending.notes.client, ClientEvent::Reply { tag: pending.tag, result });
+        // Its first messages may have come already, and the client must know it before it hears of them.
+        started.inspect(|&id| self.review_consumer(id));
         None
     }
 

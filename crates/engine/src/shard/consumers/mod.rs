@@ -151,7 +151,7 @@ impl Shard {
         if consumer.is_finished() {
             self.consumers.remove(id);
         } else if consumer.has_mail()
-            && consumer.is_seated()
+            && matches!(consumer.state, State::Active | State::Draining)
             && !mem::replace(&mut consumer.is_signalled, true)
         {
             let client = consumer.client;
