@@ -60,8 +60,9 @@ def test_an_unroutable_message_is_returned_on_commit(tx, name):
     assert returned == [b"committed"]
 
 
-def test_a_full_queue_refuses_a_commit(a, name):
-    declare(a, name, "1", max_length=1, overflow="reject-publish")
+@pytest.mark.parametrize("limit", ["max_length", "max_length_bytes"])
+def test_a_full_queue_refuses_a_commit(a, name, limit):
+    declare(a, name, "1", **{limit: 1}, overflow="reject-publish")
     with refused(a, 406) as spare:
         spare.tx_select()
         publish(spare, "", name, "2")

@@ -160,7 +160,8 @@ def test_reroute_stops_at_a_length_limit_and_follows_a_consumer(
 ):
     declare(open_channel(cluster, 0), f"{name}.v2", max_length=1)
     reroute = ["dead-letters", "reroute", "--queue", name, "--to", f"{name}.v2"]
-    assert "length limit" in cluster.run(*reroute, status=1).stderr
+    error = cluster.run(*reroute, status=1).stderr
+    assert "stopped after 1 dead letter," in error and "length limit" in error
     assert bodies(await_dead(cluster, name, 2)) == ["b", "c"]
     consumer = Consumer(open_channel(cluster, 2), f"{name}.v2")
     assert cluster.ask(*reroute)["count"] == 2

@@ -33,7 +33,7 @@ pub enum Error {
     #[error("the shard did not answer in time")]
     Timeout,
     #[error("{text}")]
-    Refused { status: StatusCode, text: String },
+    Refused { status: StatusCode, text: String, count: Option<u64> },
     #[error("cannot read the shard's reply ({0}); use the topicmesh version that the address runs")]
     Reply(serde_json::Error),
 }
@@ -92,11 +92,11 @@ impl Client {
             if status.is_success() {
                 return Ok(body);
             }
-            let text = match serde_json::from_slice(&body) {
-                Ok(Failure { error }) => error,
-                Err(_) => format!("{status}: {}", String::from_utf8_lossy(&body).trim()),
+            let (text, count) = match serde_json::from_slice(&body) {
+                Ok(Failure { error, count }) => (error, count),
+                Err(_) => (format!("{status}: {}", String::from_utf8_lossy(&body).trim()), None),
             };
-            Err(Error::Refused { status, text })
+            Err(Error::Refused { status, text, count })
         };
         tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout)?
     }

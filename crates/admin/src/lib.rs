@@ -89,5 +89,8 @@ replies! {
     /// The body of every reply that is not a success.
     pub struct Failure {
         pub error: String,
+        /// How many things a change applied to before it failed, if it applied to any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub count: Option<u64>,
     }
 }

@@ -19,6 +19,7 @@ mod position;
 mod queue;
 mod record;
 mod request;
+mod room;
 mod router;
 mod shard;
 mod tables;

@@ -40,6 +40,13 @@ struct State {
     writes: u64,
 }
 
+/// How many files a power loss left with a part of what was written, and with zeros in place of some.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Losses {
+    pub torn: u64,
+    pub zeroed: u64,
+}
+
 type Names = BTreeMap<String, u64>;
 
 #[derive(Clone, Debug, Default)]
@@ -68,7 +75,8 @@ impl FakeDisk {
     }
 
     /// Each unsynced sector is written or not, and some of the changes of names are kept.
-    pub fn lose_power(&self, random: &mut Rng) {
+    pub fn lose_power(&self, random: &mut Rng) -> Losses {
+        let mut losses = Losses::default();
         let state = &mut *self.state();
         state.names = state.name_history.swap_remove(random.usize(..state.name_history.len()));
         state.name_history = vec![state.names.clone()];
@@ -77,18 +85,27 @@ impl FakeDisk {
             if random.bool() {
                 file.durable.resize(file.cached.len(), 0);
             }
+            let mut has_kept_some = false;
             for range in file.dirty.drain(..) {
                 for sector in (range.start / SECTOR_BYTES..range.end.div_ceil(SECTOR_BYTES))
                     .filter(|_| random.f32() < kept)
                 {
                     let end = range.end.min((sector + 1) * SECTOR_BYTES).min(file.durable.len());
                     let part = range.start.max(sector * SECTOR_BYTES).min(end)..end;
+                    has_kept_some |= !part.is_empty();
                     file.durable[part.clone()].copy_from_slice(&file.cached[part]);
                 }
+            }
+            if file.durable != file.cached {
+                let mut bytes = file.cached.iter().zip(&file.durable);
+                losses.torn += u64::from(has_kept_some);
+                losses.zeroed +=
+                    u64::from(bytes.any(|(&written, &left)| written != 0 && left == 0));
             }
             file.cached.clone_from(&file.durable);
         }
         state.drop_orphans();
+        losses
     }
 
     /// Flips a bit of what is written in a segment, or in the first copy of the snapshot.

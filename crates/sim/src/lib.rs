@@ -29,7 +29,7 @@ use std::{
 };
 
 pub use checks::{Promise, Violation};
-pub use disk::FakeDisk;
+pub use disk::{FakeDisk, Losses};
 pub use plan::{Bug, Fault, Plan};
 pub use script::Script;
 pub use world::{Tally, World};

@@ -331,7 +331,9 @@ impl World {
         let node = &mut self.nodes[ordinal as usize];
         node.end();
         if loses_power {
-            node.disk.lose_power(&mut self.random);
+            let losses = node.disk.lose_power(&mut self.random);
+            self.tally.count("torn tails", losses.torn);
+            self.tally.count("zeroed tails", losses.zeroed);
         }
         if node.start_ms != u64::MAX {
             node.start_ms = self.now_ms + down_ms;

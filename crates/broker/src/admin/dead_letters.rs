@@ -102,7 +102,10 @@ pub async fn redrive(call: Call, request: Redrive) -> Outcome<Redrive> {
             Ok(count @ 1..) => total += count,
             Err(fault) if total == 0 => return Err(fault),
             // What was sent before a refusal is a change too.
-            end => return end.and(Ok(call.changed("redrive dead letters", &queue, total))),
+            end => {
+                let changed = call.changed("redrive dead letters", &queue, total);
+                return end.map(|_| changed).map_err(|fault| fault.after(total));
+            }
         }
     }
 }

@@ -13,11 +13,17 @@ use crate::host::Unavailable;
 pub struct Fault {
     status: StatusCode,
     pub text: String,
+    count: Option<u64>,
 }
 
 impl Fault {
     pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
-        Self { status, text: text.into() }
+        Self { status, text: text.into(), count: None }
+    }
+
+    /// For a change that had applied to this many things by then.
+    pub fn after(self, count: u64) -> Self {
+        Self { count: Some(count), ..self }
     }
 
     pub fn invalid(text: impl Into<String>) -> Self {
@@ -63,6 +69,6 @@ impl From<Unavailable> for Fault {
 
 impl IntoResponse for Fault {
     fn into_response(self) -> Response {
-        (self.status, Json(Failure { error: self.text })).into_response()
+        (self.status, Json(Failure { error: self.text, count: self.count })).into_response()
     }
 }

@@ -9,9 +9,21 @@ use topicmesh_proto::{
 
 use super::requests::{Attempt, Notes, Step, Wait};
 use crate::{
-    Message, Outcome, QueueId, Refusal, RefusalKind, Reply, Transaction, consumer::Settles,
-    position::PositionSet, record::flags, shard::Shard, tables::dead_letters::selection,
+    Message, Outcome, QueueId, Refusal, RefusalKind, Reply, Transaction,
+    consumer::Settles,
+    position::PositionSet,
+    record::flags,
+    room::{Bulk, Room},
+    shard::Shard,
+    tables::dead_letters::selection,
 };
+
+/// What a commit has for a queue that may refuse it.
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
+    first: Bulk,
+    all: Bulk,
+}
 
 impl Shard {
     /// A commit cannot be refused in part, so each queue that refuses publishes when it is full is
@@ -21,10 +33,10 @@ impl Shard {
             notes.limited = self.limited_queues(transaction);
         }
         let asked = notes.attempts as usize - 1;
-        if let Some(&(queue, added)) = notes.limited[..asked].last()
+        if let Some(&(queue, share)) = notes.limited[..asked].last()
             && let Some(counts) = notes.answer_of(queue)
         {
-            self.check_length(queue, added, &counts)?;
+            self.check_length(queue, share, &counts)?;
         }
         let Some(&(queue, _)) = notes.limited.get(asked) else {
             self.check_room(transaction.size_bytes())?;
@@ -35,23 +47,27 @@ impl Shard {
         Ok(Step::RetryAfter(wait.unwrap_or(Wait::NextTurn)))
     }
 
-    fn limited_queues(&mut self, transaction: &Transaction) -> Vec<(QueueId, u64)> {
-        let mut added = BTreeMap::new();
+    fn limited_queues(&mut self, transaction: &Transaction) -> Vec<(QueueId, Share)> {
+        let mut shares = BTreeMap::new();
         for message in transaction.messages.iter().filter_map(|record| Message::decode(record)) {
             self.route_next(&message);
-            self.routes.queues.iter().for_each(|&queue| *added.entry(queue).or_default() += 1);
+            let new = Share { first: Bulk::default().with(&message), all: Bulk::default() };
+            for &queue in self.routes.queues.iter() {
+                let share = shares.entry(queue).or_insert(new);
+                share.all = share.all.with(&message);
+            }
         }
         let refuses = |id| self.tables.queues.get(id).is_some_and(|entry| entry.policy.refuses());
-        added.into_iter().filter(|&(queue, _)| refuses(queue)).collect()
+        shares.into_iter().filter(|&(queue, _)| refuses(queue)).collect()
     }
 
-    fn check_length(&self, queue: QueueId, added: u64, counts: &Answer) -> Result<(), Refusal> {
+    fn check_length(&self, queue: QueueId, share: Share, counts: &Answer) -> Result<(), Refusal> {
         // Consumers may take messages as fast as they come, so then room for one is enough.
-        let length = counts.messages + if counts.consumers > 0 { 1 } else { added };
+        let bulk = if counts.consumers > 0 { share.first } else { share.all };
         match self.tables.queues.get(queue) {
-            Some(entry) if entry.policy.max_length.is_some_and(|max| length > max) => {
+            Some(entry) if Room::of(&entry.policy, counts).less(bulk).is_none() => {
                 Err(RefusalKind::PreconditionFailed.because(format!(
-                    "queue '{}' in vhost '/' has no room under its x-max-length, so nothing was \
+                    "queue '{}' in vhost '/' has no room under its length limit, so nothing was \
                      committed; try again later, or commit less at once",
                     entry.name()
                 )))
@@ -62,7 +78,7 @@ impl Shard {
 
     /// The acks go in the batch with the publishes, and the homes learn of them from the log. A
     /// `limited` queue gets such a record even without acks, which tells it that this is a commit.
-    fn write_commit(&mut self, transaction: &Transaction, limited: &[(QueueId, u64)]) -> Step {
+    fn write_commit(&mut self, transaction: &Transaction, limited: &[(QueueId, Share)]) -> Step {
         let mut acked: BTreeMap<_, _> =
             limited.iter().map(|&(queue, _)| (queue, PositionSet::default())).collect();
         for &(id, claim, outcome) in &transaction.settlements {

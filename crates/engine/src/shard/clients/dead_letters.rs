@@ -12,6 +12,7 @@ use crate::{
     position::PositionSet,
     queue::death::Alias,
     record::{Fetched, fetch, flags},
+    room::{Bulk, Room},
     shard::{Shard, homes::deaths::GROUP_BUDGET_BYTES},
     tables::dead_letters::selection,
 };
@@ -27,30 +28,6 @@ struct Parcel {
     messages: Vec<Stored>,
     size_bytes: usize,
     alias: Option<Alias>,
-}
-
-/// What a queue can take before its length limits would drop or refuse something.
-struct Room {
-    messages: u64,
-    size_bytes: u64,
-}
-
-impl Room {
-    fn of(policy: &Policy, counts: &Answer) -> Self {
-        let left = |max: Option<u64>, used| max.map_or(u64::MAX, |max| max.saturating_sub(used));
-        Self {
-            messages: left(policy.max_length, counts.messages),
-            size_bytes: left(policy.max_bytes, counts.size_bytes),
-        }
-    }
-
-    fn less(&self, messages: &[Stored]) -> Option<Self> {
-        let size_bytes = messages.iter().map(|stored| stored.message().body.len() as u64).sum();
-        Some(Self {
-            messages: self.messages.checked_sub(messages.len() as u64)?,
-            size_bytes: self.size_bytes.checked_sub(size_bytes)?,
-        })
-    }
 }
 
 impl Shard {
@@ -110,10 +87,14 @@ impl Shard {
                 break;
             } else if !rows.contains(id) {
                 let parcel = self.read_rows(queue, id)?;
-                match room.less(&parcel.messages) {
+                let bulk = parcel
+                    .messages
+                    .iter()
+                    .fold(Bulk::default(), |bulk, stored| bulk.with(&stored.message()));
+                match room.less(bulk) {
                     Some(left) => room = left,
                     // What can never fit must not hold up the rest.
-                    None if most.less(&parcel.messages).is_none() => continue,
+                    None if most.less(bulk).is_none() => continue,
                     None => break,
                 }
                 size_bytes += parcel.size_bytes;

@@ -8,7 +8,7 @@ use std::{
 
 use topicmesh_proto::peer::{Answer, Ask, ask::Kind};
 
-use super::{exchanges::check_not_default, queues::Owners};
+use super::{commit::Share, exchanges::check_not_default, queues::Owners};
 use crate::{
     ClientEvent, ClientId, ConsumerId, Position, QueueId, Refusal, RefusalKind, Reply, Request,
     shard::{
@@ -50,8 +50,8 @@ pub(crate) struct Notes {
     pub answer: Option<(QueueId, Answer)>,
     pub created: Option<QueueId>,
     pub consumer: Option<ConsumerId>,
-    /// Of a commit: the queues that may refuse it, and how many messages it has for each.
-    pub limited: Vec<(QueueId, u64)>,
+    /// Of a commit: the queues that may refuse it, and what it has for each.
+    pub limited: Vec<(QueueId, Share)>,
 }
 
 pub(crate) enum Step {

@@ -7,13 +7,13 @@ use anyhow::Context;
 use rows::{Tally, describe};
 use selection::{Found, Selection};
 use topicmesh_admin::{
-    Client, Count, DeadLetter, Having, ListSubscriptions, MAX_PAGE, PurgeDeadLetters, Redrive,
-    Route, ShowDeadLetter, ShowSubscription,
+    Client, Count, DeadLetter, Error, Having, ListSubscriptions, MAX_PAGE, PurgeDeadLetters,
+    Redrive, Route, ShowDeadLetter, ShowSubscription,
 };
 
 use crate::admin::{
     caution::Caution,
-    output::{Format, Listing, Outcome, Progress, message},
+    output::{Format, Listing, Outcome, Progress, message, units},
     paging::Window,
     target::Target,
 };
@@ -201,7 +201,13 @@ async fn in_batches<R: Route<Reply = Count>>(
     let (mut progress, mut done) = (Progress::of(ids.len(), doing), 0);
     for batch in ids.chunks(MAX_PAGE) {
         let reply = client.call(&request(batch.to_vec())).await;
-        done += reply.context("stopped, and lost no dead letter; run it again for the rest")?.count;
+        if let Ok(Count { count }) | Err(Error::Refused { count: Some(count), .. }) = reply {
+            done += count;
+        }
+        reply.with_context(|| {
+            let done = units::count(done, NOUN);
+            format!("stopped after {done}, and lost none; run it again for the rest")
+        })?;
         progress.advance(batch.len());
     }
     Ok(done)
