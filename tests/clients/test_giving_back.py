@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from pamqp.commands import Basic, Channel, Connection
+from pamqp.commands import Basic, Channel, Connection, Queue
 
 from pika_tools import Consumer, declare, publish
 from wire import method_frame
@@ -34,7 +34,7 @@ def test_the_answer_waits_for_the_queues_home(cluster, a, c, wire, name, method,
     assert standby.wait(2) == ["held", "later"]
 
 
-def test_a_channel_that_was_sent_nothing_closes_at_once(wire):
+def test_a_channel_that_never_consumed_closes_at_once(wire):
     wire.write(method_frame(Channel.Close(*CLOSE)) + method_frame(Channel.Open(), 2))
     assert [wire.receive().name for _ in range(2)] == ["Channel.CloseOk", "Channel.OpenOk"]
 
@@ -55,3 +55,13 @@ def test_a_close_is_answered_though_the_client_has_shut_its_half_of_the_socket(a
     wire.socket.shutdown(socket.SHUT_WR)
     assert wire.receive().name == "Connection.CloseOk"
     assert wire.receive() is None
+
+
+def test_recover_is_answered_before_anything_comes_again(wire, name):
+    """lapin drops the deliveries that it has buffered when it hears `recover-ok`."""
+    wire.call(Queue.Declare(0, name, durable=True))
+    wire.call(Basic.Consume(0, name))
+    wire.publish("", name, b"held")
+    assert wire.receive().body == b"held"
+    assert wire.call(Basic.Recover(requeue=True)).name == "Basic.RecoverOk"
+    assert wire.receive().body == b"held"

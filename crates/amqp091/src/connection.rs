@@ -288,7 +288,7 @@ impl Connection {
         }
         if self.transport.phase() == Phase::Leaving {
             if let Some(channels) = &mut self.channels
-                && (channels.session.traffic.linger(shard)
+                && (channels.session.traffic.linger(shard.confirmed())
                     || !channels.leave(&mut self.transport.out, shard))
             {
                 return;

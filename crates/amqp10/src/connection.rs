@@ -210,7 +210,7 @@ impl Connection {
         }
         if transport.phase == Phase::Leaving {
             let sessions = transport.sessions.as_mut();
-            if !sessions.is_some_and(|sessions| sessions.peer.traffic.linger(shard)) {
+            if !sessions.is_some_and(|sessions| sessions.peer.traffic.linger(shard.confirmed())) {
                 transport.confirm_close();
             }
         } else if self.hung_up {

@@ -29,9 +29,9 @@ impl Channel {
     /// The client is told only once the queues have its unacked messages back. Otherwise what it
     /// publishes next, through another shard, could overtake them.
     pub(super) fn close(&mut self, error: Option<Exception>, cx: &mut Context<'_>) {
-        let has_delivered = self.has_delivered();
+        let has_consumed = self.has_consumed();
         self.reset(if error.is_some() { State::Closing } else { State::Closed }, cx);
-        if has_delivered {
+        if has_consumed {
             let then = Then::Close(error);
             self.request(
                 Request::Flush,
@@ -52,7 +52,7 @@ impl Channel {
 
     /// As [`close`](Self::close), along with the connection, whose answer stands for the channel's.
     pub(crate) fn leave(&mut self, cx: &mut Context<'_>) {
-        if self.has_delivered() {
+        if self.has_consumed() {
             self.reset(State::Closed, cx);
             let then = Then::Answer(id::CHANNEL_CLOSE_OK);
             self.request(
@@ -63,8 +63,8 @@ impl Channel {
         }
     }
 
-    fn has_delivered(&self) -> bool {
-        self.next_tag > 1
+    fn has_consumed(&self) -> bool {
+        self.next_tag > 1 || !self.consumers.is_empty()
     }
 
     /// Gives back all that the channel has, but for the frames that it holds.

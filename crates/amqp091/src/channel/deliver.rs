@@ -20,7 +20,10 @@ impl Channel {
         let room = self.room();
         let Some(consumer) = self.consumers.get(&id) else { return false };
         let room = if consumer.no_ack { RUN_MESSAGES } else { room.min(RUN_MESSAGES) };
-        if room == 0 {
+        // Clients drop what they get before `recover-ok`, since they expect it to come again.
+        let is_recovering =
+            self.waiting.as_ref().is_some_and(|waiting| waiting.method == id::BASIC_RECOVER);
+        if room == 0 || is_recovering {
             self.starved.push(id);
             return false;
         }

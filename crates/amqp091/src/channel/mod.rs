@@ -54,7 +54,7 @@ pub(crate) struct Channel {
     consumer_prefetch: u16,
     /// The prefetch of all consumers together; 0 for no limit.
     channel_prefetch: u16,
-    /// Consumers that may have messages, and wait for room under `channel_prefetch`.
+    /// Consumers that may have messages, and wait for room under `channel_prefetch` or for a recover.
     starved: Vec<ConsumerId>,
     /// Consumers that started under `channel_prefetch`, and how much each has been delivered. Their
     /// queues send them no more than there is room for, so that other channels get the rest.

@@ -34,6 +34,7 @@ pub(super) enum Then {
         no_ack: bool,
     },
     CommitOk,
+    RecoverOk,
     /// Answer the client's close, or close for this error.
     Close(Option<Exception>),
 }
@@ -87,6 +88,10 @@ impl Channel {
                 cx.out.method(number, id::BASIC_GET_EMPTY, |out| out.put_short(b""))
             }
             (Then::CommitOk, _) => self.committed(cx),
+            (Then::RecoverOk, _) => {
+                cx.out.signal(number, id::BASIC_RECOVER_OK);
+                self.offer_room(cx);
+            }
             (Then::Close(error), _) => self.announce_close(error, cx),
             (_, reply) => unreachable!("{reply:?} does not answer method {}", id::describe(method)),
         }

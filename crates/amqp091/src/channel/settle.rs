@@ -49,7 +49,7 @@ impl Channel {
         });
         self.offer_room(cx);
         if !no_wait {
-            let then = Then::Answer(id::BASIC_RECOVER_OK);
+            let then = Then::RecoverOk;
             self.request(Request::Flush, Waiting { method: id::BASIC_RECOVER, no_wait, then }, cx);
         }
         Ok(())

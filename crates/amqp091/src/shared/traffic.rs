@@ -1,6 +1,6 @@
 //! What one logged-in client has under way, and how long it may take.
 
-use topicmesh_engine::{Receipt, Shard};
+use topicmesh_engine::Receipt;
 
 use super::Account;
 use crate::{Budget, output::Output};
@@ -86,9 +86,14 @@ impl Traffic {
 
     /// Whether the answer to the client's close must still wait. Scripts publish and close without
     /// confirms, and expect the messages to be there, so it waits a little for those.
-    pub fn linger(&mut self, shard: &Shard) -> bool {
-        let is_stored = self.last_receipt < Some(shard.confirmed());
-        !is_stored && self.now_ms < *self.linger_until_ms.get_or_insert(self.now_ms + LINGER_MS)
+    pub fn linger(&mut self, confirmed: Receipt) -> bool {
+        let lingers = self.last_receipt >= Some(confirmed)
+            && self.now_ms < *self.linger_until_ms.get_or_insert(self.now_ms + LINGER_MS);
+        if !lingers {
+            // The close may have more to wait for, and a deadline in the past would have it spin.
+            (self.last_receipt, self.linger_until_ms) = (None, None);
+        }
+        lingers
     }
 
     pub fn is_lingering(&self) -> bool {
@@ -102,5 +107,20 @@ impl Traffic {
 
     fn partial_deadline(&self) -> Option<u64> {
         (self.partial.bytes() > 0).then(|| self.partial_grew_ms + PARTIAL_MESSAGE_MS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_linger_that_has_run_out_leaves_no_deadline_and_does_not_begin_again() {
+        let mut traffic = Traffic::new(&Budget::new(1 << 20), 0);
+        traffic.last_receipt = Some(Receipt(7));
+        assert!(traffic.linger(Receipt(7)));
+        traffic.now_ms = traffic.deadline().unwrap();
+        assert!(!traffic.linger(Receipt(7)) && !traffic.linger(Receipt(7)));
+        assert_eq!(traffic.deadline(), None);
     }
 }
