@@ -156,6 +156,11 @@ impl Consumer {
         (self.promised, self.granted) = (0, self.received);
     }
 
+    /// The home is out of reach, and may send to others what has not been taken.
+    pub fn orphaned(&mut self) {
+        self.inbox.iter_mut().for_each(|parcel| parcel.redelivered = true);
+    }
+
     /// Starts afresh with a home, which sends again whatever was not taken.
     pub fn attach(&mut self, id: u64) -> peer::Attach {
         for parcel in self.inbox.drain(..) {

@@ -87,7 +87,14 @@ impl Script {
 
     #[track_caller]
     pub fn try_request(&mut self, ordinal: u32, request: Request) -> Result<Reply, Refusal> {
-        let (asked, mut answer) = (self.begin(ordinal, request), None);
+        let asked = self.begin(ordinal, request);
+        self.answer(asked)
+    }
+
+    /// Waits for the answer to what was [begun](Self::begin).
+    #[track_caller]
+    pub fn answer(&mut self, asked: u64) -> Result<Reply, Refusal> {
+        let mut answer = None;
         self.until("an answer", |script| {
             answer = script.world.clients.scripted.drain(..).find_map(|event| match event {
                 ClientEvent::Reply { tag, result } if tag == asked => Some(result),

@@ -1,6 +1,6 @@
 //! Consumers that are not on their queue's home.
 
-use topicmesh_engine::{ConsumeOptions, Request, Value};
+use topicmesh_engine::{ConsumeOptions, Message, Reply, Request, Value};
 use topicmesh_sim::Script;
 
 use crate::{declare, to_queue};
@@ -17,4 +17,37 @@ fn a_consumer_has_credit_as_soon_as_its_home_knows_it() {
         script.publish(0, to_queue("now", "or never")).unwrap();
         assert_eq!(script.shard(0).queue("now").unwrap().backlog, 1);
     }
+}
+
+#[test]
+fn a_new_consumer_gets_the_most_urgent_first_though_the_home_is_behind() {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 0, "jobs", &[("x-max-priority", Value::Integer(5))]);
+    script.publish(1, to_queue("jobs", "idle")).unwrap();
+    script.await_all();
+    script.cut(0, 1);
+    script.publish(1, Message { priority: 5, ..to_queue("jobs", "urgent") }).unwrap();
+    let options = ConsumeOptions { prefetch: 1, ..ConsumeOptions::default() };
+    let consume = script.begin(2, Request::Consume { queue: "jobs".into(), options });
+    script.pass(300);
+    script.mend();
+    let Ok(Reply::Consumer(id)) = script.answer(consume) else { panic!("no consumer") };
+    script.pass(300);
+    let run = script.shard(2).next_run(id, 1, usize::MAX).unwrap();
+    assert_eq!(run.messages().next().unwrap().body, b"urgent");
+}
+
+#[test]
+fn what_a_consumer_takes_after_it_has_lost_its_home_is_flagged() {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 0, "jobs", &[]);
+    let request = Request::Consume { queue: "jobs".into(), options: ConsumeOptions::default() };
+    let Reply::Consumer(id) = script.request(1, request) else { panic!("no consumer") };
+    script.publish(0, to_queue("jobs", "job")).unwrap();
+    script.pass(100);
+    script.cut(0, 1);
+    script.cut(1, Script::REGISTRY);
+    script.pass(4000);
+    assert_eq!(script.take_all(0, "jobs"), ["job"]);
+    assert!(script.shard(1).next_run(id, 1, usize::MAX).unwrap().redelivered);
 }

@@ -19,7 +19,17 @@ impl Shard {
         options: ConsumeOptions,
         notes: &mut Notes,
     ) -> Attempt {
-        let queue = self.usable_queue(name, notes.client)?.id;
+        let entry = self.usable_queue(name, notes.client)?;
+        let (queue, has_priorities) = (entry.id, entry.policy.max_priority > 0);
+        // A count has the home catch up, or it could send a message ahead of a more urgent one
+        // that is confirmed and still on its way there.
+        if has_priorities
+            && notes.attempts == 1
+            && let Some(home) = self.home_of(queue).filter(|home| home.ordinal != self.me.ordinal)
+        {
+            let count = ask::Kind::Count(peer::Count::default());
+            return Ok(Step::RetryAfter(self.ask_and_wait(queue, home, false, count)));
+        }
         let id = self.consumer_for(queue, options, State::Attaching(None), notes);
         let is_late = self
             .has_waited(notes, if options.exclusive { PATIENCE_MS } else { ATTACH_PATIENCE_MS });

@@ -71,6 +71,9 @@ impl Shard {
         let Some(tether) = self.consumers.tethers.get_mut(&queue) else { return };
         if home.is_none() {
             self.consumers.orphans.insert(queue);
+            for id in &tether.consumers {
+                self.consumers.all.get_mut(id).expect("listed in its tether").orphaned();
+            }
         }
         if mem::replace(&mut tether.home, home) == home || home.is_none() {
             return;
