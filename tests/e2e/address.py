@@ -112,6 +112,10 @@ class Address:
             return is_current and ready["reason"] == reason and saying in ready["message"]
 
         eventually(f"{self.name} to be {reason} {saying}", is_so)
+        if reason == "Ready":
+            # DNS and tunnels follow a new pod a moment after it is ready.
+            for shard in range(self.get()["spec"]["shards"]):
+                eventually(f"the way to shard {shard}", lambda s=shard: self.answers(s, "/livez"))
         return self
 
     def pods(self):

@@ -29,7 +29,7 @@ def test_the_example_from_apply_to_delete(namespace):
     example = ROOT / "deploy/examples/prices.yaml"
     namespace.kubectl("apply", "--filename", example)
     namespace.kubectl("wait", "--for=condition=Ready", "multicastaddress/prices", "--timeout=2m")
-    prices = Address(namespace)
+    prices = Address(namespace).wait()
     host = f"prices.{namespace.name}.svc"
     row = namespace.kubectl("get", "multicastaddress", "--no-headers").split()
     assert row[:-1] == ["prices", "3", "3", "2", "Ready", f"amqp://{host}:5672"]

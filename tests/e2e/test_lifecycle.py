@@ -78,7 +78,8 @@ def test_five_shards_become_two_whatever_is_killed_and_then_three(namespace, ins
             # One shard dies just before it is asked to drain, and the next while it drains.
             namespace.kill("prices-3", "broker")
         eventually("the last drain", lambda: prices.get()["status"]["seats"] == 2)
-        with contextlib.suppress(Refused, KeyError, TypeError):  # It may have been faster.
+        # It may have been faster.
+        with contextlib.suppress(Refused, KeyError, AttributeError, ValueError):
             namespace.kill("prices-2", "broker")
         prices.wait()
 

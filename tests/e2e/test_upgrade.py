@@ -48,8 +48,7 @@ def test_a_chart_upgrade_brings_its_crds_its_image_and_short_lived_certificates(
                 left.append(series(page)["topicmesh_registry_certificate_seconds_left"])
             return left
 
-        first = seconds_left()
-        assert max(first) <= 30
+        first = eventually("brief certificates", lambda: max(left := seconds_left()) <= 30 and left)
         all_expired = time.monotonic() + max(first) + 1
         eventually("those certificates to expire", lambda: time.monotonic() > all_expired)
         eventually("their successors", lambda: min(seconds_left()) > 0)

@@ -13,6 +13,14 @@ def send(channel, queue, group, *numbers, size=None, last=None):
         publish(channel, "", queue, f"{group}{number}", headers=headers)
 
 
+def send_together(channel, *arguments, **options):
+    """In one transaction, so that no timeout can come between the pieces."""
+    with channel.connection.channel() as together:
+        together.tx_select()
+        send(together, *arguments, **options)
+        together.tx_commit()
+
+
 def await_open(cluster, queue, expected, shard=0):
     """Waits until the open groups and their gaps are `expected`."""
 

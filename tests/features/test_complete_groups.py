@@ -9,7 +9,7 @@ import pytest
 import upheavals
 from dead_rows import await_dead, bodies
 from harness import wait_for
-from pieces import await_open, send
+from pieces import await_open, send, send_together
 from pika_tools import Consumer, declare, publish, refused
 from upheavals import SMALL, STAY_DEAD
 
@@ -132,10 +132,7 @@ def test_a_repeated_number_is_dropped_and_counted(cluster, channels, queue):
 
 def test_a_group_that_times_out_is_dead_lettered_together_with_its_gaps(cluster, channels, name):
     declare(channels[0], name, group_mode="complete", group_timeout=500)
-    together = channels[1].connection.channel()
-    together.tx_select()
-    send(together, name, "a", 1, 3, 7, size=7)
-    together.tx_commit()
+    send_together(channels[1], name, "a", 1, 3, 7, size=7)
     rows = await_dead(cluster, name, 3)
     assert bodies(rows) == ["a1", "a3", "a7"]
     assert {(row["reason"], row["detail"]) for row in rows} == {("group_timeout", "missing 2, 4-6")}
@@ -188,7 +185,7 @@ def test_numbers_may_be_text_but_a_close_must_make_sense(cluster, channels, queu
 
 def test_one_row_stands_for_its_group_in_a_count_and_a_purge(cluster, channels, name):
     declare(channels[0], name, group_mode="complete", group_timeout=100)
-    send(channels[1], name, "a", 1, 2, size=3)
+    send_together(channels[1], name, "a", 1, 2, size=3)
     first, second = await_dead(cluster, name, 2)
     assert second["group"] == {"first": first["id"], "rows": 2}
     for verb in ["redrive", "--dry-run"], ["purge", "--dry-run"], ["purge", "--yes"]:
