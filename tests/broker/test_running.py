@@ -159,3 +159,21 @@ def test_clients_that_stop_reading_are_shed_when_memory_is_short(
     assert metrics(cluster, 0)["connections",] == 1
     method, _, received = publisher.basic_get("work")
     assert (method.redelivered, received == body) == (True, True)
+
+
+def test_up_is_ready_once_the_manifests_subscriptions_are_bound_or_refused(start_cluster):
+    def subscription(name, exchange):
+        return {
+            "apiVersion": "topicmesh.io/v1alpha1",
+            "kind": "DurableSubscription",
+            "metadata": {"name": name},
+            "spec": {"address": "prices", "bindings": [{"exchange": exchange}]},
+        }
+
+    names = [f"audit-{number}" for number in range(300)]
+    documents = [subscription("lost", "nowhere"), *(subscription(n, "prices") for n in names)]
+    cluster = start_cluster({"shards": 1}, documents=documents)
+    cluster.run("publish", "oil", "first")
+    queues = cluster.api(0, "/subscriptions", limit=1000)["items"]
+    assert {queue["name"] for queue in queues if queue["backlog"] == 1} == set(names)
+    assert "no exchange 'nowhere'" in cluster.log() and "not in force yet" not in cluster.log()

@@ -79,11 +79,24 @@ async fn open_and_serve(args: &Args) -> anyhow::Result<()> {
             |path: &PathBuf| Manifest::load(path).with_context(|| path.display().to_string());
         let manifest = args.apply.as_ref().map(load).transpose()?;
         let store = FileStore::open(path, seats, manifest.as_ref())?;
-        return serve(args, credentials, store.clone(), async { Err(store.failure().await) }).await;
+        return serve(args, credentials, store.clone(), keep_file(args, &store)).await;
     }
     let client = kube::Client::try_default().await.context("cannot reach Kubernetes")?;
     let store = KubernetesStore::new(client);
     serve(args, credentials, store.clone(), store.run()).await
+}
+
+/// Tells `up` when the manifest is in force, and ends when the file cannot be written.
+async fn keep_file(args: &Args, store: &FileStore) -> anyhow::Result<()> {
+    tokio::select! {
+        () = store.applied() => {}
+        error = store.failure() => return Err(error),
+    }
+    if let Some(dir) = &args.run_dir {
+        run_dir::publish_applied(dir)
+            .with_context(|| format!("cannot write to {}", dir.display()))?;
+    }
+    Err(store.failure().await)
 }
 
 /// Serves `store` for as long as its `upkeep` runs.

@@ -1,4 +1,5 @@
-//! Where the processes under `topicmesh up` say which ports the system gave them.
+//! Where the processes under `topicmesh up` say which ports the system gave them, and how far
+//! they have started.
 
 use std::{fs, io, path::Path};
 
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{Peer, Peers};
 
 const REGISTRY_FILE: &str = "registry.json";
+const APPLIED_FILE: &str = "registry.applied.json";
 
 /// A broker's listeners, each as `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +41,15 @@ pub fn publish_registry(dir: &Path, grpc: &str) -> io::Result<()> {
 /// The subscription service's `host:port`, once it has published it.
 pub fn registry(dir: &Path) -> Option<String> {
     read::<RegistryAddresses>(dir, REGISTRY_FILE).map(|addresses| addresses.grpc)
+}
+
+/// Says that each of the manifest's subscriptions is in force, or was refused.
+pub fn publish_applied(dir: &Path) -> io::Result<()> {
+    publish(dir, APPLIED_FILE, &true)
+}
+
+pub fn is_applied(dir: &Path) -> bool {
+    dir.join(APPLIED_FILE).exists()
 }
 
 /// Every shard that has published its addresses.

@@ -2,11 +2,11 @@
 
 use std::{io, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use topicmesh_transport::run_dir;
 
@@ -20,6 +20,7 @@ use crate::process;
 
 const TICK: Duration = Duration::from_millis(25);
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
+const APPLY_DEADLINE: Duration = Duration::from_secs(30);
 /// A broker promises to exit within ten seconds.
 const STOP_DEADLINE: Duration = Duration::from_secs(12);
 
@@ -39,9 +40,18 @@ impl<'a> Supervisor<'a> {
     /// Returns only if the address cannot start or cannot go on.
     pub async fn run(&mut self) -> anyhow::Result<()> {
         while !self.is_ready().await {
-            if let Some(death) = self.tick().await?.first() {
-                anyhow::bail!("{death} before the address was ready; the log above says why");
+            self.tick_while_starting().await?;
+        }
+        // A message that is published before its subscription is bound would go nowhere.
+        let served = Instant::now();
+        while !run_dir::is_applied(&self.plan.dir.run()) {
+            if served.elapsed() > APPLY_DEADLINE {
+                tracing::warn!(
+                    "some of the manifest's subscriptions are not in force yet; see `topicmesh subscriptions list`"
+                );
+                break;
             }
+            self.tick_while_starting().await?;
         }
         self.publish()?;
         process::print(&self.cluster.announcement(self.plan))?;
@@ -76,6 +86,13 @@ impl<'a> Supervisor<'a> {
             if timeout(STOP_DEADLINE, exits).await.is_err() {
                 tracing::warn!("killing the processes that did not stop in time");
             }
+        }
+    }
+
+    async fn tick_while_starting(&mut self) -> anyhow::Result<()> {
+        match self.tick().await?.first() {
+            Some(death) => bail!("{death} before the address was ready; the log above says why"),
+            None => Ok(()),
         }
     }
 

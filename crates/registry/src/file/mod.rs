@@ -3,14 +3,14 @@
 mod journal;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard},
 };
 
 use anyhow::{Context, anyhow};
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 use tonic::Status;
 use topicmesh_api::Manifest;
 use topicmesh_proto::v1::{
@@ -32,6 +32,8 @@ struct Shared {
     state: Mutex<State>,
     /// After a failed write nobody knows what the file holds, so nothing more is answered.
     failure: SetOnce<io::Error>,
+    /// The manifest's queues that no shard has reported on.
+    unreported: watch::Sender<BTreeSet<String>>,
 }
 
 struct State {
@@ -44,13 +46,23 @@ impl FileStore {
         let mut feed = Feed::default();
         feed.set_shards(seats, Members::default());
         Journal::read(path)?.into_iter().for_each(|change| apply(&mut feed, change));
-        if let Some(manifest) = manifest {
-            apply_manifest(&mut feed, manifest)?;
-        }
+        let applied = manifest.map(|manifest| apply_manifest(&mut feed, manifest)).transpose()?;
+        let unreported = watch::Sender::new(applied.unwrap_or_default());
         let journal = Journal::create(path, changes(&feed))
             .with_context(|| format!("cannot write {}", path.display()))?;
         let state = Mutex::new(State { feed, journal });
-        Ok(Self(Arc::new(Shared { path: path.to_owned(), state, failure: SetOnce::new() })))
+        Ok(Self(Arc::new(Shared {
+            path: path.to_owned(),
+            state,
+            failure: SetOnce::new(),
+            unreported,
+        })))
+    }
+
+    /// Waits until each of the manifest's subscriptions is in force, or was refused.
+    pub async fn applied(&self) {
+        let mut unreported = self.0.unreported.subscribe();
+        unreported.wait_for(BTreeSet::is_empty).await.expect("the store has the sender");
     }
 
     /// Waits until a write has failed.
@@ -143,6 +155,9 @@ impl Store for FileStore {
         for queue in report.subscriptions.iter().filter(|queue| !queue.problem.is_empty()) {
             tracing::warn!(queue = queue.name, problem = queue.problem, "a spec is not in force");
         }
+        self.0.unreported.send_modify(|unreported| {
+            report.subscriptions.iter().for_each(|queue| _ = unreported.remove(&queue.name));
+        });
         Ok(())
     }
 }
@@ -169,8 +184,8 @@ fn changes(feed: &Feed) -> impl Iterator<Item = Change> {
     std::iter::once(members).chain(feed.subscriptions().cloned().map(put))
 }
 
-/// Like `kubectl apply`, which deletes nothing that the manifest leaves out.
-fn apply_manifest(feed: &mut Feed, manifest: &Manifest) -> anyhow::Result<()> {
+/// Like `kubectl apply`, which deletes nothing that the manifest leaves out. Gives its queues.
+fn apply_manifest(feed: &mut Feed, manifest: &Manifest) -> anyhow::Result<BTreeSet<String>> {
     let address = manifest.address()?.name();
     let mut wanted = BTreeMap::<&str, Subscription>::new();
     for resource in manifest.subscriptions.iter().filter(|s| s.spec.address == address) {
@@ -179,11 +194,12 @@ fn apply_manifest(feed: &mut Feed, manifest: &Manifest) -> anyhow::Result<()> {
         let bindings = new.bindings.clone();
         wanted.entry(resource.queue()).and_modify(|q| q.bindings.extend(bindings)).or_insert(new);
     }
+    let queues = wanted.keys().map(|&queue| queue.to_owned()).collect();
     for mut new in wanted.into_values() {
         if let Some(stored) = feed.get(&new.name) {
             (new.id, new.home, new.epoch) = (stored.id, stored.home, stored.epoch);
         }
         feed.put(new);
     }
-    Ok(())
+    Ok(queues)
 }

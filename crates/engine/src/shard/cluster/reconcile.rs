@@ -56,6 +56,7 @@ impl Shard {
             Some(entry) => {
                 let wanted = &listed.subscription;
                 let same = check_same(&entry.declaration, &declaration(wanted, false));
+                listed.is_followed = true;
                 listed.needs_nothing = same.is_ok() && wanted.bindings.is_empty();
                 self.manage_bindings(id, wanted).and(same)
             }

@@ -40,6 +40,8 @@ pub(crate) struct Listed {
     pub since_ms: u64,
     /// The resource asks for nothing that its home could have to do later.
     pub needs_nothing: bool,
+    /// Its bindings are made or refused. A report would say that it is ready, so none goes before.
+    pub is_followed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,9 +114,10 @@ impl Shard {
         }
         registry.doomed.extend(doomed);
         for subscription in event.changed {
+            let (since_ms, is_followed) = (self.now.steady_ms, subscription.bindings.is_empty());
             registry.listed.insert(
                 QueueId(subscription.id),
-                Listed { subscription, since_ms: self.now.steady_ms, needs_nothing: false },
+                Listed { subscription, since_ms, needs_nothing: false, is_followed },
             );
         }
         self.update_confirmed();
@@ -177,6 +180,9 @@ impl Shard {
                 .is_none_or(|entry| (entry.epoch, Some(entry.home)) < (stored.epoch, stored.home))
         {
             self.counters.takeovers += u64::from(entry.is_some() && stored.home == Some(self.me));
+            if !stored.bindings.is_empty() {
+                self.registry.reconcile_ms = 0;
+            }
             self.write_queue(stored, None);
         }
     }

@@ -36,7 +36,15 @@ impl Shard {
             return;
         }
         self.reports.checked_ms = self.now.steady_ms;
-        let ids = self.homes.live.keys().chain(self.registry.problems.keys()).copied();
+        let is_followed =
+            |id: &&QueueId| self.registry.listed.get(id).is_some_and(|listed| listed.is_followed);
+        let ids = self
+            .homes
+            .live
+            .keys()
+            .filter(is_followed)
+            .chain(self.registry.problems.keys())
+            .copied();
         let ids: BTreeSet<_> = ids.filter(|id| self.registry.listed.contains_key(id)).collect();
         self.reports.sent.retain(|id, _| ids.contains(id));
         let is_drain_news = self.reports.is_in_doubt || draining != self.reports.draining;
