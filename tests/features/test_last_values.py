@@ -301,6 +301,7 @@ def test_a_key_that_is_not_text_is_listed_as_it_can_be_named(feed, open_channel,
         publish(channel, "prices", name, body, headers={"LVCacheKey": name.encode() + suffix})
     await_cache(feed, {rf"{name}\xff": "one", rf"{name}\xfe": "other"}, name)
     assert feed.run("last-values", "get", rf"{name}\xfe", "--raw").stdout == "other"
+    assert cache(feed, 0, rf"{name}\xfe") == {rf"{name}\xfe": "other"}
     feed.run("last-values", "remove", rf"{name}\xfe", "--yes")
     await_cache(feed, {rf"{name}\xff": "one"}, name)
 

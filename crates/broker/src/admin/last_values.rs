@@ -13,7 +13,7 @@ use super::{
 
 pub async fn list(call: Call, request: ListLastValues) -> Outcome<ListLastValues> {
     authorize(&call)?;
-    let prefix = request.prefix.unwrap_or_default().into_bytes();
+    let prefix = unescaped(&request.prefix.unwrap_or_default());
     let after = parse_cursor(request.after.as_deref())?.filter(|after| *after >= prefix);
     let (size, mut reader) = (page_size(request.limit), Reader::new(request.body_bytes));
     call.read(move |shard| {

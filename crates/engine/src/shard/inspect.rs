@@ -158,6 +158,6 @@ impl Shard {
     /// `None` if there is no such message here, whether not yet or no longer.
     pub fn read(&mut self, position: Position) -> Option<Stored> {
         let Fetched::Here(stored) = fetch(&mut self.log, position) else { return None };
-        crate::Message::decode(stored.batch.record(stored.index)).is_some().then_some(stored)
+        Some(stored)
     }
 }
