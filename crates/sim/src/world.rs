@@ -161,7 +161,13 @@ impl World {
     fn recover_on_larger_volumes(&mut self) -> Result<(), Violation> {
         let (storage_bytes, before) = (self.plan.config.storage_bytes, self.ledger.deliveries());
         self.grow_volumes();
-        self.await_condition(RECOVERY_MS, Self::check_recovered)?;
+        let mut recovery = self.await_condition(RECOVERY_MS, Self::check_recovered);
+        // Each queue that was created twice copies its backlog when the two are merged.
+        if recovery.is_err() && self.is_out_of_disk() && self.ledger.has_namesakes {
+            self.grow_volumes();
+            recovery = self.await_condition(RECOVERY_MS, Self::check_recovered);
+        }
+        recovery?;
         let released = self.ledger.deliveries() - before;
         let released_bytes = released * (self.plan.max_body_bytes as u64 / 2 + 100);
         Promise::Bounds.unless(released_bytes > storage_bytes / 8, || {

@@ -93,7 +93,7 @@ pub(crate) struct Ledger {
     /// No shard has acted as a queue's home after another was named.
     has_one_home: bool,
     /// A queue was created twice, and the younger may have had all that its shard knew nothing of.
-    has_namesakes: bool,
+    pub has_namesakes: bool,
     /// The highest so far, by queue.
     epochs: BTreeMap<String, u64>,
     /// A queue or a binding may be made twice, by shards that know nothing of each other.

@@ -1,9 +1,9 @@
 //! What a subscription gets again, and what it still gets, when shards die or are out of reach.
 
-use topicmesh_engine::{ConsumeOptions, Phase, Reply, Request};
+use topicmesh_engine::{Config, ConsumeOptions, Phase, Reply, Request};
 use topicmesh_sim::{FakeDisk, Script};
 
-use crate::{binding, declare, piece, to_exchange, to_queue};
+use crate::{binding, declare, evict_shard_1, piece, to_exchange, to_queue};
 
 #[test]
 fn only_what_was_acked_since_the_last_checkpoint_comes_again() {
@@ -200,4 +200,46 @@ fn a_binding_that_is_renewed_out_of_the_homes_reach_repeats_nothing() {
 fn a_binding_that_is_ended_and_made_again_out_of_the_homes_reach_flags_what_it_repeats() {
     let changes = [Request::Unbind, Request::Bind].map(|to| to(binding("amq.fanout", "audit")));
     assert_eq!(repeats_after_late(&changes), [("once".into(), true)]);
+}
+
+/// It would evict the other in turn, and then neither could copy the other.
+#[test]
+fn an_evicted_shard_whose_donor_dies_does_not_serve_alone() {
+    for restarts in [false, true] {
+        let config = Config { max_lag_bytes: 64 << 10, ..Script::config(1) };
+        let mut script = Script::start(2, config);
+        declare(&mut script, 0, "audit", &[]);
+        script.kill(1);
+        evict_shard_1(&mut script);
+        script.publish(0, to_queue("audit", "meanwhile")).unwrap();
+        script.launch(1);
+        script.until("the rejoin", |script| script.shard(1).phase() == Phase::Rebuilding);
+        script.kill(0);
+        if restarts {
+            script.pass(100);
+            script.kill(1);
+            script.launch(1);
+        }
+        script.pass(10_000);
+        assert_ne!(script.shard(1).phase(), Phase::Serving);
+
+        script.revive(0);
+        script.await_all();
+        assert_eq!(script.take_all(1, "audit"), ["meanwhile"]);
+    }
+}
+
+#[test]
+fn a_handover_is_not_trusted_if_its_home_has_served_again_since() {
+    let mut script = Script::start(2, Script::config(1));
+    declare(&mut script, 0, "audit", &[]);
+    script.publish(0, to_queue("audit", "sent")).unwrap();
+    script.cut(1, Script::REGISTRY);
+    script.restart(0);
+    script.set_forwarding(0, false);
+    let get = Request::Get { queue: "audit".into(), no_ack: false, getter: None };
+    assert!(matches!(script.request(0, get), Reply::Got { .. }));
+    script.kill(0);
+    script.mend();
+    assert_eq!(script.take_flagged(1, "audit"), [("sent".into(), true)]);
 }

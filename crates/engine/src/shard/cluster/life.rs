@@ -172,6 +172,9 @@ impl Shard {
         {
             return Err(format!("shard {} to answer", absent.ordinal));
         }
+        if let Some(sponsor) = self.awaited_sponsor() {
+            return Err(format!("shard {} to take it back as a member", sponsor.ordinal));
+        }
         let gather = self.life.gather.get_or_insert_with(|| self.peers.gather(self.now));
         match gather.poll(&self.peers, &self.tables.applied, self.now) {
             Gathered::All => {}

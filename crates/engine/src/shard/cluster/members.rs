@@ -88,6 +88,19 @@ impl Shard {
         self.other_members().any(has_data) || self.other_members().all(is_accounted_for)
     }
 
+    /// If this shard is back from an eviction and no member has recorded that, one that could. Were
+    /// it to serve without, it could evict the others in turn. Each side would then have collected
+    /// records that the other lacks, and neither could copy the other.
+    pub(crate) fn awaited_sponsor(&self) -> Option<Member> {
+        let is_returning = self.tables.writers.has_volume(self.me.volume)
+            && !self.tables.members.members.contains(&self.me);
+        let could = |member: &Member| {
+            self.has_place(member.ordinal)
+                && self.peers.at(member.ordinal).is_none_or(|peer| peer.is_serving())
+        };
+        self.other_members().filter(|_| is_returning).find(could)
+    }
+
     pub(crate) fn join(&mut self) -> Result<(), Waiting> {
         if self.is_member(self.me) {
             return Ok(());
@@ -107,6 +120,11 @@ impl Shard {
         // Joining while cut off from the members would only hold up their collection.
         if !(self.life.is_founder || self.knows_the_address()) {
             return Err("a member to answer, so that it can join".into());
+        }
+        if self.tables.members.members.contains(&self.me) {
+            // So that it knows that it is returning, also after a crash.
+            self.tables.members = self.members().clone();
+            self.snapshot();
         }
         self.change_members(|members, me| {
             members.extend((0..places).filter(|_| is_new).map(place));

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 use topicmesh_log::{Batch, Log, Lookup};
-use topicmesh_proto::records::control::Kind;
+use topicmesh_proto::{records::control::Kind, v1::Member};
 
 use super::Quiet;
 use super::reroute::Rerouter;
@@ -41,6 +41,15 @@ struct Gathering {
     /// its consumers hold, which must not go to others.
     news: Option<Spread>,
     queues: Vec<QueueId>,
+}
+
+/// Which of the other members are in reach.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Company {
+    All,
+    /// Those that are not were last seen stopping in good order.
+    SomeLeft,
+    SomeMissing,
 }
 
 /// Brings queues from their checkpoints up to what is applied. They are not live meanwhile.
@@ -110,12 +119,17 @@ impl Shard {
         }
     }
 
-    fn has_met_all(&self) -> bool {
-        self.other_members().all(|member| self.peers.of(member).is_some())
+    fn company(&self) -> Company {
+        let absent = self.other_members().filter(|&member| self.peers.of(member).is_none());
+        let of = |member: Member| match self.absences.has_handed_over(member.ordinal) {
+            true => Company::SomeLeft,
+            false => Company::SomeMissing,
+        };
+        absent.map(of).max().unwrap_or(Company::All)
     }
 
     fn advance_gatherings(&mut self) {
-        if self.now.steady_ms < self.replays.meeting_ms && !self.has_met_all() {
+        if self.now.steady_ms < self.replays.meeting_ms && self.company() != Company::All {
             return;
         }
         for mut waiting in mem::take(&mut self.replays.gathering) {
@@ -168,10 +182,10 @@ impl Shard {
     }
 
     fn load(&mut self, queues: Vec<QueueId>, announcement: Position) {
-        let has_met_all = self.has_met_all();
+        let company = self.company();
         let (tables, loads) = (&self.tables, &mut self.replays.loads);
         for entry in queues.into_iter().filter_map(|id| tables.queues.get(id)) {
-            let (frontier, loading) = Loading::of(entry, tables, announcement, has_met_all);
+            let (frontier, loading) = Loading::of(entry, tables, announcement, company);
             // A takeover brings its queues a few at a time, and each load reads all the traffic.
             let is_shared = |load: &Load| !load.has_begun && load.frontier == frontier;
             let index = loads.iter().position(is_shared).unwrap_or_else(|| {
@@ -243,7 +257,7 @@ impl Loading {
         entry: &QueueEntry,
         tables: &Tables,
         announcement: Position,
-        has_met_all: bool,
+        company: Company,
     ) -> (Arc<Vector>, Self) {
         let blank = Self { announcement, ..Self::default() };
         let Some(saved) = tables.checkpoints.get(entry.id) else { return (Arc::default(), blank) };
@@ -253,10 +267,15 @@ impl Loading {
             return (prior.frontier.clone(), Self { pending: prior.pending.clone(), ..loading });
         }
         let frontier = saved.frontier(&tables.writers);
-        // Another home may have sent more: one in between, or one that we have not heard of.
+        // Another home may have sent more: one in between, one that we have not heard of, or the same
+        // one after a restart.
         let was_handed_over = saved.handover.is_some()
             && tables.applied.covers(&frontier.0)
-            && (entry.epoch == saved.epoch + 1 || entry.epoch == saved.epoch && has_met_all);
+            && match company {
+                Company::All => entry.epoch == saved.epoch || entry.epoch == saved.epoch + 1,
+                Company::SomeLeft => entry.epoch == saved.epoch + 1,
+                Company::SomeMissing => false,
+            };
         (frontier, Self { pending: saved.pending.clone(), was_handed_over, ..loading })
     }
 }

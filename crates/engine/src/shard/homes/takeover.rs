@@ -34,6 +34,10 @@ impl Absences {
         self.shards.insert(ordinal, Absence { since_ms, has_handed_over });
     }
 
+    pub fn has_handed_over(&self, ordinal: u32) -> bool {
+        self.shards.get(&ordinal).is_some_and(|absence| absence.has_handed_over)
+    }
+
     pub fn keep_calm(&mut self, now: Now) {
         self.calm_since_ms = now.steady_ms;
     }
