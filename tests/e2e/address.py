@@ -103,6 +103,14 @@ class Address:
         return self.namespace.get("multicastaddresses", self.name)
 
     def wait(self, reason="Ready", saying=""):
+        self.await_condition(reason, saying)
+        if reason == "Ready":
+            # DNS and tunnels follow a new pod a moment after it is ready.
+            for shard in range(self.get()["spec"]["shards"]):
+                eventually(f"the way to shard {shard}", lambda s=shard: self.answers(s, "/livez"))
+        return self
+
+    def await_condition(self, reason, saying=""):
         """Waits for the Ready condition of the current spec to have this reason and text."""
 
         def is_so():
@@ -112,11 +120,6 @@ class Address:
             return is_current and ready["reason"] == reason and saying in ready["message"]
 
         eventually(f"{self.name} to be {reason} {saying}", is_so)
-        if reason == "Ready":
-            # DNS and tunnels follow a new pod a moment after it is ready.
-            for shard in range(self.get()["spec"]["shards"]):
-                eventually(f"the way to shard {shard}", lambda s=shard: self.answers(s, "/livez"))
-        return self
 
     def pods(self):
         return self.namespace.list("pods", self.selector)

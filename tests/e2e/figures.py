@@ -18,7 +18,7 @@ from kube import IS_OWN, Kube, Namespace, condition, containers, eventually, run
 def seconds_to_ready(kube, attempt):
     namespace = Namespace(kube, f"topicmesh-ready-{attempt}").create()
     started = time.monotonic()
-    Address(namespace).apply(shards=3).wait()
+    Address(namespace).apply(shards=3).await_condition("Ready")
     seconds = time.monotonic() - started
     namespace.remove()
     eventually("the namespace to go", lambda: not namespace.exists())

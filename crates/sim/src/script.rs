@@ -185,6 +185,11 @@ impl Script {
         self.scale(self.world.registry.seats());
     }
 
+    /// Has the subscription service lose all that it stores.
+    pub fn wipe_registry(&mut self) {
+        self.world.registry.wipe(self.world.now_ms, &mut self.world.random);
+    }
+
     pub fn set_forwarding(&mut self, ordinal: u32, has_forwarder: bool) {
         self.world.nodes[ordinal as usize].has_forwarder = has_forwarder;
     }

@@ -57,6 +57,11 @@ impl DeadLetters {
         self.queues.get(&queue).is_some_and(|rows| rows.positions.contains(id))
     }
 
+    /// Whether there was such a row lately. Shards forget that at different times.
+    pub fn was_removed(&self, queue: QueueId, id: Position) -> bool {
+        self.early.values().any(|(early, removed)| *early == queue && removed.contains(id))
+    }
+
     pub fn positions(&self) -> impl Iterator<Item = &PositionSet> {
         self.queues.values().map(|rows| &rows.positions)
     }

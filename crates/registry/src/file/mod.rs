@@ -144,6 +144,12 @@ impl Store for FileStore {
     }
 
     async fn delete(&self, _: &AddressRef, name: String, id: u64) -> Result<(), Status> {
+        if self.0.unreported.send_if_modified(|unreported| unreported.remove(&name)) {
+            tracing::warn!(
+                queue = name,
+                "this queue of the manifest was deleted; start again to have it back"
+            );
+        }
         let decide = move |feed: &Feed| {
             (feed.get(&name)?.id == id).then(|| Change { delete: Some(name), ..Change::default() })
         };

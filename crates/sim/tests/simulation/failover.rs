@@ -1,6 +1,6 @@
 //! What a subscription gets again, and what it still gets, when shards die or are out of reach.
 
-use topicmesh_engine::{Config, ConsumeOptions, Phase, Reply, Request};
+use topicmesh_engine::{Config, ConsumeOptions, Effect, Phase, Reply, Request};
 use topicmesh_sim::{FakeDisk, Script};
 
 use crate::{binding, declare, evict_shard_1, piece, to_exchange, to_queue};
@@ -242,4 +242,40 @@ fn a_handover_is_not_trusted_if_its_home_has_served_again_since() {
     script.kill(0);
     script.mend();
     assert_eq!(script.take_flagged(1, "audit"), [("sent".into(), true)]);
+}
+
+#[test]
+fn shards_with_the_data_serve_though_an_empty_one_out_of_reach_has_founded_the_address_anew() {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 0, "audit", &[]);
+    script.restore(1, FakeDisk::new(4 << 20));
+    for other in [0, 2] {
+        script.kill(other);
+        script.cut(1, other);
+    }
+    script.wipe_registry();
+    script.revive(1);
+    script.launch(0);
+    script.launch(2);
+    script.pass(10_000);
+    script.publish(0, to_queue("audit", "still")).unwrap();
+    assert_eq!(script.take_all(2, "audit"), ["still"]);
+}
+
+/// The shard that is away may have unbound it, and then only the repeat keeps the queue bound.
+#[test]
+fn a_repeated_bind_that_cannot_be_copied_is_on_disk_before_it_is_answered() {
+    let mut script = Script::start(2, Script::config(2));
+    declare(&mut script, 0, "audit", &[]);
+    let bind = Request::Bind(binding("amq.fanout", "audit"));
+    script.request(0, bind.clone());
+    script.kill(1);
+    script.pass(5000);
+    script.begin(0, bind);
+    let shard = script.shard(0);
+    shard.finish_turn();
+    let is_reply = |effect: &Effect| matches!(effect, Effect::Client { .. });
+    let effects: Vec<_> = std::iter::from_fn(|| shard.poll_effect()).collect();
+    assert!(!effects.iter().any(is_reply));
+    assert!(effects.iter().any(|effect| matches!(effect, Effect::Write(_))));
 }

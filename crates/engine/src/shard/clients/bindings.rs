@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Binding, ClientId, Destination, QueueId, Refusal, RefusalKind, Reply,
-    router::{Filter, HeaderMatch},
+    router::{EdgeId, Filter, HeaderMatch},
     shard::Shard,
     value,
 };
@@ -20,20 +20,7 @@ impl Shard {
         let equal = self.tables.router.equal_to(&bind);
         if let Some(&edge) = equal.first() {
             if durable && !self.sees_everyone() {
-                // A shard out of reach may have unbound it. That cannot end a new one.
-                let managed = self.tables.router.edge(edge).is_some_and(|edge| edge.bind.managed);
-                let was_durable = self.confirms.renewals.remove(&edge) || self.is_durable(edge);
-                let bindings = equal.into_iter().map(Into::into).collect();
-                self.write_topology([
-                    Kind::Bind(Bind { managed, ..bind.clone() }),
-                    Kind::Unbind(Unbind { bindings }),
-                ]);
-                let renewal = self.tables.router.equal_to(&bind);
-                self.confirms.renewals.extend(renewal.into_iter().filter(|_| was_durable));
-                return Ok(Step::ReplyAfter(
-                    self.spread(self.can_confirm() || !was_durable),
-                    Reply::Done,
-                ));
+                return Ok(Step::ReplyAfter(self.renew(bind, edge, equal), Reply::Done));
             }
             let wait = if durable { Wait::Durable(edge) } else { Wait::NextTurn };
             return Ok(Step::ReplyAfter(wait, Reply::Done));
@@ -41,6 +28,24 @@ impl Shard {
         self.check_bind(binding, &bind)?;
         self.write_topology([Kind::Bind(bind)]);
         Ok(Step::ReplyAfter(self.spread(durable), Reply::Done))
+    }
+
+    /// Replaces a binding that a shard out of reach may have unbound. That cannot end a new one.
+    fn renew(&mut self, bind: Bind, edge: EdgeId, equal: Vec<EdgeId>) -> Wait {
+        let managed = self.tables.router.edge(edge).is_some_and(|edge| edge.bind.managed);
+        let was_durable = self.confirms.renewals.remove(&edge) || self.is_durable(edge);
+        let bindings = equal.into_iter().map(Into::into).collect();
+        self.write_topology([
+            Kind::Bind(Bind { managed, ..bind.clone() }),
+            Kind::Unbind(Unbind { bindings }),
+        ]);
+        let renewal = self.tables.router.equal_to(&bind);
+        self.confirms.renewals.extend(renewal.into_iter().filter(|_| was_durable));
+        // A client must be able to reconnect to what it had, also while there are too few shards.
+        match was_durable && !self.can_confirm() {
+            true => Wait::Synced(self.all_written()),
+            false => self.stored(),
+        }
     }
 
     pub(crate) fn unbind(&mut self, binding: &Binding, client: ClientId) -> Attempt {

@@ -29,6 +29,9 @@ impl Shard {
         {
             let count = ask::Kind::Count(peer::Count::default());
             return Ok(Step::RetryAfter(self.ask_and_wait(queue, home, false, count)));
+        } else if notes.answer_of(queue).is_some() {
+            // The attach gets its full time.
+            notes.since_ms = self.now.steady_ms;
         }
         let id = self.consumer_for(queue, options, State::Attaching(None), notes);
         let is_late = self

@@ -72,6 +72,8 @@ pub(crate) enum Wait {
         spread: Spread,
         durable: bool,
     },
+    /// For the peers to apply what was written, and for this shard to store it.
+    Synced(Spread),
     Durable(Position),
     Answer {
         id: u64,
@@ -182,6 +184,10 @@ impl Shard {
                 self.peers.has_spread(spread, self.now)
                     && (!durable || spread.end.offset <= self.confirms.end)
             }
+            Wait::Synced(spread) => {
+                self.peers.has_spread(spread, self.now)
+                    && spread.end.offset <= self.log.synced_end(self.origin)
+            }
             Wait::Durable(record) => self.is_durable(record),
             Wait::Answer { id, queue, home } => {
                 let is_hopeless =
@@ -242,8 +248,14 @@ impl Shard {
     }
 
     pub(crate) fn spread(&self, durable: bool) -> Wait {
-        let end = Position { origin: self.origin, offset: self.tables.applied.end(self.origin) };
-        Wait::Spread { spread: Spread::new(end, self.now), durable }
+        Wait::Spread { spread: self.all_written(), durable }
+    }
+
+    pub(crate) fn all_written(&self) -> Spread {
+        Spread::new(
+            Position { origin: self.origin, offset: self.tables.applied.end(self.origin) },
+            self.now,
+        )
     }
 
     /// Asks a queue's home, or waits for it to have one. The next attempt finds the answer.

@@ -88,17 +88,22 @@ impl Shard {
         self.other_members().any(has_data) || self.other_members().all(is_accounted_for)
     }
 
-    /// If this shard is back from an eviction and no member has recorded that, one that could. Were
-    /// it to serve without, it could evict the others in turn. Each side would then have collected
-    /// records that the other lacks, and neither could copy the other.
+    /// Whether this shard is back from an eviction, and no member has recorded that yet.
+    pub(crate) fn is_returning(&self) -> bool {
+        self.tables.writers.has_volume(self.me.volume)
+            && !self.tables.members.members.contains(&self.me)
+            && !self.life.is_founder
+    }
+
+    /// A member that a returning shard waits for. Were it to serve without, it could evict the others
+    /// in turn. Each side would then have collected records that the other lacks, and neither could
+    /// copy the other.
     pub(crate) fn awaited_sponsor(&self) -> Option<Member> {
-        let is_returning = self.tables.writers.has_volume(self.me.volume)
-            && !self.tables.members.members.contains(&self.me);
         let could = |member: &Member| {
             self.has_place(member.ordinal)
                 && self.peers.at(member.ordinal).is_none_or(|peer| peer.is_serving())
         };
-        self.other_members().filter(|_| is_returning).find(could)
+        self.other_members().filter(|_| self.is_returning()).find(could)
     }
 
     pub(crate) fn join(&mut self) -> Result<(), Waiting> {

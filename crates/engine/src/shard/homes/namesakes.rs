@@ -48,7 +48,9 @@ impl Shard {
             .edges_into(Node::Queue(id), None)
             .any(|(_, edge)| !edge.bind.source.is_empty());
         if !is_bound && self.backlog(id).0 == 0 {
-            let rows = self.tables.dead_letters.list(id, None).map(|row| Buried {
+            let table = &self.tables.dead_letters;
+            let rows = table.list(id, None).filter(|row| !table.was_removed(heir, row.id));
+            let rows = rows.map(|row| Buried {
                 messages: Some(selection(heir, &[row.id.span()].into_iter().collect())),
                 reason: row.reason.to_string(),
                 detail: row.detail.to_string(),

@@ -115,8 +115,10 @@ impl Shard {
             "taking a peer's tables, since this shard cannot catch up from the log"
         );
         tables.clock = tables.clock.max(self.tables.clock);
-        if self.members().version > tables.members.version {
-            tables.members = self.members().clone();
+        // A return counts only once another member has recorded it.
+        let members = if self.is_returning() { &self.tables.members } else { self.members() };
+        if members.version > tables.members.version {
+            tables.members = members.clone();
         }
         tables.applied.0.iter().for_each(|(&origin, &end)| self.log.expect(origin, end));
         self.tables = tables;
