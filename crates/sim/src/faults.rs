@@ -138,6 +138,8 @@ impl World {
     pub(crate) fn grow_volumes(&mut self) {
         self.trace(format_args!("the volumes are grown"));
         self.tally.count("runs that needed larger volumes", 1);
+        // Checkpoints could not reach shards that had no room for them.
+        self.ledger.prolong_disturbance(self.now_ms);
         self.plan.config.storage_bytes *= 4;
         for ordinal in 0..self.nodes.len() {
             self.nodes[ordinal].disk.grow(4);

@@ -158,6 +158,11 @@ impl Ledger {
         }
     }
 
+    /// The last fault has not been over until now.
+    pub fn prolong_disturbance(&mut self, now_ms: u64) {
+        self.disturbances.last_mut().into_iter().for_each(|(_, end_ms)| *end_ms = now_ms);
+    }
+
     pub fn publish(&mut self, sent: Sent) -> u64 {
         let published = self.tick();
         self.sent.push(Sent { published, ..sent });
