@@ -135,12 +135,28 @@ impl Shard {
     pub(crate) fn advance_life(&mut self) {
         let result = match self.life.phase {
             Phase::Serving => return,
+            Phase::Starting | Phase::Draining if self.cannot_hand_over() => {
+                tracing::warn!(
+                    "restarting, since the queues cannot be handed over while its log is damaged"
+                );
+                return self.stop();
+            }
             Phase::Starting => self.start(),
             Phase::Rebuilding => self.rebuild(),
             Phase::Draining => self.leave(),
             Phase::Stopping => self.finish(),
         };
         self.life.waiting_for = result.err();
+    }
+
+    /// The last checkpoints wait for a rescan, which waits for a damaged record, which may wait for
+    /// this shard to rejoin or rebuild. The queues cannot just be dropped: this origin's later
+    /// frontiers would speak for them.
+    fn cannot_hand_over(&self) -> bool {
+        !self.homes.live.is_empty()
+            && self.replays.is_rescanning()
+            && !self.is_whole()
+            && self.has_lasted(FAREWELL_MS)
     }
 
     fn has_lasted(&self, duration_ms: u64) -> bool {
