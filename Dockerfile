@@ -1,7 +1,8 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --package topicmesh
+# With the whole workspace selected, the dependencies have the features that they are tested with.
+RUN cargo build --release --locked --workspace --bin topicmesh
 
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /src/target/release/topicmesh /usr/local/bin/topicmesh

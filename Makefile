@@ -4,6 +4,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(TARGET)/tools
 VENV := $(TOOLS)/venv/bin
 export RABBITMQ_HOME ?= $(TOOLS)/rabbitmq
+export RABBITMQ_3_HOME ?= $(TOOLS)/rabbitmq-3
 export TOPICMESH_BIN ?= $(TARGET)/debug/topicmesh
 
 # Every build selects the whole workspace. Selecting less changes the features of the
@@ -11,7 +12,8 @@ export TOPICMESH_BIN ?= $(TARGET)/debug/topicmesh
 WORKSPACE := --workspace --locked
 SOURCES = git ls-files --cached --others --exclude-standard
 
-.PHONY: help build test test-rust test-broker lint python rabbitmq bench check-install
+.PHONY: help build test test-rust test-broker lint bench check-image check-install
+.PHONY: python rabbitmq rabbitmq-3 actionlint
 .PHONY: test-features feature-figures screenshot
 .PHONY: test-amqp10 test-clients client-suites
 .PHONY: e2e e2e-figures generate
@@ -35,7 +37,7 @@ test-amqp10: build python ## Test AMQP 1.0 with Qpid Proton and rhea
 test-broker: build python ## Test the broker's admin routes, logins, probes and metrics
 	$(VENV)/pytest tests/broker -k '$(ONLY)'
 
-test-clients: build python rabbitmq ## Test AMQP 0-9-1 with stock clients, and against RabbitMQ
+test-clients: build python rabbitmq rabbitmq-3 ## Test AMQP 0-9-1 with stock clients, and against RabbitMQ
 	cd tests/clients && npm install --silent --no-audit --no-fund
 	$(VENV)/pytest tests/clients -k '$(ONLY)' $(CLIENTS)
 
@@ -45,7 +47,7 @@ client-suites: build rabbitmq ## Run client libraries' own suites on both broker
 test-features: build python ## Test last values, groups, dead letters, the verbs, the console and the docs
 	$(VENV)/pytest tests/features tests/console -k '$(ONLY)'
 
-lint: python ## Check formatting, and run clippy, shellcheck, ruff, mypy, biome and tsc
+lint: python actionlint ## Check formatting, and run the linter of each language here
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets --all-features -- --deny warnings
 	$(SOURCES) | xargs grep -lE '^#!.*\b(ba)?sh$$|^# shellcheck shell=' \
@@ -54,12 +56,23 @@ lint: python ## Check formatting, and run clippy, shellcheck, ruff, mypy, biome 
 	$(VENV)/ruff format --check --cache-dir $(TARGET)/ruff
 	$(SOURCES) '*.py' ':!tests' | xargs -r $(VENV)/mypy --strict --cache-dir $(TARGET)/mypy
 	cd crates/console && npm ci --no-audit --no-fund && npm run lint
+	$(VENV)/hadolint Dockerfile
+	$(TOOLS)/actionlint/bin/actionlint -shellcheck $(VENV)/shellcheck
+
+check-image: python ## Check that the files that Docker would send are enough to compile the image
+	$(VENV)/python tests/check_image.py $(TARGET)
 
 python:
 	tests/setup.sh python $(TOOLS)/venv
 
 rabbitmq:
 	tests/setup.sh rabbitmq $(RABBITMQ_HOME)
+
+rabbitmq-3:
+	tests/setup.sh rabbitmq-3 $(RABBITMQ_3_HOME)
+
+actionlint:
+	tests/setup.sh actionlint $(TOOLS)/actionlint
 
 # The data goes under target/, because /tmp is often memory, where an fsync costs nothing.
 bench: rabbitmq ## Measure beside RabbitMQ; BENCH='--quick single' selects, BENCH=--list lists

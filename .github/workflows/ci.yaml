@@ -25,7 +25,7 @@ jobs:
       - uses: actions/setup-node@v4
         with: {node-version: "20"}
       - uses: mamba-org/setup-micromamba@v2
-      - run: make lint test
+      - run: make lint check-image test
 
   # tests/testcluster needs Debian and cgroup v1, so here the tests run on kind, with the real image.
   e2e:
