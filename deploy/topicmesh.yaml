@@ -129,7 +129,7 @@ spec:
               app.kubernetes.io/component: operator
       containers:
         - name: operator
-          image: "topicmesh:0.1.0"
+          image: "topicmesh:0.2.0"
           imagePullPolicy: IfNotPresent
           resources:
             limits:
@@ -156,7 +156,7 @@ spec:
             - --http=0.0.0.0:8080
             - --log-format=json
             - --log-level=info
-            - --image=topicmesh:0.1.0
+            - --image=topicmesh:0.2.0
             - --image-pull-policy=IfNotPresent
             - --namespace=topicmesh-system
             - --certificate-lifetime=2160h
@@ -274,7 +274,7 @@ spec:
               app.kubernetes.io/component: registry
       containers:
         - name: registry
-          image: "topicmesh:0.1.0"
+          image: "topicmesh:0.2.0"
           imagePullPolicy: IfNotPresent
           resources:
             limits:

@@ -5,12 +5,14 @@ acknowledges its input and publishes its output in one transaction, and the queu
 job's pieces until all are there.
 """
 
+import contextlib
 import json
 import random
 import time
 from collections.abc import Callable
 from itertools import islice
 from multiprocessing import Process
+from typing import TypeVar
 
 import pika
 
@@ -19,6 +21,8 @@ from shards import connect, consume
 JOBS, PIECES, WORKERS, KILLS = 20, 10, 3, 30
 # Long enough that most kills fall in the middle of something.
 WORK_SECONDS = 0.01
+
+Result = TypeVar("Result")
 
 
 def work() -> None:
@@ -49,8 +53,21 @@ def reduce() -> None:
             total = 0
 
 
+def read_totals() -> dict[str, int]:
+    results = islice(consume(connect(shard=random.randrange(3)), "totals"), JOBS)
+    return dict(json.loads(result.body) for result in results)
+
+
+def keep_trying(role: Callable[[], Result]) -> Result:
+    """Starts over if its own shard restarts. Another shard's restart does not show."""
+    while True:
+        with contextlib.suppress(pika.exceptions.AMQPError):
+            return role()
+        time.sleep(0.1)
+
+
 def start(role: Callable[[], None]) -> Process:
-    process = Process(target=role, daemon=True)
+    process = Process(target=keep_trying, args=[role], daemon=True)
     process.start()
     return process
 
@@ -78,8 +95,7 @@ def main() -> None:
         processes[victim].join()
         processes[victim] = start(roles[victim])
 
-    results = islice(consume(channel, "totals"), JOBS)
-    totals = dict(json.loads(result.body) for result in results)
+    totals = keep_trying(read_totals)
     expected = {job: sum(number**2 for number in numbers) for job, numbers in jobs.items()}
     if totals != expected:
         raise SystemExit(f"expected {expected}, but got {totals}")

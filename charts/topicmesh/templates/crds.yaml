@@ -55,7 +55,7 @@ spec:
                 description: What happens to messages that consumers reject or keep failing on.
                 properties:
                   backoff:
-                    description: When present, a failed message waits before it is delivered again, twice as long each time.
+                    description: How long a message that comes back waits before it is delivered again, twice as long each time. When absent, it comes again at once three times, and then waits from 100 ms up to 30 s.
                     properties:
                       initialMs:
                         default: 1000
@@ -90,8 +90,7 @@ spec:
                     minimum: 1
                     type: integer
                   whenFull:
-                    default: BlockPublishers
-                    description: 'What happens at `maxRows`: publishers wait until dead letters are redriven or purged, or the oldest dead letter is dropped.'
+                    description: 'What happens at `maxRows`: publishers wait until dead letters are redriven or purged, or the oldest dead letter is dropped. When absent, the oldest of those that consumers rejected give way, and publishers wait only for the others.'
                     enum:
                     - BlockPublishers
                     - DropOldest
@@ -904,8 +903,7 @@ spec:
                 description: TLS for clients. Traffic between components always uses mutual TLS.
                 properties:
                   allowPlaintext:
-                    default: true
-                    description: 'Whether logins may also cross the network without TLS: AMQP on port 5672, and the admin routes and the console on 8080. Probes and metrics are on 8080 either way.'
+                    description: 'Whether logins may also cross the network without TLS: AMQP on port 5672, and the admin routes and the console on 8080. Probes and metrics are on 8080 either way. When absent, they may inside the cluster, but a Service of type `LoadBalancer` or `NodePort` offers TLS only.'
                     type: boolean
                   secretName:
                     description: A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager writes it, to serve on ports 5671 and 8443. The default is a certificate that the operator issues and renews.
@@ -981,6 +979,9 @@ spec:
           status:
             description: What the address is now.
             properties:
+              allowPlaintextIgnored:
+                description: 'Whether `tls.allowPlaintext: true` counts as absent, because it may be only the default that an earlier CRD stored. It counts as true once `kubectl apply` has set it.'
+                type: boolean
               conditions:
                 description: '`Ready`: the address is as its spec says, with every shard in sync. `Available`: enough shards are in sync to confirm messages.'
                 items:
@@ -1154,7 +1155,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A queue that every shard of an address can serve. One appears when a client declares a queue; applying one makes the queue collect before any client connects. Deleting it deletes the queue and its messages.
+        description: A queue that every shard of an address can serve. One appears when a client declares a queue; applying one makes the queue collect before any client connects. Deleting the last one that names a queue deletes the queue and its messages.
         properties:
           spec:
             description: The queue and its bindings.

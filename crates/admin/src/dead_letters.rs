@@ -10,8 +10,15 @@ route!(Post "/dead-letters/redrive": Redrive => Count);
 route!(Post "/dead-letters/purge": PurgeDeadLetters => Count);
 
 /// Every reason that a row can have.
-pub const REASONS: [&str; 5] =
-    ["rejected", "delivery_limit", "group_timeout", "bad_sequence", "late_sequence"];
+pub const REASONS: [&str; 7] = [
+    "rejected",
+    "delivery_limit",
+    "expired",
+    "maxlen",
+    "group_timeout",
+    "bad_sequence",
+    "late_sequence",
+];
 
 requests! {
     /// A queue's rows that pass every filter given, by id.

@@ -73,10 +73,13 @@ impl Channels {
                 }
             }
             ClientEvent::Deliverable(consumer) => cx.session.deliverable.push_back(consumer),
-            ClientEvent::Cancelled(consumer) => {
+            ClientEvent::Cancelled(consumer) | ClientEvent::Interrupted(consumer) => {
                 let owner = cx.session.owners.get(&consumer);
                 if let Some(channel) = owner.and_then(|number| self.open.get_mut(number)) {
-                    channel.handle_cancelled(consumer, cx);
+                    match event {
+                        ClientEvent::Cancelled(_) => channel.handle_cancelled(consumer, cx),
+                        _ => channel.handle_interrupted(cx),
+                    }
                 }
             }
             ClientEvent::Verdict { receipt, accepted } => {

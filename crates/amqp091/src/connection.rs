@@ -136,6 +136,7 @@ impl Connection {
     pub fn close(&mut self, reason: &str, shard: &mut Shard, now_ms: u64) {
         self.set_time(now_ms);
         self.transport.force_close(reason);
+        shard.release_all(self.client);
         self.release_if_ended(shard);
     }
 

@@ -7,9 +7,20 @@ use crate::{
     wire::{Property, PropertyList, Put, RawField, RawTable},
 };
 
+pub(crate) const DELIVERY_COUNT: &str = "x-delivery-count";
+
 /// Reads and rewrites AMQP 0-9-1 properties, with RabbitMQ's dead-letter headers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Amqp091Dialect;
+
+impl Amqp091Dialect {
+    /// Whether a header is one of those that record a message's deaths.
+    pub fn is_history(name: &[u8]) -> bool {
+        name == b"x-death"
+            || name.starts_with(b"x-first-death-")
+            || name.starts_with(b"x-last-death-")
+    }
+}
 
 impl Dialect for Amqp091Dialect {
     fn header(&self, message: &Message<'_>, name: &str) -> Option<Value> {
@@ -44,12 +55,8 @@ impl Dialect for Amqp091Dialect {
         list[Property::Expiration] = None;
         let mut properties = Vec::new();
         list.encode(&mut properties);
-        let visited = history
-            .items()
-            .filter_map(RawField::table)
-            .take_while(|entry| text(*entry, "reason") != Some(b"rejected"))
-            .filter_map(|entry| text(entry, "queue").map(lossy))
-            .collect();
+        let entries = history.items().filter_map(RawField::table);
+        let visited = entries.filter_map(|entry| text(entry, "queue").map(lossy)).collect();
         DeadLettered { properties, visited }
     }
 }
@@ -111,11 +118,11 @@ fn describe(
 
 /// The properties with `x-delivery-count`, which consumers of quorum queues expect on a redelivery.
 pub(crate) fn with_delivery_count(properties: &[u8], count: u32) -> Vec<u8> {
-    const NAME: &str = "x-delivery-count";
     let mut list = PropertyList::decode(properties).unwrap_or_default();
     let mut headers = Vec::new();
-    list.headers().copy_entries(&mut headers, |name| name != NAME.as_bytes());
-    headers.put_entry(NAME, RawField { kind: b'l', bytes: &i64::from(count).to_be_bytes() });
+    list.headers().copy_entries(&mut headers, |name| name != DELIVERY_COUNT.as_bytes());
+    headers
+        .put_entry(DELIVERY_COUNT, RawField { kind: b'l', bytes: &i64::from(count).to_be_bytes() });
     list[Property::Headers] = Some(&headers);
     let mut out = Vec::new();
     list.encode(&mut out);

@@ -13,6 +13,13 @@ pub(crate) const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x00\x00\x09\x01";
 pub(crate) const OLD_PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x01\x01\x00\x09";
 const MIN_FRAME_BYTES: u32 = 4096;
 
+/// Clients choose their way by the server's `product` and `version`, so these name the RabbitMQ
+/// whose ways all work here. Celery adjusts a prefetch for the whole channel only on RabbitMQ 3.3 to
+/// 3.x, and on anything else stalls behind the countdown tasks that it holds. NServiceBus refuses a
+/// version below 3.10.
+const COMPATIBLE_PRODUCT: &str = "RabbitMQ";
+const COMPATIBLE_VERSION: &str = "3.13.7";
+
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
@@ -102,8 +109,10 @@ pub(crate) fn encode_start(cluster_name: &str, out: &mut Vec<u8>) {
         out.put_entry("capabilities", RawField { kind: b'F', bytes: &capabilities });
         out.put_entry("cluster_name", RawField::string(cluster_name));
         out.put_entry("platform", RawField::string("Rust"));
-        out.put_entry("product", RawField::string("topicmesh"));
-        out.put_entry("version", RawField::string(env!("CARGO_PKG_VERSION")));
+        out.put_entry("product", RawField::string(COMPATIBLE_PRODUCT));
+        out.put_entry("version", RawField::string(COMPATIBLE_VERSION));
+        out.put_entry("implementation", RawField::string("topicmesh"));
+        out.put_entry("implementation_version", RawField::string(env!("CARGO_PKG_VERSION")));
     });
     out.put_long(b"PLAIN AMQPLAIN");
     out.put_long(b"en_US");

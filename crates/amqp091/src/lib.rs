@@ -10,6 +10,7 @@ mod confirms;
 mod connection;
 mod dialect;
 mod exception;
+mod fit;
 mod fuzz;
 mod handshake;
 mod output;

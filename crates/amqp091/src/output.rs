@@ -4,7 +4,10 @@ use std::{collections::VecDeque, mem};
 
 use bytes::{BufMut, Bytes};
 
-use crate::wire::{FRAME_END, FRAME_OVERHEAD, FrameKind, MethodId, Put, id};
+use crate::{
+    fit::{max_properties_bytes, shorten},
+    wire::{FRAME_END, FRAME_OVERHEAD, FrameKind, MethodId, Put, id},
+};
 
 /// Below this, copying is cheaper than another piece in a vectored write.
 const SHARE_BYTES: usize = 16 << 10;
@@ -138,6 +141,10 @@ impl Output {
 
     #[inline]
     fn content_header(&mut self, channel: u16, properties: &[u8], body_bytes: usize) {
+        let max_bytes = max_properties_bytes(self.frame_max);
+        let shortened = (properties.len() > max_bytes).then(|| shorten(properties, max_bytes));
+        // What a publisher with larger frames wrote goes out whole, as from RabbitMQ.
+        let properties = shortened.as_ref().and_then(Option::as_deref).unwrap_or(properties);
         self.tail.put_frame(FrameKind::Header, channel, |out| {
             out.put_u32(u32::from(id::BASIC_CLASS) << 16);
             out.put_u64(body_bytes as u64);

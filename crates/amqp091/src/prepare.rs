@@ -5,6 +5,7 @@ use topicmesh_engine::{Format, Message, Refusal};
 use crate::{
     Settings,
     exception::{Code, Exception},
+    fit::max_properties_bytes,
     properties::lossy,
     shared::Notable,
     wire::{Malformed, Property, PropertyList},
@@ -38,12 +39,7 @@ pub fn prepare<'a>(
     if exchange.len().max(routing_key.len()) > 255 {
         return Err(Exception::from(Malformed::TooLong).into());
     }
-    if properties.len() > settings.max_frame_bytes as usize {
-        let limit = settings.max_frame_bytes;
-        return Err(
-            refuse(format!("the properties are larger than a frame ({limit} bytes)")).into()
-        );
-    }
+    check_properties(properties, settings.max_frame_bytes as usize)?;
     check_size(settings, body.len() as u64)?;
     let mut message = Message { exchange, routing_key, properties, body, ..Message::default() };
     Publisher { settings, user, reply_queue: None }.complete(&mut message, scratch)?;
@@ -59,6 +55,19 @@ pub(crate) fn check_size(settings: &Settings, body_bytes: u64) -> Result<usize, 
              send less, or raise limits.maxMessageSize"
         ))
     })
+}
+
+/// Refuses properties that not even a consumer with the publisher's frame size could take.
+#[inline]
+pub(crate) fn check_properties(properties: &[u8], frame_max: usize) -> Result<(), Exception> {
+    let (size, limit) = (properties.len(), max_properties_bytes(frame_max));
+    if size <= limit {
+        return Ok(());
+    }
+    Err(refuse(format!(
+        "the properties are larger than a frame: they take {size} bytes, and frame_max \
+         {frame_max} leaves room for {limit}; move some of the headers into the body"
+    )))
 }
 
 pub(crate) struct Publisher<'p> {

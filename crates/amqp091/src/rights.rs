@@ -16,6 +16,8 @@ pub enum Action<'a> {
     /// Declaring, binding, consuming, purging or deleting. Not asked for a passive declare, nor for
     /// the connection's own exclusive queues with generated names.
     UseQueue { queue: &'a str },
+    /// Deleting a queue that somebody applied as a `DurableSubscription`.
+    AdministerQueue { queue: &'a str },
     /// Ordinary publishers and subscribers do this when they start.
     DeclareExchange { exchange: &'a str },
     /// Deleting an exchange, or binding it to another as the destination.
@@ -43,6 +45,7 @@ impl Action<'_> {
                 format!("binding to exchange '{exchange}' with key '{key}'")
             }
             Self::UseQueue { queue } => format!("access to queue '{queue}'"),
+            Self::AdministerQueue { queue } => format!("administering queue '{queue}'"),
             Self::DeclareExchange { exchange } => format!("declaring exchange '{exchange}'"),
             Self::AlterExchange { exchange } => format!("changing exchange '{exchange}'"),
         }

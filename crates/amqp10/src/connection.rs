@@ -80,6 +80,7 @@ impl Connection {
     pub fn close(&mut self, reason: &str, shard: &mut Shard, now_ms: u64) {
         self.set_time(now_ms);
         self.transport.force_close(reason);
+        shard.release_all(self.transport.client);
         self.transport.release_if_ended(shard);
     }
 
@@ -199,7 +200,7 @@ impl Connection {
 
     /// Lets a client go once all that it sent is handled. Qpid Proton shuts its half of the socket
     /// after its close, and still waits for the answer.
-    fn leave_if_done(&mut self, shard: &Shard) {
+    fn leave_if_done(&mut self, shard: &mut Shard) {
         let transport = &mut self.transport;
         let is_busy =
             |sessions: &Sessions| sessions.peer.traffic.requests > 0 || sessions.is_holding();
@@ -211,6 +212,8 @@ impl Connection {
         if transport.phase == Phase::Leaving {
             let sessions = transport.sessions.as_mut();
             if !sessions.is_some_and(|sessions| sessions.peer.traffic.linger(shard.confirmed())) {
+                // They may still hold what an open transaction has settled.
+                shard.release_all(transport.client);
                 transport.confirm_close();
             }
         } else if self.hung_up {

@@ -34,6 +34,8 @@ pub(crate) fn label(text: &str) -> String {
 
 /// `is_refusal` tells Qpid JMS to wait for the close that follows, which has the reason.
 pub(crate) fn send_open(settings: &Settings, is_refusal: bool, out: &mut Output) {
+    // Unlike in 0-9-1, the name is our own. A 1.0 client that meets RabbitMQ expects its
+    // `/management` links, which are not here.
     let properties = Map(&[
         ("product", &"topicmesh"),
         ("version", &env!("CARGO_PKG_VERSION")),

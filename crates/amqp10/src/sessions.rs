@@ -8,7 +8,7 @@ use std::{
 };
 
 use topicmesh_amqp091::{ConnectionInfo, Rights, shared::Output};
-use topicmesh_engine::{ClientEvent, Shard};
+use topicmesh_engine::{ClientEvent, Refusal, Shard};
 
 use crate::{
     error::{Condition, Error},
@@ -105,15 +105,22 @@ impl Sessions {
                 Asker::Transaction(id) => transactions::committed(id, result, cx)?,
                 Asker::Nobody => {}
             },
-            ClientEvent::Deliverable(consumer) | ClientEvent::Cancelled(consumer) => {
+            ClientEvent::Deliverable(consumer)
+            | ClientEvent::Cancelled(consumer)
+            | ClientEvent::Interrupted(consumer) => {
                 if let Some(&Place { channel, handle }) = cx.peer.owners.get(&consumer)
                     && let Some(session) = self.open.get_mut(&channel)
                 {
-                    if matches!(event, ClientEvent::Deliverable(_)) {
-                        session.wake(handle, cx);
-                    } else {
-                        let error = Condition::ResourceDeleted.because("the queue was deleted");
-                        session.fail_link(handle, &error, cx);
+                    let error = match event {
+                        ClientEvent::Cancelled(_) => {
+                            Some(Condition::ResourceDeleted.because("the queue was deleted"))
+                        }
+                        ClientEvent::Interrupted(_) => Some(Refusal::interrupted().into()),
+                        _ => None,
+                    };
+                    match error {
+                        Some(error) => session.fail_link(handle, &error, cx),
+                        None => session.wake(handle, cx),
                     }
                 }
             }

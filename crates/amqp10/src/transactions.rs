@@ -1,10 +1,13 @@
 //! Local transactions: messages and outcomes that are gathered here, and reach the engine as one
 //! batch. Any session of the connection may take part in one.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use topicmesh_amqp091::shared::{Account, Uncommitted};
-use topicmesh_engine::{Message, Outcome, Refusal, Reply};
+use topicmesh_engine::{Message, Outcome, Refusal, Reply, Shard};
 
 use crate::{
     error::{Condition, Error},
@@ -29,6 +32,10 @@ pub(crate) struct Transactions {
 struct Entry {
     coordinator: Place,
     work: Uncommitted,
+    /// The queues that its messages are addressed to, which must be there for it to commit.
+    queues: BTreeSet<String>,
+    /// What `queues` is charged for.
+    queues_bytes: usize,
     enlisted: Vec<Enlisted>,
     /// Why it can only be rolled back. A sender that settles first hears of a refusal no other way.
     failure: Option<Error>,
@@ -64,8 +71,30 @@ impl Transactions {
         self.all.values().any(|entry| entry.coordinator == coordinator && entry.discharge.is_some())
     }
 
-    pub(crate) fn publish(&mut self, id: u32, message: &Message<'_>) -> Result<(), Error> {
-        Ok(open(&mut self.all, id)?.work.publish(message, 0, &mut self.account)?)
+    /// A message that is `released` for having no route is no part of the transaction. One for a
+    /// queue that is missing fails the commit too, since JMS senders look at nothing else.
+    pub(crate) fn publish(
+        &mut self,
+        id: u32,
+        message: &Message<'_>,
+        released: bool,
+    ) -> Result<(), Error> {
+        let entry = open(&mut self.all, id)?;
+        // A temporary queue would have taken the message with it. Failing the commit would only
+        // have a request answered over and over, for a caller who has left.
+        if message.exchange.is_empty() && !message.routing_key.starts_with(b"amq.") {
+            let queue = String::from_utf8_lossy(message.routing_key);
+            if released {
+                entry.failure.get_or_insert_with(|| no_queue(&queue));
+            } else if !entry.queues.contains(&*queue) {
+                entry.queues_bytes += queue.len() + size_of::<String>();
+                entry.queues.insert(queue.into_owned());
+            }
+        }
+        if !released {
+            entry.work.publish(message, entry.queues_bytes, &mut self.account)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn spoil(&mut self, id: u32, error: &Error) {
@@ -88,6 +117,8 @@ impl Transactions {
         let entry = Entry {
             coordinator,
             work: Uncommitted::default(),
+            queues: BTreeSet::new(),
+            queues_bytes: 0,
             enlisted: Vec::new(),
             failure: None,
             discharge: None,
@@ -104,6 +135,13 @@ impl Transactions {
 }
 
 impl Entry {
+    fn check(&mut self, shard: &Shard) -> Result<(), Error> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.work.check_size()?;
+        let missing = self.queues.iter().find(|queue| shard.declaration(queue).is_none());
+        missing.map_or(Ok(()), |queue| Err(no_queue(queue)))
+    }
+
     fn roll_back(self, cx: &mut Context<'_>) {
         for Enlisted { sent, settled, .. } in self.enlisted {
             if !settled && cx.peer.owners.contains_key(&sent.consumer) {
@@ -187,8 +225,7 @@ fn discharge(
     cx: &mut Context<'_>,
 ) -> Result<(), Error> {
     let entry = open(&mut cx.peer.transactions.all, id)?;
-    let too_large = entry.work.check_size().err().map(Error::from);
-    let failure = entry.failure.take().or(too_large).filter(|_| !fail);
+    let failure = entry.check(cx.shard).err().filter(|_| !fail);
     if !fail && failure.is_none() && !entry.work.is_empty() {
         (entry.coordinator, entry.discharge) = (coordinator, Some(delivery));
         let commit = entry.work.commit();
@@ -235,6 +272,10 @@ pub(crate) fn abandon(coordinator: Place, cx: &mut Context<'_>) {
     for id in open.map(|(id, _)| *id).collect::<Vec<_>>() {
         cx.peer.transactions.remove(id).roll_back(cx);
     }
+}
+
+fn no_queue(queue: &str) -> Error {
+    Condition::NotFound.because(format!("there is no queue '{queue}'; declare it, and send again"))
 }
 
 fn rolled_back(cause: &Error) -> Error {

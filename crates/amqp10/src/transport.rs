@@ -54,7 +54,7 @@ pub(crate) struct Transport {
     pub(crate) settings: Arc<Settings>,
     pub(crate) now_ms: u64,
     pub(crate) heard_ms: u64,
-    client: ClientId,
+    pub(crate) client: ClientId,
     entropy: u128,
     /// Waits for the peer's `open`, since a reason cannot be given before.
     refusal: Option<Error>,

@@ -42,7 +42,7 @@ fn password_key() -> String {
     "password".into()
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Tls {
     /// A Secret with `tls.crt`, `tls.key` and perhaps `ca.crt`, as cert-manager writes it, to serve
@@ -51,14 +51,10 @@ pub struct Tls {
     #[schemars(length(min = 1, max = 253))]
     pub secret_name: Option<String>,
     /// Whether logins may also cross the network without TLS: AMQP on port 5672, and the admin
-    /// routes and the console on 8080. Probes and metrics are on 8080 either way.
-    pub allow_plaintext: bool,
-}
-
-impl Default for Tls {
-    fn default() -> Self {
-        Self { secret_name: None, allow_plaintext: true }
-    }
+    /// routes and the console on 8080. Probes and metrics are on 8080 either way. When absent, they
+    /// may inside the cluster, but a Service of type `LoadBalancer` or `NodePort` offers TLS only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_plaintext: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

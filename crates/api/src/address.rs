@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AddressStatus, ByteSize, NetworkPolicy, Pods, Service, Tls, UserSpec};
+use crate::{AddressStatus, ByteSize, NetworkPolicy, Pods, Service, ServiceType, Tls, UserSpec};
 
 /// What the address should be. Every field is optional: `spec: {}` gives one shard.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +113,16 @@ impl AddressSpec {
     /// `copies`, or its default for this many shards.
     pub fn copies(&self) -> u32 {
         self.copies.unwrap_or(if self.shards >= 3 { 2 } else { 1 })
+    }
+
+    /// Whether the shards take logins without TLS from the pod network.
+    pub fn shards_take_plaintext(&self) -> bool {
+        self.tls.allow_plaintext.unwrap_or(true)
+    }
+
+    /// Whether the Service leads to those logins. All but a ClusterIP reach outside the cluster.
+    pub fn service_offers_plaintext(&self) -> bool {
+        self.tls.allow_plaintext.unwrap_or(self.service.kind == ServiceType::ClusterIP)
     }
 
     /// The broker's disk budget.
@@ -251,21 +261,19 @@ pub struct DeadLetters {
     #[schemars(range(min = 1))]
     pub max_rows: u32,
     /// What happens at `maxRows`: publishers wait until dead letters are redriven or purged, or
-    /// the oldest dead letter is dropped.
-    pub when_full: WhenFull,
-    /// When present, a failed message waits before it is delivered again, twice as long each time.
+    /// the oldest dead letter is dropped. When absent, the oldest of those that consumers rejected
+    /// give way, and publishers wait only for the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when_full: Option<WhenFull>,
+    /// How long a message that comes back waits before it is delivered again, twice as long each
+    /// time. When absent, it comes again at once three times, and then waits from 100 ms up to 30 s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
 }
 
 impl Default for DeadLetters {
     fn default() -> Self {
-        Self {
-            delivery_limit: 20,
-            max_rows: 1_000_000,
-            when_full: WhenFull::BlockPublishers,
-            backoff: None,
-        }
+        Self { delivery_limit: 20, max_rows: 1_000_000, when_full: None, backoff: None }
     }
 }
 

@@ -146,6 +146,9 @@ fn tidy(schema: &mut Value) {
     let Some(keys) = schema.as_object_mut() else { return };
     // Kubernetes drops a null that is not allowed, so CEL rules need only ask `has`.
     keys.remove("nullable");
+    if let Some(Value::Array(choices)) = keys.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
     match keys.get("format").and_then(Value::as_str) {
         Some("uint32") => {
             keys.insert("format".into(), "int32".into());

@@ -6,7 +6,10 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Obje
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{DurableSubscription, MulticastAddress, SecretKeyRef, crd, schema_check, yaml};
+pub use crate::schema_check::closest;
+use crate::{
+    DurableSubscription, MulticastAddress, SecretKeyRef, crd, resources, schema_check, yaml,
+};
 
 /// The resources in a file, each of them valid.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +42,12 @@ pub enum ManifestError {
     SeveralAddresses(String),
 }
 
+impl ManifestError {
+    pub fn in_subscription(subscription: &DurableSubscription, problem: String) -> Self {
+        Self::Invalid { resource: format!("DurableSubscription/{}", subscription.name()), problem }
+    }
+}
+
 impl Manifest {
     /// Errors leave out the path, and read well after it.
     pub fn load(path: &Path) -> Result<Self, ManifestError> {
@@ -53,6 +62,10 @@ impl Manifest {
         }
         if manifest.addresses.is_empty() && manifest.subscriptions.is_empty() {
             return Err(ManifestError::Empty);
+        }
+        for subscription in &manifest.subscriptions {
+            let invalid = |problem| ManifestError::in_subscription(subscription, problem);
+            manifest.check_against_address(subscription).map_err(invalid)?;
         }
         Ok(manifest)
     }
@@ -86,6 +99,46 @@ impl Manifest {
         addresses.chain(subscriptions).collect::<Vec<_>>().join("---\n")
     }
 
+    /// A file without addresses is taken to be for addresses that exist already.
+    fn check_against_address(&self, subscription: &DurableSubscription) -> Result<(), String> {
+        let (spec, namespace) = (&subscription.spec, &subscription.metadata.namespace);
+        let named = || self.addresses.iter().filter(|address| address.name() == spec.address);
+        // One without a namespace gets the one that it is applied to.
+        let is_beside = |address: &&MulticastAddress| {
+            let theirs = &address.metadata.namespace;
+            namespace.is_none() || theirs.is_none() || theirs == namespace
+        };
+        let Some(address) = named().find(is_beside) else {
+            let names: Vec<_> = self.addresses.iter().map(MulticastAddress::name).collect();
+            return match named().next() {
+                _ if names.is_empty() => Ok(()),
+                Some(address) => Err(format!(
+                    "metadata.namespace must be that of its address, which is {}",
+                    address.namespace_or_default()
+                )),
+                None => Err(format!(
+                    "spec.address is {:?}, but this file defines only {}; correct it, or put a \
+                     subscription to another address in a file of its own",
+                    spec.address,
+                    names.join(", ")
+                )),
+            };
+        };
+        let refuses_durable = address.spec.last_value.as_ref().is_some_and(|it| !it.allow_durable);
+        let mut exchanges = spec.bindings.iter().map(|binding| binding.exchange.as_ref());
+        if refuses_durable
+            && spec.durable
+            && exchanges.any(|it| it.is_none_or(|it| *it == spec.address))
+        {
+            return Err(format!(
+                "it is durable, and {} keeps last values, so its bindings would be refused; \
+                 set spec.durable to false, or the address's lastValue.allowDurable to true",
+                spec.address
+            ));
+        }
+        Ok(())
+    }
+
     fn add(&mut self, mut document: Value, number: usize) -> Result<(), ManifestError> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (kind, name) = (text(&document["kind"]), text(&document["metadata"]["name"]));
@@ -112,6 +165,13 @@ impl Manifest {
             "MulticastAddress" => {
                 let address: MulticastAddress = typed(document, &crd::address())?;
                 address.validate().map_err(|e| e.to_string())?;
+                let spec = &address.spec;
+                for (path, set) in [
+                    ("spec.resources", &spec.resources),
+                    ("spec.forwarderResources", &spec.forwarder_resources),
+                ] {
+                    set.iter().try_for_each(|set| resources::check(set, path))?;
+                }
                 check_unique(self.addresses.iter().map(|a| &a.metadata), &address.metadata)?;
                 self.addresses.push(address);
             }
@@ -157,6 +217,8 @@ fn typed<K: DeserializeOwned>(mut document: Value, crd: &Value) -> Result<K, Str
     schema["properties"]["metadata"] = json!(schemars::schema_for!(ObjectMeta));
     // Present in what `kubectl get` prints, and ignored by `kubectl apply` too.
     document["status"] = Value::Null;
+    // A missing spec is explained below, once a misspelt one has been ruled out.
+    schema["required"] = Value::Null;
     schema_check::check(&mut document, &schema, "")?;
     if document["metadata"]["name"].is_null() {
         return Err("metadata.name is missing".into());

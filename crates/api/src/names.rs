@@ -1,9 +1,13 @@
 //! The labels, ports and object names that components use to find each other on Kubernetes.
 
+use kube::api::ObjectMeta;
+
 /// On everything that belongs to an address, with the address's name as its value.
 pub const ADDRESS_LABEL: &str = "topicmesh.io/address";
 /// With the value `true` on an address, makes the operator leave its objects alone.
 pub const PAUSED_ANNOTATION: &str = "topicmesh.io/paused";
+/// Where a client-side `kubectl apply` keeps the manifest as it was written.
+pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub const AMQP_PORT: u16 = 5672;
 pub const AMQPS_PORT: u16 = 5671;
@@ -18,9 +22,22 @@ pub const GENERATED_USER: &str = "admin";
 /// The user that forwarders log in as, on the relay port.
 pub const FORWARDER_USER: &str = "forwarder";
 
-/// The label selector that finds an address's pods and claims.
+/// On an address's pods, beside [`ADDRESS_LABEL`].
+pub const SHARD_LABELS: [(&str, &str); 2] = [
+    ("app.kubernetes.io/component", "shard"),
+    ("app.kubernetes.io/managed-by", "topicmesh-operator"),
+];
+
+/// The label selector that finds an address's claims.
 pub fn selector(address: &str) -> String {
     format!("{ADDRESS_LABEL}={address}")
+}
+
+/// The label selector that finds an address's shards. The address's label alone will not do, since
+/// people also put it on the pods that use the address.
+pub fn shard_selector(address: &str) -> String {
+    let labels = SHARD_LABELS.map(|(name, value)| format!("{name}={value}"));
+    format!("{},{}", selector(address), labels.join(","))
 }
 
 /// The pod of one shard.
@@ -28,9 +45,16 @@ pub fn pod(address: &str, ordinal: u32) -> String {
     format!("{address}-{ordinal}")
 }
 
-/// The inverse of [`pod`].
-pub fn ordinal_of_pod(address: &str, pod: &str) -> Option<u32> {
-    pod.strip_prefix(address)?.strip_prefix('-')?.parse().ok()
+/// Which shard a pod is that [`shard_selector`] found. `None` for one that only has the labels.
+pub fn ordinal_of_shard(address: &str, pod: &ObjectMeta) -> Option<u32> {
+    let name = pod.name.as_deref()?;
+    let ordinal = name.rsplit('-').next()?.parse().ok()?;
+    // A shard has no owner while its StatefulSet is being replaced.
+    let mut owners = pod.owner_references.iter().flatten();
+    let is_foreign = owners.any(|owner| {
+        owner.controller == Some(true) && (owner.kind != "StatefulSet" || owner.name != address)
+    });
+    (name == self::pod(address, ordinal) && !is_foreign).then_some(ordinal)
 }
 
 /// The Secret that tells applications how to connect.

@@ -14,7 +14,7 @@ pub struct ByteSize(u64);
 pub struct SizeError(String);
 
 /// Largest first, so that the first unit that divides a size gives its shortest form.
-const UNITS: [(&str, u64); 11] = [
+pub(crate) const UNITS: [(&str, u64); 11] = [
     ("Pi", 1 << 50),
     ("P", 1_000_000_000_000_000),
     ("Ti", 1 << 40),

@@ -33,6 +33,10 @@ pub struct AddressStatus {
     /// The `copies` in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copies: Option<u32>,
+    /// Whether `tls.allowPlaintext: true` counts as absent, because it may be only the default that
+    /// an earlier CRD stored. It counts as true once `kubectl apply` has set it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_plaintext_ignored: Option<bool>,
     /// The label selector of the shards' pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,

@@ -18,8 +18,8 @@ pub type Arguments = BTreeMap<String, serde_json::Value>;
     version = "v1alpha1",
     kind = "DurableSubscription",
     doc = "A queue that every shard of an address can serve. One appears when a client declares a \
-           queue; applying one makes the queue collect before any client connects. Deleting it \
-           deletes the queue and its messages.",
+           queue; applying one makes the queue collect before any client connects. Deleting the last \
+           one that names a queue deletes the queue and its messages.",
     namespaced,
     status = "SubscriptionStatus",
     derive = "PartialEq",

@@ -14,11 +14,61 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>, String> {
     let text = text.replace("\n\u{feff}", "\n");
     serde_yaml::Deserializer::from_str(&text)
         .map(|document| {
-            let mut value = serde_yaml::Value::deserialize(document).map_err(|e| e.to_string())?;
+            let mut value =
+                serde_yaml::Value::deserialize(document).map_err(|e| explain(&e, &text))?;
             value.apply_merge().map_err(|e| e.to_string())?;
-            serde_json::to_value(value).map_err(|e| e.to_string())
+            if !is_finite(&value) {
+                return Err(
+                    "it has .inf or .nan, which Kubernetes does not take; write a number".into()
+                );
+            }
+            serde_json::to_value(value).map_err(|_| {
+                "it has a list or a mapping where a field's name belongs; \
+                 fill in any {{ template }}, or put it in quotes"
+                    .to_owned()
+            })
         })
         .collect()
+}
+
+/// JSON would turn any other number into null, and so into the field's default.
+fn is_finite(value: &serde_yaml::Value) -> bool {
+    match value {
+        serde_yaml::Value::Number(number) => number.is_finite(),
+        serde_yaml::Value::Sequence(items) => items.iter().all(is_finite),
+        serde_yaml::Value::Mapping(fields) => fields.values().all(is_finite),
+        _ => true,
+    }
+}
+
+/// Names the usual causes of a syntax error, which the parser describes by its own state.
+fn explain(error: &serde_yaml::Error, text: &str) -> String {
+    let message = error.to_string();
+    let Some(at) = error.location() else { return message };
+    let number = at.line();
+    let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
+    let character = line.chars().nth(at.column().saturating_sub(1));
+    let starts_no_token = message.contains("cannot start any token");
+    if message.contains("tab character") || character == Some('\t') {
+        format!("line {number} has a tab, which YAML does not allow there; indent with spaces")
+    } else if line.starts_with("```") {
+        format!("line {number} is a Markdown fence; remove it")
+    } else if let Some(index) = text.lines().take(number).position(|line| line.contains('\u{a0}')) {
+        format!("{message}; line {} has a no-break space, so type its spaces again", index + 1)
+    } else if message.contains("expected any YAML value") {
+        format!("line {number} has a number that is too large; lower it, or put it in quotes")
+    } else if message.contains("scanning an alias") || message.contains("unknown anchor") {
+        format!(
+            "line {number} has a value that starts with *, which YAML takes for an alias; \
+             put it in quotes, as in \"*.eu\""
+        )
+    } else if let Some(character) = character.filter(|_| starts_no_token) {
+        format!("line {number} has a value that starts with {character:?}; put it in quotes")
+    } else if message.contains("mapping values are not allowed") {
+        format!("{message}; check the indentation there, and put a value with `: ` in quotes")
+    } else {
+        message
+    }
 }
 
 /// One YAML document that kubectl reads back as the same value.

@@ -134,6 +134,7 @@ impl Rights for Account {
             Action::Publish { exchange, .. } => user.may_publish(exchange),
             Action::Bind { exchange, .. } => may_read(exchange),
             Action::UseQueue { queue } => user.may_subscribe(queue) || user.may_admin(queue),
+            Action::AdministerQueue { queue } => user.may_admin(queue),
             Action::DeclareExchange { exchange } => {
                 user.may_publish(exchange) || may_read(exchange)
             }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use topicmesh_amqp091::{Budget, LastValueHeaders, Settings};
-use topicmesh_api::{MissingKey, WhenFull};
-use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig};
+use topicmesh_api::MissingKey;
+use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig, WhenFull};
 
 use crate::Args;
 
@@ -65,8 +65,13 @@ fn engine_config(args: &Args, memory_bytes: Option<u64>) -> Config {
         dead_letters: DeadLetterConfig {
             delivery_limit: Some(dead_letters.delivery_limit).filter(|&limit| limit > 0),
             max_rows: dead_letters.max_rows.into(),
-            drop_oldest: dead_letters.when_full == WhenFull::DropOldest,
-            backoff: dead_letters.backoff.map(|backoff| Backoff {
+            when_full: match dead_letters.when_full {
+                None => WhenFull::DropRejected,
+                Some(topicmesh_api::WhenFull::BlockPublishers) => WhenFull::BlockPublishers,
+                Some(topicmesh_api::WhenFull::DropOldest) => WhenFull::DropOldest,
+            },
+            backoff: dead_letters.backoff.map_or_else(Backoff::default, |backoff| Backoff {
+                free_returns: 0,
                 initial_ms: backoff.initial_ms.into(),
                 max_ms: backoff.max_ms.into(),
             }),

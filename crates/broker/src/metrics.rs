@@ -60,7 +60,7 @@ impl Page {
         );
         self.counter(
             "dropped_dead_letters",
-            "Rows dropped at maxRows",
+            "Dead letters that gave way, at maxRows, to a filling disk or with a temporary queue",
             totals.dropped_dead_letters,
         );
         self.counter(

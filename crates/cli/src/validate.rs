@@ -1,5 +1,7 @@
 //! `topicmesh validate`.
 
+mod subscriptions;
+
 use std::{
     io::{self, Read},
     path::{Path, PathBuf},
@@ -22,13 +24,18 @@ pub struct Args {
     file: PathBuf,
 }
 
+/// Reads a manifest, and refuses one that would not do what it says.
+pub fn load(path: &Path) -> anyhow::Result<Manifest> {
+    Manifest::load(path).and_then(subscriptions::check).with_context(|| path.display().to_string())
+}
+
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let manifest = if args.file == Path::new("-") {
         let mut bytes = Vec::new();
         io::stdin().read_to_end(&mut bytes)?;
-        Manifest::parse(&bytes).context("standard input")?
+        Manifest::parse(&bytes).and_then(subscriptions::check).context("standard input")?
     } else {
-        Manifest::load(&args.file).with_context(|| args.file.display().to_string())?
+        load(&args.file)?
     };
     if !manifest.others.is_empty() {
         eprintln!("not checked, since they are of other kinds: {}", manifest.others.join(", "));

@@ -29,21 +29,40 @@ pub struct DeadLetterConfig {
     /// How often a message may be returned before it is dead-lettered; `None` for ever.
     pub delivery_limit: Option<u32>,
     pub max_rows: u64,
-    /// At `max_rows`, drop the oldest rows. Otherwise publishers are blocked.
-    pub drop_oldest: bool,
-    pub backoff: Option<Backoff>,
+    pub when_full: WhenFull,
+    pub backoff: Backoff,
+}
+
+/// What gives way when the dead letters are at their bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    /// The oldest rows that consumers rejected. Publishers wait only for the other rows.
+    DropRejected,
+    BlockPublishers,
+    DropOldest,
 }
 
 /// The wait before a returned message is delivered again, which doubles with each return.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {
+    /// How many returns come before the first wait.
+    pub free_returns: u32,
     pub initial_ms: u64,
     pub max_ms: u64,
 }
 
+/// Clients' own tests expect a requeued message at once, but the default limit of 20 returns must
+/// outlast a consumer's short outage. These waits add up to almost five minutes.
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { free_returns: 3, initial_ms: 100, max_ms: 30_000 }
+    }
+}
+
 impl Backoff {
     pub(crate) fn delay_ms(self, returns: u32) -> u64 {
-        self.initial_ms.saturating_mul(1 << returns.saturating_sub(1).min(32)).min(self.max_ms)
+        let Some(doublings) = returns.checked_sub(self.free_returns + 1) else { return 0 };
+        self.initial_ms.saturating_mul(1 << doublings.min(32)).min(self.max_ms)
     }
 }
 
@@ -71,8 +90,8 @@ impl Config {
             dead_letters: DeadLetterConfig {
                 delivery_limit: Some(20),
                 max_rows: 1_000_000,
-                drop_oldest: false,
-                backoff: None,
+                when_full: WhenFull::DropRejected,
+                backoff: Backoff::default(),
             },
             last_value: None,
         }

@@ -3,8 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use topicmesh_log::{Batch, Origin};
-
-use topicmesh_proto::peer;
+use topicmesh_proto::peer::{self, Cause};
 
 use crate::{Message, Position, position::Span};
 
@@ -20,6 +19,7 @@ pub struct Run {
     pub redelivered: bool,
     /// How often consumers have returned these messages.
     pub returns: u32,
+    pub(crate) is_suspect: bool,
 }
 
 impl Run {
@@ -81,19 +81,50 @@ pub enum Outcome {
     Ack,
     /// Deliver it again. Counts toward the delivery limit.
     Requeue,
-    /// Deliver it again, through no fault of the message.
+    /// Deliver it again. Waits as a requeued message does, but does not count toward the limit.
     Release,
     /// Dead-letter it.
     Reject,
 }
 
-impl From<Outcome> for peer::Outcome {
-    fn from(outcome: Outcome) -> Self {
-        match outcome {
-            Outcome::Ack => Self::Ack,
-            Outcome::Requeue => Self::Requeue,
-            Outcome::Release => Self::Release,
-            Outcome::Reject => Self::Reject,
+/// What a queue's home is told has become of messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Settlement {
+    /// The consumer's own word on them.
+    Outcome(Outcome),
+    /// The client had them, and they come back through no fault of theirs.
+    GivenBack,
+    /// Their consumer has crashed with several, and any of them may be to blame.
+    Suspected,
+    /// The client never saw them.
+    Unsent,
+}
+
+impl Settlement {
+    pub const ACK: Self = Self::Outcome(Outcome::Ack);
+
+    pub fn of(settle: &peer::Settle) -> Self {
+        match (settle.outcome(), settle.cause()) {
+            (peer::Outcome::Ack, _) => Self::ACK,
+            (peer::Outcome::Requeue, _) => Self::Outcome(Outcome::Requeue),
+            (peer::Outcome::Reject, _) => Self::Outcome(Outcome::Reject),
+            (peer::Outcome::Release, Cause::Declined) => Self::Outcome(Outcome::Release),
+            (peer::Outcome::Release, Cause::Crash) => Self::Suspected,
+            (peer::Outcome::Release, Cause::None) => Self::GivenBack,
+            (peer::Outcome::Unsent, _) => Self::Unsent,
         }
+    }
+
+    pub fn to_proto(self, span: Span) -> peer::Settle {
+        let (outcome, cause) = match self {
+            Self::Outcome(Outcome::Ack) => (peer::Outcome::Ack, Cause::None),
+            Self::Outcome(Outcome::Requeue) => (peer::Outcome::Requeue, Cause::None),
+            Self::Outcome(Outcome::Reject) => (peer::Outcome::Reject, Cause::None),
+            Self::Outcome(Outcome::Release) => (peer::Outcome::Release, Cause::Declined),
+            Self::Suspected => (peer::Outcome::Release, Cause::Crash),
+            Self::GivenBack => (peer::Outcome::Release, Cause::None),
+            Self::Unsent => (peer::Outcome::Unsent, Cause::None),
+        };
+        peer::Settle { span: Some(span.into()), outcome: outcome.into(), cause: cause.into() }
     }
 }

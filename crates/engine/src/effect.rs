@@ -48,6 +48,9 @@ pub enum ClientEvent {
     Deliverable(ConsumerId),
     /// The consumer's queue was deleted. Settling what it held does no harm.
     Cancelled(ConsumerId),
+    /// The consumer has begun a whole group that it can no longer finish. Close its channel or
+    /// link, so that it does not take what comes next for the rest of that group.
+    Interrupted(ConsumerId),
     /// Whether every queue with a length limit took the publish.
     Verdict { receipt: Receipt, accepted: bool },
 }

@@ -33,7 +33,9 @@ impl Phase {
 /// Why publishers must wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Blocked {
-    #[error("shard {ordinal} is low on disk; consume or purge a backlog, or raise storage.size")]
+    #[error(
+        "shard {ordinal} is low on disk; consume or purge a backlog or dead letters, or raise storage.size"
+    )]
     Disk { ordinal: u32 },
     #[error("too much is waiting to be stored on enough shards; see whether one is down")]
     Unconfirmed,
@@ -82,8 +84,9 @@ pub struct Counters {
     pub acked: u64,
     pub redelivered: u64,
     pub dead_lettered: u64,
-    /// By a TTL or a length limit, on a queue with no dead-letter exchange.
+    /// By a TTL or a length limit, on a queue with no dead-letter exchange, or by a lapse.
     pub dropped_by_policy: u64,
+    /// Rows that gave way, at the table's bound or to the disk.
     pub dropped_dead_letters: u64,
     /// Pieces whose sequence number their group already had.
     pub repeated_pieces: u64,
@@ -125,7 +128,7 @@ pub struct ConsumerInfo {
 pub struct DeadLetterInfo {
     /// The message's position, which is the row's id within its queue.
     pub id: Position,
-    /// `rejected`, `delivery_limit`, `group_timeout`, `bad_sequence` or `late_sequence`.
+    /// `rejected`, `delivery_limit`, `expired`, `maxlen`, or a fault of its group.
     pub reason: Arc<str>,
     /// More about the reason, such as a group's missing numbers. May be empty.
     pub detail: Arc<str>,

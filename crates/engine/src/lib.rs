@@ -8,6 +8,7 @@
 //! - `consumer` is one consumer on its own shard, which need not be the home.
 //! - `shard` joins them to the log, the peers and the subscription service.
 
+mod clocks;
 mod config;
 mod consumer;
 mod delivery;
@@ -19,13 +20,14 @@ mod position;
 mod queue;
 mod record;
 mod request;
+mod resource;
 mod room;
 mod router;
 mod shard;
 mod tables;
 mod value;
 
-pub use config::{Backoff, Config, DeadLetterConfig, LastValueConfig, Now};
+pub use config::{Backoff, Config, DeadLetterConfig, LastValueConfig, Now, WhenFull};
 pub use delivery::{Claim, ConsumerId, Outcome, Run};
 pub use effect::{
     CallId, ClientEvent, ClientId, Effect, Published, Receipt, RegistryReply, RegistryRequest,
@@ -35,11 +37,13 @@ pub use info::{
     Stored,
 };
 pub use message::{DeadLettered, Death, Dialect, Format, LastValueKey, Message, Piece};
+pub use policy::{KNOWN_ARGUMENTS, check_queue};
 pub use position::{BadPosition, Position};
 pub use request::{
     Binding, ConsumeOptions, Destination, ExchangeDeclaration, QueueDeclaration, Refusal,
     RefusalKind, Reply, Request, Transaction,
 };
+pub use resource::{check_desired_binding, desired_queue};
 pub use shard::{LinkId, OpenError, PackError, Shard};
 pub use value::{Table, Value};
 

@@ -22,6 +22,9 @@ pub struct Message<'a> {
     pub last_value: Option<LastValueKey<'a>>,
     /// Sends the message to this queue alone, without routing. Only the engine sets it.
     pub target: Option<QueueId>,
+    /// How often it has gone through a dead-letter exchange since a client last had a part in its
+    /// way. Only the engine sets it: a client can publish any history in `properties`.
+    pub hops: u32,
     pub properties: &'a [u8],
     pub body: &'a [u8],
 }
@@ -75,8 +78,7 @@ pub struct Death<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct DeadLettered {
     pub properties: Vec<u8>,
-    /// The queues where the message has died since a consumer last rejected it, this one
-    /// included. Reaching one of them again would be a loop that nobody asked for.
+    /// The queues that the message's history names, the latest first, starting with this one.
     pub visited: Vec<String>,
 }
 
@@ -86,6 +88,10 @@ const TTL: u8 = 1 << 2;
 const PIECE: u8 = 1 << 3;
 const LAST_VALUE: u8 = 1 << 4;
 const TARGET: u8 = 1 << 5;
+
+/// `hops` is stored after the extra keys, as a key of this length that is cut short. A release that
+/// does not know the field stops reading keys there, so it can still read the record.
+const HOPS_MARK: u8 = u8::MAX;
 
 /// The first byte of a log record that is a message.
 pub(crate) const MESSAGE_RECORD: u8 = 1;
@@ -99,8 +105,9 @@ impl<'a> Message<'a> {
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let flag = |present: bool, flag: u8| if present { flag } else { 0 };
+        let has_extras = !self.extra_keys.is_empty() || self.hops > 0;
         let flags = flag(self.format == Format::Amqp10, AMQP10)
-            | flag(!self.extra_keys.is_empty(), EXTRA_KEYS)
+            | flag(has_extras, EXTRA_KEYS)
             | flag(self.ttl_ms.is_some(), TTL)
             | flag(self.piece.is_some(), PIECE)
             | flag(self.last_value.is_some(), LAST_VALUE)
@@ -108,7 +115,9 @@ impl<'a> Message<'a> {
         out.put_slice(&[MESSAGE_RECORD, flags, self.priority]);
         put_short(out, self.exchange);
         put_short(out, self.routing_key);
-        if !self.extra_keys.is_empty() {
+        if self.hops > 0 {
+            put_long(out, &[self.extra_keys, &[HOPS_MARK], &self.hops.to_le_bytes()].concat());
+        } else if has_extras {
             put_long(out, self.extra_keys);
         }
         if let Some(ttl_ms) = self.ttl_ms {
@@ -146,7 +155,7 @@ impl<'a> Message<'a> {
             ..Message::default()
         };
         if flags & EXTRA_KEYS != 0 {
-            message.extra_keys = reader.long()?;
+            (message.extra_keys, message.hops) = split_extras(reader.long()?);
         }
         if flags & TTL != 0 {
             message.ttl_ms = Some(u64::from_le_bytes(reader.array()?));
@@ -164,6 +173,20 @@ impl<'a> Message<'a> {
         message.properties = reader.long()?;
         message.body = reader.0;
         Some(message)
+    }
+}
+
+/// Gives the extra keys and the hops.
+fn split_extras(extras: &[u8]) -> (&[u8], u32) {
+    let mut reader = Reader(extras);
+    loop {
+        if let [HOPS_MARK, hops @ ..] = reader.0
+            && let Ok(hops) = hops.try_into()
+        {
+            return (&extras[..extras.len() - reader.0.len()], u32::from_le_bytes(hops));
+        } else if reader.short().is_none() {
+            return (extras, 0);
+        }
     }
 }
 
@@ -219,6 +242,7 @@ mod tests {
             piece: Some(Piece { group: b"job", sequence: Some(-1), size: None, last: true }),
             last_value: Some(LastValueKey { key: b"eur", retain: false }),
             target: Some(QueueId(9)),
+            hops: 3,
             properties: b"\x10\x00\x02",
             body: b"1.08",
         };
@@ -226,5 +250,16 @@ mod tests {
         message.encode(&mut record);
         assert_eq!(Message::decode(&record), Some(message));
         assert_eq!(message.keys().collect::<Vec<_>>(), [&b"eur.usd"[..], b"a", b""]);
+    }
+
+    #[test]
+    fn hops_are_no_key_and_no_key_is_taken_for_hops() {
+        let stored = b"\x01a\xff\x02\0\0\0";
+        assert_eq!(split_extras(stored), (&b"\x01a"[..], 2));
+        let unaware = Message { extra_keys: stored, ..Message::default() };
+        assert_eq!(unaware.keys().collect::<Vec<_>>(), [&b""[..], b"a"]);
+
+        let lookalike = b"\x05\xff\x02\0\0\0";
+        assert_eq!(split_extras(lookalike), (&lookalike[..], 0));
     }
 }

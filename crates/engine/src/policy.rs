@@ -3,7 +3,7 @@
 use crate::{QueueDeclaration, Refusal, RefusalKind, Table, Value};
 
 /// A change in one of these makes a redeclare fail. Others are ignored, as in RabbitMQ.
-pub(crate) const KNOWN_ARGUMENTS: [&str; 15] = [
+pub const KNOWN_ARGUMENTS: [&str; 15] = [
     "x-dead-letter-exchange",
     "x-dead-letter-routing-key",
     "x-dead-letter-strategy",
@@ -38,6 +38,9 @@ pub(crate) struct Policy {
     pub overflow: Overflow,
     pub dead_letter_exchange: Option<String>,
     pub dead_letter_key: Option<String>,
+    /// A message that the dead-letter exchange cannot take must be kept.
+    pub at_least_once: bool,
+    pub is_quorum: bool,
     pub max_priority: u8,
     pub single_active: bool,
     /// In place of the address's; `Some(None)` for no limit.
@@ -62,6 +65,11 @@ pub(crate) enum GroupMode {
     Complete,
 }
 
+/// Whether a declare with these flags and arguments would be accepted.
+pub fn check_queue(queue: &QueueDeclaration) -> Result<(), Refusal> {
+    Policy::check(queue).map(drop)
+}
+
 impl Policy {
     /// For a queue that is in the log, and so was checked when it was declared.
     pub fn read(queue: &QueueDeclaration) -> Self {
@@ -80,8 +88,7 @@ impl Policy {
             check_quorum_flags(queue)?;
         }
         arguments.choice("x-queue-mode", &[("default", ()), ("lazy", ())])?;
-        arguments
-            .choice("x-dead-letter-strategy", &[("at-most-once", ()), ("at-least-once", ())])?;
+        let strategies = [("at-most-once", false), ("at-least-once", true)];
         let overflows = [
             ("drop-head", Overflow::DropHead),
             ("reject-publish", Overflow::Reject),
@@ -105,6 +112,8 @@ impl Policy {
             overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
             dead_letter_exchange: arguments.name("x-dead-letter-exchange")?,
             dead_letter_key: arguments.name("x-dead-letter-routing-key")?,
+            at_least_once: arguments.choice("x-dead-letter-strategy", &strategies)? == Some(true),
+            is_quorum: quorum == Some(true),
             max_priority: arguments.integer("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
             single_active: arguments.flag("x-single-active-consumer")?,
             delivery_limit: limit.map(|limit| limit.try_into().ok()),

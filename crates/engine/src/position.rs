@@ -279,6 +279,28 @@ impl PositionSet {
         })
     }
 
+    /// The lowest `count` positions of each origin.
+    pub fn lowest(&self, count: u64) -> Self {
+        let (mut lowest, mut left) = (Self::default(), (Origin::default(), count));
+        for (&key, bitmap) in &self.0 {
+            if left.0 != key.0 {
+                left = (key.0, count);
+            }
+            let kept: RoaringBitmap =
+                match u32::try_from(left.1).ok().and_then(|n| bitmap.select(n)) {
+                    Some(end) => {
+                        let mut below = RoaringBitmap::new();
+                        below.insert_range(bitmap.min().unwrap_or(0)..end);
+                        below & bitmap
+                    }
+                    None => bitmap.clone(),
+                };
+            left.1 -= kept.len();
+            lowest.0.extend((!kept.is_empty()).then_some((key, kept)));
+        }
+        lowest
+    }
+
     fn map(&self, change: impl Fn(&Key, &RoaringBitmap) -> RoaringBitmap) -> Self {
         let changed = self.0.iter().map(|(key, bitmap)| (*key, change(key, bitmap)));
         Self(changed.filter(|(_, bitmap)| !bitmap.is_empty()).collect())

@@ -12,8 +12,15 @@ pub enum Request {
     InspectQueue {
         name: String,
     },
-    /// Answered with [`Reply::Count`], also if there is no such queue.
+    /// Answered with [`Reply::Count`], also if there is no such queue. Refused for a queue that
+    /// somebody applied as a `DurableSubscription`.
     DeleteQueue {
+        name: String,
+        if_unused: bool,
+        if_empty: bool,
+    },
+    /// The same for the queue's administrator, who may also delete one that was applied.
+    DeleteQueueAsAdmin {
         name: String,
         if_unused: bool,
         if_empty: bool,
@@ -112,6 +119,16 @@ pub enum Reply {
 pub struct Refusal {
     pub kind: RefusalKind,
     pub text: String,
+}
+
+impl Refusal {
+    /// What to tell the client on [`ClientEvent::Interrupted`](crate::ClientEvent::Interrupted).
+    pub fn interrupted() -> Self {
+        RefusalKind::PreconditionFailed.because(
+            "a message group that this consumer had begun went to another while a shard was out of \
+             reach; discard its pieces and consume again",
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ pub mod bridge;
 pub mod discovery;
 pub mod sidecar;
 
+mod envelope;
 mod link;
 mod metrics;
 mod relay;

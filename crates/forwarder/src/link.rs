@@ -29,6 +29,8 @@ pub(crate) enum LinkError {
     Connect { address: String, error: io::Error },
     #[error("{step} failed: {error}")]
     Amqp { step: &'static str, error: lapin::Error },
+    #[error("the source sent properties that cannot be read: {0}")]
+    Properties(#[from] topicmesh_amqp091::Malformed),
     #[error("{0} took too long")]
     Deadline(&'static str),
     #[error("the target refused a message")]
@@ -48,7 +50,7 @@ impl LinkError {
     pub(crate) fn reason(&self) -> &'static str {
         match self {
             Self::Connect { .. } => "connect",
-            Self::Amqp { .. } => "error",
+            Self::Amqp { .. } | Self::Properties(_) => "error",
             Self::Deadline(_) => "deadline",
             Self::Nacked => "nack",
             Self::Returned => "return",

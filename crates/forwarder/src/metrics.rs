@@ -75,6 +75,11 @@ pub(crate) struct LinkMetrics {
 }
 
 impl LinkMetrics {
+    pub(crate) fn confirmed(&self, size_bytes: usize) {
+        self.messages.inc();
+        self.bytes.inc_by(size_bytes as u64);
+    }
+
     /// Returns whether the link had been up.
     pub(crate) fn failed(&self, error: &LinkError) -> bool {
         self.all.failures.get_or_create(&failure_labels(&self.peer, error.reason())).inc();

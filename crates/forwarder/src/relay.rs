@@ -4,8 +4,7 @@ use std::convert::Infallible;
 
 use futures::{FutureExt, StreamExt};
 use lapin::{
-    BasicProperties, Confirmation, Consumer, PublisherConfirm,
-    message::Delivery,
+    Confirmation, Consumer, PublisherConfirm,
     options::{BasicAckOptions, BasicPublishOptions},
     types::{FieldTable, ShortString},
 };
@@ -17,18 +16,12 @@ use crate::{
     session::Session,
 };
 
-/// How a delivery is published. Its body is never touched.
-pub(crate) struct Publication {
-    pub(crate) exchange: ShortString,
-    pub(crate) routing_key: ShortString,
-    pub(crate) mandatory: bool,
-    pub(crate) properties: BasicProperties,
-}
-
 pub(crate) struct Relay<'a> {
     pub(crate) source: &'a Session,
     /// Its channel must have confirms on.
     pub(crate) target: &'a Session,
+    pub(crate) exchange: ShortString,
+    pub(crate) mandatory: bool,
     /// Bounds what is in flight, and so is the link's flow control from end to end.
     pub(crate) prefetch: u16,
     pub(crate) deadlines: Deadlines,
@@ -42,12 +35,13 @@ struct InFlight {
 }
 
 impl Relay<'_> {
-    /// Forwards the queue's messages until anything at all goes wrong.
+    /// Forwards the queue's messages until anything at all goes wrong. Their bodies are never
+    /// touched. `pass_envelope` is called once for each, before it is published.
     pub(crate) async fn run(
         &self,
         queue: ShortString,
         arguments: FieldTable,
-        address: impl Fn(&Delivery) -> Publication,
+        pass_envelope: impl Fn() -> Result<(), LinkError>,
     ) -> Result<Infallible, LinkError> {
         let (source, deadline) = (&self.source.channel, self.deadlines.answer);
         step("setting prefetch", deadline, source.basic_qos(self.prefetch, Default::default()))
@@ -62,7 +56,7 @@ impl Relay<'_> {
         tokio::select! {
             biased;
             result = self.acknowledge(unconfirmed) => result,
-            result = self.publish(deliveries, address, &sent) => result,
+            result = self.publish(deliveries, pass_envelope, &sent) => result,
             error = self.target.lost() => Err(error),
         }
     }
@@ -70,19 +64,21 @@ impl Relay<'_> {
     async fn publish(
         &self,
         mut deliveries: Consumer,
-        address: impl Fn(&Delivery) -> Publication,
+        pass_envelope: impl Fn() -> Result<(), LinkError>,
         sent: &mpsc::Sender<InFlight>,
     ) -> Result<Infallible, LinkError> {
         loop {
             let delivery = deliveries.next().await.ok_or(LinkError::Cancelled)?;
             let delivery =
                 delivery.map_err(|error| LinkError::Amqp { step: "consuming", error })?;
-            let Publication { exchange, routing_key, mandatory, properties } = address(&delivery);
-            let options = BasicPublishOptions { mandatory, immediate: false };
+            pass_envelope()?;
+            let options = BasicPublishOptions { mandatory: self.mandatory, immediate: false };
             let (target, body) = (&self.target.channel, &delivery.data);
             let size_bytes = body.len();
             self.metrics.unconfirmed_bytes.inc_by(size_bytes as i64);
-            let publish = target.basic_publish(exchange, routing_key, options, body, properties);
+            let exchange = self.exchange.clone();
+            let publish =
+                target.basic_publish(exchange, "".into(), options, body, Default::default());
             let confirm = step("publishing", self.deadlines.confirm, publish).await?;
             let message = InFlight { tag: delivery.delivery_tag, size_bytes, confirm };
             sent.send(message).await.expect("both halves end together");
@@ -119,14 +115,17 @@ impl Relay<'_> {
     }
 
     fn count_if_stored(&self, message: &InFlight, answer: Confirmation) -> Result<(), LinkError> {
-        match answer {
-            Confirmation::Ack(None) => {}
-            Confirmation::Ack(Some(_)) => return Err(LinkError::Returned),
-            Confirmation::Nack(_) | Confirmation::NotRequested => return Err(LinkError::Nacked),
-        }
-        self.metrics.messages.inc();
-        self.metrics.bytes.inc_by(message.size_bytes as u64);
+        check_stored(answer)?;
+        self.metrics.confirmed(message.size_bytes);
         self.metrics.unconfirmed_bytes.dec_by(message.size_bytes as i64);
         Ok(())
+    }
+}
+
+pub(crate) fn check_stored(answer: Confirmation) -> Result<(), LinkError> {
+    match answer {
+        Confirmation::Ack(None) => Ok(()),
+        Confirmation::Ack(Some(_)) => Err(LinkError::Returned),
+        Confirmation::Nack(_) | Confirmation::NotRequested => Err(LinkError::Nacked),
     }
 }

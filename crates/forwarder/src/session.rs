@@ -10,12 +10,18 @@ use std::{
 
 use futures::StreamExt;
 use lapin::{
-    AsyncTcpStream, Channel, Connection, ConnectionProperties, Event,
+    AsyncTcpStream, Channel, Connection, ConnectionProperties, ErrorKind, Event,
+    options::QueueDeclareOptions,
+    protocol::{AMQPErrorKind, AMQPSoftError},
     tcp::{OwnedTLSConfig, RustlsConnector},
+    types::{FieldTable, ShortString},
     uri::AMQPUri,
 };
 
-use crate::link::{LinkError, step};
+use crate::{
+    envelope::Tap,
+    link::{LinkError, step},
+};
 
 const HEARTBEAT_SECONDS: u16 = 5;
 /// lapin has no event for a channel or connection that was closed in good order.
@@ -32,8 +38,18 @@ pub(crate) enum Security {
     Server(OwnedTLSConfig),
 }
 
+/// Whether messages have routing keys and properties that must be carried.
+#[derive(Clone, Copy)]
+pub(crate) enum Envelopes {
+    /// Between shards, all is in the body.
+    Blank,
+    /// They pass through the session's [`Tap`].
+    Tapped,
+}
+
 pub(crate) struct Session {
     pub(crate) channel: Channel,
+    pub(crate) tap: Tap,
     connection: Connection,
     address: String,
     _socket: CutOnDrop,
@@ -54,11 +70,13 @@ impl Session {
     pub(crate) async fn open(
         mut uri: AMQPUri,
         security: Security,
+        envelopes: Envelopes,
         deadline: Duration,
     ) -> Result<Self, LinkError> {
         let (host, port) = (uri.authority.host.clone(), uri.authority.port);
         let address = format!("{host}:{port}");
         let runtime = lapin::runtime::default_runtime().expect("lapin is built for tokio");
+        let tap = Tap::default();
         let dial = async {
             let addresses = runtime.to_socket_addrs((host.clone(), port));
             let stream = AsyncTcpStream::connect(&runtime, addresses).await?;
@@ -70,6 +88,10 @@ impl Session {
                     stream.into_rustls(&connector, &server_name).await?
                 }
                 Security::Server(config) => stream.into_tls(&host, config.as_ref()).await?,
+            };
+            let stream = match envelopes {
+                Envelopes::Blank => stream,
+                Envelopes::Tapped => tap.insert(stream)?,
             };
             io::Result::Ok((stream, socket))
         };
@@ -89,7 +111,32 @@ impl Session {
         let login = Connection::connector(uri, runtime, hand_over, properties);
         let connection = step("logging in", deadline, login).await?;
         let channel = step("opening a channel", deadline, connection.create_channel()).await?;
-        Ok(Self { channel, connection, address, _socket: socket })
+        Ok(Self { channel, tap, connection, address, _socket: socket })
+    }
+
+    pub(crate) async fn has_queue(&self, queue: &ShortString) -> lapin::Result<bool> {
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        self.try_declare(queue, passive, FieldTable::default(), AMQPSoftError::NOTFOUND).await
+    }
+
+    /// Gives `false` for this `refusal`, which then closes only a channel that was opened for it.
+    pub(crate) async fn try_declare(
+        &self,
+        queue: &ShortString,
+        options: QueueDeclareOptions,
+        arguments: FieldTable,
+        refusal: AMQPSoftError,
+    ) -> lapin::Result<bool> {
+        let spare = self.connection.create_channel().await?;
+        let Err(error) = spare.queue_declare(queue.clone(), options, arguments).await else {
+            return Ok(true);
+        };
+        match error.kind() {
+            ErrorKind::ProtocolError(why) if *why.kind() == AMQPErrorKind::Soft(refusal) => {
+                Ok(false)
+            }
+            _ => Err(error),
+        }
     }
 
     /// Resolves once the connection or its channel is gone, also while nothing is being sent.

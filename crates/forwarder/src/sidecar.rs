@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::Context;
 use lapin::{
-    BasicProperties,
     options::BasicGetOptions,
     types::{AMQPValue, FieldTable},
     uri::{AMQPAuthority, AMQPUri, AMQPUserInfo},
@@ -23,8 +22,8 @@ use crate::{
     discovery,
     link::{Deadlines, LinkError, keep_up, step},
     metrics::{LinkMetrics, Metrics},
-    relay::{Publication, Relay},
-    session::{Security, Session},
+    relay::Relay,
+    session::{Envelopes, Security, Session},
 };
 
 /// A broker's statement of who it is and what it holds, which we pass on unread.
@@ -164,14 +163,16 @@ async fn attempt(
     let source = dialler.open(&route.local).await?;
     let mut arguments = FieldTable::default();
     arguments.insert("x-holdings".into(), AMQPValue::ByteArray(holdings.into()));
-    let relay = Relay { source: &source, target: &target, prefetch: PREFETCH, deadlines, metrics };
-    let address = |_: &_| Publication {
+    let relay = Relay {
+        source: &source,
+        target: &target,
         exchange: FORWARD.into(),
-        routing_key: "".into(),
         mandatory: true,
-        properties: BasicProperties::default(),
+        prefetch: PREFETCH,
+        deadlines,
+        metrics,
     };
-    relay.run(FORWARD.into(), arguments, address).await
+    relay.run(FORWARD.into(), arguments, || Ok(())).await
 }
 
 struct Dialler {
@@ -198,6 +199,6 @@ impl Dialler {
             connector: tls.client_config().into(),
             server_name: self.server_name.clone(),
         });
-        Session::open(uri, security, self.deadlines.answer).await
+        Session::open(uri, security, Envelopes::Blank, self.deadlines.answer).await
     }
 }

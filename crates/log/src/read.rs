@@ -33,6 +33,12 @@ impl Log {
         }
     }
 
+    /// The first offset and the size of the records that are stored, and read, along with this one.
+    pub fn stretch(&self, origin: Origin, offset: u64) -> Option<(u64, u64)> {
+        let extent = self.index.extents_from(origin, offset).next()?;
+        (extent.first <= offset).then_some((extent.first, extent.size_bytes))
+    }
+
     fn read_cold(&mut self, origin: Origin, mut offset: u64) -> Lookup {
         loop {
             let extent = self.index.extents_from(origin, offset).next().copied();

@@ -7,6 +7,11 @@ pub enum Error {
          remove it, or give the address another name"
     )]
     NameTaken { kind: String, name: String },
+    #[error(
+        "PersistentVolumeClaim {claim} already exists and does not belong to this address; give \
+         the address another name, or, if the volume holds this address's data, label the claim {label}"
+    )]
+    ClaimTaken { claim: String, label: String },
     #[error("{0}")]
     InvalidSpec(String),
     /// Something changed since it was read. The next pass starts from the new state.
@@ -26,7 +31,7 @@ impl Error {
     /// For conditions, Events and metric labels.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::NameTaken { .. } => "NameTaken",
+            Self::NameTaken { .. } | Self::ClaimTaken { .. } => "NameTaken",
             Self::InvalidSpec(_) => "InvalidSpec",
             Self::Outdated => "Outdated",
             Self::Refused(_) => "Refused",

@@ -12,6 +12,7 @@ mod installation;
 mod leader;
 mod lifecycle;
 mod metrics;
+mod old_defaults;
 mod pki;
 mod reconcile;
 mod secrets;

@@ -14,8 +14,9 @@ use k8s_openapi::api::{
     rbac::v1::{Role, RoleBinding},
 };
 use kube::{Resource, ResourceExt, api::DeleteParams};
+use serde_json::json;
 use topicmesh_api::{
-    MulticastAddress,
+    MulticastAddress, Stored,
     names::{self, PAUSED_ANNOTATION},
 };
 
@@ -25,6 +26,7 @@ use crate::{
     desired,
     error::Error,
     lifecycle::{Progress, State, Step, observed, observed::Claim, volumes},
+    old_defaults,
     secrets::{self, Data},
     status,
 };
@@ -51,6 +53,9 @@ struct Pass<'a> {
     reconciler: &'a Reconciler,
     cluster: &'a Cluster,
     address: MulticastAddress,
+    /// Why a field of the spec is missing from `address`.
+    unreadable: Option<String>,
+    allow_plaintext_ignored: bool,
     pods: Vec<Pod>,
     claims: BTreeMap<u32, Claim>,
     renew_in: Duration,
@@ -67,16 +72,28 @@ impl Reconciler {
 
     /// Returns the time until the next pass, should nothing change.
     pub async fn reconcile(&self, name: &str, context: &Context) -> Result<Duration, Error> {
-        let (cluster, selector) = (&self.cluster, names::selector(name));
+        let cluster = &self.cluster;
+        let (our_pods, our_claims) = (names::shard_selector(name), names::selector(name));
         // The members are read last: a shard that has no pod here cannot have joined since.
-        let (pods, claims) = tokio::try_join!(cluster.list(&selector), cluster.list(&selector))?;
-        let address = cluster.get::<MulticastAddress>(name).await?;
-        let Some(address) = address.filter(|a| a.metadata.deletion_timestamp.is_none()) else {
-            return Ok(RESYNC);
-        };
+        let (mut pods, claims) =
+            tokio::try_join!(cluster.list::<Pod>(&our_pods), cluster.list(&our_claims))?;
+        pods.retain(|pod| names::ordinal_of_shard(name, &pod.metadata).is_some());
+        let stored = cluster.get::<Stored<MulticastAddress>>(name).await?;
+        let stored = stored.filter(|stored| stored.meta().deletion_timestamp.is_none());
+        let Some(Stored { resource: mut address, unreadable }) = stored else { return Ok(RESYNC) };
+        let allow_plaintext_ignored = old_defaults::remove(&mut address);
         let claims = observed::claims(&address, claims);
-        let mut pass =
-            Pass { context, reconciler: self, cluster, address, pods, claims, renew_in: RESYNC };
+        let mut pass = Pass {
+            context,
+            reconciler: self,
+            cluster,
+            address,
+            unreadable,
+            allow_plaintext_ignored,
+            pods,
+            claims,
+            renew_in: RESYNC,
+        };
         let outcome = pass.converge().await;
         match &outcome {
             Ok(progress) => pass.report(progress).await?,
@@ -89,6 +106,9 @@ impl Reconciler {
 
 impl Pass<'_> {
     async fn converge(&mut self) -> Result<Progress, Error> {
+        if let Some(problem) = &self.unreadable {
+            return Err(Error::InvalidSpec(problem.clone()));
+        }
         self.address.validate().map_err(|error| Error::InvalidSpec(error.to_string()))?;
         if self.address.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value == "true") {
             return Ok(Progress::underway(
@@ -97,12 +117,14 @@ impl Pass<'_> {
             ));
         }
         if self.address.status.as_ref().is_none_or(|status| status.seats.is_none()) {
+            self.check_claim_names().await?;
             let step = Step::SetSeats(self.state().first_seats());
             return Ok(Progress::underway("Starting", "creating the shards").then(step));
         }
 
         self.apply_surroundings().await?;
         let secret_problem = self.apply_secrets().await?;
+        self.check_claim_names().await?;
         let growth = volumes::reconcile(self.cluster, &self.address, &self.claims).await?;
         let set = self.apply_stateful_set().await?;
         let Some(shards) = set.and_then(|set| observed::shards(&set, &self.pods)) else {
@@ -130,6 +152,13 @@ impl Pass<'_> {
             shards: BTreeMap::new(),
             claims: self.claims.iter().map(|(&ordinal, claim)| (ordinal, claim.going)).collect(),
         }
+    }
+
+    /// Comes before the seats are raised, so that lowering `spec.shards` again is a way out.
+    async fn check_claim_names(&self) -> Result<(), Error> {
+        let state = self.state();
+        let shards = state.replicas().max(state.wanted);
+        volumes::check_names(self.cluster, &self.address, &self.claims, shards).await
     }
 
     async fn apply_surroundings(&self) -> Result<(), Error> {
@@ -191,7 +220,11 @@ impl Pass<'_> {
             if live.metadata.deletion_timestamp.is_some() {
                 return Ok(None);
             }
-            if volumes::has_another_size(&live, address) {
+            // Neither can be changed in place.
+            let selector = live.spec.as_ref().map(|spec| &spec.selector);
+            if volumes::has_another_size(&live, address)
+                || json!(selector) != desired::shard_selector(address)
+            {
                 return cluster.delete(&live, DeleteParams::orphan()).await.map(|()| None);
             }
         }
@@ -222,7 +255,7 @@ impl Pass<'_> {
     async fn report(&self, progress: &Progress) -> Result<(), Error> {
         let address = &self.address;
         self.context.metrics.set_address(address, progress.is_settled());
-        let status = status::desired(address, &self.pods, progress);
+        let status = status::desired(address, &self.pods, progress, self.allow_plaintext_ignored);
         if address.status.as_ref() != Some(&status) {
             self.cluster.merge_status(address, status::patch(&status)).await?;
         }

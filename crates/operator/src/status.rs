@@ -14,7 +14,12 @@ use crate::{
 /// The most that an Event can hold.
 const NOTE_BYTES: usize = 1024;
 
-pub fn desired(address: &MulticastAddress, pods: &[Pod], progress: &Progress) -> AddressStatus {
+pub fn desired(
+    address: &MulticastAddress,
+    pods: &[Pod],
+    progress: &Progress,
+    allow_plaintext_ignored: bool,
+) -> AddressStatus {
     let before = address.status.clone().unwrap_or_default();
     let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
     let ready = count(pods.iter().filter(|pod| observed::is_ready(pod)).count());
@@ -36,7 +41,8 @@ pub fn desired(address: &MulticastAddress, pods: &[Pod], progress: &Progress) ->
         shards: Some(count(pods.len())),
         ready_shards: Some(ready),
         copies: Some(copies),
-        selector: Some(names::selector(address.name())),
+        allow_plaintext_ignored: Some(allow_plaintext_ignored),
+        selector: Some(names::shard_selector(address.name())),
         seats: match progress.step {
             Some(Step::SetSeats(seats)) => Some(seats),
             _ => before.seats,

@@ -21,9 +21,9 @@ pub fn subscription(resource: &DurableSubscription, id: u64) -> Subscription {
         durable: spec.durable,
         auto_delete: spec.auto_delete,
         arguments: from_spec(&spec.arguments),
-        home: None,
-        epoch: 0,
         bindings: bindings.collect(),
+        applied: vec![resource.name().to_owned()],
+        ..Subscription::default()
     }
 }
 

@@ -7,6 +7,7 @@ mod arguments;
 mod feed;
 mod file;
 mod kubernetes;
+mod merge;
 mod metrics;
 mod service;
 mod store;
@@ -14,6 +15,7 @@ mod store;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
+pub use arguments::subscription;
 use tokio::net::TcpListener;
 use topicmesh_api::Manifest;
 use topicmesh_proto::v1::registry_server::RegistryServer;

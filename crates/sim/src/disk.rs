@@ -179,7 +179,7 @@ impl FakeDisk {
         self.state().synced_ids.contains(&id)
     }
 
-    pub(crate) fn writes(&self) -> u64 {
+    pub fn writes(&self) -> u64 {
         self.state().writes
     }
 

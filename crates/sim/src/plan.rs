@@ -1,7 +1,7 @@
 //! What kind of run a seed stands for.
 
 use fastrand::Rng;
-use topicmesh_engine::{Backoff, Config, LastValueConfig};
+use topicmesh_engine::{Backoff, Config, LastValueConfig, WhenFull};
 
 pub(crate) const ADDRESS: &str = "prices";
 
@@ -100,8 +100,13 @@ impl Plan {
             last_value: (random.u8(..3) == 0).then(LastValueConfig::default),
             ..Config::new(ADDRESS)
         };
-        config.dead_letters.backoff =
-            (random.u8(..4) == 0).then_some(Backoff { initial_ms: 20, max_ms: 200 });
+        // The checks account for every rejected message, so none may give way to a full disk.
+        config.dead_letters.when_full = WhenFull::BlockPublishers;
+        config.dead_letters.backoff = Backoff {
+            free_returns: if random.u8(..4) == 0 { 0 } else { 3 },
+            initial_ms: 20,
+            max_ms: 200,
+        };
         let share = [0.1, 0.25, 0.6][random.usize(..3)];
         let faults: Vec<_> = match random.u8(..20) {
             0 | 1 => Vec::new(),

@@ -45,6 +45,10 @@ impl Script {
         self.world.nodes[ordinal as usize].disk.clone()
     }
 
+    pub fn now_ms(&self) -> u64 {
+        self.world.now_ms
+    }
+
     pub fn pass(&mut self, duration_ms: u64) {
         let until_ms = self.world.now_ms + duration_ms;
         self.until("the time to pass", |script| script.world.now_ms >= until_ms);

@@ -144,7 +144,10 @@ impl World {
         recovery?;
         let (mut writes, mut since_ms) = (0, self.now_ms);
         self.await_condition(RECOVERY_MS, |world| {
-            let total = world.nodes.iter().map(|node| node.disk.writes()).sum();
+            // A record that a timer has just written has not reached a disk yet.
+            let records =
+                world.nodes.iter().filter_map(|node| Some(node.shard.as_ref()?.issued().0));
+            let total = world.nodes.iter().map(|node| node.disk.writes()).chain(records).sum();
             if mem::replace(&mut writes, total) != total {
                 since_ms = world.now_ms;
             }
@@ -209,6 +212,7 @@ impl World {
             self.run_node(ordinal)?;
         }
         self.forward();
+        self.check_deletions()?;
         let is_up = |node: &Node| {
             node.start_ms == u64::MAX
                 || node.shard.as_ref().is_some_and(|shard| shard.phase() == Phase::Serving)

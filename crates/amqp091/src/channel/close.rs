@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use topicmesh_engine::Request;
+use topicmesh_engine::{Refusal, Request};
 
 use super::{
     Channel, Mode, State,
@@ -24,6 +24,19 @@ impl Channel {
         tracing::debug!(client = cx.session.client.0, channel = self.number, error = ?exception.to_string(), "closing a channel");
         self.close(Some(exception), cx);
         Ok(())
+    }
+
+    /// A consumer has lost a whole group midway.
+    pub(crate) fn handle_interrupted(&mut self, cx: &mut Context<'_>) {
+        self.is_interrupted = true;
+        self.close_if_interrupted(cx);
+    }
+
+    /// Waits for the answer to a request that is under way.
+    pub(super) fn close_if_interrupted(&mut self, cx: &mut Context<'_>) {
+        if self.waiting.is_none() && self.is_interrupted {
+            self.close(Some(Refusal::interrupted().into()), cx);
+        }
     }
 
     /// The client is told only once the queues have its unacked messages back. Otherwise what it
@@ -85,9 +98,11 @@ impl Channel {
             old.consumers.into_keys().chain(old.getters.into_values()).chain(holders).collect();
         consumers.sort_unstable();
         consumers.dedup();
-        for consumer in consumers {
-            cx.session.owners.remove(&consumer);
-            cx.shard.release(consumer);
+        consumers.iter().for_each(|consumer| _ = cx.session.owners.remove(consumer));
+        // An error may be a message's doing, as a crash may be, unless it is the broker's own.
+        match state == State::Closing && !old.is_interrupted {
+            true => cx.shard.abandon(cx.session.client, &consumers),
+            false => consumers.into_iter().for_each(|consumer| cx.shard.release(consumer)),
         }
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Consumer {
     pub(super) tag: Vec<u8>,
     pub(super) queue: String,
     pub(super) no_ack: bool,
+    /// How many messages it has been delivered.
+    pub(super) taken: u64,
 }
 
 impl Channel {
@@ -51,7 +53,7 @@ impl Channel {
             priority: priority(arguments)?,
             metered: self.meters(no_ack).then(|| self.room()),
         };
-        let consumer = |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack };
+        let consumer = |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack, taken: 0 };
 
         let (request, then) = if queue != REPLY_TO {
             let queue = self.usable_queue(queue, cx.session)?;
@@ -86,7 +88,6 @@ impl Channel {
             self.reply_consumer = Some(id);
         }
         if self.meters(consumer.no_ack) {
-            self.metered.insert(id, 0);
             cx.shard.grant(id, self.room());
         }
         // The user's rights may have changed while the request was under way.
@@ -155,7 +156,6 @@ impl Channel {
     fn forget(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> Option<Consumer> {
         cx.session.owners.remove(&id);
         self.reply_consumer.take_if(|reply_consumer| *reply_consumer == id);
-        self.metered.remove(&id);
         self.starved.retain(|starved| *starved != id);
         let consumer = self.consumers.remove(&id)?;
         self.consumer_tags.remove(&consumer.tag);

@@ -18,7 +18,7 @@ impl Channel {
     /// Delivers one run, and gives whether there was one.
     pub(crate) fn deliver(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> bool {
         let room = self.room();
-        let Some(consumer) = self.consumers.get(&id) else { return false };
+        let Some(consumer) = self.consumers.get_mut(&id) else { return false };
         let room = if consumer.no_ack { RUN_MESSAGES } else { room.min(RUN_MESSAGES) };
         // Clients drop what they get before `recover-ok`, since they expect it to come again.
         let is_recovering =
@@ -40,12 +40,15 @@ impl Channel {
             write_content(self.number, &run, index, &message, show_count, cx);
         }
         let no_ack = consumer.no_ack;
-        self.metered.entry(id).and_modify(|taken| *taken += run.claim.len());
+        consumer.taken += run.claim.len();
         self.delivered(
             Delivery { consumer: id, claim: run.claim, is_prefetched: true },
             no_ack,
             cx,
         );
+        if self.meters(no_ack) && self.consumers.len() > 1 {
+            self.share_room(cx);
+        }
         true
     }
 

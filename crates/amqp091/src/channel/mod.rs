@@ -56,9 +56,8 @@ pub(crate) struct Channel {
     channel_prefetch: u16,
     /// Consumers that may have messages, and wait for room under `channel_prefetch` or for a recover.
     starved: Vec<ConsumerId>,
-    /// Consumers that started under `channel_prefetch`, and how much each has been delivered. Their
-    /// queues send them no more than there is room for, so that other channels get the rest.
-    metered: BTreeMap<ConsumerId, u64>,
+    /// A consumer has lost a whole group midway, which ends the channel.
+    is_interrupted: bool,
     next_tag: u64,
     unacked: Unacked,
 }
@@ -106,7 +105,7 @@ impl Channel {
             consumer_prefetch: 0,
             channel_prefetch: 0,
             starved: Vec::new(),
-            metered: BTreeMap::new(),
+            is_interrupted: false,
             next_tag: 1,
             unacked: Unacked::default(),
         }

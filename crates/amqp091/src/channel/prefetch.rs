@@ -18,18 +18,22 @@ impl Channel {
         if size != 0 {
             return Err(Code::NotImplemented.because(format!("prefetch_size!=0 ({size})")));
         }
+        let was_limited = self.channel_prefetch > 0;
         if global {
             self.channel_prefetch = count;
         } else {
             // As in RabbitMQ, this also lifts the channel's limit.
             (self.consumer_prefetch, self.channel_prefetch) = (count, 0);
         }
+        if was_limited && self.channel_prefetch == 0 {
+            self.share_room(cx);
+        }
         self.offer_room(cx);
         cx.out.signal(self.number, id::BASIC_QOS_OK);
         Ok(())
     }
 
-    /// Whether a consumer that starts now comes under the channel's limit.
+    /// Whether a consumer comes under the channel's limit.
     pub(super) fn meters(&self, no_ack: bool) -> bool {
         self.channel_prefetch > 0 && !no_ack
     }
@@ -49,8 +53,16 @@ impl Channel {
         if !self.starved.is_empty() {
             cx.session.deliverable.extend(self.starved.drain(..));
         }
-        for (&id, taken) in &self.metered {
-            cx.shard.grant(id, taken.saturating_add(self.room()));
+        if self.channel_prefetch > 0 {
+            self.share_room(cx);
+        }
+    }
+
+    /// Has the queues send each consumer no more than the channel has room for, and take back what
+    /// is beyond that, so that no message waits here while another channel is idle.
+    pub(super) fn share_room(&self, cx: &mut Context<'_>) {
+        for (&id, consumer) in self.consumers.iter().filter(|(_, consumer)| !consumer.no_ack) {
+            cx.shard.grant(id, consumer.taken.saturating_add(self.room()));
         }
     }
 }

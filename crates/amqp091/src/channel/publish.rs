@@ -8,7 +8,7 @@ use crate::{
     confirms::{Confirms, Verdict},
     exception::{Code, Exception},
     output::Output,
-    prepare::{Publisher, check_size},
+    prepare::{Publisher, check_properties, check_size},
     session::Context,
     wire::{ContentHeader, Frame, FrameKind, Parsed, Publish, Put, id},
 };
@@ -141,6 +141,8 @@ impl Channel {
         let reply_queue = self.reply_consumer.map(|id| self.consumers[&id].queue.as_str());
         Publisher { settings: &session.settings, user: &session.user.name, reply_queue }
             .complete(&mut message, &mut session.scratch)?;
+        // Only now, since a direct reply-to has grown into its queue's name.
+        check_properties(message.properties, cx.out.frame_max())?;
         session.user.authorize_publish(&message)?;
         session.traffic.published += 1;
 

@@ -45,7 +45,7 @@ impl Channel {
             return Err(Code::NotImplemented.because("requeue=false"));
         }
         self.unacked.remove(0, true, |_, delivery| {
-            cx.shard.settle(delivery.consumer, delivery.claim, Outcome::Release);
+            cx.shard.give_back(delivery.consumer, delivery.claim);
         });
         self.offer_room(cx);
         if !no_wait {

@@ -58,7 +58,7 @@ impl Channel {
             }
             Method::QueueDelete { name, if_unused, if_empty, no_wait } => {
                 let name = self.usable_queue(name, session)?;
-                let request = Request::DeleteQueue { name, if_unused, if_empty };
+                let request = session.user.deletion(name, if_unused, if_empty);
                 (request, id::QUEUE_DELETE, id::QUEUE_DELETE_OK, no_wait)
             }
             Method::ExchangeDeclare { name, passive: true, no_wait, .. } => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use topicmesh_engine::{Message, Refusal, RefusalKind};
+use topicmesh_engine::{Message, Refusal, RefusalKind, Request};
 
 use super::REPLY_QUEUE_PREFIX;
 use crate::{Action, Rights};
@@ -30,6 +30,14 @@ impl User {
         let (attempt, user) = (action.describe(), &self.name);
         let text = format!("{attempt} in vhost '/' refused for user '{user}'");
         Err(Refusal { kind: RefusalKind::AccessRefused, text })
+    }
+
+    /// The request with which this user deletes a queue. The engine knows whether it was applied.
+    pub fn deletion(&self, name: String, if_unused: bool, if_empty: bool) -> Request {
+        match self.rights.allows(Action::AdministerQueue { queue: &name }) {
+            true => Request::DeleteQueueAsAdmin { name, if_unused, if_empty },
+            false => Request::DeleteQueue { name, if_unused, if_empty },
+        }
     }
 
     #[inline]

@@ -1,5 +1,8 @@
 //! A link on which the peer sends: gathering a message's frames, and handing it to the engine.
 
+use topicmesh_engine::{Refusal, Reply, Request};
+
+use super::terminus::missing_queue;
 use crate::{
     address::Node,
     error::{Condition, Error},
@@ -21,6 +24,15 @@ pub(super) struct Inbound {
     credit: u32,
     /// A message of several frames.
     partial: Option<(Delivery, Vec<u8>)>,
+    /// How the declare went that the next message has waited for.
+    declared: Option<Result<(), Error>>,
+}
+
+/// What became of a frame.
+pub(super) enum Taken {
+    Now,
+    /// It ends a message for a queue that must be made first. Offer it again after that.
+    NotBefore(Box<Request>),
 }
 
 pub(super) enum Target {
@@ -40,7 +52,7 @@ struct Delivery {
 
 impl Inbound {
     pub(super) fn new(place: Place, target: Target, delivery_count: u32) -> Self {
-        Self { place, target, delivery_count, credit: 0, partial: None }
+        Self { place, target, delivery_count, credit: 0, partial: None, declared: None }
     }
 
     pub(super) fn is_coordinator(&self) -> bool {
@@ -48,8 +60,9 @@ impl Inbound {
     }
 
     pub(super) fn stop(self, cx: &mut Context<'_>) {
-        if let Some((_, bytes)) = &self.partial {
+        if let Some((delivery, bytes)) = &self.partial {
             cx.peer.traffic.partial.remove(bytes.capacity());
+            lose(delivery.transaction, &link_ended(), cx);
         }
         if self.is_coordinator() {
             transactions::abandon(self.place, cx);
@@ -76,6 +89,15 @@ impl Inbound {
         transfer.more && !cx.peer.traffic.partial.has_room_or_overdraws()
     }
 
+    /// Takes the answer to the request of a [`Taken::NotBefore`]. An error ends the connection.
+    pub(super) fn handle_declared(&mut self, result: Result<Reply, Refusal>) -> Result<(), Error> {
+        self.declared = Some(match result {
+            Ok(_) => Ok(()),
+            Err(refusal) => Err(Error::from(refusal).unless_fatal()?),
+        });
+        Ok(())
+    }
+
     /// An error ends the link.
     #[inline]
     pub(super) fn transfer(
@@ -83,7 +105,7 @@ impl Inbound {
         transfer: &Transfer<'_>,
         outcomes: &mut Outcomes,
         cx: &mut Context<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<Taken, Error> {
         let (mut delivery, mut bytes) = match self.partial.take() {
             Some(partial) => partial,
             None => {
@@ -99,17 +121,23 @@ impl Inbound {
         delivery.settled |= transfer.settled;
         delivery.transaction = transfer.transaction.map(transactions::id).or(delivery.transaction);
         if bytes.capacity() == 0 && !transfer.more && !transfer.aborted {
-            return self.complete(delivery, transfer.payload, outcomes, cx);
+            let taken = self.complete(delivery, transfer.payload, outcomes, cx)?;
+            if matches!(taken, Taken::NotBefore(_)) {
+                self.partial = Some((delivery, bytes));
+            }
+            return Ok(taken);
         }
 
         let peer = &mut *cx.peer;
         peer.traffic.partial.remove(bytes.capacity());
-        let (needed, limit) =
-            (bytes.len() + transfer.payload.len(), Publish::max_bytes(&peer.settings));
+        let (earlier, limit) = (bytes.len(), Publish::max_bytes(&peer.settings));
+        let needed = earlier + transfer.payload.len();
         if transfer.aborted {
-            return Ok(());
+            return Ok(Taken::Now);
         } else if needed > limit {
-            return Err(Publish::too_large(&peer.settings));
+            let error = Publish::too_large(&peer.settings);
+            lose(delivery.transaction, &error, cx);
+            return Err(error);
         } else if needed > bytes.capacity() {
             bytes.reserve_exact((needed * 2).min(limit) - bytes.len());
         }
@@ -117,31 +145,41 @@ impl Inbound {
         if !transfer.payload.is_empty() {
             peer.traffic.renew_partial();
         }
+        let mut taken = Taken::Now;
         if !transfer.more {
-            return self.complete(delivery, &bytes, outcomes, cx);
+            taken = self.complete(delivery, &bytes, outcomes, cx)?;
+            if matches!(taken, Taken::Now) {
+                return Ok(taken);
+            }
+            bytes.truncate(earlier);
         }
-        peer.traffic.partial.add(bytes.capacity());
+        let traffic = &mut cx.peer.traffic;
+        traffic.partial.add(bytes.capacity());
         self.partial = Some((delivery, bytes));
-        peer.traffic.check_partial_size(limit).map_err(|why| Condition::ResourceLimit.because(why))
+        traffic.check_partial_size(limit).map_err(|why| Condition::ResourceLimit.because(why))?;
+        Ok(taken)
     }
 
     #[inline]
     fn complete(
-        &self,
+        &mut self,
         delivery: Delivery,
         payload: &[u8],
         outcomes: &mut Outcomes,
         cx: &mut Context<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<Taken, Error> {
         let result = match &self.target {
             _ if delivery.format != 0 => {
                 Err(Condition::NotImplemented.because("the message format must be 0"))
             }
-            Target::Coordinator => transactions::control(self.place, delivery.id, payload, cx),
+            Target::Coordinator => {
+                transactions::control(self.place, delivery.id, payload, cx).map(|()| Taken::Now)
+            }
             Target::Relay => self.publish(None, delivery, payload, outcomes, cx),
             Target::Node(node) => self.publish(Some(node), delivery, payload, outcomes, cx),
         };
-        let Err(error) = result else { return Ok(()) };
+        self.declared = None;
+        let Err(error) = result else { return result };
         let error = error.unless_fatal()?;
         match delivery.transaction {
             Some(id) if cx.peer.transactions.is_open(id) => cx.peer.transactions.spoil(id, &error),
@@ -150,7 +188,7 @@ impl Inbound {
             _ => {}
         }
         self.answer(delivery, &Composite(code::REJECTED, &[&error]), cx);
-        Ok(())
+        Ok(Taken::Now)
     }
 
     #[inline]
@@ -161,22 +199,29 @@ impl Inbound {
         payload: &[u8],
         outcomes: &mut Outcomes,
         cx: &mut Context<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<Taken, Error> {
         let peer = &mut *cx.peer;
         let publish =
             Publish { settings: &peer.settings, user: &peer.user.name, stamp: peer.stamp };
         let (message, mandatory) = publish.prepare(target, payload, &mut peer.scratch)?;
         let mandatory = mandatory && !delivery.settled;
         peer.user.authorize_publish(&message)?;
+
+        // A link with a target had its queue made when it attached.
+        let is_missing = target.is_none()
+            && message.exchange.is_empty()
+            && str::from_utf8(message.routing_key)
+                .is_ok_and(|queue| cx.shard.declaration(queue).is_none());
+        if is_missing {
+            return self.relay_to_missing(delivery, payload, outcomes, cx);
+        }
         peer.traffic.published += 1;
 
         if let Some(id) = delivery.transaction {
             let unroutable = cx.shard.check_publish(&message, mandatory)?;
-            if !unroutable {
-                peer.transactions.publish(id, &message)?;
-            }
+            peer.transactions.publish(id, &message, unroutable)?;
             self.answer(delivery, if unroutable { &RELEASED } else { &ACCEPTED }, cx);
-            return Ok(());
+            return Ok(Taken::Now);
         }
         let published = cx.shard.publish(peer.client, &message, mandatory)?;
         peer.traffic.last_receipt = Some(published.receipt);
@@ -186,7 +231,27 @@ impl Inbound {
             }
             outcomes.push(delivery.id, published);
         }
-        Ok(())
+        Ok(Taken::Now)
+    }
+
+    /// Has a relayed message's queue made, if an attach to its address would.
+    #[cold]
+    fn relay_to_missing(
+        &self,
+        delivery: Delivery,
+        payload: &[u8],
+        outcomes: &mut Outcomes,
+        cx: &mut Context<'_>,
+    ) -> Result<Taken, Error> {
+        let node = cx.peer.scratch.relayed_to().expect("the message was just relayed").clone();
+        match (&node, &self.declared) {
+            (_, Some(Err(refused))) => Err(refused.clone()),
+            (Node::Queue { name, create: true }, None) if !name.starts_with("amq.") => {
+                Ok(Taken::NotBefore(Box::new(missing_queue(name, true, cx)?)))
+            }
+            // It is unroutable, as on a link whose queue has been deleted.
+            _ => self.publish(Some(&node), delivery, payload, outcomes, cx),
+        }
     }
 
     /// Gives an outcome that waits for no disk.
@@ -201,4 +266,21 @@ impl Inbound {
             None => send(outcome),
         }
     }
+}
+
+/// For a frame that was on its way when its link failed.
+pub(super) fn discard(transfer: &Transfer<'_>, cx: &mut Context<'_>) -> Taken {
+    lose(transfer.transaction.map(transactions::id), &link_ended(), cx);
+    Taken::Now
+}
+
+/// A transaction must not commit without a message that was sent in it.
+fn lose(transaction: Option<u32>, why: &Error, cx: &mut Context<'_>) {
+    if let Some(id) = transaction {
+        cx.peer.transactions.spoil(id, why);
+    }
+}
+
+fn link_ended() -> Error {
+    Condition::IllegalState.because("a message was sent on a link that has ended")
 }

@@ -13,7 +13,7 @@ mod terminus;
 use std::{collections::VecDeque, mem};
 
 use answers::Answers;
-use inbound::Inbound;
+use inbound::{Inbound, Taken};
 use outbound::Outbound;
 use refusal::IfRefused;
 use topicmesh_amqp091::Action;
@@ -68,7 +68,8 @@ enum Cleanup {
     Keep,
     /// It goes with the link.
     Temporary(String),
-    /// It goes if the link is closed, unless others use it. That is an error only if `strict`.
+    /// It goes if the link is closed, unless others use it, or it was applied and the user is not
+    /// its administrator. Either is an error only if `strict`.
     Durable { queue: String, strict: bool },
 }
 
@@ -136,6 +137,9 @@ impl Link {
     ) -> Result<(), Error> {
         self.is_asking = false;
         let if_refused = mem::take(&mut self.if_refused);
+        if let (Role::Inbound(inbound), State::Attached) = (&mut self.role, &self.state) {
+            return inbound.handle_declared(result);
+        }
         let error = match (result, &mut self.role) {
             (Ok(Reply::Consumer(consumer)), Role::Outbound(outbound)) => {
                 outbound.start(consumer, cx);
@@ -257,7 +261,7 @@ impl Link {
             Cleanup::Durable { queue, .. } if closed => (queue.clone(), true),
             Cleanup::Durable { .. } | Cleanup::Keep => return,
         };
-        self.steps.push_back(Request::DeleteQueue { name, if_unused, if_empty: false });
+        self.steps.push_back(cx.peer.user.deletion(name, if_unused, false));
     }
 
     fn send_detach(&self, closed: bool, error: Option<&Error>, cx: &mut Context<'_>) {
@@ -329,13 +333,17 @@ impl Link {
             Role::Inbound(inbound) if inbound.must_wait(transfer, cx) => return Ok(Step::Stalled),
             Role::Inbound(inbound) => inbound.transfer(transfer, outcomes, cx),
             Role::Outbound(_) => Err(Condition::IllegalState.because("a receiver cannot send")),
-            Role::Spent => Ok(()),
+            Role::Spent => Ok(inbound::discard(transfer, cx)),
         };
+        if let Ok(Taken::NotBefore(declare)) = result {
+            self.ask(*declare, cx);
+            return Ok(Step::Stalled);
+        }
         window.count_incoming(cx.out);
         match (result, &mut self.role) {
             (Err(error), _) => self.fail(&error.unless_fatal()?, window, cx),
-            (Ok(()), Role::Inbound(inbound)) if inbound.is_low() => inbound.top_up(window, cx),
-            (Ok(()), _) => {}
+            (Ok(_), Role::Inbound(inbound)) if inbound.is_low() => inbound.top_up(window, cx),
+            (Ok(_), _) => {}
         }
         Ok(Step::Done)
     }

@@ -27,8 +27,6 @@ pub(super) struct Outbound {
     place: Place,
     consumer: Option<ConsumerId>,
     presettled: bool,
-    /// The source asks that a delivery which is left unsettled count as failed.
-    fails_unsettled: bool,
     default_outcome: Outcome,
     max_message_bytes: u64,
 
@@ -67,7 +65,6 @@ impl Outbound {
             place,
             consumer: None,
             presettled: attach.sender_mode == SENDER_SETTLES,
-            fails_unsettled: default_outcome == Some(Outcome::Requeue),
             default_outcome: default_outcome.unwrap_or(Outcome::Requeue),
             max_message_bytes: if attach.max_message_bytes == 0 {
                 u64::MAX
@@ -98,12 +95,13 @@ impl Outbound {
         let Some(consumer) = self.consumer else { return false };
         cx.peer.owners.remove(&consumer);
         cx.request(asker, Request::Cancel(consumer));
-        let outcome = if self.fails_unsettled { Outcome::Requeue } else { Outcome::Release };
+        // Not with the source's default outcome: Qpid JMS makes that a failure, and leaves unsettled
+        // all that it has prefetched.
         for sent in cx.peer.unsettled.take_all(self.place.channel, consumer) {
-            cx.shard.settle(consumer, sent.claim, outcome);
+            cx.shard.give_back(consumer, sent.claim);
         }
         if let Some((run, done)) = self.rest {
-            cx.shard.settle(consumer, run.claim.slice(done..run.claim.len()), Outcome::Release);
+            cx.shard.give_back(consumer, run.claim.slice(done..run.claim.len()));
         }
         true
     }

@@ -22,7 +22,9 @@ impl IfRefused {
     pub(super) fn of(request: &Request) -> Self {
         match request {
             Request::Consume { .. } => Self::InUse(RefusalKind::AccessRefused),
-            Request::DeleteQueue { .. } => Self::InUse(RefusalKind::PreconditionFailed),
+            Request::DeleteQueue { .. } | Request::DeleteQueueAsAdmin { .. } => {
+                Self::InUse(RefusalKind::PreconditionFailed)
+            }
             Request::Bind(Binding { destination: Destination::Queue(name), .. }) => {
                 Self::Unbound(name.clone())
             }

@@ -65,11 +65,7 @@ pub(super) fn subscribe(
         steps.push(Request::InspectExchange { name: binding.source.clone() });
         if !bindings.is_empty() {
             // JMS: with another topic or selector it is a new subscription, in place of the old.
-            steps.push(Request::DeleteQueue {
-                name: queue.clone(),
-                if_unused: true,
-                if_empty: false,
-            });
+            steps.push(cx.peer.user.deletion(queue.clone(), true, false));
         }
         steps.push(Request::DeclareQueue(declaration(&queue, durable)));
         steps.push(Request::Bind(binding));

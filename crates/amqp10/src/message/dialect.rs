@@ -2,14 +2,14 @@
 
 use topicmesh_amqp091::{
     Amqp091Dialect,
-    shared::{Property, PropertyList, RawField, RawTable, engine_value},
+    shared::{Property, PropertyList, Put, RawField, RawTable, engine_value},
 };
 use topicmesh_engine::{DeadLettered, Death, Dialect, Format, Message, Value};
 
 use super::{
     DEFAULT_PRIORITY, Head, Header, Stamp, copy_entries,
     fields::{Converted, borrow, milliseconds, put_field, spell},
-    put_section, to_amqp091,
+    put_section,
 };
 use crate::wire::{Encode, Raw, Symbol, code};
 
@@ -33,12 +33,13 @@ impl Dialect for BothDialects {
             return Amqp091Dialect.dead_letter(message, death);
         }
         // The history is 0-9-1's, and is kept in annotations.
-        let (converted, _) = to_amqp091(&Message { body: &[], ..*message });
+        let head = Head::stored(message);
+        let converted = past_as_amqp091(&head);
         let dead =
             Amqp091Dialect.dead_letter(&Message { properties: &converted, ..*message }, death);
         let history = PropertyList::decode(&dead.properties).unwrap_or_default().headers();
 
-        let (head, mut out) = (Head::stored(message), Vec::new());
+        let (mut out, is_history) = (Vec::new(), Amqp091Dialect::is_history);
         Stamp::decode(message.properties).unwrap_or_default().encode(&mut out);
         Header { ttl_ms: None, ..head.header() }.encode(&mut out);
         put_section(&mut out, code::MESSAGE_ANNOTATIONS, |out| {
@@ -57,8 +58,22 @@ impl Dialect for BothDialects {
     }
 }
 
-fn is_history(name: &[u8]) -> bool {
-    name == b"x-death" || name.starts_with(b"x-first-death-") || name.starts_with(b"x-last-death-")
+/// The 0-9-1 properties that a death builds on: the earlier deaths, and the TTL.
+fn past_as_amqp091(head: &Head<'_>) -> Vec<u8> {
+    let mut headers = Vec::new();
+    for (key, value) in head.annotations.entries() {
+        let is_ours = |name: &&[u8]| Amqp091Dialect::is_history(name) && name.len() <= 255;
+        if let Some(name) = key.binary().filter(is_ours) {
+            headers.put_short(name);
+            put_field(value, &mut headers);
+        }
+    }
+    let expiration = head.header().ttl_ms.map(|ttl_ms| ttl_ms.to_string());
+    let (mut list, mut out) = (PropertyList::default(), Vec::new());
+    list[Property::Headers] = Some(&headers);
+    list[Property::Expiration] = expiration.as_deref().map(str::as_bytes);
+    list.encode(&mut out);
+    out
 }
 
 fn header_10(message: &Message<'_>, name: &str) -> Option<Value> {

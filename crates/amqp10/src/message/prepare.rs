@@ -25,6 +25,13 @@ pub(crate) struct Scratch {
     relayed_to: Option<Node>,
 }
 
+impl Scratch {
+    /// Where the last message that had no target went.
+    pub(crate) fn relayed_to(&self) -> Option<&Node> {
+        self.relayed_to.as_ref()
+    }
+}
+
 pub(crate) struct Publish<'p> {
     pub(crate) settings: &'p Settings,
     pub(crate) user: &'p str,

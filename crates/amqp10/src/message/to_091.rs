@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use topicmesh_amqp091::shared::{Property, PropertyList, Put};
+use topicmesh_amqp091::{
+    Amqp091Dialect,
+    shared::{Property, PropertyList, Put},
+};
 use topicmesh_engine::Message;
 
 use super::{
@@ -58,14 +61,17 @@ pub fn to_amqp091<'a>(message: &Message<'a>) -> (Vec<u8>, Cow<'a, [u8]>) {
     (encoded, body.unwrap_or(message.body.into()))
 }
 
-/// Leaves out the entries that do not fit.
+/// Leaves out the entries that do not fit. The history of deaths pushes none out: it is cut to the
+/// consumer's frame as the message is sent.
 fn table(entries: BTreeMap<&[u8], Raw<'_>>) -> Vec<u8> {
-    let mut out = Vec::new();
+    let (mut out, mut history_bytes) = (Vec::new(), 0);
     for (name, value) in entries {
         let start = out.len();
         out.put_short(name);
         put_field(value, &mut out);
-        if out.len() > MAX_HEADERS_BYTES {
+        if Amqp091Dialect::is_history(name) {
+            history_bytes += out.len() - start;
+        } else if out.len() - history_bytes > MAX_HEADERS_BYTES {
             out.truncate(start);
         }
     }

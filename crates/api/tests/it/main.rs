@@ -2,4 +2,5 @@ mod address;
 mod generated;
 mod manifest;
 mod reference;
+mod stored;
 mod users;

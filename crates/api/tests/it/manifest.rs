@@ -6,6 +6,11 @@ fn address(spec: &str) -> String {
     format!("{HEAD}metadata: {{name: prices}}\nspec: {spec}\n")
 }
 
+fn subscription(metadata: &str, spec: &str) -> String {
+    let head = HEAD.replace("MulticastAddress", "DurableSubscription");
+    format!("{head}metadata: {{name: audit{metadata}}}\nspec: {spec}\n")
+}
+
 fn problem(text: &str) -> String {
     Manifest::parse(text.as_bytes()).unwrap_err().to_string()
 }
@@ -37,7 +42,7 @@ fn a_bad_field_is_named_with_its_path() {
         ("{storage: {szie: 1Gi}}", "spec.storage.szie is not a known field; did you mean size?"),
         ("{replicas: 3}", "spec.replicas is not a known field; the fields here are copies,"),
         ("{pods: {tolerations: [{kye: a}]}}", "spec.pods.tolerations[0].kye is not a known"),
-        ("{shards: three}", "spec.shards: invalid type"),
+        ("{shards: three}", "spec.shards is \"three\", but must be a whole number"),
         ("{shards: -1}", "spec.shards is -1, but must be at least 0"),
         ("{shards: 33}", "spec.shards is 33, but must be at most 32"),
         ("{shards: 2, copies: 3}", "lower copies to 2 or raise shards to 3"),
@@ -46,13 +51,127 @@ fn a_bad_field_is_named_with_its_path() {
         ("{limits: {maxMessageSize: 1Gi}}", "must be from 1Ki to 128Mi"),
         ("{limits: {maxLag: 11Gi}}", "must be from 1Mi to 10Gi"),
         ("{deadLetters: {backoff: {maxMs: 5}}}", "initialMs is 1000 but maxMs is 5"),
-        ("{lastValue: {missingKey: Drop}}", "spec.lastValue.missingKey: unknown variant"),
+        (
+            "{lastValue: {missingKey: Drop}}",
+            "missingKey is \"Drop\", but must be Reject or Deliver",
+        ),
         ("{users: [{name: admin, passwordSecretRef: {name: a}}]}", "\"admin\" is taken"),
         ("", "`spec: {}` is the least"),
     ] {
         let problem = problem(&address(spec));
         assert!(problem.starts_with("MulticastAddress/prices: "), "{problem}");
         assert!(problem.contains(expected), "{problem}");
+    }
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_named_in_the_words_of_yaml() {
+    for (spec, expected) in [
+        ("{shards: '3'}", "a whole number, without quotes"),
+        ("{shards: 2.5}", "spec.shards is 2.5, but must be a whole number"),
+        ("{storage: 10Gi}", "spec.storage is \"10Gi\", but must be a mapping"),
+        ("{lastValue: true}", "spec.lastValue is true, but must be a mapping"),
+        ("{users: {name: ada}}", "spec.users is a mapping, but must be a list"),
+        ("{users: [{name: ada}]}", "spec.users[0].passwordSecretRef is missing"),
+        ("{users: [null]}", "spec.users[0] is empty, but must be a mapping"),
+        ("{lastValue: {allowDurable: yes}}", "must be true or false"),
+        ("{pods: {labels: {version: 2}}}", "spec.pods.labels.version is 2, but must be text"),
+        ("{resources: {limits: {cpu: 0.5}}}", "put a fraction in quotes"),
+        (
+            "{pods: {topologySpreadConstraints: [{maxSkew: 99999999999}]}}",
+            "maxSkew is 99999999999, but must be at most 2147483647",
+        ),
+        ("[]", "spec is a list, but must be a mapping"),
+    ] {
+        assert!(problem(&address(spec)).contains(expected), "{}", problem(&address(spec)));
+    }
+}
+
+#[test]
+fn a_syntax_error_names_its_usual_cause() {
+    for (spec, expected) in [
+        ("\n\tshards: 3", "line 5 has a tab"),
+        ("\n  shards: 3\n\tcopies: 2", "line 6 has a tab"),
+        ("\n  image: *.eu", "line 5 has a value that starts with *"),
+        ("\n  image: *eu", "line 5 has a value that starts with *"),
+        ("\n  users: [{publish: [*]}]", "line 5 has a value that starts with *"),
+        ("{}\n```", "line 5 is a Markdown fence"),
+        ("\n  shards:\u{a0}3\n  copies: 2", "line 5 has a no-break space"),
+        ("{shards: 99999999999999999999999}", "line 4 has a number that is too large"),
+        ("{deadLetters: {maxRows: .inf}}", "write a number"),
+        ("\n  image: @sha256", "line 5 has a value that starts with '@'"),
+        ("\n  shards: {{ .Values.shards }}", "fill in any {{ template }}"),
+    ] {
+        assert!(problem(&address(spec)).contains(expected), "{}", problem(&address(spec)));
+    }
+}
+
+#[test]
+fn an_empty_section_is_not_silently_off() {
+    for (spec, path) in [
+        ("\n  lastValue:", "spec.lastValue"),
+        ("\n  networkPolicy:", "spec.networkPolicy"),
+        ("\n  deadLetters:\n    backoff:", "spec.deadLetters.backoff"),
+        ("{networkPolicy: {clients: [{namespaceSelector: null}]}}", "[0].namespaceSelector"),
+    ] {
+        let problem = problem(&address(spec));
+        assert!(
+            problem.contains(&format!("{path} is empty")) && problem.contains(": {}`"),
+            "{problem}"
+        );
+    }
+    for (rest, expected) in [
+        ("bindings:", "spec.bindings is empty"),
+        ("bindings:\n    - routingKey: #.eu", "routingKey is empty"),
+    ] {
+        let problem = problem(&subscription("", &format!("\n  address: prices\n  {rest}")));
+        assert!(problem.contains(expected), "{problem}");
+    }
+    let harmless = address("{pods: null, limits: null, tls: null, service: null, image: null}");
+    Manifest::parse(harmless.as_bytes()).unwrap();
+}
+
+#[test]
+fn a_quantity_in_the_wrong_unit_is_refused() {
+    for (resources, expected) in [
+        ("limits: {memory: 512m}", "limits.memory is \"512m\", which means thousandths of a byte"),
+        ("limits: {memory: 512}", "too few bytes"),
+        ("limits: {memory: 512MB}", "not a quantity"),
+        ("requests: {ephemeral-storage: 100m}", "thousandths of a byte"),
+        ("requests: {cpu: 500M}", "that many cores"),
+        ("requests: {cpu: 500}", "that many cores"),
+        ("requests: {memroy: 1Gi}", "requests.memroy is not a known resource"),
+        ("requests: {memory: 2Gi}, limits: {memory: 1G}", "requests.memory is more than its limit"),
+    ] {
+        for field in ["resources", "forwarderResources"] {
+            let problem = problem(&address(&format!("{{{field}: {{{resources}}}}}")));
+            assert!(
+                problem.contains(&format!("spec.{field}.")) && problem.contains(expected),
+                "{problem}"
+            );
+        }
+    }
+    let sound =
+        "{resources: {requests: {cpu: 500m, memory: '1e9'}, limits: {cpu: 2, memory: 1.5Gi}}}";
+    Manifest::parse(address(sound).as_bytes()).unwrap();
+}
+
+#[test]
+fn a_subscription_must_suit_the_addresses_beside_it() {
+    let mistyped = subscription("", "{address: pricse}");
+    Manifest::parse(mistyped.as_bytes()).expect("its address may exist already");
+    let in_shop = address("{}").replace("prices", "prices, namespace: shop");
+    let bound = subscription("", "{address: prices, bindings: [{}]}");
+    for (address, subscription, expected) in [
+        (address("{}"), mistyped, "spec.address is \"pricse\", but this file defines only prices"),
+        (in_shop, subscription(", namespace: shpo", "{address: prices}"), "which is shop"),
+        (address("{lastValue: {}}"), bound, "lastValue.allowDurable"),
+    ] {
+        let problem = problem(&format!("{subscription}---\n{address}"));
+        assert!(
+            problem.starts_with("DurableSubscription/audit") && problem.contains(expected),
+            "{problem}"
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use topicmesh_admin::ShardReport;
-use topicmesh_engine::{PeerInfo, QueueInfo, Status, Value};
+use topicmesh_engine::{PeerInfo, QueueInfo, Shard, Status, Value};
 
 use super::Fault;
 use crate::Broker;
@@ -14,6 +14,7 @@ const SKEW_WARNING_MS: u64 = 1000;
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// A backlog whose oldest message is younger than this is only traffic under way.
 const BEHIND_MS: u64 = 10_000;
+const SUBSCRIPTIONS_NAMED: usize = 20;
 
 /// Merges what the shards say, so that each cause is named once.
 pub fn of_address(reports: &[(u32, Result<ShardReport, Fault>)], copies: u32) -> Vec<String> {
@@ -83,6 +84,16 @@ pub fn of_shard(
     });
     let peers = status.peers.iter().filter_map(|peer| of_peer(shard, peer));
     own.into_iter().flatten().chain(expiring).chain(peers).collect()
+}
+
+/// The applied subscriptions that are not in force.
+pub fn of_subscriptions(shard: &Shard) -> Vec<String> {
+    let mut all = shard.subscription_problems();
+    let mut problems: Vec<_> = all.by_ref().take(SUBSCRIPTIONS_NAMED).collect();
+    problems.extend(all.next().map(|_| {
+        "more DurableSubscriptions are not in force; mend those that are named to see them".into()
+    }));
+    problems
 }
 
 fn out_of_sync(other: u32, shard: u32) -> String {

@@ -124,6 +124,8 @@ async fn report(broker: &Broker) -> Result<ShardReport, Fault> {
     let read =
         |host: &mut Host| (host.shard.status(), host.connections.counts.open, host.unreadiness());
     let (status, connections, unreadiness) = broker.host.ask(read).await?;
+    let mut problems = problems::of_shard(broker, &status, connections, unreadiness);
+    problems.extend(broker.host.ask(|host| problems::of_subscriptions(&host.shard)).await?);
     let link = |peer: &PeerInfo| Link {
         ordinal: peer.ordinal,
         in_sync: peer.in_sync,
@@ -140,6 +142,6 @@ async fn report(broker: &Broker) -> Result<ShardReport, Fault> {
         delivered: status.counters.delivered,
         forwarded_bytes: status.counters.forwarded_bytes,
         peers: status.peers.iter().map(link).collect(),
-        problems: problems::of_shard(broker, &status, connections, unreadiness),
+        problems,
     })
 }

@@ -117,7 +117,7 @@ pub async fn delete(call: Call, request: DeleteSubscription) -> Outcome<DeleteSu
     require_queue(&call, &request.queue).await?;
     let name = request.queue.clone();
     let count =
-        call.count(Request::DeleteQueue { name, if_unused: false, if_empty: false }).await?;
+        call.count(Request::DeleteQueueAsAdmin { name, if_unused: false, if_empty: false }).await?;
     Ok(call.changed("delete queue", &request.queue, count))
 }
 

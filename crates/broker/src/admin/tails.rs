@@ -1,5 +1,7 @@
 //! Following messages over HTTP. A tail is a consumer that lives between requests.
 
+mod opening;
+
 use std::{
     collections::BTreeMap,
     mem,
@@ -8,34 +10,48 @@ use std::{
 };
 
 use axum::http::StatusCode;
-use tokio::time::{Instant, sleep_until, timeout_at};
-use topicmesh_admin::{CloseTail, Count, MAX_PAGE, Message, OpenTail, ReadTail};
-use topicmesh_amqp091::{Action, Rights};
-use topicmesh_engine::{
-    Binding, Claim, ClientEvent, ConsumeOptions, ConsumerId, Destination, Outcome as Settlement,
-    QueueDeclaration, Reply, Request, Shard, Table,
+use opening::Opening;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+    time::{Instant, sleep_until, timeout_at},
 };
+use topicmesh_admin::{CloseTail, Count, Message, OpenTail, ReadTail};
+use topicmesh_amqp091::{Action, Rights};
+use topicmesh_engine::{Claim, ClientEvent, ConsumerId, Outcome as Settlement, Refusal, Shard};
 
 use super::{
     Call, Fault, Outcome, State,
     call::{in_time, page_size},
     message::Reader,
 };
-use crate::{host::Caller, random};
+use crate::{
+    host::{Caller, Unavailable},
+    random,
+};
 
 const MAX_TAILS: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_IDLE: Duration = Duration::from_secs(60);
 const RUN_BYTES: usize = 128 << 10;
 
-#[derive(Default)]
-pub struct Tails(Mutex<BTreeMap<String, Entry>>);
+pub struct Tails {
+    entries: Mutex<BTreeMap<String, Entry>>,
+    /// A tail takes its place before it makes anything.
+    places: Arc<Semaphore>,
+}
+
+impl Default for Tails {
+    fn default() -> Self {
+        Self { entries: Mutex::default(), places: Arc::new(Semaphore::new(MAX_TAILS)) }
+    }
+}
 
 struct Entry {
     user: String,
     request: OpenTail,
     expires: Instant,
     tail: Arc<tokio::sync::Mutex<Tail>>,
+    _place: OwnedSemaphorePermit,
 }
 
 struct Tail {
@@ -47,7 +63,7 @@ struct Tail {
 
 impl Tails {
     fn entries(&self) -> MutexGuard<'_, BTreeMap<String, Entry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Checks the rights anew, since they may have changed.
@@ -73,17 +89,22 @@ pub async fn open(call: Call, request: OpenTail) -> Outcome<OpenTail> {
     } else if pattern(&request).len() > 255 {
         return Err(Fault::invalid("a pattern has at most 255 bytes"));
     }
-    let id = format!("{:032x}", u128::from_le_bytes(random()));
-    let tail = Arc::new(in_time(subscribe(&call, &request)).await?.into());
-
-    let mut entries = call.state.tails.entries();
-    if entries.len() >= MAX_TAILS {
+    let place = call.state.tails.places.clone().try_acquire_owned().map_err(|_| {
         let text =
             format!("this shard has its limit of {MAX_TAILS} tails; close some, or use AMQP");
-        return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, text));
-    }
+        Fault::new(StatusCode::TOO_MANY_REQUESTS, text)
+    })?;
+    let opening = Opening::new(&call, &request).await?;
+    // In a task of its own, it can clean up after a client that leaves or a deadline that passes.
+    let (reply, opened) = oneshot::channel();
+    tokio::spawn(opening.run(place, reply));
+    let (tail, place) =
+        in_time(async { opened.await.map_err(|_| Unavailable("stopping"))? }).await?;
+
+    let id = format!("{:032x}", u128::from_le_bytes(random()));
     let (user, expires) = (call.user().to_owned(), Instant::now() + MAX_IDLE);
-    entries.insert(id.clone(), Entry { user, request, expires, tail });
+    let entry = Entry { user, request, expires, tail: Arc::new(tail.into()), _place: place };
+    call.state.tails.entries().insert(id.clone(), entry);
     tokio::spawn(expire(call.state.clone(), id.clone()));
     Ok(topicmesh_admin::Tail { id })
 }
@@ -104,10 +125,13 @@ pub async fn read(call: Call, request: ReadTail) -> Outcome<ReadTail> {
         let Ok(event) = timeout_at(deadline, tail.caller.event()).await else {
             return Ok(messages);
         };
-        if let ClientEvent::Cancelled(_) = event? {
-            call.state.tails.entries().remove(&request.id);
-            return Err(Fault::not_found("the tail's queue was deleted"));
-        }
+        let fault = match event? {
+            ClientEvent::Cancelled(_) => Fault::not_found("the tail's queue was deleted"),
+            ClientEvent::Interrupted(_) => Refusal::interrupted().into(),
+            _ => continue,
+        };
+        call.state.tails.entries().remove(&request.id);
+        return Err(fault);
     }
 }
 
@@ -126,9 +150,12 @@ impl Tail {
             let mut acked = 0;
             for claim in claims {
                 let cut = claim.len().min(count - acked);
-                let parts = [(0..cut, Settlement::Ack), (cut..claim.len(), Settlement::Release)];
-                for (part, outcome) in parts.into_iter().filter(|(part, _)| !part.is_empty()) {
-                    shard.settle(consumer, claim.slice(part), outcome);
+                let (handled, rest) = (claim.slice(0..cut), claim.slice(cut..claim.len()));
+                if !handled.is_empty() {
+                    shard.settle(consumer, handled, Settlement::Ack);
+                }
+                if !rest.is_empty() {
+                    shard.give_back(consumer, rest);
                 }
                 acked += cut;
             }
@@ -152,43 +179,6 @@ fn authorize(call: &Call, request: &OpenTail) -> Result<(), Fault> {
     call.require(may_bind, "subscribe", exchange)?;
     let Some(queue) = &request.queue else { return Ok(()) };
     call.require(call.account.allows(Action::UseQueue { queue }), "subscribe", queue)
-}
-
-async fn subscribe(call: &Call, request: &OpenTail) -> Result<Tail, Fault> {
-    let mut caller = Caller::connect(&call.broker().host).await?;
-    let (source, durable) = (exchange(call, request).to_owned(), request.queue.is_some());
-    let made_up = || format!("amq.gen-tail-{:016x}", u64::from_le_bytes(random()));
-    let queue = request.queue.clone().unwrap_or_else(made_up);
-    // One that exists keeps its arguments, which a declare would have to repeat.
-    let name = queue.clone();
-    let is_new = caller.with_shard(move |shard, _| shard.queue(&name).is_none()).await?;
-    if is_new {
-        let declaration = QueueDeclaration {
-            name: queue.clone(),
-            durable,
-            exclusive: !durable,
-            ..Default::default()
-        };
-        caller.request(Request::DeclareQueue(declaration)).await??;
-    }
-    // A binding outlasts the tail, so an application's queue gets one only if it was asked for.
-    if is_new || request.pattern.is_some() {
-        let (destination, key) = (Destination::Queue(queue.clone()), pattern(request).to_owned());
-        let binding = Binding { source, destination, key, arguments: Table::new() };
-        if let Err(refusal) = caller.request(Request::Bind(binding)).await? {
-            if is_new {
-                let delete = Request::DeleteQueue { name: queue, if_unused: true, if_empty: true };
-                // It is refused only if somebody else has begun to use the queue.
-                let _ = caller.request(delete).await?;
-            }
-            return Err(refusal.into());
-        }
-    }
-    let options = ConsumeOptions { prefetch: MAX_PAGE as u32, ..ConsumeOptions::default() };
-    match caller.request(Request::Consume { queue, options }).await?? {
-        Reply::Consumer(consumer) => Ok(Tail { caller, consumer, unacked: Vec::new() }),
-        other => unreachable!("expected a consumer, got {other:?}"),
-    }
 }
 
 fn take(shard: &mut Shard, consumer: ConsumerId, limit: usize) -> (Vec<Claim>, Vec<Message>) {

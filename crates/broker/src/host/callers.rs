@@ -44,6 +44,7 @@ impl Callers {
 
     pub fn forget_departed(&mut self, shard: &mut Shard) {
         for (client, _) in self.events.extract_if(.., |_, events| events.is_closed()) {
+            shard.release_all(client);
             shard.disconnect(client);
         }
     }

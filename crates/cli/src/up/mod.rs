@@ -14,10 +14,9 @@ use data_dir::DataDir;
 pub use data_dir::{CLUSTER_FILE, GUEST, address_in};
 use plan::Plan;
 use supervisor::Supervisor;
-use topicmesh_api::Manifest;
 use topicmesh_transport::shutdown_signal;
 
-use crate::logging;
+use crate::{logging, validate};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -48,7 +47,7 @@ pub struct Args {
 pub async fn run(args: Args, logging: &logging::Args) -> anyhow::Result<()> {
     let interrupted = shutdown_signal()?;
     let file = || args.file.display().to_string();
-    let manifest = Manifest::load(&args.file).with_context(file)?;
+    let manifest = validate::load(&args.file)?;
     let address = manifest.address().with_context(file)?;
     let dir = DataDir::open(&args.data_dir, address)?;
     let plan = Plan::new(&args, address, &dir, logging).await?;

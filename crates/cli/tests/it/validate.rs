@@ -53,3 +53,51 @@ fn validate_and_up_name_what_is_wrong() -> Result {
     assert!(!dir.path().join(".topicmesh").exists(), "a refused manifest leaves nothing behind");
     Ok(())
 }
+
+fn subscription(name: &str, spec: &str) -> String {
+    format!(
+        "---\napiVersion: topicmesh.io/v1alpha1\nkind: DurableSubscription\n\
+         metadata: {{name: {name}}}\nspec: {{address: prices, {spec}}}\n"
+    )
+}
+
+#[test]
+fn a_subscription_that_would_not_do_what_it_says_is_refused() -> Result {
+    let dir = TempDir::new()?;
+    let first = subscription("first", "");
+    for (spec, words) in [
+        ("arguments: {x-message-ttl: soon}", ["x-message-ttl", "an integer"]),
+        ("arguments: {x-message-ttl: }", ["x-message-ttl", "an integer"]),
+        ("arguments: {x-group-timeout: 5}", ["x-group-timeout", "x-group-mode"]),
+        ("durable: false, arguments: {x-queue-type: quorum}", ["audit", "non-durable"]),
+        ("arguments: {x-group-mod: complete}", ["no effect", "did you mean x-group-mode?"]),
+        ("arguments: {messageTtl: 5}", ["no effect", "did you mean x-message-ttl?"]),
+        ("arguments: {x-dlx: failed}", ["x-dlx", "x-dead-letter-exchange"]),
+        ("bindings: [{arguments: {x-selector: 'a >'}}]", ["spec.bindings[0]", "x-selector"]),
+        ("bindings: [{arguments: {x-selecter: 'a > 1'}}]", ["no effect", "mean x-selector?"]),
+        ("bindings: [{arguments: {region: eu}}]", ["arguments.region", "no effect"]),
+        ("bindings: [{exchange: h, arguments: {x-match: some}}]", ["x-match", "any"]),
+        ("bindings: [{exchange: h, arguments: {x-mach: any}}]", ["no effect", "mean x-match?"]),
+        ("bindings: [{exchange: h, arguments: {region: }}]", ["arguments.region", "empty"]),
+        ("queue: first, autoDelete: true", ["same queue", "DurableSubscription/first"]),
+    ] {
+        let text = format!("{ADDRESS}{first}{}", subscription("audit", spec));
+        fs::write(dir.path().join("prices.yaml"), text)?;
+        for verb in ["validate", "up"] {
+            assert_refused(topicmesh(&[verb, "prices.yaml"]).current_dir(&dir), &words);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn sound_arguments_pass() -> Result {
+    let dir = TempDir::new()?;
+    let file = dir.path().join("prices.yaml");
+    let spec = "arguments: {x-message-ttl: 60000, x-queue-leader-locator: balanced}, bindings: [\
+                {arguments: {x-selector: 'price > 1'}}, \
+                {exchange: amq.headers, arguments: {x-match: any-with-x, x-tier: 1, region: eu}}]";
+    fs::write(&file, format!("{ADDRESS}{}", subscription("audit", spec)))?;
+    assert!(output(topicmesh(&["validate"]).arg(&file))?.contains("x-message-ttl: 60000"));
+    Ok(())
+}

@@ -17,13 +17,21 @@ import {
 import { DETAIL_BYTES, describe, PREVIEW_BYTES, preview } from "../parts/message.js";
 import { pagedTable } from "../parts/table.js";
 
-const REASONS = ["rejected", "delivery_limit", "group_timeout", "bad_sequence", "late_sequence"];
+const REASONS = [
+  "rejected",
+  "delivery_limit",
+  "expired",
+  "maxlen",
+  "group_timeout",
+  "bad_sequence",
+  "late_sequence",
+];
 
 const nothingFailed = () =>
   empty(
     "No dead letters",
     "A message comes here when a consumer rejects it, or fails on it too often. " +
-      "It stays until you redrive or purge it.",
+      "From here you can redrive or purge it.",
   );
 
 /** @param {string | null} queue @returns {View} */

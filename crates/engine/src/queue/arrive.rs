@@ -29,6 +29,7 @@ impl Queue {
             0 => return,
             _ => return self.sort_again(),
         }
+        self.window.iter_mut().for_each(|window| window.arrive(span));
         self.has_had_ttl |= header.flags & flags::TTL != 0;
         if self.doubt.is_some_and(|doubt| !writers.had_seen(span.first(), doubt)) {
             self.redelivered.insert(span);
@@ -64,17 +65,28 @@ impl Queue {
             && let Some(head) = self.unsorted.head(cx.log)
         {
             let (Head::Messages(_, span) | Head::Gone(span)) = head;
-            self.unsorted.remove(span);
-            cx.spend(span.len());
             let Head::Messages(stored, _) = head else {
+                self.unsorted.remove(span);
+                cx.spend(span.len());
                 self.forget(span);
                 continue;
             };
             if is_irrevocable(&stored) {
                 self.unjudged.remove(span);
             }
+            // Only dispatch can tell whether a piece goes to a consumer, or takes up room.
+            let is_singly = stored.batch.header().flags & flags::GROUPS != 0
+                && self.unjudged.contains(span.first());
+            let span = if is_singly { span.take(1) } else { span };
+            self.unsorted.remove(span);
+            cx.spend(span.len());
+            let published_ms = cx.published_ms(&stored);
             for (position, message) in stored.messages(span) {
-                self.file(position, &message, stored.time_ms(), cx);
+                self.file(position, &message, published_ms, cx);
+            }
+            if is_singly {
+                self.dispatch(cx);
+                self.delayed.read_sizes(cx.log);
             }
         }
     }
@@ -116,7 +128,8 @@ impl Queue {
             Some(length) => (length, self.ready.size_bytes),
             None => (0, 0),
         };
-        let size_bytes = ready_bytes + message.body.len() as u64;
+        let length = length + self.delayed.len();
+        let size_bytes = ready_bytes + self.delayed.size_bytes() + message.body.len() as u64;
         self.policy.max_length.is_some_and(|max| length >= max)
             || self.policy.max_bytes.is_some_and(|max| size_bytes > max)
     }
@@ -152,7 +165,12 @@ impl Queue {
         self.set_aside().for_each(|positions| waiting.remove_all(positions));
         (self.unsorted, self.ready, self.is_disordered) = Default::default();
         match &mut self.groups {
-            Groups::Sticky(sticky) => sticky.clear(&self.seats),
+            Groups::Sticky(sticky) => {
+                sticky.clear(&self.seats);
+                self.delayed.clear();
+                let resting = self.resting.values().flat_map(PositionSet::spans);
+                resting.for_each(|span| self.delayed.insert(span));
+            }
             Groups::Complete(complete) => complete.clear(),
         }
         self.unsorted.add_all(&waiting);

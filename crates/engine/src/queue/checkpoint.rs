@@ -1,24 +1,23 @@
 //! Writing a queue down, and taking it up again.
 
 use topicmesh_log::Origin;
-use topicmesh_proto::records::{Checkpoint, Provisional, QueueState, Returns};
+use topicmesh_proto::records::{Checkpoint, Provisional, QueueState};
 
-use super::{Queue, REATTACH_GRACE_MS};
+use super::{Groups, Lookahead, Queue, REATTACH_GRACE_MS, returns::Returns};
 use crate::{
     Now, Position, Stored,
     position::PositionSet,
     tables::{Saved, Tables},
 };
 
-/// What is known of the home that had the queue before.
-#[derive(Debug)]
+/// When this home took the queue up.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Resumed {
-    /// The logical clock when this home began.
+    /// The logical clock.
     pub clock: u64,
     pub at_ms: u64,
-    /// A witnessed record from after its time, unless it let go in good order and said what it had
-    /// sent.
-    pub announcement: Option<Position>,
+    /// A record of its own from then.
+    pub announcement: Position,
 }
 
 impl Resumed {
@@ -29,40 +28,68 @@ impl Resumed {
     }
 }
 
+/// What a new home has found out about a queue's messages.
+#[derive(Debug)]
+pub(crate) struct Inherited {
+    /// The checkpoint's, with what has been routed since.
+    pub pending: PositionSet,
+    /// What earlier homes may have sent.
+    pub sent: PositionSet,
+    /// They may also have sent a message that is yet to come, if its writer had not seen this record.
+    pub doubt: Option<Position>,
+}
+
 impl Queue {
-    /// `pending` is the checkpoint's, with what has been routed since.
-    pub fn resume(
-        &mut self,
-        pending: PositionSet,
-        saved: Option<&Saved>,
-        resumed: Resumed,
-        tables: &Tables,
-    ) {
-        let state = saved.map(|saved| saved.state.clone()).unwrap_or_default();
-        let within = |parts| PositionSet::from_proto(parts).unwrap_or_default().common(&pending);
-        self.returns = state
-            .returns
-            .iter()
-            .map(|returns| (returns.count, within(&returns.positions)))
-            .collect();
-        self.returns.retain(|_, returned| !returned.is_empty());
-        self.doubt = resumed.announcement.or(state.doubt.map(Into::into));
-        self.redelivered = match saved.and_then(|saved| saved.handover.as_ref()) {
-            Some(handover) if resumed.announcement.is_none() => handover.sent.common(&pending),
-            _ => pending.clone(),
-        };
+    pub fn resume(&mut self, inherited: Inherited, resumed: Resumed, tables: &Tables) {
+        let Inherited { pending, sent, doubt } = inherited;
+        let state = tables.checkpoints.get(self.id).map(|saved| saved.state.clone());
+        let state = state.unwrap_or_default();
+        (self.redelivered, self.doubt) = (sent.common(&pending), doubt);
+        self.returns = Returns::from_proto(&state.returns, &self.redelivered);
         for Provisional { record, positions } in &state.provisional {
             let record = record.unwrap_or_default().into();
             if tables.applied.contains(record) {
-                self.provisional.insert(record, within(positions));
+                let settled = PositionSet::from_proto(positions).unwrap_or_default();
+                self.provisional.insert(record, settled.common(&pending));
             }
         }
         (self.has_had_consumer, self.has_had_ttl) = (state.has_had_consumer, true);
         if self.has_had_consumer {
             self.leave_unused(resumed.at_ms + REATTACH_GRACE_MS);
         }
+        if self.policy.max_priority > 0 && self.has_had_consumer {
+            self.newest_sent.0 = resumed.clock;
+        }
         (self.pending, self.resumed) = (pending, Some(resumed));
         self.sort_again();
+    }
+
+    /// Another origin's checkpoint has come, which this home did not have when it began. If it is of
+    /// this epoch, ours must outrank it, and its writer may have sent anything.
+    pub fn note_rival(&mut self, epoch: u64) {
+        if epoch == self.epoch {
+            (self.has_rival, self.redelivered) = (true, self.pending.clone());
+            self.doubt = self.resumed.map(|resumed| resumed.announcement).or(self.doubt);
+        }
+    }
+
+    /// What the next checkpoint is to name as sent: what has been, and unless it is the `last`, what
+    /// is about to be.
+    pub fn lookahead(&self, last: bool) -> Lookahead {
+        let Some(window) = &self.window else { return Lookahead::default() };
+        let size = if last { 0 } else { window.size(self.seats.len() > 0) };
+        let mut positions = self.redelivered.clone();
+        self.out.values().chain(self.provisional.values()).for_each(|sent| positions.add_all(sent));
+        if size > 0 {
+            // The oldest may be parked with their groups, and the next need not be the oldest.
+            positions.add_all(&self.pending.without(&positions).lowest(size));
+            positions.add_all(&self.ready.upcoming(size));
+            if let Groups::Complete(complete) = &self.groups {
+                let pieces = complete.upcoming().take(size as usize);
+                pieces.for_each(|piece| _ = positions.insert(piece.span()));
+            }
+        }
+        Lookahead { positions: positions.common(&self.pending), size }
     }
 
     /// `None` if the saved one is this origin's, and still right.
@@ -70,55 +97,63 @@ impl Queue {
         &mut self,
         origin: Origin,
         saved: Option<&Saved>,
+        lookahead: &Lookahead,
         last: bool,
     ) -> Option<Checkpoint> {
         let saved = saved.filter(|saved| saved.epoch == self.epoch);
         let builds_on = |saved: &&Saved| saved.origin == origin && saved.handover.is_none();
         let base = saved.filter(builds_on).filter(|_| !(last || self.has_rival));
-        let state = self.state();
-        let (added, removed) = match base {
-            Some(base) => {
-                (self.pending.without(&base.pending), base.pending.without(&self.pending))
-            }
-            None => (self.pending.clone(), PositionSet::default()),
-        };
-        if added.is_empty() && removed.is_empty() && base.is_some_and(|base| base.state == state) {
+        let none = PositionSet::default();
+        let (pending, sent) = base.map_or((&none, &none), |base| (&base.pending, &base.sent));
+        let changes = [
+            self.pending.without(pending),
+            pending.without(&self.pending),
+            lookahead.positions.without(sent),
+            sent.without(&lookahead.positions).common(&self.pending),
+        ];
+        let (state, window) = (self.state(), Some(lookahead.size));
+        if changes.iter().all(PositionSet::is_empty)
+            && base.is_some_and(|base| base.state == state && base.window == window)
+        {
             return None;
-        }
-        let mut sent = PositionSet::default();
-        if last {
-            self.out
-                .values()
-                .chain(self.provisional.values())
-                .chain([&self.redelivered])
-                .for_each(|positions| sent.add_all(positions));
         }
         self.has_rival = false;
         self.sequence = 1 + self.sequence.max(saved.map_or(0, |saved| saved.highest_sequence));
+        let [added, removed, sent, unsent] = changes.map(|change| change.to_proto());
         Some(Checkpoint {
             queue: self.id.0,
             epoch: self.epoch,
             sequence: self.sequence,
             full: base.is_none(),
-            added: added.to_proto(),
-            removed: removed.to_proto(),
+            added,
+            removed,
             state: Some(state),
             last,
-            sent: sent.to_proto(),
+            sent,
+            window,
+            unsent,
         })
     }
 
+    /// The checkpoint with this lookahead is in the log. It ends at `end`, if that is waited for.
+    pub fn checkpoint_written(&mut self, lookahead: Lookahead, end: Option<u64>) {
+        if let Some(window) = &mut self.window {
+            window.written(lookahead, end);
+        }
+    }
+
+    /// The next home will find this shard's origin up to `end`.
+    pub fn checkpoints_stored(&mut self, end: u64) {
+        self.window.iter_mut().for_each(|window| window.stored(end));
+    }
+
     fn state(&self) -> QueueState {
-        let returns = self
-            .returns
-            .iter()
-            .map(|(&count, returned)| Returns { count, positions: returned.to_proto() });
         let provisional = (self.provisional.iter()).map(|(&record, settled)| Provisional {
             record: Some(record.into()),
             positions: settled.to_proto(),
         });
         QueueState {
-            returns: returns.collect(),
+            returns: self.returns.to_proto(),
             consumers: self.consumers(),
             has_had_consumer: self.has_had_consumer,
             filling: !self.fills.is_empty(),

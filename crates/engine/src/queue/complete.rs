@@ -186,6 +186,21 @@ impl Complete {
         Some(pieces)
     }
 
+    /// A consumer has this group from an earlier home. The queue must then sort its messages again.
+    pub fn resume(&mut self, id: GroupId, pieces: Vec<Position>) {
+        // So that sorting again does not free the id, as that of a group which was not sent.
+        self.ready.retain(|_, whole| whole.id != id);
+        let taken = Taken { size: pieces.len() as u32, successors: Some(PositionSet::default()) };
+        self.wholes.insert(id.clone(), taken);
+        self.completed += 1;
+        self.sent.insert(pieces[0], Whole { id, order: self.completed, pieces });
+    }
+
+    /// The pieces of the whole groups that are to be sent next.
+    pub fn upcoming(&self) -> impl Iterator<Item = Position> {
+        self.ready.values().flat_map(|whole| whole.pieces.iter().copied())
+    }
+
     /// These were acked.
     pub fn finish(&mut self, span: Span) {
         for whole in self.take_sent(span) {

@@ -29,9 +29,19 @@ impl Reason {
         }
     }
 
-    /// The user asked for these messages to go, so they are not kept as dead letters.
+    /// The user asked for these messages to go, so without a dead-letter exchange they are not kept.
     pub fn is_policy(self) -> bool {
         matches!(self, Self::Expired | Self::MaxLength)
+    }
+
+    /// Whether a consumer had a part in it.
+    pub fn is_consumers_doing(self) -> bool {
+        matches!(self, Self::Rejected | Self::DeliveryLimit)
+    }
+
+    /// Whether a row with this reason is of a message that its users chose to be rid of.
+    pub fn is_discard(name: &str) -> bool {
+        [Self::Rejected, Self::Expired, Self::MaxLength].iter().any(|reason| reason.name() == name)
     }
 }
 

@@ -5,17 +5,16 @@ use std::collections::BTreeSet;
 use topicmesh_proto::peer::{self, Bond};
 
 use super::{Context, Groups, Queue, Seat, expiry::Fate, lane::Head};
-use crate::{
-    Stored,
-    position::{PositionSet, Span},
-    record::{Fetched, fetch, flags},
-};
+use crate::{Position, Stored, position::Span, record::flags};
 
 /// A TTL of 0 means "only if a consumer is ready", and reaching the home takes a moment.
 const ZERO_TTL_GRACE_MS: u64 = 1000;
 
 impl Queue {
     pub(super) fn dispatch(&mut self, cx: &mut Context<'_>) {
+        if self.seats.keeps_order() && !self.resting.is_empty() {
+            return;
+        }
         self.dispatch_wholes(cx);
         self.dispatch_parked(cx);
         // A short queue is dealt out one by one, and a long one in runs.
@@ -39,7 +38,10 @@ impl Queue {
                     }
                     let seat = sticky.place(piece.group, span.first(), &self.seats);
                     self.leave_ready(priority, &stored, span.take(1));
-                    seat.inspect(|&seat| self.send_piece(seat, &stored, cx));
+                    match seat {
+                        Some(seat) => self.send_piece(seat, &stored, cx),
+                        None => self.delayed.insert(span.take(1)),
+                    }
                     continue;
                 }
                 let ungrouped =
@@ -47,8 +49,10 @@ impl Queue {
                 span = span.take(ungrouped.count() as u64);
             }
             self.leave_ready(priority, &stored, span);
-            let bond = if cx.config.last_value.is_some() { Bond::Ordered } else { Bond::None };
-            self.send(seat, span, bond, cx);
+            self.note_sent(&stored, span.first());
+            let is_ordered = cx.config.last_value.is_some() || self.seats.keeps_order();
+            let bond = if is_ordered { Bond::Ordered } else { Bond::None };
+            self.send(seat, span, tied(bond), cx);
         }
     }
 
@@ -61,7 +65,7 @@ impl Queue {
             cx.spend(pieces.len() as u64);
             for (index, piece) in pieces.iter().enumerate() {
                 let bond = if index + 1 == pieces.len() { Bond::LastPiece } else { Bond::Piece };
-                self.send(seat, piece.span(), bond, cx);
+                self.send(seat, piece.span(), tied(bond), cx);
             }
         }
     }
@@ -77,15 +81,17 @@ impl Queue {
                 None => _ = unreadable.insert(id),
                 Some(Head::Gone(span)) => {
                     sticky.unpark(&id, span, &self.seats);
+                    self.delayed.remove(span);
                     self.forget(span);
                 }
                 Some(Head::Messages(stored, span)) => {
                     let (fate, span) = self.triage(&stored, span.take(1), 0, cx);
+                    self.delayed.remove(span);
                     match fate {
                         Fate::Live => self.send_piece(seat, &stored, cx),
-                        _ => self.discard(fate, span, cx),
+                        _ => self.discard(fate, &stored, span, cx),
                     }
-                    if let Groups::Sticky(sticky) = &mut self.groups {
+                    if let (Groups::Sticky(sticky), Fate::Live) = (&mut self.groups, fate) {
                         sticky.unpark(&id, span, &self.seats);
                     }
                 }
@@ -93,39 +99,55 @@ impl Queue {
         }
     }
 
+    fn note_sent(&mut self, stored: &Stored, position: Position) {
+        self.newest_sent = self.newest_sent.max((stored.batch.header().clock, position));
+    }
+
     fn send_piece(&mut self, seat: Seat, stored: &Stored, cx: &mut Context<'_>) {
-        self.note_piece(seat, stored, cx);
-        self.send(seat, stored.position().span(), Bond::Ordered, cx);
+        let kind = peer::Run { bond: Bond::Ordered.into(), ..self.note_piece(seat, stored, cx) };
+        self.note_sent(stored, stored.position());
+        self.send(seat, stored.position().span(), kind, cx);
     }
 
-    fn note_piece(&mut self, seat: Seat, stored: &Stored, cx: &Context<'_>) {
-        if let (Groups::Sticky(sticky), Some(piece)) = (&mut self.groups, stored.message().piece) {
-            let resumed =
-                self.resumed.as_ref().is_some_and(|resumed| resumed.is_recent(stored, cx.now));
-            sticky.sent(&piece, stored.position(), seat, resumed);
-        }
+    /// Gives what the consumer is to know of the message's sticky group.
+    pub(super) fn note_piece(
+        &mut self,
+        seat: Seat,
+        stored: &Stored,
+        cx: &Context<'_>,
+    ) -> peer::Run {
+        let (Groups::Sticky(sticky), Some(piece)) = (&mut self.groups, stored.message().piece)
+        else {
+            return peer::Run::default();
+        };
+        let resumed = self.resumed.is_some_and(|resumed| resumed.is_recent(stored, cx.now));
+        sticky.sent(&piece, stored.position(), seat, resumed)
     }
 
-    fn send(&mut self, seat: Seat, mut span: Span, bond: Bond, cx: &mut Context<'_>) {
-        self.seats.spend(seat, span.len());
+    /// `kind` says how the messages are tied to others.
+    fn send(&mut self, seat: Seat, mut span: Span, kind: peer::Run, cx: &mut Context<'_>) {
+        self.seats.spend(seat, span);
         self.out.entry(seat.ordinal).or_default().insert(span);
+        let limit = self.delivery_limit(cx);
         let runs = cx.deliveries.entry(seat).or_default();
         while span.len() > 0 {
             let (redelivered, part) = self.redelivered.uniform(span);
-            let (returns, part) = if redelivered { self.returns_of(part) } else { (0, part) };
+            let (returns, suspect, part) =
+                if redelivered { self.returns.of(part, limit) } else { (0, false, part) };
+            if let Some(window) = self.window.as_mut().filter(|_| !redelivered) {
+                cx.awaits_checkpoint |= !window.send(part);
+            }
             span.start = part.end;
-            let run =
-                peer::Run { span: Some(part.into()), redelivered, returns, bond: bond.into() };
-            match runs.last_mut() {
-                Some(peer::Run { span: Some(last), redelivered, returns, bond })
-                    if (*redelivered, *returns, *bond)
-                        == (run.redelivered, run.returns, run.bond)
-                        && *bond != i32::from(Bond::LastPiece)
-                        && Span::from(*last).past() == part.first() =>
-                {
-                    last.end = part.end;
-                }
-                _ => runs.push(run),
+            let run = peer::Run { span: Some(part.into()), redelivered, returns, suspect, ..kind };
+            if let Some(last) = runs.last_mut()
+                && *last == (peer::Run { span: last.span, ..run })
+                && run.bond() != Bond::LastPiece
+                && let Some(last) =
+                    last.span.as_mut().filter(|last| Span::from(**last).past() == part.first())
+            {
+                last.end = part.end;
+            } else {
+                runs.push(run);
             }
         }
     }
@@ -139,23 +161,6 @@ impl Queue {
         cx.deliveries.contains_key(&seat)
     }
 
-    /// Leaves with a consumer what it still holds from an earlier home or session.
-    pub(super) fn recognize(&mut self, seat: Seat, holding: &PositionSet, cx: &mut Context<'_>) {
-        let mut holding = holding.common(&self.pending);
-        self.set_aside().for_each(|positions| holding.remove_all(positions));
-        if holding.is_empty() {
-            return;
-        }
-        for position in holding.positions() {
-            if let Fetched::Here(stored) = fetch(cx.log, position) {
-                self.note_piece(seat, &stored, cx);
-            }
-        }
-        self.redelivered.add_all(&holding);
-        self.out.entry(seat.ordinal).or_default().add_all(&holding);
-        self.is_disordered = true;
-    }
-
     pub(super) fn leave_ready(&mut self, priority: u8, stored: &Stored, span: Span) {
         self.ready.lane(priority).remove(span);
         if self.policy.max_bytes.is_some() {
@@ -164,4 +169,8 @@ impl Queue {
             self.ready.size_bytes -= size_bytes as u64;
         }
     }
+}
+
+fn tied(bond: Bond) -> peer::Run {
+    peer::Run { bond: bond.into(), ..peer::Run::default() }
 }

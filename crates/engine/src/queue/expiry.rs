@@ -6,13 +6,20 @@ use super::{
     death::{Dying, Reason},
     lane::Head,
 };
-use crate::{Message, Stored, policy::Overflow, position::Span, record::flags};
+use crate::{
+    Message, Stored,
+    policy::Overflow,
+    position::{PositionSet, Span},
+    record::flags,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
     Live,
     Expired,
-    /// A last value that would come again after a newer one.
+    /// It is the oldest in a queue that is too long.
+    Displaced,
+    /// A last value that would come after a newer one.
     Superseded,
 }
 
@@ -20,19 +27,53 @@ impl Queue {
     /// Applies TTLs and length limits to what no consumer took.
     pub(super) fn trim(&mut self, cx: &mut Context<'_>) {
         self.head_expires_ms = None;
-        while cx.budget > 0
-            && (self.has_had_ttl || self.policy.ttl_ms.is_some() || self.excess() > 0)
-        {
+        self.delayed.read_sizes(cx.log);
+        // These have passed the head, so they are the oldest.
+        self.trim_delayed(cx);
+        while cx.budget > 0 && self.may_need_trimming() {
             let Some((priority, stored, span)) = self.live_head(0, cx) else { return };
             let span = span.take(self.excess());
             if span.len() == 0 {
-                self.head_expires_ms = self.expires_ms(&stored, &stored.message(), 0);
-                return;
+                return self.await_expiry(&stored, cx);
             }
             cx.spend(1);
             self.leave_ready(priority, &stored, span);
-            self.doom(Dying::new([span].into_iter().collect(), Reason::MaxLength), cx);
+            self.discard(Fate::Displaced, &stored, span, cx);
         }
+    }
+
+    fn trim_delayed(&mut self, cx: &mut Context<'_>) {
+        while cx.budget > 0
+            && self.may_need_trimming()
+            && let Some(head) = self.delayed.head(cx.log)
+        {
+            cx.spend(1);
+            let (stored, span) = match head {
+                Head::Messages(stored, span) => (stored, span.take(1)),
+                Head::Gone(span) => return self.settle_strays(&[span].into_iter().collect(), cx),
+            };
+            let fate = match self.triage(&stored, span, 0, cx) {
+                (Fate::Live, _) if self.excess() == 0 => return self.await_expiry(&stored, cx),
+                (Fate::Live, _) => Fate::Displaced,
+                (fate, _) => fate,
+            };
+            // Back from any backoff, to where a message waits that is not with a consumer.
+            let mut message = self.end_rest(&[span].into_iter().collect());
+            if let Groups::Sticky(sticky) = &mut self.groups {
+                sticky.put_back(&mut message, &self.seats);
+            }
+            self.delayed.remove(span);
+            self.discard(fate, &stored, span, cx);
+        }
+    }
+
+    fn may_need_trimming(&self) -> bool {
+        self.has_had_ttl || self.policy.ttl_ms.is_some() || self.excess() > 0
+    }
+
+    fn await_expiry(&mut self, head: &Stored, cx: &Context<'_>) {
+        let expires_ms = self.expires_ms(head, &head.message(), 0, cx);
+        self.head_expires_ms = self.head_expires_ms.into_iter().chain(expires_ms).min();
     }
 
     /// How many messages must at least be dropped from the head.
@@ -40,10 +81,10 @@ impl Queue {
         if self.policy.overflow != Overflow::DropHead {
             return 0;
         }
-        let too_large = self.policy.max_bytes.is_some_and(|max| self.ready.size_bytes > max);
+        let too_large = self.policy.max_bytes.is_some_and(|max| self.waiting_bytes() > max);
         self.policy
             .max_length
-            .map_or(0, |max| self.ready.len().saturating_sub(max))
+            .map_or(0, |max| (self.ready.len() + self.delayed.len()).saturating_sub(max))
             .max(too_large.into())
     }
 
@@ -93,7 +134,7 @@ impl Queue {
                         (Fate::Live, span) => return Some((priority, stored, span)),
                         (fate, span) => {
                             self.leave_ready(priority, &stored, span);
-                            self.discard(fate, span, cx);
+                            self.discard(fate, &stored, span, cx);
                         }
                     }
                 }
@@ -115,16 +156,20 @@ impl Queue {
         const LOOKED_AT: u64 = 64;
         let may_expire =
             self.policy.ttl_ms.is_some() || stored.batch.header().flags & flags::TTL != 0;
-        let may_be_stale = cx.config.last_value.is_some() && self.redelivered.count(span) > 0;
+        let may_be_overtaken = (stored.batch.header().clock, span.first()) < self.newest_sent;
+        let may_be_stale = cx.config.last_value.is_some()
+            && (may_be_overtaken || self.redelivered.count(span) > 0);
         if !(may_expire || may_be_stale) {
             return (Fate::Live, span);
         }
         let mut fates = stored.messages(span.take(LOOKED_AT)).map(|(position, message)| {
-            if self.expires_ms(stored, &message, grace_ms).is_some_and(|at| at <= cx.now.wall_ms())
+            if self
+                .expires_ms(stored, &message, grace_ms, cx)
+                .is_some_and(|at| at <= cx.now.wall_ms())
             {
                 Fate::Expired
             } else if may_be_stale
-                && self.redelivered.contains(position)
+                && (may_be_overtaken || self.redelivered.contains(position))
                 && !cx.tables.is_latest(&message, position)
             {
                 Fate::Superseded
@@ -136,22 +181,42 @@ impl Queue {
         (first, span.take(1 + fates.take_while(|&fate| fate == first).count() as u64))
     }
 
-    fn expires_ms(&self, stored: &Stored, message: &Message<'_>, grace_ms: u64) -> Option<u64> {
+    fn expires_ms(
+        &self,
+        stored: &Stored,
+        message: &Message<'_>,
+        grace_ms: u64,
+        cx: &Context<'_>,
+    ) -> Option<u64> {
         let ttl_ms = message.ttl_ms.into_iter().chain(self.policy.ttl_ms).min()?;
         let is_new = || !self.redelivered.contains(stored.position());
         match ttl_ms {
-            0 if grace_ms > 0 && is_new() => Some(stored.time_ms() + grace_ms),
+            0 if grace_ms > 0 && is_new() => Some(cx.published_ms(stored) + grace_ms),
             0 => Some(0),
-            _ => Some(stored.time_ms().saturating_add(ttl_ms)),
+            _ => Some(cx.published_ms(stored).saturating_add(ttl_ms)),
         }
     }
 
-    pub(super) fn discard(&mut self, fate: Fate, span: Span, cx: &mut Context<'_>) {
-        match fate {
-            Fate::Expired => {
-                self.doom(Dying::new([span].into_iter().collect(), Reason::Expired), cx)
+    /// For messages of one batch that are neither ready nor delayed any more.
+    pub(super) fn discard(
+        &mut self,
+        fate: Fate,
+        stored: &Stored,
+        span: Span,
+        cx: &mut Context<'_>,
+    ) {
+        if let Groups::Sticky(sticky) = &mut self.groups
+            && stored.batch.header().flags & flags::GROUPS != 0
+        {
+            for (position, message) in stored.messages(span) {
+                message.piece.inspect(|piece| sticky.skipped(piece, position, &self.seats));
             }
-            _ => self.forget(span),
         }
+        let reason = match fate {
+            Fate::Expired => Reason::Expired,
+            Fate::Displaced => Reason::MaxLength,
+            Fate::Live | Fate::Superseded => return self.forget(span),
+        };
+        self.doom(Dying::new(PositionSet::from_iter([span]), reason), cx);
     }
 }

@@ -76,7 +76,7 @@ impl Queue {
                     && self.pending.insert(position.span()) > 0
                 {
                     self.has_had_ttl |= message.ttl_ms.is_some();
-                    self.file(position, &message, stored.time_ms(), cx);
+                    self.file(position, &message, cx.published_ms(&stored), cx);
                 }
             }
         }

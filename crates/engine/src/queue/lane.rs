@@ -138,6 +138,18 @@ impl Ready {
         self.lanes.iter().map(Lane::len).sum()
     }
 
+    /// At least the next `count` messages, and at most that many of each origin and priority.
+    pub fn upcoming(&self, count: u64) -> PositionSet {
+        let mut upcoming = PositionSet::default();
+        for lane in self.lanes.iter().rev() {
+            upcoming.add_all(&lane.positions.lowest(count));
+            if upcoming.len() >= count {
+                break;
+            }
+        }
+        upcoming
+    }
+
     pub fn lane(&mut self, priority: u8) -> &mut Lane {
         if self.lanes.len() <= priority.into() {
             self.lanes.resize_with(usize::from(priority) + 1, Lane::default);

@@ -14,35 +14,43 @@ mod arrive;
 mod checkpoint;
 mod complete;
 pub(crate) mod death;
+mod delayed;
 mod dispatch;
 mod expiry;
 mod fill;
 mod lane;
-
+mod lapse;
+mod recognize;
+mod returns;
 mod seats;
 mod settle;
 mod sticky;
+mod window;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
-pub(crate) use checkpoint::Resumed;
+pub(crate) use checkpoint::{Inherited, Resumed};
 use complete::Complete;
 use death::Dying;
+use delayed::Delayed;
 use fill::Fill;
 pub(crate) use lane::oldest;
 use lane::{Lane, Ready};
-
+use returns::Returns;
 pub(crate) use seats::Seat;
 use seats::Seats;
 use sticky::Sticky;
 use topicmesh_log::Log;
 use topicmesh_proto::peer;
+pub(crate) use window::Lookahead;
+use window::Window;
 
 use crate::{
-    Config, Counters, Dialect, Now, Position, QueueId,
+    Config, Counters, Dialect, Now, Position, QueueId, Stored,
+    clocks::Clocks,
     policy::{GroupMode, Policy},
     position::PositionSet,
     tables::{QueueEntry, Tables},
@@ -55,11 +63,14 @@ const REATTACH_GRACE_MS: u64 = 10_000;
 pub(crate) struct Context<'a> {
     pub log: &'a mut Log,
     pub tables: &'a Tables,
+    pub clocks: &'a Clocks,
     pub dialect: &'a dyn Dialect,
     pub config: &'a Config,
     pub now: Now,
     pub counters: &'a mut Counters,
     pub deliveries: BTreeMap<Seat, Vec<peer::Run>>,
+    /// Some of the deliveries must wait until the next checkpoint is stored.
+    pub awaits_checkpoint: bool,
     /// How many more steps the queue may take in this turn, so that it does not hold up others.
     pub budget: u64,
     pub is_cut_short: bool,
@@ -69,6 +80,10 @@ impl Context<'_> {
     /// Whether the queue has more to do than it could in this turn.
     pub fn has_more(&self) -> bool {
         self.budget == 0 || self.is_cut_short
+    }
+
+    fn published_ms(&self, stored: &Stored) -> u64 {
+        self.clocks.published_ms(stored.batch.header())
     }
 
     fn spend(&mut self, steps: u64) {
@@ -95,14 +110,20 @@ pub(crate) struct Queue {
     provisional: BTreeMap<Position, PositionSet>,
     pub dying: VecDeque<Dying>,
     groups: Groups,
+    /// The parked and the resting once more, in order, unless groups must stay whole.
+    delayed: Delayed,
     /// Some messages are also where they no longer belong. One sort mends any number of them.
     is_disordered: bool,
 
     /// Unsorted messages that a full queue may still turn away.
     unjudged: PositionSet,
     redelivered: PositionSet,
-    /// The redelivered messages that consumers have returned, by how often.
-    returns: BTreeMap<u32, PositionSet>,
+    /// Only of redelivered messages.
+    returns: Returns,
+    /// `None` for an exclusive queue, which no other home takes up.
+    window: Option<Window>,
+    /// The clock and position of the newest message sent. Older ones have been overtaken.
+    newest_sent: (u64, Position),
     fills: VecDeque<Fill>,
     seats: Seats,
     /// Detached, with deliveries that may still be on their way there and back. Newer messages
@@ -119,9 +140,11 @@ pub(crate) struct Queue {
     last_used_ms: u64,
     /// When an auto-delete queue goes, unless it gets a consumer.
     abandoned_ms: Option<u64>,
+    /// The lapse at which it stayed for its dead letters.
+    retired_ms: Option<u64>,
     sequence: u64,
     /// Another origin has written a checkpoint in this epoch, which ours must outrank.
-    pub has_rival: bool,
+    has_rival: bool,
 }
 
 #[derive(Debug)]
@@ -148,12 +171,15 @@ impl Queue {
                 GroupMode::Complete => Groups::Complete(Complete::default()),
                 mode => Groups::Sticky(Sticky::new(mode == GroupMode::Exclusive)),
             },
+            delayed: Delayed::new(policy.max_bytes.is_some()),
             is_disordered: false,
             unjudged: PositionSet::default(),
             redelivered: PositionSet::default(),
-            returns: BTreeMap::new(),
+            returns: Returns::default(),
+            window: entry.owner.is_none().then(Window::default),
+            newest_sent: Default::default(),
             fills: VecDeque::new(),
-            seats: Seats::new(policy.single_active),
+            seats: Seats::new(&policy),
             leavers: BTreeSet::new(),
             resumed: None,
             doubt: None,
@@ -162,6 +188,7 @@ impl Queue {
             head_expires_ms: None,
             last_used_ms: now.steady_ms,
             abandoned_ms: None,
+            retired_ms: None,
             sequence: 0,
             has_rival: false,
             policy,
@@ -173,6 +200,12 @@ impl Queue {
         if self.is_disordered {
             self.sort_again();
         }
+        self.window.iter_mut().for_each(|window| window.set_time(cx.now));
+        if let Groups::Sticky(sticky) = &mut self.groups {
+            sticky.end_unproven(cx.now.steady_ms);
+        }
+        self.seats.choose_active(&self.out);
+        self.delayed.read_sizes(cx.log);
         self.end_rests(cx.now);
         self.admit_overflow(cx.now);
         self.fill(cx);
@@ -190,43 +223,26 @@ impl Queue {
             |wall_ms: u64| now.steady_ms.saturating_add(wall_ms.saturating_sub(now.wall_ms()));
         let first = |sets: &BTreeMap<u64, PositionSet>| sets.keys().next().copied();
         let timed = [self.head_expires_ms, self.group_expires_ms()].map(|at| at.map(steady));
-        [first(&self.resting), first(&self.overflow), self.lapses_ms()]
+        // A lapse that is already due waits for the other shards, which no timer can hurry.
+        let lapses_ms = self.lapses_ms().filter(|&lapses_ms| lapses_ms > now.steady_ms);
+        let unproven = match &self.groups {
+            Groups::Sticky(sticky) => sticky.deadline(),
+            Groups::Complete(_) => None,
+        };
+        let window = self.window.as_ref().and_then(Window::deadline);
+        [first(&self.resting), first(&self.overflow), lapses_ms, unproven, window]
             .into_iter()
             .chain(timed)
             .flatten()
             .min()
     }
 
-    /// Whether auto-delete or `x-expires` says that the queue must go.
-    pub fn has_lapsed(&self, now: Now) -> bool {
-        self.lapses_ms().is_some_and(|lapses_ms| lapses_ms <= now.steady_ms)
-    }
-
-    fn lapses_ms(&self) -> Option<u64> {
-        let expires_ms =
-            self.policy.expires_ms.map(|after| self.last_used_ms.saturating_add(after));
-        self.abandoned_ms.into_iter().chain(expires_ms).min().filter(|_| self.seats.len() == 0)
-    }
-
-    pub fn renew(&mut self, now: Now) {
-        self.last_used_ms = self.last_used_ms.max(now.steady_ms);
-    }
-
-    /// Spares an auto-delete queue whose consumers were cut off. Had it gone with them, the client
-    /// would now have a new one, which waits for its first consumer however long that takes.
-    pub fn revive(&mut self) {
-        (self.has_had_consumer, self.abandoned_ms) = (self.seats.len() > 0, None);
-    }
-
-    /// False if the consumer clashes with an exclusive one.
-    pub fn attach(&mut self, seat: Seat, attach: &peer::Attach, cx: &mut Context<'_>) -> bool {
-        if !self.seats.attach(seat, attach.exclusive, attach.priority) {
-            return false;
-        }
+    /// Gives the consumer's rank, or `None` if it clashes with an exclusive one.
+    pub fn attach(&mut self, seat: Seat, attach: &peer::Attach) -> Option<u64> {
+        let rank = self.seats.attach(seat, attach)?;
         (self.has_had_consumer, self.abandoned_ms) = (true, None);
         self.seats.add_credit(seat, attach.credit);
-        self.recognize(seat, &attach.holding.iter().map(|&span| span.into()).collect(), cx);
-        true
+        Some(rank)
     }
 
     pub fn detach(&mut self, seat: Seat, now: Now) {
@@ -258,11 +274,6 @@ impl Queue {
         was_seated
     }
 
-    fn leave_unused(&mut self, from_ms: u64) {
-        self.last_used_ms = self.last_used_ms.max(from_ms);
-        self.abandoned_ms = self.abandoned_ms.max(self.policy.auto_delete.then_some(from_ms));
-    }
-
     pub fn add_credit(&mut self, seat: Seat, credit: u64) {
         self.seats.add_credit(seat, credit);
     }
@@ -292,7 +303,7 @@ impl Queue {
 
     /// Of their bodies, if the queue limits them.
     pub fn waiting_bytes(&self) -> u64 {
-        self.ready.size_bytes
+        self.ready.size_bytes + self.delayed.size_bytes()
     }
 
     /// The places that do not lead to a consumer by themselves.

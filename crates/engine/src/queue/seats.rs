@@ -5,6 +5,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use topicmesh_proto::peer::Attach;
+
+use crate::{
+    policy::Policy,
+    position::{PositionSet, Span},
+};
+
 /// A consumer on any shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Seat {
@@ -18,10 +25,11 @@ pub(crate) struct Seats {
     /// Those with credit: the highest priority first, then whoever has waited longest.
     turns: BTreeSet<Turn>,
     clock: u64,
-    /// The one seat that is served: the single active consumer, or a get while it lasts.
-    only: Option<Seat>,
-    single_active: bool,
+    last_rank: u64,
+    /// The one seat that is served while a get lasts.
+    getter: Option<Seat>,
     exclusive: Option<Seat>,
+    single_active: Option<SingleActive>,
 }
 
 type Turn = (Reverse<i32>, u64, Seat);
@@ -31,12 +39,37 @@ struct State {
     /// A whole group is sent on any credit, which can leave less than none.
     credit: i64,
     turn: Turn,
-    seated: u64,
+    rank: u64,
+}
+
+#[derive(Debug, Default)]
+struct SingleActive {
+    /// A consumer of higher priority takes over, as on RabbitMQ's quorum queues.
+    heeds_priority: bool,
+    /// All the seats, by priority if that is heeded, and then by rank.
+    line: BTreeSet<Turn>,
+    active: Option<Seat>,
+    /// What the active one was sent and may still hold, if priority is heeded.
+    held: PositionSet,
+    /// It is sent no more, and gives way once it holds nothing.
+    is_outranked: bool,
+}
+
+impl SingleActive {
+    fn place(&self, seat: Seat, state: &State) -> Turn {
+        (if self.heeds_priority { state.turn.0 } else { Reverse(0) }, state.rank, seat)
+    }
 }
 
 impl Seats {
-    pub fn new(single_active: bool) -> Self {
-        Self { single_active, ..Self::default() }
+    pub fn new(policy: &Policy) -> Self {
+        let single_active = SingleActive { heeds_priority: policy.is_quorum, ..Default::default() };
+        Self { single_active: policy.single_active.then_some(single_active), ..Self::default() }
+    }
+
+    /// Whether one consumer gets everything, and so can count on the order.
+    pub fn keeps_order(&self) -> bool {
+        self.single_active.is_some() || self.exclusive.is_some()
     }
 
     pub fn len(&self) -> usize {
@@ -51,44 +84,67 @@ impl Seats {
         self.all.keys().copied().filter(|seat| seat.ordinal == ordinal).collect()
     }
 
-    /// False if it clashes with an exclusive consumer.
-    pub fn attach(&mut self, seat: Seat, exclusive: bool, priority: i32) -> bool {
+    /// Gives the seat's rank, or `None` if it clashes with an exclusive consumer.
+    pub fn attach(&mut self, seat: Seat, attach: &Attach) -> Option<u64> {
         self.detach(seat);
-        if self.exclusive.is_some() || exclusive && !self.all.is_empty() {
-            return false;
+        if self.exclusive.is_some() || attach.exclusive && !self.all.is_empty() {
+            return None;
         }
-        self.exclusive = exclusive.then_some(seat);
-        self.insert(seat, priority);
-        self.choose_active();
-        true
+        self.exclusive = attach.exclusive.then_some(seat);
+        let rank = if attach.rank == 0 { self.last_rank + 1 } else { attach.rank };
+        self.last_rank = self.last_rank.max(rank);
+        self.insert(seat, attach.priority, rank);
+        if let Some(single) = &mut self.single_active {
+            single.line.insert(single.place(seat, &self.all[&seat]));
+        }
+        Some(rank)
     }
 
     pub fn detach(&mut self, seat: Seat) -> bool {
         let Some(state) = self.all.remove(&seat) else { return false };
         self.turns.remove(&state.turn);
         self.exclusive.take_if(|exclusive| *exclusive == seat);
-        self.only.take_if(|only| *only == seat);
-        self.choose_active();
+        self.getter.take_if(|getter| *getter == seat);
+        if let Some(single) = &mut self.single_active {
+            single.line.remove(&single.place(seat, &state));
+            single.active.take_if(|active| *active == seat);
+        }
         true
+    }
+
+    /// The seat holds these from an earlier home, so it was the active one there.
+    pub fn resume(&mut self, seat: Seat, held: &PositionSet) {
+        if let Some(single) = self.single_active.as_mut().filter(|single| single.active.is_none())
+            && self.all.contains_key(&seat)
+        {
+            (single.active, single.held) = (Some(seat), held.clone());
+        }
     }
 
     /// Serves only this seat, with one message, until it is detached.
     pub fn begin_get(&mut self, seat: Seat) {
-        self.insert(seat, 0);
+        self.insert(seat, 0, 0);
         self.add_credit(seat, 1);
-        self.only = Some(seat);
+        self.getter = Some(seat);
     }
 
-    fn insert(&mut self, seat: Seat, priority: i32) {
+    fn insert(&mut self, seat: Seat, priority: i32, rank: u64) {
         self.clock += 1;
         let turn = (Reverse(priority), self.clock, seat);
-        self.all.insert(seat, State { credit: 0, turn, seated: self.clock });
+        self.all.insert(seat, State { credit: 0, turn, rank });
     }
 
-    fn choose_active(&mut self) {
-        if self.single_active && self.only.is_none() {
-            self.only =
-                self.all.iter().min_by_key(|(_, state)| state.seated).map(|(&seat, _)| seat);
+    /// Not done on each attach, since a new home must first hear from all the consumers. `out` is
+    /// what each shard's consumers hold.
+    pub fn choose_active(&mut self, out: &BTreeMap<u32, PositionSet>) {
+        let Some(single) = &mut self.single_active else { return };
+        let Some(&(priority, _, first)) = single.line.first() else { return };
+        let out = single.active.and_then(|active| out.get(&active.ordinal));
+        single.held = out.map(|out| single.held.common(out)).unwrap_or_default();
+        let is_outranked = |active| priority < single.place(active, &self.all[&active]).0;
+        single.is_outranked = single.active.is_none_or(is_outranked);
+        if single.is_outranked && single.held.is_empty() {
+            (single.active, single.is_outranked) = (Some(first), false);
         }
     }
 
@@ -114,27 +170,39 @@ impl Seats {
     }
 
     /// Takes credit, and sends the seat to the back of the line.
-    pub fn spend(&mut self, seat: Seat, count: u64) {
+    pub fn spend(&mut self, seat: Seat, span: Span) {
+        if let Some(single) = &mut self.single_active
+            && single.heeds_priority
+            && single.active == Some(seat)
+        {
+            single.held.insert(span);
+        }
         let state = self.all.get_mut(&seat).expect("only a seated consumer is served");
         self.turns.remove(&state.turn);
         self.clock += 1;
         state.turn.1 = self.clock;
-        state.credit = state.credit.saturating_sub_unsigned(count);
+        state.credit = state.credit.saturating_sub_unsigned(span.len());
         if state.credit > 0 {
             self.turns.insert(state.turn);
         }
     }
 
+    /// `Some` unless all the seats are served: the one that is, if any.
+    fn only(&self) -> Option<Option<Seat>> {
+        let active = |single: &SingleActive| single.active.filter(|_| !single.is_outranked);
+        self.getter.map(Some).or(self.single_active.as_ref().map(active))
+    }
+
     /// How many messages the seat may be sent now.
     pub fn credit(&self, seat: Seat) -> u64 {
-        let served = self.all.get(&seat).filter(|_| self.only.is_none_or(|only| only == seat));
-        served.map_or(0, |state| state.credit.max(0) as u64)
+        let is_served = self.only().is_none_or(|only| only == Some(seat));
+        self.all.get(&seat).filter(|_| is_served).map_or(0, |state| state.credit.max(0) as u64)
     }
 
     /// The seats that may be sent a message, in the order of their turns.
     pub fn open(&self) -> impl Iterator<Item = Seat> {
-        let only = self.only.filter(|&seat| self.credit(seat) > 0);
-        let all = self.only.is_none().then(|| self.turns.iter().map(|&(_, _, seat)| seat));
+        let only = self.only().flatten().filter(|&seat| self.credit(seat) > 0);
+        let all = self.only().is_none().then(|| self.turns.iter().map(|&(_, _, seat)| seat));
         only.into_iter().chain(all.into_iter().flatten())
     }
 }

@@ -1,8 +1,8 @@
 //! How messages leave a queue, or come back to it.
 
-use std::{collections::BTreeMap, mem};
+use std::collections::BTreeMap;
 
-use topicmesh_proto::peer::{Outcome, Settle};
+use topicmesh_proto::peer::Flow;
 
 use super::{
     Context, Groups, Queue,
@@ -10,7 +10,8 @@ use super::{
     lane,
 };
 use crate::{
-    Now, Position,
+    Now, Outcome, Position,
+    delivery::Settlement,
     position::{PositionSet, Span},
 };
 
@@ -19,36 +20,38 @@ const MAX_ORDERED_DEATHS: usize = 8192;
 
 impl Queue {
     /// Takes what the consumers of one shard have said.
-    pub fn settle(&mut self, ordinal: u32, settles: &[Settle], cx: &mut Context<'_>) {
-        let mut others = BTreeMap::<Outcome, PositionSet>::new();
+    pub fn settle(&mut self, ordinal: u32, flow: &Flow, cx: &mut Context<'_>) {
+        let mut others = BTreeMap::<Settlement, PositionSet>::new();
         let mut strays = PositionSet::default();
-        for settle in settles {
-            let span = Span::from(settle.span.unwrap_or_default());
-            if settle.outcome() != Outcome::Ack {
-                others.entry(settle.outcome()).or_default().insert(span);
+        for settle in &flow.settles {
+            let (span, how) = (Span::from(settle.span.unwrap_or_default()), Settlement::of(settle));
+            if how != Settlement::ACK {
+                others.entry(how).or_default().insert(span);
             } else if self.out.entry(ordinal).or_default().remove(span) == span.len() {
                 self.finish(span);
             } else {
                 strays.insert(span);
             }
         }
-        if !strays.is_empty() {
-            // A consumer had them from an earlier home or session, so they may be anywhere.
-            strays.spans().for_each(|span| self.finish(span));
-            self.withdraw(&strays);
-            self.is_disordered = true;
-        }
-        for (outcome, positions) in others {
+        self.settle_strays(&strays, cx);
+        for (how, positions) in others {
             let out = self.out.entry(ordinal).or_default();
             let positions = positions.common(out);
             out.remove_all(&positions);
-            if outcome != Outcome::Unsent {
-                self.redelivered.add_all(&positions);
-            }
-            match outcome {
-                Outcome::Requeue | Outcome::Reject => self.take_back(positions, outcome, cx),
-                _ => self.put_back(positions),
-            }
+            self.take_back(positions, how, cx);
+        }
+        if !flow.forgiven.is_empty() {
+            self.forgive(&flow.forgiven.iter().map(|&span| span.into()).collect());
+        }
+    }
+
+    /// For messages that were acked under an earlier home or session, and so may be anywhere.
+    pub(super) fn settle_strays(&mut self, strays: &PositionSet, cx: &mut Context<'_>) {
+        let strays = strays.common(&self.pending);
+        if !strays.is_empty() {
+            self.withdraw(&strays);
+            strays.spans().for_each(|span| self.finish(span));
+            (self.is_disordered, cx.is_cut_short) = (true, true);
         }
     }
 
@@ -117,7 +120,7 @@ impl Queue {
         self.pending.remove(span);
         self.unjudged.remove(span);
         if self.redelivered.remove(span) > 0 {
-            self.returns.retain(|_, returned| returned.remove(span) == 0 || !returned.is_empty());
+            self.returns.remove(span);
         }
     }
 
@@ -125,18 +128,13 @@ impl Queue {
         for all in [&mut self.pending, &mut self.unjudged, &mut self.redelivered] {
             all.remove_all(positions);
         }
-        remove_from_each(&mut self.returns, positions);
+        self.returns.remove_all(positions);
     }
 
     /// Takes messages out of the places where they were set aside.
     fn withdraw(&mut self, positions: &PositionSet) {
-        if let Groups::Sticky(sticky) = &mut self.groups {
-            for resting in self.resting.values() {
-                sticky.rest(&resting.common(positions), false, &self.seats);
-            }
-        }
+        self.end_rest(positions);
         remove_from_each(&mut self.out, positions);
-        remove_from_each(&mut self.resting, positions);
         remove_from_each(&mut self.overflow, positions);
         remove_from_each(&mut self.provisional, positions);
         self.dying.retain_mut(|dying| {
@@ -145,34 +143,55 @@ impl Queue {
         });
     }
 
-    /// For messages that a consumer has requeued or rejected.
-    fn take_back(&mut self, mut positions: PositionSet, outcome: Outcome, cx: &mut Context<'_>) {
-        let settings = &cx.config.dead_letters;
-        let limit = self.policy.delivery_limit.unwrap_or(settings.delivery_limit);
-        let mut by_deliveries = Vec::new();
-        for (&count, returned) in &self.returns {
-            by_deliveries.push((count.saturating_add(1), positions.common(returned)));
-            positions.remove_all(returned);
+    /// For messages that a consumer has let go of without an ack.
+    fn take_back(&mut self, positions: PositionSet, how: Settlement, cx: &mut Context<'_>) {
+        if how != Settlement::Unsent {
+            self.redelivered.add_all(&positions);
         }
-        by_deliveries.push((1, positions));
-        for (deliveries, positions) in
-            by_deliveries.into_iter().filter(|(_, positions)| !positions.is_empty())
-        {
+        let outcome = match how {
+            Settlement::Outcome(Outcome::Release) => return self.back_off(&positions, cx),
+            Settlement::Outcome(outcome) => outcome,
+            Settlement::Suspected => {
+                self.returns.crashes.raise(&positions);
+                return self.put_back(positions);
+            }
+            Settlement::GivenBack | Settlement::Unsent => return self.put_back(positions),
+        };
+        let limit = self.delivery_limit(cx);
+        for (deliveries, positions) in self.returns.failures.raise(&positions) {
             if outcome == Outcome::Reject {
                 self.fail(positions, Reason::Rejected, deliveries, cx);
             } else if limit.is_some_and(|limit| deliveries > limit) {
                 self.fail(positions, Reason::DeliveryLimit, deliveries, cx);
             } else {
-                remove_from_each(&mut self.returns, &positions);
-                self.returns.entry(deliveries).or_default().add_all(&positions);
-                match settings.backoff {
-                    Some(backoff) => {
-                        self.rest(positions, cx.now.steady_ms + backoff.delay_ms(deliveries))
-                    }
-                    None => self.put_back(positions),
+                self.back_off(&positions, cx);
+            }
+        }
+    }
+
+    pub(super) fn delivery_limit(&self, cx: &Context<'_>) -> Option<u32> {
+        self.policy.delivery_limit.unwrap_or(cx.config.dead_letters.delivery_limit)
+    }
+
+    fn back_off(&mut self, positions: &PositionSet, cx: &Context<'_>) {
+        for (refusals, positions) in self.returns.refusals.raise(positions) {
+            match cx.config.dead_letters.backoff.delay_ms(refusals) {
+                0 => self.put_back(positions),
+                // Rounded up a little, so that a backlog which comes back one by one has few ends.
+                delay_ms => {
+                    let until_ms = cx.now.steady_ms + delay_ms;
+                    self.rest(positions, until_ms.next_multiple_of(delay_ms.div_ceil(16)));
                 }
             }
         }
+    }
+
+    /// Undoes the last return of these.
+    fn forgive(&mut self, positions: &PositionSet) {
+        self.returns.failures.lower(positions);
+        self.returns.refusals.lower(positions);
+        let rested = self.end_rest(positions);
+        self.put_back(rested);
     }
 
     fn fail(
@@ -230,38 +249,49 @@ impl Queue {
     fn rest(&mut self, positions: PositionSet, until_ms: u64) {
         if let Groups::Sticky(sticky) = &mut self.groups {
             sticky.rest(&positions, true, &self.seats);
+            positions.spans().for_each(|span| self.delayed.insert(span));
         }
         self.resting.entry(until_ms).or_default().add_all(&positions);
     }
 
     pub(super) fn end_rests(&mut self, now: Now) {
-        while let Some(mut entry) =
+        while let Some(entry) =
             self.resting.first_entry().filter(|entry| *entry.key() <= now.steady_ms)
         {
-            let positions = mem::take(entry.get_mut());
-            entry.remove();
-            if let Groups::Sticky(sticky) = &mut self.groups {
-                sticky.rest(&positions, false, &self.seats);
-            }
-            self.put_back(positions);
+            let rested = entry.remove();
+            self.wake(&rested);
+            self.put_back(rested);
+        }
+    }
+
+    /// Gives those of these that waited out a backoff, and are now in no place.
+    pub(super) fn end_rest(&mut self, positions: &PositionSet) -> PositionSet {
+        let mut rested = PositionSet::default();
+        self.resting.values().for_each(|resting| rested.add_all(&resting.common(positions)));
+        if !rested.is_empty() {
+            remove_from_each(&mut self.resting, &rested);
+            self.wake(&rested);
+        }
+        rested
+    }
+
+    fn wake(&mut self, rested: &PositionSet) {
+        if let Groups::Sticky(sticky) = &mut self.groups {
+            sticky.rest(rested, false, &self.seats);
+            rested.spans().for_each(|span| self.delayed.remove(span));
         }
     }
 
     pub(super) fn put_back(&mut self, mut positions: PositionSet) {
         match &mut self.groups {
-            Groups::Sticky(sticky) => sticky.put_back(&mut positions, &self.seats),
+            Groups::Sticky(sticky) => {
+                let parked = sticky.put_back(&mut positions, &self.seats);
+                parked.spans().for_each(|span| self.delayed.insert(span));
+            }
             Groups::Complete(complete) => complete.put_back(&mut positions),
         }
         let lane = if self.must_sort() { &mut self.unsorted } else { self.ready.lane(0) };
         lane.add_all(&positions);
-    }
-
-    /// How often the span's first message was returned, and the part of it for which that is so.
-    pub(super) fn returns_of(&self, span: Span) -> (u32, Span) {
-        self.returns.iter().fold((0, span), |(found, span), (&count, returned)| {
-            let (is_inside, span) = returned.uniform(span);
-            (if is_inside { count } else { found }, span)
-        })
     }
 }
 

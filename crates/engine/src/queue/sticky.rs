@@ -7,6 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use topicmesh_proto::peer::{OpenGroup, Run};
+
 use super::{Seat, lane::Lane, seats::Seats};
 use crate::{
     Piece, Position,
@@ -29,6 +31,9 @@ pub(super) struct Sticky {
     waiting: BTreeSet<Place>,
     /// With `exclusive`, each consumer's group.
     holding: BTreeMap<Seat, GroupId>,
+    /// Those of `holding` that rest only on the consumer's word, and until when. Another may have
+    /// finished the group while the consumer was out of reach.
+    unproven: BTreeMap<Seat, u64>,
     clock: u64,
     crowded_until: u64,
 }
@@ -47,6 +52,18 @@ struct Group {
     /// How many pieces are settled for good, or were before a takeover.
     done: u64,
     size: Option<u64>,
+    /// Its owner has said that it began under an earlier home.
+    is_resumed: bool,
+}
+
+impl Piece<'_> {
+    /// What the piece says of its group's size; 0 if it closes the group and has no number.
+    pub(crate) fn group_size(&self) -> Option<u64> {
+        let sequence = self.sequence.and_then(|sequence| u64::try_from(sequence).ok());
+        let closes = self.last || self.sequence == Some(-1);
+        let size = self.size.filter(|&size| size > 0).map(i64::unsigned_abs);
+        size.or(closes.then(|| sequence.unwrap_or(0)))
+    }
 }
 
 impl Sticky {
@@ -110,21 +127,78 @@ impl Sticky {
         self.review(id, seats);
     }
 
-    /// `resumed` says that an earlier home may have dealt with the pieces before this one.
-    pub fn sent(&mut self, piece: &Piece<'_>, position: Position, seat: Seat, resumed: bool) {
+    /// `resumed` says that an earlier home may have dealt with the pieces before this one. Gives
+    /// what the consumer is to know of the group's progress.
+    pub fn sent(
+        &mut self,
+        piece: &Piece<'_>,
+        position: Position,
+        seat: Seat,
+        resumed: bool,
+    ) -> Run {
         let id = self.enter(piece.group);
         let group = self.groups.get_mut(&id).expect("entered above");
         let sequence = piece.sequence.and_then(|sequence| u64::try_from(sequence).ok());
-        if resumed && group.done + group.unsettled == 0 {
+        if (resumed || group.is_resumed) && group.done + group.unsettled == 0 {
             group.done = sequence.unwrap_or(1).saturating_sub(1);
         }
-        group.owner = Some(seat);
+        (group.owner, group.is_resumed) = (Some(seat), false);
         group.unsettled += u64::from(self.unsettled.insert(position, id.clone()).is_none());
-        let closes = piece.last || piece.sequence == Some(-1);
-        let size = piece.size.filter(|&size| size > 0).map(i64::unsigned_abs);
-        group.size = group.size.or(size).or(closes.then(|| sequence.unwrap_or(0)));
+        group.size = group.size.or(piece.group_size());
         if self.exclusive {
             self.holding.insert(seat, id);
+            self.unproven.remove(&seat);
+        }
+        let sent = group.done + group.unsettled;
+        let group_goes_on = group.size.is_none_or(|size| sent < size);
+        Run { group_goes_on, group_sent: if self.exclusive { sent } else { 0 }, ..Run::default() }
+    }
+
+    /// Leaves with a consumer the groups that it says it is in the middle of.
+    pub fn resume(&mut self, seat: Seat, open: &[OpenGroup], until_ms: u64, seats: &Seats) {
+        for &OpenGroup { ref id, size, sent } in open {
+            if !(seats.contains(seat) && self.admits(id)) {
+                return;
+            }
+            let id = self.enter(id);
+            let group = self.group(&id);
+            // Consumer 0 stands for those that have returned pieces while there was no home.
+            if group.owner.is_some_and(|owner| owner != seat && owner.consumer != 0) {
+                continue;
+            }
+            group.is_resumed |= group.owner.replace(seat).is_none() && sent == 0;
+            group.size = group.size.or(size);
+            if sent > 0 {
+                group.done = sent.saturating_sub(group.unsettled);
+            }
+            if self.exclusive && !self.holding.contains_key(&seat) {
+                self.holding.insert(seat, id.clone());
+                self.unproven.insert(seat, until_ms);
+            }
+            self.review(&id, seats);
+        }
+    }
+
+    /// Lets consumers have another group if nothing has come of the one that they resumed.
+    pub fn end_unproven(&mut self, now_ms: u64) {
+        for (seat, _) in self.unproven.extract_if(.., |_, until_ms| *until_ms <= now_ms) {
+            self.holding.remove(&seat);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<u64> {
+        self.unproven.values().copied().min()
+    }
+
+    /// A piece has left the queue without being with a consumer. A group that has an owner must
+    /// still end, or that might get no other.
+    pub fn skipped(&mut self, piece: &Piece<'_>, position: Position, seats: &Seats) {
+        if self.groups.contains_key(piece.group) || self.exclusive && self.admits(piece.group) {
+            let id = self.enter(piece.group);
+            let group = self.group(&id);
+            group.parked.remove(position.span());
+            (group.done, group.size) = (group.done + 1, group.size.or(piece.group_size()));
+            self.review(&id, seats);
         }
     }
 
@@ -149,10 +223,11 @@ impl Sticky {
         }
     }
 
-    /// Parks those that belong to a group, and leaves the rest.
-    pub fn put_back(&mut self, positions: &mut PositionSet, seats: &Seats) {
+    /// Parks and gives those that belong to a group, and leaves the rest.
+    pub fn put_back(&mut self, positions: &mut PositionSet, seats: &Seats) -> PositionSet {
+        let mut parked = PositionSet::default();
         if self.unsettled.is_empty() {
-            return;
+            return parked;
         }
         for span in positions.spans().collect::<Vec<_>>() {
             for (position, id) in self.take_unsettled(span) {
@@ -160,14 +235,17 @@ impl Sticky {
                 let group = self.group(&id);
                 group.unsettled -= 1;
                 group.parked.insert(position.span());
+                parked.insert(position.span());
                 self.review(&id, seats);
             }
         }
+        parked
     }
 
     /// The seat is no longer in `seats`.
     pub fn detached(&mut self, seat: Seat, seats: &Seats) {
         self.holding.remove(&seat);
+        self.unproven.remove(&seat);
         let places = self.waiting.range((Some(seat), 0, GroupId::default())..);
         let places = places.take_while(|place| place.0 == Some(seat));
         for (_, _, id) in places.cloned().collect::<Vec<_>>() {
@@ -216,6 +294,7 @@ impl Sticky {
             && self.holding.get(&owner) == Some(id)
         {
             self.holding.remove(&owner);
+            self.unproven.remove(&owner);
         }
         if has_ended {
             (group.done, group.size) = (0, None);

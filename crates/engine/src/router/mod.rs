@@ -59,6 +59,8 @@ pub(crate) struct Router {
     young: BTreeSet<EdgeId>,
     /// Where each edge was unbound, which several shards may do. That may arrive before the edge.
     ended: BTreeMap<EdgeId, Vec<Position>>,
+    /// The ended edges whose place an equal one has taken. To users the two are one binding.
+    renewed: BTreeSet<EdgeId>,
     /// How many edges lead to an alternate exchange.
     fallbacks: usize,
 }
@@ -112,6 +114,13 @@ pub(crate) fn map_key(name: &str) -> Vec<u8> {
     let mut key = Vec::with_capacity(name.len().max(1));
     key.extend_from_slice(name.as_bytes());
     key
+}
+
+fn is_same(one: &Bind, other: &Bind) -> bool {
+    (one.to_queue, one.matcher) == (other.to_queue, other.matcher)
+        && (&one.to_exchange, &one.source, &one.key)
+            == (&other.to_exchange, &other.source, &other.key)
+        && one.arguments == other.arguments
 }
 
 impl Router {
@@ -262,11 +271,20 @@ impl Router {
             self.sources.remove(bind.source.as_bytes());
         }
         self.young.remove(&id);
+        self.renewed.remove(&id);
         self.incoming.remove(&(Node::of(&bind), bind.source, bind.key, id));
     }
 
     /// Gives whether this is the first that is heard of its end.
     pub fn end(&mut self, id: EdgeId, position: Position) -> bool {
+        // A renewal is the new binding, directly followed by the end of the old.
+        let previous = Position { offset: position.offset.wrapping_sub(1), ..position };
+        if let Some((old, new)) = self.edges.get(&id).zip(self.edges.get(&previous))
+            && id != previous
+            && is_same(&old.bind, &new.bind)
+        {
+            self.renewed.insert(id);
+        }
         let ends = self.ended.entry(id).or_default();
         ends.push(position);
         ends.len() == 1
@@ -296,16 +314,19 @@ impl Router {
         });
     }
 
-    /// Forgets the edges that were unbound before `horizon`.
-    pub fn prune(&mut self, horizon: &Vector) {
-        let is_past =
-            |_: &EdgeId, ends: &mut Vec<Position>| ends.iter().all(|&end| horizon.contains(end));
+    /// Forgets the edges that were unbound before `horizon`, but not a renewed one that is in use.
+    pub fn prune(&mut self, horizon: &Vector, is_in_use: impl Fn(&Bind) -> bool) {
+        let is_past = |id: &EdgeId, ends: &mut Vec<Position>| {
+            ends.iter().all(|&end| horizon.contains(end))
+                && !(self.renewed.contains(id) && is_in_use(&self.edges[id].bind))
+        };
         let gone: Vec<_> = self.ended.extract_if(.., is_past).collect();
         gone.into_iter().for_each(|(id, _)| self.remove(id));
     }
 
+    /// With the bindings that have ended and are still kept, but a renewed one only once.
     pub fn len(&self) -> usize {
-        self.edges.len()
+        self.edges.len() - self.renewed.len()
     }
 
     pub fn edge(&self, id: EdgeId) -> Option<&Edge> {
@@ -364,9 +385,7 @@ impl Router {
             .incoming
             .range(entry(Position::default())..=entry(Position::MAX))
             .map(|entry| entry.3);
-        let same =
-            |other: &Bind| other.arguments == bind.arguments && other.matcher == bind.matcher;
-        self.in_force(ids).filter(|(_, other)| same(other)).map(|(id, _)| id).collect()
+        self.in_force(ids).filter(|(_, other)| is_same(bind, other)).map(|(id, _)| id).collect()
     }
 
     fn in_force(&self, ids: impl Iterator<Item = EdgeId>) -> impl Iterator<Item = (EdgeId, &Bind)> {

@@ -112,7 +112,7 @@ fn any_message_of_the_past_is_routed_by_the_bindings_of_its_time() {
             lifetimes.push((start..end, bind));
         }
         let horizon = random.u64(..60);
-        router.prune(&Vector([(Origin(1), horizon)].into()));
+        router.prune(&Vector([(Origin(1), horizon)].into()), |_| false);
 
         for offset in (horizon..200).filter(|offset| offset % 2 == 0) {
             let (exchange, key) = (

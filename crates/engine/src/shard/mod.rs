@@ -16,7 +16,8 @@ use topicmesh_log::{Log, Origin, Written};
 use topicmesh_proto::v1::Member;
 
 use crate::{
-    ClientEvent, ClientId, Config, Counters, Dialect, Effect, Now, router::Routes, tables::Tables,
+    ClientEvent, ClientId, Config, Counters, Dialect, Effect, Now, clocks::Clocks, router::Routes,
+    tables::Tables,
 };
 
 /// How often timeouts are looked at. Nothing on a message's way waits for it.
@@ -42,15 +43,21 @@ pub struct Shard {
     origin: Origin,
     log: Log,
     tables: Tables,
+    clocks: Clocks,
 
     life: cluster::life::Life,
     journal: storage::write::Journal,
     confirms: clients::publish::Confirms,
     verdicts: clients::verdicts::Verdicts,
     requests: clients::requests::Requests,
+    renewals: clients::renewals::Renewals,
+    deleters: clients::deletes::Deleters,
+    unused_exchanges: clients::unused_exchanges::UnusedExchanges,
     consumers: consumers::Consumers,
     homes: homes::Homes,
     replays: homes::replay::Replays,
+    lapses: homes::lapse::Lapses,
+    roll_calls: cluster::roll_call::RollCalls,
     peers: cluster::peers::Peers,
     links: cluster::links::Links,
     registry: cluster::registry::Registry,
@@ -96,12 +103,16 @@ impl Shard {
             self.advance_requests();
             self.send_flows();
             self.serve_asks();
+            self.advance_roll_call();
             self.run_queues();
             if !mem::take(&mut self.has_work) {
                 break;
             }
         }
-        self.has_work = has_more_to_replay || self.homes.has_work() || self.consumers.has_work();
+        self.has_work = has_more_to_replay
+            || self.homes.has_work()
+            || self.consumers.has_work()
+            || self.roll_calls.has_work();
         self.write_progress();
         self.send_statuses();
         self.effects.extend(self.log.poll_job().map(Effect::Write));
@@ -109,14 +120,18 @@ impl Shard {
 
     fn tick(&mut self) {
         self.drop_silent_peers();
+        self.wake_stalled_consumers();
         self.choose_relays();
         self.measure_disk();
         self.requests.nudge();
+        self.renewals.forget_old(self.now);
         if self.is_serving() {
             self.expire_verdicts();
             self.keep_members();
             self.take_over();
             self.reconcile();
+            self.call_for_lapses();
+            self.call_for_exchanges();
             self.bound_dead_letters();
             self.check_standing();
         }

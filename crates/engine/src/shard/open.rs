@@ -7,7 +7,7 @@ use topicmesh_log::{Disk, Limits, Log, Origin, Writer};
 use topicmesh_proto::{records::Volume, v1::Member};
 
 use super::{Shard, cluster::life::Life, storage::repair::Repair};
-use crate::{Config, Dialect, Now, tables::Tables};
+use crate::{Config, Dialect, Now, clocks::Clocks, tables::Tables};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -53,14 +53,20 @@ impl Shard {
             origin: Origin((now.wall_ms() / 1000) << 32 | u64::from(random.u32(1..))),
             log,
             tables: tables.map_err(|_| OpenError::Malformed)?,
+            clocks: Clocks::restore(&volume.lags),
             life: Life::new(now, volume.rebuilding),
             journal: Default::default(),
             confirms: Default::default(),
             verdicts: Default::default(),
             requests: Default::default(),
+            renewals: Default::default(),
+            deleters: Default::default(),
+            unused_exchanges: Default::default(),
             consumers: Default::default(),
             homes: Default::default(),
             replays: Default::default(),
+            lapses: Default::default(),
+            roll_calls: Default::default(),
             peers: Default::default(),
             links: Default::default(),
             registry: Default::default(),
@@ -93,6 +99,7 @@ impl Shard {
             ordinal: self.me.ordinal,
             tables: Some(self.tables.save()),
             rebuilding: self.repair.is_copying,
+            lags: self.clocks.save(),
         };
         self.log.snapshot(volume.encode_to_vec().into());
     }

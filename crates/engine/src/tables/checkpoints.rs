@@ -32,7 +32,12 @@ pub(crate) struct Saved {
     pub highest_sequence: u64,
     pub pending: PositionSet,
     pub state: QueueState,
-    pub handover: Option<Handover>,
+    /// With a window or a handover: the pending messages that may have been sent.
+    pub sent: PositionSet,
+    /// How many more of each origin may have been, past the frontier. `None` if that is not known.
+    pub window: Option<u64>,
+    /// The frontier at which the home let go in good order.
+    pub handover: Option<Arc<Vector>>,
     prior: Option<Box<Prior>>,
 }
 
@@ -48,18 +53,11 @@ pub(crate) struct Prior {
     pub pending: PositionSet,
 }
 
-/// What a home adds when it lets go in good order.
-#[derive(Debug)]
-pub(crate) struct Handover {
-    frontier: Arc<Vector>,
-    pub sent: PositionSet,
-}
-
 impl Saved {
     /// How far messages have been routed into `pending`.
     pub fn frontier(&self, writers: &Writers) -> Arc<Vector> {
         match &self.handover {
-            Some(handover) => handover.frontier.clone(),
+            Some(frontier) => frontier.clone(),
             None => {
                 writers.get(self.origin).map(|writer| writer.frontier.clone()).unwrap_or_default()
             }
@@ -167,9 +165,10 @@ impl Checkpoints {
         seen: &Arc<Vector>,
         checkpoint: Checkpoint,
     ) -> Result<Option<Saved>, Malformed> {
-        let Checkpoint { epoch, sequence, .. } = checkpoint;
+        let Checkpoint { epoch, sequence, window, .. } = checkpoint;
         let queue = QueueId(checkpoint.queue);
         let added = PositionSet::from_proto(&checkpoint.added)?;
+        let sent = PositionSet::from_proto(&checkpoint.sent)?;
         let state = checkpoint.state.unwrap_or_default();
         let mut highest_sequence = sequence;
         if let Some(best) = self.0.get_mut(&queue) {
@@ -181,15 +180,20 @@ impl Checkpoints {
                 return Ok(None);
             }
             if !checkpoint.full && (best.epoch, best.origin) == (epoch, origin) {
-                best.pending.remove_all(&PositionSet::from_proto(&checkpoint.removed)?);
-                best.pending.add_all(&added);
+                let removed = PositionSet::from_proto(&checkpoint.removed)?;
+                best.sent.remove_all(&PositionSet::from_proto(&checkpoint.unsent)?);
+                for (set, added) in [(&mut best.pending, &added), (&mut best.sent, &sent)] {
+                    set.remove_all(&removed);
+                    set.add_all(added);
+                }
+                // Changes to a set that is not known leave it unknown.
+                best.window = best.window.and(window);
                 (best.sequence, best.state) = (sequence, state);
                 return Ok(None);
             }
         }
         if checkpoint.full {
-            let sent = PositionSet::from_proto(&checkpoint.sent)?;
-            let handover = checkpoint.last.then(|| Handover { frontier: seen.clone(), sent });
+            let handover = checkpoint.last.then(|| seen.clone());
             let saved = Saved {
                 epoch,
                 origin,
@@ -197,6 +201,8 @@ impl Checkpoints {
                 highest_sequence,
                 pending: added,
                 state,
+                sent,
+                window,
                 handover,
                 prior: None,
             };
@@ -218,11 +224,13 @@ impl Checkpoints {
                     removed: Vec::new(),
                     state: Some(saved.state.clone()),
                     last: handover.is_some(),
-                    sent: handover.map(|handover| handover.sent.to_proto()).unwrap_or_default(),
+                    sent: saved.sent.to_proto(),
+                    window: saved.window,
+                    unsent: Vec::new(),
                 }),
                 origin: saved.origin.0,
                 highest_sequence: saved.highest_sequence,
-                frontier: handover.map(|handover| handover.frontier.to_proto()).unwrap_or_default(),
+                frontier: handover.map(|frontier| frontier.to_proto()).unwrap_or_default(),
                 prior: saved.prior.as_deref().map(Prior::save),
             }
         };
@@ -275,7 +283,7 @@ mod tests {
             .unwrap();
 
         // The old home went on to bury the message, and only the new one has heard of that.
-        writers.seen(at(2, 0), &Seen { applied: vec![at(1, 5).into()], unbinds: false });
+        writers.seen(at(2, 0), &Seen { applied: vec![at(1, 5).into()], ..Seen::default() });
         checkpoints
             .apply(
                 at(2, 1),

@@ -1,6 +1,11 @@
 //! Dead letters, keyed by queue and then position, so that no queue's rows cost another anything.
 
-use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+    ops::Bound,
+    sync::Arc,
+};
 
 use topicmesh_proto::records::{Buried, SavedExhumed, Selection};
 
@@ -22,6 +27,8 @@ pub(crate) struct DeadLetters {
 #[derive(Debug, Default)]
 struct Rows {
     positions: PositionSet,
+    /// Those whose reason [is a discard](Reason::is_discard).
+    discards: PositionSet,
     burials: BTreeMap<Position, Arc<Burial>>,
 }
 
@@ -51,6 +58,10 @@ impl DeadLetters {
 
     pub fn count(&self, queue: QueueId) -> u64 {
         self.queues.get(&queue).map_or(0, |rows| rows.burials.len() as u64)
+    }
+
+    pub fn count_discards(&self, queue: QueueId) -> u64 {
+        self.queues.get(&queue).map_or(0, |rows| rows.discards.len())
     }
 
     pub fn contains(&self, queue: QueueId, id: Position) -> bool {
@@ -89,6 +100,10 @@ impl DeadLetters {
             self.len += u64::from(rows.burials.insert(position, burial.clone()).is_none());
         }
         rows.positions.add_all(&positions);
+        match Reason::is_discard(&buried.reason) {
+            true => rows.discards.add_all(&positions),
+            false => rows.discards.remove_all(&positions),
+        }
     }
 
     pub fn exhume(&mut self, record: Position, queue: QueueId, positions: &PositionSet) {
@@ -98,6 +113,7 @@ impl DeadLetters {
             self.len -= u64::from(rows.burials.remove(&position).is_some());
         }
         rows.positions.remove_all(positions);
+        rows.discards.remove_all(positions);
         self.early.insert(record, (queue, positions.clone()));
     }
 
@@ -149,20 +165,38 @@ impl DeadLetters {
         })
     }
 
-    /// The `count` rows that were buried first, with the rest of their groups. Looks at every row.
-    pub fn oldest(&self, count: usize) -> BTreeMap<QueueId, PositionSet> {
-        let mut all: Vec<_> = (self.queues.iter())
-            .flat_map(|(&queue, rows)| {
-                rows.burials.iter().map(move |(&id, burial)| (burial.time_ms, id, queue))
-            })
-            .collect();
-        if count < all.len() {
-            all.select_nth_unstable(count);
-            all.truncate(count);
+    /// Each queue's rows.
+    pub fn all(&self) -> impl Iterator<Item = (QueueId, &PositionSet)> {
+        self.queues.iter().map(|(&queue, rows)| (queue, &rows.positions))
+    }
+
+    /// Each queue's rows of messages that a consumer, a TTL or a length limit discarded.
+    pub fn discards(&self) -> impl Iterator<Item = (QueueId, &PositionSet)> {
+        self.queues.iter().map(|(&queue, rows)| (queue, &rows.discards))
+    }
+
+    /// The oldest rows `among` these, for as long as they are `wanted`, with the rest of their
+    /// groups. Looks at each of them.
+    pub fn oldest<'a>(
+        &self,
+        among: impl Iterator<Item = (QueueId, &'a PositionSet)>,
+        mut wanted: impl FnMut(Position) -> bool,
+    ) -> BTreeMap<QueueId, PositionSet> {
+        let mut by_age = Vec::new();
+        for (queue, positions) in among {
+            let burials = &self.queues[&queue].burials;
+            let rows = positions.spans().flat_map(|span| burials.range(span.first()..span.past()));
+            by_age.extend(rows.map(|(&id, burial)| Reverse((burial.time_ms, id, queue))));
         }
-        let mut oldest = BTreeMap::<_, PositionSet>::new();
-        for (_, id, queue) in all {
-            oldest.entry(queue).or_default().add_all(&self.with_group(queue, id));
+        let (mut by_age, mut oldest) =
+            (BinaryHeap::from(by_age), BTreeMap::<_, PositionSet>::new());
+        while let Some(Reverse((_, id, queue))) = by_age.pop()
+            && wanted(id)
+        {
+            let rows = oldest.entry(queue).or_default();
+            if !rows.contains(id) {
+                rows.add_all(&self.with_group(queue, id));
+            }
         }
         oldest
     }

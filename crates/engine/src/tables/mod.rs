@@ -23,7 +23,7 @@ pub(crate) use queues::QueueEntry;
 use queues::Queues;
 use topicmesh_log::Origin;
 use topicmesh_proto::{
-    records::{Progress, control::Kind},
+    records::{Declared, Progress, control::Kind},
     v1::Members,
 };
 pub(crate) use writers::Writers;
@@ -72,6 +72,13 @@ pub(crate) enum Change {
     Settled(QueueId, PositionSet),
     /// With the epoch of each checkpoint.
     Checkpointed(Vec<(QueueId, u64)>),
+    /// Through a shard that could not reach the queue's home.
+    Declared {
+        queue: QueueId,
+        passive: bool,
+    },
+    /// The queue has fewer dead letters, which may have been all that kept it.
+    RowsRemoved(QueueId),
 }
 
 impl Tables {
@@ -105,7 +112,13 @@ impl Tables {
                 self.members = members
             }
             Kind::Members(_) => {}
-            Kind::Seen(seen) => self.writers.seen(position, &seen),
+            Kind::Seen(seen) => {
+                self.writers.seen(position, &seen);
+                return Ok(seen.declared.map(|Declared { queue, passive }| Change::Declared {
+                    queue: QueueId(queue),
+                    passive,
+                }));
+            }
             Kind::Progress(progress) => return self.progress(position, progress),
             Kind::Queue(queue) => {
                 return Ok(self.queues.apply(position, clock, queue)?.map(Change::Placed));
@@ -142,6 +155,7 @@ impl Tables {
                 if !self.is_deleted(queue) {
                     self.dead_letters.exhume(position, queue, &positions);
                 }
+                return Ok(Some(Change::RowsRemoved(queue)));
             }
             Kind::Flushed(flushed) => match flushed.key {
                 Some(key) => self.last_values.remove(&key, clock, position),
@@ -238,7 +252,10 @@ impl Tables {
     /// Drops what a late write still needs: the bindings of its time, and the removals that outrank
     /// it. Those that outrank by their clock stay if it is `clock` or later.
     pub fn prune_removals(&mut self, horizon: &Vector, clock: u64, key_bytes: u64) {
-        self.router.prune(horizon);
+        // Last values are sent on behalf of the first binding, though it has been renewed since.
+        self.router.prune(horizon, |bind| {
+            self.checkpoints.get(QueueId(bind.to_queue)).is_some_and(|saved| saved.state.filling)
+        });
         self.exchanges.prune(horizon, clock);
         self.dead_letters.prune(horizon);
         self.last_values.prune(horizon, clock, key_bytes);

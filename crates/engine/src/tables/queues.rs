@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     ops::Bound,
     sync::Arc,
 };
@@ -35,6 +36,10 @@ pub(crate) struct QueueEntry {
     pub owner: Option<Origin>,
     /// Of the record that declared it.
     pub position: Position,
+    /// The `DurableSubscription`s that somebody applied for it.
+    pub applied: Vec<String>,
+    /// Rises with each change of `applied`.
+    pub applied_version: u64,
     clock: u64,
 }
 
@@ -44,7 +49,11 @@ impl QueueEntry {
     }
 
     pub fn subscription(&self) -> Subscription {
-        subscription(self.id, &self.declaration, self.home, self.epoch)
+        Subscription {
+            applied: self.applied.clone(),
+            applied_version: self.applied_version,
+            ..subscription(self.id, &self.declaration, self.home, self.epoch)
+        }
     }
 }
 
@@ -62,7 +71,7 @@ pub(crate) fn subscription(
         arguments: value::table_to_proto(&declaration.arguments),
         home: Some(home),
         epoch,
-        bindings: Vec::new(),
+        ..Subscription::default()
     }
 }
 
@@ -120,7 +129,9 @@ impl Queues {
         clock: u64,
         queue: Queue,
     ) -> Result<Option<QueueId>, Malformed> {
-        let subscription = queue.subscription.ok_or(Malformed)?;
+        let mut subscription = queue.subscription.ok_or(Malformed)?;
+        let (applied_version, applied) =
+            (subscription.applied_version, mem::take(&mut subscription.applied));
         let (id, epoch) = (QueueId(subscription.id), subscription.epoch);
         let home = subscription.home.ok_or(Malformed)?;
         if self.deleted.contains_key(&id) {
@@ -132,6 +143,9 @@ impl Queues {
                 self.names.remove(&(subscription.name.clone(), entry.clock, id));
                 self.names.insert((subscription.name, clock, id));
                 (entry.clock, entry.position) = (clock, position);
+            }
+            if (applied_version, &applied) > (entry.applied_version, &entry.applied) {
+                (entry.applied_version, entry.applied) = (applied_version, applied);
             }
             let moved = (epoch, home) > (entry.epoch, entry.home);
             if moved {
@@ -146,7 +160,18 @@ impl Queues {
         self.names.insert((subscription.name, clock, id));
         self.entries.insert(
             id,
-            QueueEntry { id, declaration, policy, home, epoch, owner, position, clock },
+            QueueEntry {
+                id,
+                declaration,
+                policy,
+                home,
+                epoch,
+                owner,
+                position,
+                applied,
+                applied_version,
+                clock,
+            },
         );
         Ok(Some(id))
     }

@@ -7,8 +7,8 @@ use lapin::{
 };
 
 use crate::{
-    link::LinkError,
-    session::{Security, Session},
+    link::{LinkError, step},
+    session::{Envelopes, Security, Session},
 };
 
 /// One end of a bridge.
@@ -62,6 +62,13 @@ impl Broker {
                 cert_chain: self.authorities.clone(),
             }),
         };
-        Session::open(self.uri.clone(), security, deadline).await
+        Session::open(self.uri.clone(), security, Envelopes::Tapped, deadline).await
+    }
+
+    pub(super) async fn open_as_target(&self, deadline: Duration) -> Result<Session, LinkError> {
+        let target = self.open(deadline).await?;
+        let confirms = target.channel.confirm_select(Default::default());
+        step("turning on confirms", deadline, confirms).await?;
+        Ok(target)
     }
 }

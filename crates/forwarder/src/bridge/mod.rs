@@ -1,6 +1,8 @@
 //! The forwarder beside any broker: copies what is published on one exchange to other brokers.
 
 mod broker;
+mod mark;
+mod replace;
 mod topology;
 
 use std::{convert::Infallible, fs, net::SocketAddr, path::PathBuf, time::Duration};
@@ -8,22 +10,18 @@ use std::{convert::Infallible, fs, net::SocketAddr, path::PathBuf, time::Duratio
 use anyhow::{Context, ensure};
 use broker::Broker;
 use futures::future::join_all;
-use lapin::{
-    message::Delivery,
-    types::{AMQPValue, FieldTable, ShortString},
-};
+use lapin::types::{FieldTable, ShortString};
+use replace::Replacement;
 use topicmesh_transport::shutdown_signal;
 use topology::Topology;
 
 use crate::{
+    envelope::Envelope,
     link::{Deadlines, LinkError, keep_up, step},
     metrics::{LinkMetrics, Metrics},
-    relay::{Publication, Relay},
+    relay::Relay,
 };
 
-/// On every relayed copy, naming the exchange that it was relayed to.
-const MARK_HEADER: &str = "topicmesh-forwarded";
-const USER_ID_HEADER: &str = "topicmesh-user-id";
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Declaring a replicated queue can take seconds.
 const DEADLINES: Deadlines =
@@ -142,37 +140,32 @@ impl Bridge {
     async fn attempt(&self, to: &Broker, metrics: &LinkMetrics) -> Result<Infallible, LinkError> {
         // The source comes first, so that messages collect for a target that is down.
         let source = self.source.open(DEADLINES.answer).await?;
-        let declare = self.topology.declare(&source.channel);
+        let declare = self.topology.declare(&source);
         step("declaring the queues on the source", DEADLINES.answer, declare).await?;
-        let target = to.open(DEADLINES.answer).await?;
-        let confirms = target.channel.confirm_select(Default::default());
-        step("turning on confirms", DEADLINES.answer, confirms).await?;
-
-        let (prefetch, deadlines) = (self.args.prefetch, DEADLINES);
-        let relay = Relay { source: &source, target: &target, prefetch, deadlines, metrics };
-        let address = |delivery: &_| self.address(delivery, to);
-        relay.run(self.topology.queue(to), FieldTable::default(), address).await
-    }
-
-    fn address(&self, delivery: &Delivery, to: &Broker) -> Publication {
-        let mut properties = delivery.properties.clone();
-        let mut headers = properties.headers().clone().unwrap_or_default();
-        let text = |text: &ShortString| AMQPValue::LongString(text.as_str().into());
-        headers.insert(MARK_HEADER.into(), text(&self.to_exchange));
-        // Brokers refuse a user-id other than the login, which would block the link for good.
-        if let Some(user) = properties.user_id()
-            && user.as_str() != to.user()
-            && !self.args.keep_user_id
-        {
-            headers.insert(USER_ID_HEADER.into(), text(user));
-            properties = properties.with_user_id(to.user().into());
+        let mut target = to.open_as_target(DEADLINES.answer).await?;
+        if self.topology.may_be_unsound(&source) {
+            Replacement { bridge: self, source: &source, to, metrics }.run(&mut target).await?;
         }
-        Publication {
+
+        let relay = Relay {
+            source: &source,
+            target: &target,
             exchange: self.to_exchange.clone(),
-            routing_key: delivery.routing_key.clone(),
             // On a topic, having no subscriber is no failure.
             mandatory: false,
-            properties: properties.with_headers(headers),
-        }
+            prefetch: self.args.prefetch,
+            deadlines: DEADLINES,
+            metrics,
+        };
+        let pass_envelope =
+            || self.readdress(source.tap.delivered(), to).map(|marked| target.tap.stage(marked));
+        let queue = self.topology.queues(to).queue.clone();
+        relay.run(queue, FieldTable::default(), pass_envelope).await
+    }
+
+    fn readdress(&self, envelope: Envelope, to: &Broker) -> Result<Envelope, LinkError> {
+        let login = (!self.args.keep_user_id).then(|| to.user());
+        let properties = mark::mark(&envelope.properties, self.to_exchange.as_str(), login)?;
+        Ok(Envelope { properties, ..envelope })
     }
 }

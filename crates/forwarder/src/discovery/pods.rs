@@ -89,7 +89,7 @@ impl Kubernetes {
         peers: &watch::Sender<Peers>,
         trusted: &watch::Sender<bool>,
     ) -> watcher::Error {
-        let config = watcher::Config::default().labels(&names::selector(&self.name));
+        let config = watcher::Config::default().labels(&names::shard_selector(&self.name));
         let mut events = pin!(watcher(pods, config));
         let mut listed = Peers::new();
         loop {
@@ -119,6 +119,6 @@ impl Kubernetes {
     }
 
     fn ordinal(&self, pod: &Pod) -> Option<u32> {
-        names::ordinal_of_pod(&self.name, pod.metadata.name.as_ref()?)
+        names::ordinal_of_shard(&self.name, &pod.metadata)
     }
 }

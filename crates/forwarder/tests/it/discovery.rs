@@ -15,6 +15,7 @@ use tokio::{
     net::TcpListener,
     sync::{mpsc, watch},
 };
+use topicmesh_api::names;
 use topicmesh_forwarder::discovery::{Kubernetes, Periods, Resolver};
 use topicmesh_transport::Peers;
 
@@ -70,7 +71,7 @@ impl Rig {
     async fn request(&mut self, watch: bool) -> Request {
         loop {
             let request = soon(self.requests.recv()).await.unwrap();
-            assert_eq!(request.query["labelSelector"], "topicmesh.io/address=prices");
+            assert_eq!(request.query["labelSelector"], names::shard_selector("prices"));
             if request.query.contains_key("watch") == watch {
                 return request;
             }
@@ -145,6 +146,9 @@ async fn follows_pods_as_they_come_move_and_go() {
     let mut unscheduled = pod(3, 0);
     unscheduled["status"] = json!({});
     watch.event("ADDED", unscheduled);
+    let mut foreign = pod(4, 14);
+    foreign["metadata"]["ownerReferences"] = json!([{ "apiVersion": "", "kind": "Job", "name": "prices", "uid": "", "controller": true }]);
+    watch.event("ADDED", foreign);
     watch.event("ADDED", pod(2, 12));
     watch.event("MODIFIED", pod(1, 21));
     watch.event("DELETED", pod(0, 10));

@@ -8,7 +8,11 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use topicmesh_api::{MulticastAddress, crd::API_VERSION, names::ADDRESS_LABEL};
+use topicmesh_api::{
+    MulticastAddress,
+    crd::API_VERSION,
+    names::{ADDRESS_LABEL, SHARD_LABELS},
+};
 
 pub use self::{
     access::{role, role_binding, service_account},
@@ -45,13 +49,13 @@ fn labels(address: &MulticastAddress, extra: &BTreeMap<String, String>) -> Value
     let mut labels = json!(extra);
     labels[ADDRESS_LABEL] = address.name().into();
     labels["app.kubernetes.io/name"] = "topicmesh".into();
-    labels["app.kubernetes.io/component"] = "shard".into();
-    labels["app.kubernetes.io/managed-by"] = "topicmesh-operator".into();
+    SHARD_LABELS.into_iter().for_each(|(name, value)| labels[name] = value.into());
     labels
 }
 
-fn shard_selector(address: &MulticastAddress) -> Value {
-    json!({"matchLabels": {ADDRESS_LABEL: address.name()}})
+pub fn shard_selector(address: &MulticastAddress) -> Value {
+    let labels = SHARD_LABELS.into_iter().chain([(ADDRESS_LABEL, address.name())]);
+    json!({"matchLabels": labels.collect::<BTreeMap<_, _>>()})
 }
 
 /// Leaves out the fields that are null, which server-side apply would take as ours.
@@ -106,6 +110,23 @@ mod tests {
         let changed = "{shards: 5, tls: {secretName: a}, service: {type: NodePort}, \
                        users: [{name: ada, passwordSecretRef: {name: a}}]}";
         assert_eq!(template("{shards: 3}"), template(changed));
+    }
+
+    #[test]
+    fn a_service_that_reaches_outside_the_cluster_offers_plaintext_only_if_told_to() {
+        for (spec, expected) in [
+            ("{}", &[5672, 5671][..]),
+            ("{service: {type: NodePort}}", &[5671]),
+            ("{service: {type: LoadBalancer}}", &[5671]),
+            ("{service: {type: LoadBalancer}, tls: {allowPlaintext: true}}", &[5672, 5671]),
+            ("{tls: {allowPlaintext: false}}", &[5671]),
+        ] {
+            let service = client_service(&address(spec));
+            let ports = service["spec"]["ports"].as_array().unwrap().iter();
+            let ports: Value = ports.map(|port| port["port"].clone()).collect();
+            assert_eq!(ports, json!(expected), "{spec}");
+            assert_eq!(endpoint(&address(spec)).2, expected[0], "{spec}");
+        }
     }
 
     #[test]

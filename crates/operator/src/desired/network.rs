@@ -17,7 +17,7 @@ pub(super) const ADMIN_TLS_PORT: (&str, u16) = ("https", HTTPS_PORT);
 
 /// The scheme, host and port that clients in the cluster use.
 pub fn endpoint(address: &MulticastAddress) -> (&'static str, String, u16) {
-    let (scheme, port) = client_ports(address)[0];
+    let (scheme, port) = client_ports(address.spec.service_offers_plaintext())[0];
     (scheme, format!("{}.{}.svc", address.name(), address.namespace_or_default()), port)
 }
 
@@ -41,7 +41,7 @@ pub fn client_service(address: &MulticastAddress) -> Value {
         "spec": {
             "type": wanted.kind,
             "selector": shard_selector(address)["matchLabels"],
-            "ports": service_ports(client_ports(address)),
+            "ports": service_ports(client_ports(address.spec.service_offers_plaintext())),
         },
     })
 }
@@ -81,8 +81,8 @@ pub fn network_policy(address: &MulticastAddress) -> Option<Value> {
     }))
 }
 
-pub(super) fn client_ports(address: &MulticastAddress) -> &'static [(&'static str, u16)] {
-    if address.spec.tls.allow_plaintext {
+pub(super) fn client_ports(with_plaintext: bool) -> &'static [(&'static str, u16)] {
+    if with_plaintext {
         &[("amqp", AMQP_PORT), ("amqps", AMQPS_PORT)]
     } else {
         &[("amqps", AMQPS_PORT)]

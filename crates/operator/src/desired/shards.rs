@@ -116,7 +116,7 @@ fn broker(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Val
     let mut seen = address.clone();
     seen.spec.storage.size = disk_budget;
     seen.spec.limits.max_lag = seen.spec.limits.max_lag.map(|lag| lag.min(disk_budget));
-    let ports = [client_ports(address), &SHARD_PORTS].concat();
+    let ports = [client_ports(address.spec.shards_take_plaintext()), &SHARD_PORTS].concat();
     let mut flags = vec![
         // Kubernetes expands $(NAME) in arguments.
         format!("--address={}", seen.broker_json().replace('$', "$$")),

@@ -41,7 +41,7 @@ pub fn shards(set: &StatefulSet, pods: &[Pod]) -> Option<BTreeMap<u32, Shard>> {
         set.status.as_ref().filter(|s| s.observed_generation == set.metadata.generation)?;
     let revision = status.update_revision.as_ref()?;
     let shard = |pod: &Pod| {
-        let ordinal = names::ordinal_of_pod(&set.name_any(), &pod.name_any())?;
+        let ordinal = names::ordinal_of_shard(&set.name_any(), &pod.metadata)?;
         let mut containers = pod.status.iter().flat_map(|s| s.container_statuses.iter().flatten());
         let shard = Shard {
             ready: is_ready(pod),

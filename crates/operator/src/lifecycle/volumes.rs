@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
 use kube::ResourceExt;
 use serde_json::json;
-use topicmesh_api::{ByteSize, MulticastAddress, WhenDeleted};
+use topicmesh_api::{ByteSize, MulticastAddress, WhenDeleted, names};
 
 use super::{
     Progress,
     observed::{self, Claim},
 };
-use crate::{cluster::Cluster, desired, error::Error};
+use crate::{
+    cluster::{Cluster, belongs_to},
+    desired,
+    error::Error,
+};
 
 /// Brokers may use more disk only once every volume has it.
 pub fn disk_budget(address: &MulticastAddress, claims: &BTreeMap<u32, Claim>) -> ByteSize {
@@ -24,6 +28,24 @@ pub fn has_another_size(set: &StatefulSet, address: &MulticastAddress) -> bool {
     let mut templates =
         set.spec.iter().flat_map(|spec| spec.volume_claim_templates.iter().flatten());
     templates.any(|template| observed::requested(template) != Some(address.spec.storage.size))
+}
+
+/// Fails if one of the first `shards` shards would get another application's claim: a StatefulSet
+/// mounts whichever has the right name.
+pub async fn check_names(
+    cluster: &Cluster,
+    address: &MulticastAddress,
+    claims: &BTreeMap<u32, Claim>,
+    shards: u32,
+) -> Result<(), Error> {
+    for ordinal in (0..shards).filter(|ordinal| !claims.contains_key(ordinal)) {
+        let claim = desired::claim_name(address.name(), ordinal);
+        let found = cluster.find::<PersistentVolumeClaim>(&claim).await?;
+        if found.is_some_and(|found| !belongs_to(&found.metadata, address.name())) {
+            return Err(Error::ClaimTaken { claim, label: names::selector(address.name()) });
+        }
+    }
+    Ok(())
 }
 
 /// Updates the claims, and says what is still to happen to them.

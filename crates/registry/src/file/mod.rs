@@ -21,6 +21,7 @@ use self::journal::{Change, Journal};
 use crate::{
     arguments,
     feed::{Changes, Feed, Removal},
+    merge,
     store::{self, Store},
 };
 
@@ -128,7 +129,8 @@ impl Store for FileStore {
         let decide = move |feed: &Feed| match feed.get(&new.name) {
             _ if feed.was_deleted(new.id) => None,
             Some(stored) => store::adopted(stored, &new).map(put),
-            None => Some(put(new)),
+            // The shard's log may know it as applied, but the manifest does not have it.
+            None => Some(put(Subscription { applied: Vec::new(), ..new })),
         };
         self.update(decide, move |feed| feed.get(&name).cloned()).await
     }
@@ -156,7 +158,7 @@ impl Store for FileStore {
         self.update(decide, |_| ()).await
     }
 
-    /// There is no status to write to, and figures are in the admin verbs.
+    /// There is no status to write to. The admin verbs have the figures and the problems.
     async fn report(&self, _: &AddressRef, report: ReportRequest) -> Result<(), Status> {
         for queue in report.subscriptions.iter().filter(|queue| !queue.problem.is_empty()) {
             tracing::warn!(queue = queue.name, problem = queue.problem, "a spec is not in force");
@@ -190,15 +192,22 @@ fn changes(feed: &Feed) -> impl Iterator<Item = Change> {
     std::iter::once(members).chain(feed.subscriptions().cloned().map(put))
 }
 
-/// Like `kubectl apply`, which deletes nothing that the manifest leaves out. Gives its queues.
+/// Like `kubectl apply`, which deletes no queue that the manifest leaves out. Gives its queues.
 fn apply_manifest(feed: &mut Feed, manifest: &Manifest) -> anyhow::Result<BTreeSet<String>> {
     let address = manifest.address()?.name();
     let mut wanted = BTreeMap::<&str, Subscription>::new();
     for resource in manifest.subscriptions.iter().filter(|s| s.spec.address == address) {
         let id = getrandom::u64().map_err(|e| anyhow!("no random numbers: {e}"))?.max(1);
         let new = arguments::subscription(resource, id);
-        let bindings = new.bindings.clone();
-        wanted.entry(resource.queue()).and_modify(|q| q.bindings.extend(bindings)).or_insert(new);
+        wanted.entry(resource.queue()).and_modify(|queue| merge::merge(queue, &new)).or_insert(new);
+    }
+    let left_out = feed.subscriptions().filter(|stored| !wanted.contains_key(&*stored.name));
+    for stored in left_out.cloned().collect::<Vec<_>>() {
+        match stored.epoch {
+            // It never became a queue.
+            0 => feed.remove(&stored.name, Removal::Lost),
+            _ => feed.put(Subscription { applied: Vec::new(), ..stored }),
+        }
     }
     let queues = wanted.keys().map(|&queue| queue.to_owned()).collect();
     for mut new in wanted.into_values() {

@@ -7,11 +7,14 @@ use std::{
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use topicmesh_api::{DurableSubscription, SubscriptionStatus};
+use topicmesh_api::SubscriptionStatus;
 use topicmesh_proto::v1::{AddressRef, Members, Subscription, SubscriptionReport};
 
-use super::record;
-use crate::feed::{Feed, Removal};
+use super::record::{self, StoredSubscription};
+use crate::{
+    feed::{Feed, Removal},
+    merge,
+};
 
 #[derive(Default)]
 pub struct Index {
@@ -37,7 +40,8 @@ pub struct LiveAddress {
 }
 
 /// Usually one resource. There are two when somebody applies one for a queue that a client has
-/// declared: the first holds the claim, and all add their bindings.
+/// declared, or renames one: the first holds the claim, all add their bindings, and the queue
+/// lives until the last has gone.
 #[derive(Default)]
 pub struct Queue {
     pub resources: Vec<Resource>,
@@ -54,6 +58,8 @@ pub struct Resource {
     pub generation: Option<i64>,
     pub created: Option<Timestamp>,
     pub subscription: Subscription,
+    /// What is wrong with its spec.
+    pub invalidity: Option<String>,
     pub status: SubscriptionStatus,
     /// Deleted, though shards are not told until it is known why.
     pub departing: bool,
@@ -97,7 +103,8 @@ impl Index {
         gone.iter().for_each(|key| self.remove_address(key));
     }
 
-    pub fn put_resource(&mut self, object: &DurableSubscription) {
+    pub fn put_resource(&mut self, stored: &StoredSubscription) {
+        let object = &stored.resource;
         let (key, queue_name) = (record::address_of(object), object.queue());
         let resource = Resource {
             name: object.name().to_owned(),
@@ -105,32 +112,43 @@ impl Index {
             version: object.resource_version().unwrap_or_default(),
             generation: object.metadata.generation,
             created: object.creation_timestamp().map(|time| time.0),
-            subscription: record::read(object),
+            subscription: record::read(stored),
+            invalidity: record::invalidity(stored),
             status: object.status.clone().unwrap_or_default(),
             departing: false,
         };
         let address = self.addresses.entry(key.clone()).or_default();
-        let resources = &mut address.queues.entry(queue_name.to_owned()).or_default().resources;
+        let Queue { resources, report, .. } =
+            address.queues.entry(queue_name.to_owned()).or_default();
+        if !resource.subscription.applied.is_empty()
+            && resources.iter().all(|old| old.uid != resource.uid)
+        {
+            // It says nothing of the new resource's bindings. The home is about to send another.
+            *report = None;
+        }
         resources.retain(|old| old.name != resource.name);
         resources.reserve_exact(1);
         resources.push(resource);
         let declared = record::declared_name(&key.name, queue_name);
         resources.sort_by_cached_key(|r| {
-            (r.subscription.epoch == 0, r.name != declared, r.created, r.name.clone())
+            let is_unclaimed = r.subscription.epoch == 0;
+            let is_useless = is_unclaimed && r.subscription.partial;
+            (is_unclaimed, is_useless, r.name != declared, r.created, r.name.clone())
         });
         self.publish(&key, queue_name);
     }
 
     pub fn remove_resource(&mut self, key: &AddressRef, name: &str, uid: &str, removal: Removal) {
         let Some(address) = self.addresses.get_mut(key) else { return };
-        let Some(Queue { resources, .. }) = address.queues.get_mut(name) else { return };
-        let Some(position) = resources.iter().position(|r| r.uid == uid) else { return };
-        let id = resources.remove(position).subscription.id;
+        let Some(queue) = address.queues.get_mut(name) else { return };
+        let Some(position) = queue.resources.iter().position(|r| r.uid == uid) else { return };
+        let id = queue.resources.remove(position).subscription.id;
         // Only the loss of the claim ends a queue, and not if another resource carries it on.
-        if position == 0 && resources.iter().all(|other| other.subscription.id != id) {
-            address.feed.remove(name, removal);
+        if position == 0 && queue.resources.iter().all(|other| other.subscription.id != id) {
+            // The home registers a lost queue again, which writes its claim into the heir.
+            address.feed.remove(name, if queue.has_heir(id) { Removal::Lost } else { removal });
         }
-        if !resources.is_empty() {
+        if !queue.resources.is_empty() {
             return self.publish(key, name);
         }
         address.queues.remove(name);
@@ -165,21 +183,34 @@ impl Index {
 }
 
 impl Queue {
-    /// `holder`, which stands for the first resource, with the bindings of the others.
+    /// `holder`, which stands for the first resource, with what the others ask for.
     pub fn merged_into(&self, holder: &Subscription) -> Subscription {
         let mut merged = holder.clone();
-        for binding in self.resources[1..].iter().flat_map(|other| &other.subscription.bindings) {
-            if !merged.bindings.contains(binding) {
-                merged.bindings.push(binding.clone());
-            }
+        for other in &self.resources[1..] {
+            merge::merge(&mut merged, &other.subscription);
+            let conflict = self.conflict(other);
+            merged.problems.extend(conflict.map(|why| merge::not_in_force(&other.name, &why)));
         }
         merged
+    }
+
+    /// Why one of the resources cannot have the flags and arguments that it asks for.
+    pub fn conflict(&self, resource: &Resource) -> Option<String> {
+        let holder = &self.resources[0];
+        merge::conflict(&holder.name, &holder.subscription, &resource.subscription)
+    }
+
+    /// Whether a resource that stays has, or can take, the claim of the queue with this id.
+    pub fn has_heir(&self, id: u64) -> bool {
+        let mut staying = self.resources.iter().filter(|r| !r.departing);
+        staying.any(|r| r.subscription.epoch == 0 || r.subscription.id == id)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use topicmesh_api::Stored;
 
     use super::*;
 
@@ -196,7 +227,7 @@ mod tests {
         let mut declared = record::declared(&key(), "address", &new);
         declared.metadata.namespace = Some("shop".into());
         declared.metadata.uid = Some("declared".into());
-        index.put_resource(&declared);
+        index.put_resource(&Stored { resource: declared, unreadable: None });
         let applied = json!({
             "metadata": {"name": "orders", "namespace": "shop", "uid": "applied"},
             "spec": {"address": "prices", "bindings": [{"routingKey": "eu.#"}]},
@@ -217,8 +248,19 @@ mod tests {
     }
 
     #[test]
+    fn a_queue_outlives_the_resource_that_held_its_claim_while_another_names_it() {
+        let mut index = declared_then_applied();
+        let (_, mut changes) = index.get(&key()).unwrap().feed.watch();
+        index.remove_resource(&key(), "orders", "declared", Removal::OnPurpose);
+        let event = changes.try_recv().unwrap();
+        assert_eq!((&event.missing, &event.deleted), (&vec![7], &vec![]));
+        assert_eq!(changes.try_recv().unwrap().changed[0].applied, ["orders"]);
+    }
+
+    #[test]
     fn a_new_address_inherits_no_deletions_from_its_namesake() {
         let mut index = declared_then_applied();
+        index.queue(&key(), "orders").unwrap().resources[1].departing = true;
         index.remove_resource(&key(), "orders", "declared", Removal::OnPurpose);
         assert!(index.get(&key()).unwrap().feed.was_deleted(7));
 

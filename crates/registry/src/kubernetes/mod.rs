@@ -21,14 +21,14 @@ use kube::{
 };
 use serde_json::json;
 use tonic::Status;
-use topicmesh_api::{Draining, DurableSubscription};
+use topicmesh_api::{Draining, MulticastAddress, Stored};
 use topicmesh_proto::v1::{
     AddressRef, ClaimRequest, Members, ReportRequest, Subscription, WatchEvent,
 };
 
 use self::{
-    index::{Index, LiveAddress},
-    watches::AddressView,
+    index::{Index, LiveAddress, Queue},
+    record::StoredSubscription,
 };
 use crate::{
     feed::Changes,
@@ -69,11 +69,11 @@ impl KubernetesStore {
         self.0.index.lock().expect("the index does not panic")
     }
 
-    fn addresses(&self, address: &AddressRef) -> Api<AddressView> {
+    fn addresses(&self, address: &AddressRef) -> Api<Stored<MulticastAddress>> {
         Api::namespaced(self.0.client.clone(), &address.namespace)
     }
 
-    fn subscriptions(&self, address: &AddressRef) -> Api<DurableSubscription> {
+    fn subscriptions(&self, address: &AddressRef) -> Api<StoredSubscription> {
         Api::namespaced(self.0.client.clone(), &address.namespace)
     }
 
@@ -94,7 +94,7 @@ impl KubernetesStore {
         &self,
         address: &AddressRef,
         queue: &str,
-    ) -> Result<Option<DurableSubscription>, Status> {
+    ) -> Result<Option<StoredSubscription>, Status> {
         self.live(address)?;
         let mut names: Vec<_> = self.index().queue(address, queue).map_or_else(Vec::new, |known| {
             known.resources.iter().map(|resource| resource.name.clone()).collect()
@@ -107,9 +107,15 @@ impl KubernetesStore {
         let mut unclaimed = None;
         for name in names {
             let found = self.subscriptions(address).get_opt(&name).await.map_err(unavailable)?;
-            match found.filter(|r| r.spec.address == address.name && r.queue() == queue) {
-                Some(resource) if record::read(&resource).epoch > 0 => return Ok(Some(resource)),
-                other => unclaimed = unclaimed.or(other),
+            let names_it = |Stored { resource, .. }: &StoredSubscription| {
+                resource.spec.address == address.name && resource.queue() == queue
+            };
+            let Some(resource) = found.filter(names_it) else { continue };
+            let Subscription { epoch, partial, .. } = record::read(&resource);
+            if epoch > 0 {
+                return Ok(Some(resource));
+            } else if !partial {
+                unclaimed.get_or_insert(resource);
             }
         }
         Ok(unclaimed)
@@ -119,17 +125,17 @@ impl KubernetesStore {
     async fn update(
         &self,
         address: &AddressRef,
-        resource: &DurableSubscription,
+        resource: &StoredSubscription,
         decide: impl FnOnce(&Subscription) -> Option<Subscription>,
     ) -> Result<Option<Subscription>, Status> {
-        let mut stored = record::read(resource);
+        let (name, mut stored) = (resource.name_any(), record::read(resource));
         if let Some(new) = decide(&stored) {
             let patch = Patch::Merge(json!({"metadata": {
                 "resourceVersion": resource.resource_version(),
-                "annotations": {record::CLAIM_ANNOTATION: record::claim(resource.name(), &new)},
+                "annotations": {record::CLAIM_ANNOTATION: record::claim(&name, &new)},
             }}));
             let api = self.subscriptions(address);
-            if won(api.patch(resource.name(), &PatchParams::default(), &patch).await)?.is_none() {
+            if won(api.patch(&name, &PatchParams::default(), &patch).await)?.is_none() {
                 return Ok(None);
             }
             stored = new;
@@ -142,10 +148,12 @@ impl KubernetesStore {
     /// Whether the queue with this id was deleted, or may turn out to have been.
     fn is_going(&self, key: &AddressRef, queue: &Subscription) -> bool {
         self.index().get(key).is_some_and(|address| {
-            let mut resources =
-                address.queues.get(&queue.name).into_iter().flat_map(|q| &q.resources);
+            let is_departing = |known: &Queue| {
+                known.resources.iter().any(|r| r.departing && r.subscription.id == queue.id)
+                    && !known.has_heir(queue.id)
+            };
             address.feed.was_deleted(queue.id)
-                || resources.any(|r| r.departing && r.subscription.id == queue.id)
+                || address.queues.get(&queue.name).is_some_and(is_departing)
         })
     }
 }
@@ -174,7 +182,8 @@ impl Store for KubernetesStore {
         loop {
             self.live(address)?;
             let current = api.get(&address.name).await.map_err(unavailable)?;
-            let stored = record::members_to_proto(current.status.membership.as_ref());
+            let status = current.resource.status.as_ref();
+            let stored = record::members_to_proto(status.and_then(|s| s.membership.as_ref()));
             if stored.version != expected_version {
                 return Ok(stored);
             }
@@ -206,9 +215,9 @@ impl Store for KubernetesStore {
                 None if is_going => return Ok(None),
                 None => {
                     let resource = record::declared(address, &self.live(address)?.uid, &new);
-                    let api = self.subscriptions(address);
+                    let api = Api::namespaced(self.0.client.clone(), &address.namespace);
                     let created = won(api.create(&PostParams::default(), &resource).await)?;
-                    created.as_ref().map(record::read)
+                    created.map(|resource| record::read(&Stored { resource, unreadable: None }))
                 }
             };
             if stored.is_some() {
@@ -237,7 +246,9 @@ impl Store for KubernetesStore {
         {
             let same = Preconditions { uid: resource.uid(), resource_version: None };
             let params = DeleteParams::default().preconditions(same);
-            if won(self.subscriptions(address).delete(resource.name(), &params).await)?.is_some() {
+            if won(self.subscriptions(address).delete(&resource.name_any(), &params).await)?
+                .is_some()
+            {
                 break;
             }
         }

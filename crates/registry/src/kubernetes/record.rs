@@ -7,15 +7,19 @@ use kube::{Resource, ResourceExt, api::ObjectMeta};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use topicmesh_api::{
-    DurableSubscription, Hex, Member, Membership, MulticastAddress, SubscriptionSpec,
-    names::ADDRESS_LABEL,
+    DurableSubscription, Hex, Member, Membership, MulticastAddress, Stored, SubscriptionSpec,
+    names::{ADDRESS_LABEL, LAST_APPLIED_ANNOTATION},
 };
 use topicmesh_proto::v1::{self as proto, AddressRef, Subscription};
 
-use crate::arguments;
+use crate::{arguments, merge};
+
+pub type StoredSubscription = Stored<DurableSubscription>;
 
 pub const CLAIM_ANNOTATION: &str = "topicmesh.io/claim";
 const CLAIM_VERSION: u32 = 1;
+/// A message may quote the spec, and has to fit in an Event.
+pub const MESSAGE_CHARS: usize = 900;
 
 #[derive(Serialize, Deserialize)]
 struct Claim {
@@ -34,18 +38,46 @@ pub fn address_of(resource: &DurableSubscription) -> AddressRef {
     }
 }
 
-pub fn read(resource: &DurableSubscription) -> Subscription {
+pub fn read(stored: &StoredSubscription) -> Subscription {
+    let resource = &stored.resource;
     let claim = resource.annotations().get(CLAIM_ANNOTATION);
     let claim = claim.and_then(|text| serde_json::from_str::<Claim>(text).ok());
-    match claim.filter(|claim| claim.version == CLAIM_VERSION && claim.resource == resource.name())
-    {
+    let claim =
+        claim.filter(|claim| claim.version == CLAIM_VERSION && claim.resource == resource.name());
+    let mut subscription = match claim {
         Some(Claim { id, epoch, home, .. }) => Subscription {
             epoch,
             home: home.map(member_to_proto),
             ..arguments::subscription(resource, id.0)
         },
         None => arguments::subscription(resource, hash(&resource.uid().unwrap_or_default()).max(1)),
+    };
+    if !is_applied(resource) {
+        subscription.applied.clear();
     }
+    if let Some(why) = invalidity(stored) {
+        subscription.problems.push(merge::not_in_force(resource.name(), &why));
+        subscription.partial = true;
+    }
+    subscription
+}
+
+/// What is wrong with the spec that the API server did not catch. What a client declared has been
+/// checked by a shard.
+pub fn invalidity(stored: &StoredSubscription) -> Option<String> {
+    let resource = &stored.resource;
+    let broken_rule = || is_applied(resource).then(|| resource.validate().err()).flatten();
+    let why = stored.unreadable.clone().or_else(|| Some(broken_rule()?.to_string()))?;
+    Some(why.chars().take(MESSAGE_CHARS).collect())
+}
+
+/// False for a resource from [`declared`], until somebody applies over it or gives it bindings.
+fn is_applied(resource: &DurableSubscription) -> bool {
+    let mut managers = resource.managed_fields().iter();
+    resource.name() != declared_name(&resource.spec.address, resource.queue())
+        || !resource.spec.bindings.is_empty()
+        || resource.annotations().contains_key(LAST_APPLIED_ANNOTATION)
+        || managers.any(|manager| manager.operation.as_deref() == Some("Apply"))
 }
 
 /// The value of [`CLAIM_ANNOTATION`].
@@ -130,12 +162,12 @@ fn hash(text: &str) -> u64 {
 mod tests {
     use super::*;
 
-    fn stored(queue: &str) -> (Subscription, DurableSubscription) {
+    fn stored(queue: &str) -> (Subscription, StoredSubscription) {
         let home = Some(proto::Member { ordinal: 2, volume: u64::MAX });
         let new = Subscription { name: queue.into(), id: 7, epoch: 3, home, ..Default::default() };
         let address = AddressRef { namespace: "shop".into(), name: "prices".into() };
         let resource = declared(&address, "uid", &new);
-        (new, resource)
+        (new, Stored { resource, unreadable: None })
     }
 
     #[test]
@@ -144,18 +176,18 @@ mod tests {
         let queues = ["orders", "Orders", "orders.", "../x", "日本語", "\0", &long];
         let mut names = std::collections::BTreeSet::new();
         for queue in queues {
-            let (new, resource) = stored(queue);
-            resource.validate().unwrap();
-            assert_eq!(read(&resource), new);
-            assert!(names.insert(resource.name().to_owned()));
+            let (new, stored) = stored(queue);
+            stored.resource.validate().unwrap();
+            assert_eq!(read(&stored), new);
+            assert!(names.insert(stored.name_any()));
         }
     }
 
     #[test]
     fn a_copied_resource_does_not_inherit_the_claim() {
-        let (new, mut resource) = stored("orders");
-        resource.metadata.name = Some("copy".into());
-        let copy = read(&resource);
+        let (new, mut stored) = stored("orders");
+        stored.resource.metadata.name = Some("copy".into());
+        let copy = read(&stored);
         assert_ne!(copy.id, new.id);
         assert_eq!((copy.epoch, copy.home), (0, None));
     }

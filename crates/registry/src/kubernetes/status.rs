@@ -1,6 +1,9 @@
 //! Writes the subscriptions' status, slowly enough that it never matters to the API server.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -15,6 +18,7 @@ use topicmesh_proto::v1::{AddressRef, SubscriptionReport};
 use super::{
     KubernetesStore,
     index::{Queue, Resource},
+    record::MESSAGE_CHARS,
 };
 use crate::store::Store;
 
@@ -23,6 +27,8 @@ const WRITE_GAP: Duration = Duration::from_millis(20);
 /// Between two writes to one subscription that change nothing but its figures.
 const FIGURES_GAP: Duration = Duration::from_secs(10);
 const IDLE_GAP: Duration = Duration::from_millis(250);
+/// After a write that failed. The other queues' writes go on meanwhile.
+const RETRY_GAP: Duration = Duration::from_secs(5);
 const WRITE_DEADLINE: Duration = Duration::from_secs(5);
 
 struct Write {
@@ -34,20 +40,22 @@ struct Write {
 impl KubernetesStore {
     pub(super) async fn write_statuses(&self) {
         let recorder = Recorder::new(self.0.client.clone(), "topicmesh-registry".into());
+        let mut failed = HashMap::<_, Instant>::new();
         loop {
             tokio::time::sleep(IDLE_GAP).await;
             if !self.is_ready() {
                 continue;
             }
-            let stale = std::mem::take(&mut self.index().stale_status);
+            let mut stale = std::mem::take(&mut self.index().stale_status);
+            stale.extend(failed.extract_if(|_, at| at.elapsed() > RETRY_GAP).map(|(key, _)| key));
+            stale.retain(|key| !failed.contains_key(key));
             for (address, queue) in stale {
                 for write in self.plan(&address, &queue) {
                     let sent =
                         tokio::time::timeout(WRITE_DEADLINE, self.send(&address, write, &recorder));
                     if let Err(error) = async { anyhow::Ok(sent.await??) }.await {
                         tracing::warn!(%error, queue, "cannot write a subscription's status");
-                        self.index().stale_status.insert((address.clone(), queue.clone()));
-                        tokio::time::sleep(Duration::from_secs(1)).await;
+                        failed.insert((address.clone(), queue.clone()), Instant::now());
                     }
                     tokio::time::sleep(WRITE_GAP).await;
                 }
@@ -75,7 +83,8 @@ impl KubernetesStore {
             queue.report.is_some() && writes.iter().all(|write| write.event.is_none());
         if writes.is_empty() {
             // From here on a newer report may reach the other replica, and this one must not undo it.
-            queue.report.take_if(|_| queue.resources[0].subscription.home.is_some());
+            let has_home = queue.resources[0].subscription.home.is_some();
+            queue.report.take_if(|report| has_home || !report.problem.is_empty());
         } else if figures_only {
             if queue.figures_written.is_some_and(|at| at.elapsed() < FIGURES_GAP) {
                 index.stale_status.insert((key.clone(), name.to_owned()));
@@ -111,31 +120,27 @@ fn desired(key: &AddressRef, is_live: bool, queue: &Queue, own: &Resource) -> Su
     let holder = &queue.resources[0];
     let report = queue.report.as_ref().filter(|report| report.id == holder.subscription.id);
     let before = own.status.conditions.first().map(|c| (c.reason.as_str(), c.message.clone()));
-    let options = |r: &Resource| {
-        let queue = &r.subscription;
-        (queue.durable, queue.auto_delete, queue.arguments.clone())
-    };
+    let pending = |message: &str| ("Pending", message.to_owned());
     let (reason, message) = match (report, before) {
+        _ if let Some(why) = &own.invalidity => ("InvalidSpec", why.clone()),
         _ if !is_live => (
             "AddressNotFound",
-            format!("there is no MulticastAddress {} in this namespace", key.name),
-        ),
-        _ if holder.subscription.home.is_none() => {
-            ("Pending", "waiting for a shard to take the queue".to_owned())
-        }
-        _ if options(own) != options(holder) => (
-            "Conflict",
             format!(
-                "{} declares this queue with other flags or arguments; match them, or delete it \
-                 and the queue's messages with it",
-                holder.name
+                "there is no MulticastAddress {} in this namespace; apply it, or mend spec.address",
+                key.name
             ),
         ),
+        _ if let Some(why) = queue.conflict(own) => ("Conflict", why),
         (Some(SubscriptionReport { problem, .. }), _) if !problem.is_empty() => {
-            ("Refused", problem.chars().take(900).collect())
+            ("Refused", problem.chars().take(MESSAGE_CHARS).collect())
         }
-        (None, Some((reason @ ("Refused" | "Pending"), message))) => (reason, message),
-        (None, None) => return own.status.clone(),
+        // A queue that was refused has no home either.
+        (None, Some(("Refused", message))) => ("Refused", message),
+        _ if holder.subscription.home.is_none() => pending("waiting for a shard to take the queue"),
+        (None, None) if own.subscription.applied.is_empty() => return own.status.clone(),
+        (None, None | Some(("Pending" | "InvalidSpec", _))) => {
+            pending("waiting for the queue's home")
+        }
         _ => ("Ready", "the queue is collecting".to_owned()),
     };
     let ready = condition(

@@ -17,29 +17,25 @@ use kube::{
         watcher::{self, Event},
     },
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout};
-use topicmesh_api::{AddressStatus, DurableSubscription, MulticastAddress};
-use topicmesh_proto::v1::AddressRef;
+use topicmesh_api::{DurableSubscription, MulticastAddress, Stored};
+use topicmesh_proto::v1::{AddressRef, Subscription};
 
-use super::{KubernetesStore, deletion::Surroundings, index::LiveAddress, record};
+use super::{
+    KubernetesStore,
+    deletion::Surroundings,
+    index::LiveAddress,
+    record::{self, StoredSubscription},
+};
 use crate::feed::Removal;
 
-/// `kubectl delete -f` may reach a subscription just before its address. That is no reason to
-/// drop messages that the address's volumes would have kept.
-const DELETION_GRACE: Duration = Duration::from_secs(2);
+/// `kubectl delete -f` may reach a subscription just before its address, and a rename may delete
+/// the old resource just before it applies the new one. Neither is a reason to drop messages.
+const DELETION_GRACE: Duration = Duration::from_secs(5);
 const JUDGING_DEADLINE: Duration = Duration::from_secs(5);
 /// Also how long a watch can stall without being noticed.
 const WATCH_SECONDS: u32 = 30;
-
-/// An address without its spec, which the service has no need to understand.
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = MulticastAddress)]
-pub struct AddressView {
-    pub metadata: ObjectMeta,
-    #[serde(default)]
-    pub status: AddressStatus,
-}
 
 /// A subscription that was deleted, for a reason that is yet to be judged.
 struct Departure {
@@ -53,7 +49,7 @@ struct Departure {
 
 impl KubernetesStore {
     pub(super) async fn follow_addresses(&self) {
-        let mut events = pin!(events::<AddressView>(&self.0.client));
+        let mut events = pin!(events::<Stored<MulticastAddress>>(&self.0.client));
         let mut listed = HashSet::new();
         while let Some(event) = events.next().await {
             match event {
@@ -70,7 +66,7 @@ impl KubernetesStore {
     }
 
     pub(super) async fn follow_subscriptions(&self) {
-        let mut events = pin!(events::<DurableSubscription>(&self.0.client));
+        let mut events = pin!(events::<StoredSubscription>(&self.0.client));
         let mut listed = BTreeSet::new();
         let mut departures = VecDeque::<Departure>::new();
         loop {
@@ -95,14 +91,15 @@ impl KubernetesStore {
                     self.0.subscriptions_listed.store(true, Ordering::Relaxed);
                 }
                 Event::Apply(resource) => self.put_resource(&resource, &mut departures).await,
-                Event::Delete(resource) => departures.extend(self.depart(resource)),
+                Event::Delete(stored) => departures.extend(self.depart(stored.resource)),
             }
         }
     }
 
-    fn put_address(&self, address: AddressView) -> AddressRef {
+    fn put_address(&self, address: Stored<MulticastAddress>) -> AddressRef {
         let key = key(&address);
-        let AddressView { metadata, status } = address;
+        let MulticastAddress { metadata, status, .. } = address.resource;
+        let status = status.unwrap_or_default();
         if metadata.deletion_timestamp.is_some() {
             self.index().remove_address(&key);
         } else {
@@ -115,30 +112,26 @@ impl KubernetesStore {
     }
 
     /// Shards must hear how a queue ended before they hear of its successor.
-    async fn put_resource(&self, new: &DurableSubscription, departures: &mut VecDeque<Departure>) {
-        let address = record::address_of(new);
-        let is_predecessor = |old: &Departure| {
-            let is_new = || {
-                !self.index().queue(&address, new.queue()).is_some_and(|queue| {
-                    queue
-                        .resources
-                        .iter()
-                        .any(|known| Some(&known.uid) == new.metadata.uid.as_ref())
-                })
-            };
-            old.queue == new.queue() && old.address == address && is_new()
-        };
-        while let Some(old) = departures.iter().position(is_predecessor) {
-            let old = departures.remove(old).expect("it was just found");
-            if old.id == record::read(new).id {
-                // Restored as it was, so the queue never ended.
-                self.index().put_resource(new);
-                self.remove(&old, Removal::Lost);
-            } else {
-                self.judge(vec![old]).await;
-            }
+    async fn put_resource(&self, new: &StoredSubscription, departures: &mut VecDeque<Departure>) {
+        let (address, queue) = (record::address_of(&new.resource), new.resource.queue());
+        let is_known = self.index().queue(&address, queue).is_some_and(|known| {
+            known.resources.iter().any(|known| Some(&known.uid) == new.meta().uid.as_ref())
+        });
+        let is_predecessor = |old: &Departure| old.queue == queue && old.address == address;
+        if is_known || !departures.iter().any(is_predecessor) {
+            return self.index().put_resource(new);
         }
+        let (before, others) = departures.drain(..).partition::<Vec<_>, _>(is_predecessor);
+        *departures = others.into();
+        let Subscription { id, epoch, .. } = record::read(new);
+        // To delete a resource and apply it again is how a queue gets other arguments.
+        let is_rename = epoch == 0 && before.iter().all(|old| old.metadata.name != new.meta().name);
+        // If it has the old id, it was restored as it was.
+        let (continued, ended) =
+            before.into_iter().partition::<Vec<_>, _>(|old| is_rename || old.id == id);
+        self.judge(ended).await;
         self.index().put_resource(new);
+        continued.iter().for_each(|old| self.remove(old, Removal::Lost));
     }
 
     fn depart(&self, resource: DurableSubscription) -> Option<Departure> {
@@ -188,7 +181,7 @@ impl KubernetesStore {
     }
 }
 
-fn key(address: &AddressView) -> AddressRef {
+fn key(address: &Stored<MulticastAddress>) -> AddressRef {
     AddressRef { namespace: address.namespace().unwrap_or_default(), name: address.name_any() }
 }
 

@@ -7,7 +7,9 @@ use std::{
 
 use topicmesh_engine::{Counters, Phase, Position, Shard};
 
-use super::{Promise, Violation, ids_in, last_values::Cache, subscription::Repeat};
+use super::{
+    Promise, Violation, ids_in, last_values::Cache, subscription::Repeat, temporaries::is_temporary,
+};
 use crate::{Fault, World, clients::roles::Role};
 
 /// What all shards must agree on in the end.
@@ -50,6 +52,7 @@ impl World {
         }
         Promise::Bounds.unless(!self.is_out_of_disk(), || "publishers are still blocked".into())?;
         self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
+        self.check_temporaries_gone()?;
 
         let may_destroy = self.plan.faults.iter().any(|fault| fault.is_destructive());
         Promise::Durability.unless(may_destroy || !self.has_given_up_records(), || {
@@ -105,8 +108,10 @@ impl World {
         let mut homes = BTreeSet::new();
         let shards = self.nodes.iter().filter_map(|node| node.shard.as_ref());
         for shard in shards {
-            let (queues, is_serving) =
+            let (mut queues, is_serving) =
                 (shard.queues(None, usize::MAX), shard.phase() == Phase::Serving);
+            // What befalls those must excuse nothing that the subscribers see.
+            queues.retain(|queue| !is_temporary(&queue.declaration.name));
             ledger.has_namesakes |=
                 !queues.is_sorted_by(|a, b| a.declaration.name < b.declaration.name);
             for queue in queues

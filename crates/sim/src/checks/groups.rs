@@ -61,9 +61,8 @@ impl Groups {
             (Role::Reducer, Some(part)) => {
                 let reducing = self.reducers.entry(taker.client).or_default();
                 let last = reducing.last.replace(part);
-                let may_begin = !is_gentle
-                    || reducing.has_failed
-                    || last.is_none_or(|last| last.sequence == last.size);
+                let may_begin =
+                    reducing.has_failed || last.is_none_or(|last| last.sequence == last.size);
                 reducing.has_failed &= part.sequence != 1;
                 let is_again = is_gentle && self.reduced.contains(&part.group);
                 Promise::Groups.unless(!is_again, || {

@@ -6,6 +6,7 @@ mod groups;
 mod last_values;
 mod messages;
 mod subscription;
+pub(crate) mod temporaries;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,6 +17,7 @@ use groups::Groups;
 use last_values::Watchers;
 pub(crate) use messages::{Sent, Topic, body, ids_in};
 use subscription::{Repeat, Subscription};
+use temporaries::Temporaries;
 use topicmesh_engine::{ClientId, Outcome, Request};
 
 use crate::{Fault, Plan, Tally, clients::roles::Role};
@@ -37,7 +39,7 @@ pub enum Promise {
     Delivery,
     /// 3: in each publisher's order.
     Order,
-    /// 4: only what was acked lately comes again, and flagged.
+    /// 4: only what was acked lately comes again, and of two deliveries at least one is flagged.
     Resumption,
     /// 5: clients go on without the subscription service.
     Availability,
@@ -48,6 +50,8 @@ pub enum Promise {
     LastValues,
     Groups,
     DeadLetters,
+    /// 7: `x-expires`, auto-delete and conditional deletes take nothing that is in use.
+    InUse,
 }
 
 #[derive(Clone, Debug)]
@@ -87,6 +91,7 @@ pub(crate) struct Ledger {
     pub is_gentle: bool,
     pub tally: Tally,
     pub groups: Groups,
+    pub temporaries: Temporaries,
     pub has_faulted: bool,
     /// It may bring back a checkpoint of any age.
     pub has_old_volume: bool,
@@ -127,6 +132,7 @@ impl Ledger {
             may_merge: plan.faults.contains(&Fault::RegistryWiped) || may_split,
             tally: Tally::default(),
             groups: Groups::default(),
+            temporaries: Temporaries::default(),
             moment: 0,
             sent: Vec::new(),
             newly_confirmed: Vec::new(),
@@ -137,7 +143,7 @@ impl Ledger {
         }
     }
 
-    fn tick(&mut self) -> u64 {
+    pub fn tick(&mut self) -> u64 {
         self.moment += 1;
         self.moment
     }
@@ -232,7 +238,14 @@ impl Ledger {
 
         // A redriven message is a new one, and a worker that does a job twice makes two results.
         let may_be_a_copy = matches!(taker.role, Role::Picky | Role::Reducer | Role::Results);
+        let is_flagged_enough = subscription.note_flag(id, redelivered);
         match subscription.deliver(id) {
+            // A whole group comes back as one, with the pieces that were not taken yet.
+            None if self.is_gentle && redelivered && taker.role != Role::Reducer => {
+                let detail =
+                    format!("{} for the first time and flagged, though nothing failed", what());
+                return Err(Promise::Resumption.broken(detail));
+            }
             None if taker.role == Role::Ordered && !self.may_merge => {
                 subscription.check_order(id, sent)?
             }
@@ -260,7 +273,7 @@ impl Ledger {
             Some(_) => {
                 self.tally.count("repeats that had to be flagged", 1);
                 Promise::Resumption
-                    .unless(redelivered, || format!("{} again, not flagged", what()))?;
+                    .unless(is_flagged_enough, || format!("{} twice, not flagged", what()))?;
             }
         }
         self.groups.deliver(taker, sent, self.is_gentle)

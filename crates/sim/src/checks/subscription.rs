@@ -16,6 +16,8 @@ pub(super) struct Subscription {
     has_consumed: bool,
     deliveries: BTreeMap<u64, Repeat>,
     acked: BTreeSet<u64>,
+    /// The messages that have come without the `redelivered` flag.
+    unflagged: BTreeSet<u64>,
     /// The last first delivery from each publisher's channel.
     latest: BTreeMap<ClientId, u64>,
 }
@@ -79,6 +81,11 @@ impl Subscription {
 
     pub fn deliver(&mut self, id: u64) -> Option<Repeat> {
         self.deliveries.insert(id, Repeat::Held)
+    }
+
+    /// False if this is the message's second delivery without the flag.
+    pub fn note_flag(&mut self, id: u64, redelivered: bool) -> bool {
+        redelivered || self.unflagged.insert(id)
     }
 
     pub fn check_order(&mut self, id: u64, sent: &Sent) -> Result<(), Violation> {

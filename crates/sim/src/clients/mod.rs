@@ -4,6 +4,7 @@ mod janitor;
 mod publisher;
 pub(crate) mod roles;
 mod subscriber;
+mod tenant;
 
 use std::collections::VecDeque;
 
@@ -12,9 +13,15 @@ use janitor::Janitor;
 use publisher::Publisher;
 use roles::Role;
 use subscriber::Subscriber;
+use tenant::{Part, Tenant};
 use topicmesh_engine::{ClientEvent, ClientId, Phase, Refusal, Reply, Request, Shard};
 
-use crate::{Plan, Violation, checks::Ledger, node::Node, script};
+use crate::{
+    Plan, Violation,
+    checks::{Ledger, temporaries::Kind},
+    node::Node,
+    script,
+};
 
 /// How long a client puts up with a shard that says nothing.
 const HEARTBEAT_MS: u64 = 2000;
@@ -98,6 +105,10 @@ impl Clients {
                         .map(|role| Box::new(Subscriber::new(role, random)) as Box<dyn Client>),
                 );
             }
+        }
+        for kind in Kind::ALL.into_iter().filter(|_| random.bool()) {
+            let pair = [Part::Keeper, Part::Sweeper].map(|part| Tenant::new(kind, part));
+            all.extend(pair.map(|tenant| Box::new(tenant) as Box<dyn Client>));
         }
         Self { all: all.into_iter().map(|client| (client, None)).collect(), ..Self::default() }
     }

@@ -193,7 +193,7 @@ impl Client for Subscriber {
             visit.events.pop_front_if(|event| !matches!(event, ClientEvent::Reply { .. }))
         {
             match event {
-                ClientEvent::Cancelled(_) => return Ok(Then::Leave),
+                ClientEvent::Cancelled(_) | ClientEvent::Interrupted(_) => return Ok(Then::Leave),
                 _ => self.is_deliverable = true,
             }
         }

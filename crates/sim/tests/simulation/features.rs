@@ -45,7 +45,9 @@ fn a_group_whose_id_is_used_again_is_not_taken_for_a_repeat_after_a_crash() {
     declare(&mut script, 0, "jobs", &[("x-group-mode", text("complete"))]);
     script.publish(0, piece("job", 1, "old 1")).unwrap();
     script.publish(0, piece("job", 2, "old 2")).unwrap();
-    // For all that the new home knows, the group was acked just before.
+    let get = Request::Get { queue: "jobs".into(), no_ack: false, getter: None };
+    script.request(0, get);
+    // It was sent, so for all that the new home knows, it was acked just before.
     script.crash(0);
     script.publish(0, piece("job", 1, "new 1")).unwrap();
     script.publish(0, piece("job", 2, "new 2")).unwrap();

@@ -1,12 +1,19 @@
 //! The engine and the log in simulation: at random, and in scripted cases.
 
 mod bounds;
+mod clocks;
 mod consumers;
 mod dead_letters;
 mod disks;
 mod failover;
 mod features;
+mod giving_way;
+mod home_changes;
+mod new_volumes;
+mod repeated_binds;
 mod seeds;
+mod suspects;
+mod unused;
 
 use topicmesh_engine::{
     Binding, Destination, Message, Outcome, Piece, QueueDeclaration, Reply, Request, Table, Value,

@@ -39,9 +39,9 @@ pub async fn find(target: &Target, login: Option<Login>) -> anyhow::Result<Found
         _ => None,
     };
 
-    let shard = |pod: String| {
-        let ordinal = names::ordinal_of_pod(&name, &pod)?;
-        let tunnel = Tunnel { pods: pods.clone(), pod, trust: trust.clone() };
+    let shard = |pod: Pod| {
+        let ordinal = names::ordinal_of_shard(&name, &pod.metadata)?;
+        let tunnel = Tunnel { pods: pods.clone(), pod: pod.name_any(), trust: trust.clone() };
         Some(Shard { ordinal, connector: tunnel.connector(), url: None })
     };
     let shards: Vec<_> = running?.into_iter().filter_map(shard).collect();
@@ -92,12 +92,13 @@ async fn address(client: &Client, namespace: &str, wanted: Option<&str>) -> anyh
 }
 
 /// Those that are stopping come last.
-async fn running_pods(pods: &Api<Pod>, address: &str) -> anyhow::Result<Vec<String>> {
-    let running =
-        ListParams::default().labels(&names::selector(address)).fields("status.phase=Running");
+async fn running_pods(pods: &Api<Pod>, address: &str) -> anyhow::Result<Vec<Pod>> {
+    let running = ListParams::default()
+        .labels(&names::shard_selector(address))
+        .fields("status.phase=Running");
     let mut pods = pods.list(&running).await.context("cannot list the address's pods")?.items;
     pods.sort_by_key(|pod| pod.metadata.deletion_timestamp.is_some());
-    Ok(pods.iter().map(ResourceExt::name_any).collect())
+    Ok(pods)
 }
 
 /// `None` for a certificate of the user's, whose names and authority could be any.

@@ -4,48 +4,32 @@ use topicmesh_proto::records::{Bind, Matcher, Unbind, control::Kind};
 
 use super::{
     exchanges::check_not_default,
-    requests::{Attempt, Step, Wait},
+    requests::{Attempt, Notes, Step, Wait},
 };
 use crate::{
     Binding, ClientId, Destination, QueueId, Refusal, RefusalKind, Reply,
-    router::{EdgeId, Filter, HeaderMatch},
+    router::{Filter, HeaderMatch},
     shard::Shard,
     value,
 };
 
 impl Shard {
-    pub(crate) fn bind(&mut self, binding: &Binding, client: ClientId) -> Attempt {
-        let bind = self.resolve(binding, Some(client))?;
+    pub(crate) fn bind(&mut self, binding: &Binding, notes: &Notes) -> Attempt {
+        let bind = self.resolve(binding, Some(notes.client))?;
         let durable = self.outlives_client(&bind);
         let equal = self.tables.router.equal_to(&bind);
         if let Some(&edge) = equal.first() {
             if durable && !self.sees_everyone() {
-                return Ok(Step::ReplyAfter(self.renew(bind, edge, equal), Reply::Done));
+                return Ok(self.repeat_bind(bind, equal, notes));
             }
             let wait = if durable { Wait::Durable(edge) } else { Wait::NextTurn };
             return Ok(Step::ReplyAfter(wait, Reply::Done));
         }
         self.check_bind(binding, &bind)?;
+        // So that a binding which is made while a member is away needs no renewal.
+        self.note_parting();
         self.write_topology([Kind::Bind(bind)]);
         Ok(Step::ReplyAfter(self.spread(durable), Reply::Done))
-    }
-
-    /// Replaces a binding that a shard out of reach may have unbound. That cannot end a new one.
-    fn renew(&mut self, bind: Bind, edge: EdgeId, equal: Vec<EdgeId>) -> Wait {
-        let managed = self.tables.router.edge(edge).is_some_and(|edge| edge.bind.managed);
-        let was_durable = self.confirms.renewals.remove(&edge) || self.is_durable(edge);
-        let bindings = equal.into_iter().map(Into::into).collect();
-        self.write_topology([
-            Kind::Bind(Bind { managed, ..bind.clone() }),
-            Kind::Unbind(Unbind { bindings }),
-        ]);
-        let renewal = self.tables.router.equal_to(&bind);
-        self.confirms.renewals.extend(renewal.into_iter().filter(|_| was_durable));
-        // A client must be able to reconnect to what it had, also while there are too few shards.
-        match was_durable && !self.can_confirm() {
-            true => Wait::Synced(self.all_written()),
-            false => self.stored(),
-        }
     }
 
     pub(crate) fn unbind(&mut self, binding: &Binding, client: ClientId) -> Attempt {
@@ -61,8 +45,8 @@ impl Shard {
             return Ok(Step::Reply(Reply::Done));
         }
         self.write_topology([Kind::Unbind(Unbind { bindings })]);
-        self.delete_unused_exchanges(vec![binding.source.clone()]);
-        Ok(Step::ReplyAfter(self.spread(self.outlives_client(&bind)), Reply::Done))
+        self.review_exchanges(vec![binding.source.clone()]);
+        Ok(Step::ReplyAfter(self.spread_after_exchanges(self.outlives_client(&bind)), Reply::Done))
     }
 
     /// The record for a binding. Without a client, no queue counts as locked.

@@ -10,7 +10,8 @@ use topicmesh_proto::{
 use super::requests::{Attempt, Notes, Step, Wait};
 use crate::{
     Message, Outcome, QueueId, Refusal, RefusalKind, Reply, Transaction,
-    consumer::Settles,
+    consumer::{Consumer, Settles},
+    delivery::Settlement,
     position::PositionSet,
     record::flags,
     room::{Bulk, Room},
@@ -40,11 +41,21 @@ impl Shard {
         }
         let Some(&(queue, _)) = notes.limited.get(asked) else {
             self.check_room(transaction.size_bytes())?;
+            self.check_uninterrupted(transaction)?;
             return Ok(self.write_commit(transaction, &notes.limited));
         };
         let count = ask::Kind::Count(Count::default());
         let wait = self.home_of(queue).map(|home| self.ask_and_wait(queue, home, false, count));
         Ok(Step::RetryAfter(wait.unwrap_or(Wait::NextTurn)))
+    }
+
+    /// The acks of a group that was lost would not count, and its result would be made twice.
+    fn check_uninterrupted(&self, transaction: &Transaction) -> Result<(), Refusal> {
+        let consumers = transaction.settlements.iter().map(|(id, ..)| self.consumers.all.get(id));
+        match consumers.flatten().any(Consumer::is_interrupted) {
+            true => Err(Refusal::interrupted()),
+            false => Ok(()),
+        }
     }
 
     fn limited_queues(&mut self, transaction: &Transaction) -> Vec<(QueueId, Share)> {
@@ -86,10 +97,10 @@ impl Shard {
             let mut acks = Settles::default();
             consumer.settle(
                 claim,
-                outcome.into(),
+                Settlement::Outcome(outcome),
                 if outcome == Outcome::Ack { &mut acks } else { told },
             );
-            for span in acks.0.into_iter().filter_map(|ack| ack.span) {
+            for span in acks.list.into_iter().filter_map(|ack| ack.span) {
                 acked.entry(consumer.queue).or_default().insert(span.into());
             }
             self.settled(id, claim, outcome);

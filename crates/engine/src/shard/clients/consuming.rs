@@ -77,7 +77,7 @@ impl Shard {
             return Step::Reply(Reply::Done);
         };
         let (queue, was_seated) = (consumer.queue, consumer.is_seated());
-        consumer.cancel(peer::Outcome::Release, settles);
+        consumer.cancel(settles);
         self.review_consumer(id);
         match self.home_of(queue).filter(|_| was_seated) {
             Some(home) => Step::ReplyAfter(

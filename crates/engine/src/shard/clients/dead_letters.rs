@@ -65,8 +65,9 @@ impl Shard {
             let alias = alias.as_ref().filter(|_| policy.group_mode == GroupMode::Complete);
             for message in messages.iter().map(Stored::message) {
                 let piece = Alias::apply(alias, message.piece);
-                let target = Some(target);
-                self.journal.push_message(&Message { target, last_value: None, piece, ..message });
+                let (target, last_value) = (Some(target), None);
+                let again = Message { target, last_value, piece, hops: 0, ..message };
+                self.journal.push_message(&again);
             }
         }
         Ok(self.remove_dead_letters(queue, &rows))

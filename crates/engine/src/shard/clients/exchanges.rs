@@ -2,9 +2,15 @@
 
 use topicmesh_proto::records::{Bind, Exchange, Matcher, Unbind, control::Kind};
 
-use super::requests::{Attempt, Step, Wait};
+use super::requests::{Attempt, Notes, Step, Wait};
 use crate::{
-    ExchangeDeclaration, Refusal, RefusalKind, Reply, Value, router::Node, shard::Shard, value,
+    ExchangeDeclaration, Refusal, RefusalKind, Reply, Value,
+    router::Node,
+    shard::{
+        Shard,
+        cluster::roll_call::{DELETE_PATIENCE_MS, Need, too_few_answer},
+    },
+    value,
 };
 
 const ALTERNATE: &str = "alternate-exchange";
@@ -16,11 +22,19 @@ const KINDS: [(&str, Matcher); 4] = [
 ];
 
 impl Shard {
+    pub fn has_exchange(&self, name: &str) -> bool {
+        self.tables.exchanges.get(name.as_bytes()).is_some()
+    }
+
     pub(crate) fn exchange(&self, name: &str) -> Result<&Exchange, Refusal> {
         self.tables.exchanges.get(name.as_bytes()).ok_or_else(|| no_exchange(name))
     }
 
-    pub(crate) fn declare_exchange(&mut self, declaration: &ExchangeDeclaration) -> Attempt {
+    pub(crate) fn declare_exchange(
+        &mut self,
+        declaration: &ExchangeDeclaration,
+        notes: &Notes,
+    ) -> Attempt {
         let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } =
             declaration.clone();
         let refuse = |text: String| Err(RefusalKind::PreconditionFailed.because(text));
@@ -49,9 +63,15 @@ impl Shard {
             internal,
             arguments,
         };
-        if let Ok(current) = self.exchange(&name) {
+        if let Some(ticket) = self.unused_exchanges.ticket(&name).filter(|_| notes.attempts == 1) {
+            // It may be gone in a moment, and can then be declared differently.
+            return Ok(Step::RetryAfter(Wait::RollCall(ticket)));
+        } else if let Ok(current) = self.exchange(&name) {
             check_same(current, &exchange)?;
             return Ok(match self.tables.exchanges.position(&name) {
+                Some(_) if self.is_unused_auto_delete(&name) => {
+                    self.declare_unused(current.clone())
+                }
                 Some(record) => Step::ReplyAfter(Wait::Durable(record), Reply::Done),
                 None => Step::Reply(Reply::Done),
             });
@@ -76,7 +96,22 @@ impl Shard {
         Ok(Step::ReplyAfter(self.stored(), Reply::Done))
     }
 
-    pub(crate) fn remove_exchange(&mut self, name: &str, if_unused: bool) -> Attempt {
+    /// An auto-delete exchange without bindings may be about to go, on any shard's word. Its record
+    /// is written again, which makes it a new one that waits for its first binding.
+    fn declare_unused(&mut self, exchange: Exchange) -> Step {
+        self.write_topology([Kind::Exchange(exchange)]);
+        // A client must be able to reconnect to what it had, also while there are too few shards.
+        let wait =
+            if self.can_confirm() { self.stored() } else { Wait::Synced(self.all_written()) };
+        Step::ReplyAfter(wait, Reply::Done)
+    }
+
+    pub(crate) fn remove_exchange(
+        &mut self,
+        name: &str,
+        if_unused: bool,
+        notes: &mut Notes,
+    ) -> Attempt {
         check_not_default(name)?;
         if name.starts_with("amq.") || name == self.config.name {
             let text = format!("deletion of system exchange '{name}' in vhost '/' not allowed");
@@ -86,25 +121,19 @@ impl Shard {
         } else if if_unused && self.is_source(name) {
             return Err(RefusalKind::PreconditionFailed
                 .because(format!("exchange '{name}' in vhost '/' in use")));
-        }
-        let sources = self.delete_exchange(name);
-        self.delete_unused_exchanges(sources);
-        Ok(Step::ReplyAfter(self.stored(), Reply::Done))
-    }
-
-    /// Deletes the auto-delete exchanges among these that have lost their last binding.
-    pub(crate) fn delete_unused_exchanges(&mut self, mut names: Vec<String>) {
-        while let Some(name) = names.pop() {
-            if self.exchange(&name).is_ok_and(|exchange| exchange.auto_delete)
-                && !self.is_source(&name)
-            {
-                names.extend(self.delete_exchange(&name));
+        } else if if_unused && !notes.ticket.is_some_and(|ticket| self.has_every_copy(ticket)) {
+            if self.has_waited(notes, DELETE_PATIENCE_MS) {
+                return Err(too_few_answer("exchange", name));
             }
+            notes.ticket = self.call_roll(Need::EveryCopy);
+            let wait = notes.ticket.map(Wait::RollCall);
+            return Ok(wait.map_or_else(|| self.await_news(), Step::RetryAfter));
         }
+        self.delete_exchange(name);
+        Ok(Step::ReplyAfter(self.spread_after_exchanges(true), Reply::Done))
     }
 
-    /// Gives the exchanges that were bound to it.
-    fn delete_exchange(&mut self, name: &str) -> Vec<String> {
+    pub(super) fn delete_exchange(&mut self, name: &str) {
         let router = &self.tables.router;
         // An exchange that names this one as its alternate goes on doing so.
         let incoming =
@@ -113,10 +142,10 @@ impl Shard {
         let bindings = router.bound_from(name).chain(incoming()).map(|(id, _)| id.into()).collect();
         let tombstone = Exchange { name: name.into(), deleted: true, ..Exchange::default() };
         self.write_topology([Kind::Exchange(tombstone), Kind::Unbind(Unbind { bindings })]);
-        sources
+        self.review_exchanges(sources);
     }
 
-    fn is_source(&self, name: &str) -> bool {
+    pub(super) fn is_source(&self, name: &str) -> bool {
         self.tables.router.bound_from(name).any(|(_, bind)| is_binding(bind))
     }
 }

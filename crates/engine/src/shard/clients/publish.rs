@@ -113,17 +113,10 @@ impl Shard {
     }
 
     pub(crate) fn update_confirmed(&mut self) {
-        let synced = self.log.synced_end(self.origin);
-        if synced <= self.confirms.end {
+        if self.log.synced_end(self.origin) <= self.confirms.end {
             return;
         }
-        let mut end = synced;
-        if let Some(others) = self.copies().checked_sub(2) {
-            let staying = self.other_members().filter(|&member| self.is_staying(member));
-            let mut stored: Vec<_> = staying.map(|member| self.links.stored_by(member)).collect();
-            stored.sort_unstable_by(|a, b| b.cmp(a));
-            end = end.min(stored.get(others).copied().unwrap_or(0));
-        }
+        let end = self.stored_on(self.copies());
         let confirms = &mut self.confirms;
         if end > confirms.end {
             (confirms.end, confirms.advanced_ms) = (end, self.now.steady_ms);
@@ -133,6 +126,16 @@ impl Shard {
                 confirms.waiting_bytes -= size_bytes;
             }
         }
+    }
+
+    /// How far this origin is fsynced on that many shards, this one among them.
+    pub(crate) fn stored_on(&self, shards: usize) -> u64 {
+        let synced = self.log.synced_end(self.origin);
+        let Some(others) = shards.checked_sub(2) else { return synced };
+        let staying = self.other_members().filter(|&member| self.is_staying(member));
+        let mut stored: Vec<_> = staying.map(|member| self.links.stored_by(member)).collect();
+        stored.sort_unstable_by(|a, b| b.cmp(a));
+        synced.min(stored.get(others).copied().unwrap_or(0))
     }
 
     /// Whether a record is known to be on `copies` disks.
@@ -167,10 +170,5 @@ impl Shard {
             None if self.has_too_many_dead_letters() => Some(Blocked::DeadLetters),
             None => (is_stuck && self.congested()).then_some(Blocked::Unconfirmed),
         }
-    }
-
-    fn has_too_many_dead_letters(&self) -> bool {
-        let settings = &self.config.dead_letters;
-        !settings.drop_oldest && self.tables.dead_letters.len() >= settings.max_rows
     }
 }

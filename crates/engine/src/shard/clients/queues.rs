@@ -1,6 +1,9 @@
 //! Declaring, inspecting, purging and deleting queues.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 use topicmesh_log::Origin;
 use topicmesh_proto::{
@@ -139,13 +142,19 @@ impl Shard {
     }
 
     fn count(&mut self, id: QueueId, revive: bool, notes: &mut Notes) -> Attempt {
+        let is_homeless = self.home_of(id).is_none();
+        let policy = self.tables.queues.get(id).map(|entry| &entry.policy);
+        let matters = policy.is_some_and(|it| it.expires_ms.is_some() || revive && it.auto_delete);
+        if is_homeless && matters && !mem::replace(&mut notes.has_written, true) {
+            self.write_declared(id, !revive);
+            return Ok(Step::RetryAfter(Wait::Synced(self.all_written())));
+        }
         let (messages, consumers) = match notes.answer_of(id) {
             Some(answer) => (answer.messages, answer.consumers),
-            None if self.home_of(id).is_none() && self.has_waited(notes, COUNT_PATIENCE_MS) => {
-                self.backlog(id)
-            }
+            None if is_homeless && self.has_waited(notes, COUNT_PATIENCE_MS) => self.backlog(id),
             None => {
-                return self.ask_home(id, ask::Kind::Count(Count { renew: true, revive }), notes);
+                let count = Count { renew: true, revive, ..Count::default() };
+                return self.ask_home(id, ask::Kind::Count(count), notes);
             }
         };
         Ok(Step::Reply(Reply::Queue { messages, consumers }))
@@ -159,47 +168,25 @@ impl Shard {
         }
     }
 
-    pub(crate) fn remove_queue(
-        &mut self,
-        name: &str,
-        if_unused: bool,
-        if_empty: bool,
-        notes: &mut Notes,
-    ) -> Attempt {
-        let id = match self.usable_queue(name, notes.client) {
-            Err(Refusal { kind: RefusalKind::NotFound, .. }) => {
-                return Ok(Step::Reply(Reply::Count(0)));
-            }
-            entry => entry?.id,
-        };
-        let Some(answer) = notes.answer_of(id) else {
-            return self.ask_home(id, ask::Kind::Count(Count::default()), notes);
-        };
-        let refuse = |why| {
-            RefusalKind::PreconditionFailed.because(format!("queue '{name}' in vhost '/' {why}"))
-        };
-        if if_empty && answer.messages > 0 {
-            return Err(refuse("not empty"));
-        } else if if_unused && answer.consumers > 0 {
-            return Err(refuse("in use"));
-        }
-        let is_shared = !self.requests.owners.clients.contains_key(&id);
-        self.delete_queue(id);
-        Ok(Step::ReplyAfter(self.spread(is_shared), Reply::Count(answer.messages)))
-    }
-
     pub(crate) fn delete_queue(&mut self, id: QueueId) {
         let Some(entry) = self.tables.queues.get(id) else { return };
         let registered = entry.owner.is_none().then(|| entry.name().to_owned());
         let sources =
             self.tables.router.bound_into(Node::Queue(id)).map(|(_, bind)| bind.source.clone());
         let sources = sources.collect();
+        if registered.is_none() {
+            self.count_dropped_rows(id);
+        }
         self.write_topology([Kind::QueueDeleted(QueueDeleted { queue: id.0 })]);
-        self.delete_unused_exchanges(sources);
+        self.review_exchanges(sources);
         if let Some(name) = registered {
             self.unregister(name, id);
         }
         self.has_work = true;
+    }
+
+    pub(crate) fn is_exclusive(&self, id: QueueId) -> bool {
+        self.tables.queues.get(id).is_some_and(|entry| entry.owner.is_some())
     }
 
     pub(crate) fn queue_named(&self, name: &str) -> Result<&QueueEntry, Refusal> {

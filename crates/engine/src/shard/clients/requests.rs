@@ -13,7 +13,10 @@ use crate::{
     ClientEvent, ClientId, ConsumerId, Position, QueueId, Refusal, RefusalKind, Reply, Request,
     shard::{
         Shard,
-        cluster::barrier::{Barrier, Spread},
+        cluster::{
+            barrier::{Barrier, Spread},
+            roll_call::Ticket,
+        },
         consumers::tethers::Home,
     },
 };
@@ -49,6 +52,12 @@ pub(crate) struct Notes {
     pub attempts: u32,
     pub answer: Option<(QueueId, Answer)>,
     pub created: Option<QueueId>,
+    /// Of a declare: it is in the log, for a home that is out of reach.
+    pub has_written: bool,
+    /// Of a queue's conditional delete: when the home was asked for a count after a roll call.
+    pub recounted_ms: Option<u64>,
+    /// Of an exchange's conditional delete.
+    pub ticket: Option<Ticket>,
     pub consumer: Option<ConsumerId>,
     /// Of a commit: the queues that may refuse it, and what it has for each.
     pub limited: Vec<(QueueId, Share)>,
@@ -75,6 +84,13 @@ pub(crate) enum Wait {
     /// For the peers to apply what was written, and for this shard to store it.
     Synced(Spread),
     Durable(Position),
+    /// For a roll call to end, whether or not it passes.
+    RollCall(Ticket),
+    /// For that, and then for the spread of what was written by its end.
+    RollCallAndSpread {
+        ticket: Ticket,
+        durable: bool,
+    },
     Answer {
         id: u64,
         queue: QueueId,
@@ -119,6 +135,9 @@ impl Shard {
             attempts: 0,
             answer: None,
             created: None,
+            has_written: false,
+            recounted_ms: None,
+            ticket: None,
             consumer: None,
             limited: Vec::new(),
         };
@@ -149,6 +168,9 @@ impl Shard {
         let result = loop {
             if !self.is_over(&pending.wait, &mut pending.notes) {
                 return Some(pending);
+            } else if let Wait::RollCallAndSpread { durable, .. } = pending.wait {
+                pending.wait = self.spread(durable);
+                continue;
             } else if let Some(reply) = pending.reply.take() {
                 break Ok(reply);
             }
@@ -189,6 +211,9 @@ impl Shard {
                     && spread.end.offset <= self.log.synced_end(self.origin)
             }
             Wait::Durable(record) => self.is_durable(record),
+            Wait::RollCall(ticket) | Wait::RollCallAndSpread { ticket, .. } => {
+                self.roll_calls.has_ended(ticket)
+            }
             Wait::Answer { id, queue, home } => {
                 let is_hopeless =
                     self.home_of(queue) != Some(home) || self.has_waited(notes, PATIENCE_MS);
@@ -203,19 +228,23 @@ impl Shard {
     }
 
     fn attempt(&mut self, request: &Request, notes: &mut Notes) -> Attempt {
+        self.guard_applied(request)?;
         match request {
             Request::DeclareQueue(queue) => self.declare_queue(queue, notes),
             Request::InspectQueue { name } => self.inspect_queue(name, notes),
-            Request::DeleteQueue { name, if_unused, if_empty } => {
+            Request::DeleteQueue { name, if_unused, if_empty }
+            | Request::DeleteQueueAsAdmin { name, if_unused, if_empty } => {
                 self.remove_queue(name, *if_unused, *if_empty, notes)
             }
             Request::PurgeQueue { name } => self.purge_queue(name, notes),
-            Request::DeclareExchange(exchange) => self.declare_exchange(exchange),
+            Request::DeclareExchange(exchange) => self.declare_exchange(exchange, notes),
             Request::InspectExchange { name } => {
                 check_not_default(name).and(self.exchange(name)).map(|_| Step::Reply(Reply::Done))
             }
-            Request::DeleteExchange { name, if_unused } => self.remove_exchange(name, *if_unused),
-            Request::Bind(binding) => self.bind(binding, notes.client),
+            Request::DeleteExchange { name, if_unused } => {
+                self.remove_exchange(name, *if_unused, notes)
+            }
+            Request::Bind(binding) => self.bind(binding, notes),
             Request::Unbind(binding) => self.unbind(binding, notes.client),
             Request::Consume { queue, options } => self.consume(queue, *options, notes),
             Request::Cancel(consumer) => Ok(self.cancel(*consumer)),

@@ -69,6 +69,13 @@ impl Probes {
     }
 }
 
+impl Peer {
+    /// Whether its latest status is from after the barrier was set.
+    pub fn has_answered(&self, barrier: Barrier) -> bool {
+        self.status.probed >= barrier.0
+    }
+}
+
 impl Spread {
     pub fn new(end: Position, now: Now) -> Self {
         Self { end, until_ms: now.steady_ms + SILENCE_MS }
@@ -85,7 +92,7 @@ impl Gather {
     pub fn poll(&mut self, peers: &Peers, applied: &Vector, now: Now) -> Gathered {
         let is_late = now.steady_ms >= self.until_ms;
         if self.target.is_none()
-            && (is_late || peers.greeted().all(|peer| peer.status.probed >= self.barrier.0))
+            && (is_late || peers.greeted().all(|peer| peer.has_answered(self.barrier)))
         {
             let target = self.target.insert(Vector::default());
             peers.greeted().for_each(|peer| target.raise_to(&peer.applied));

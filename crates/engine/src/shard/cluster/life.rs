@@ -32,6 +32,8 @@ pub(crate) struct Life {
     pub servings: u64,
     /// It took a founder's place, so there may be nothing to copy.
     pub is_founder: bool,
+    /// It has heard of records that other shards wrote, so there is.
+    has_heard_of_data: bool,
     pub waiting_for: Option<String>,
     since_ms: u64,
     gather: Option<Gather>,
@@ -52,6 +54,7 @@ impl Life {
             phase: if is_rebuilding { Phase::Rebuilding } else { Phase::Starting },
             servings: 0,
             is_founder: false,
+            has_heard_of_data: false,
             waiting_for: None,
             since_ms: now.steady_ms,
             gather: None,
@@ -110,8 +113,10 @@ impl Shard {
         self.send_flows();
         self.serve_asks();
         self.cut_off(self.me.ordinal);
-        self.requests.owners.all().into_iter().for_each(|queue| self.delete_queue(queue));
+        // The consumers go first, or they would be told that their exclusive queues were deleted.
+        let exclusive = self.requests.owners.all();
         (self.consumers, self.requests, self.verdicts) = Default::default();
+        exclusive.into_iter().for_each(|queue| self.delete_queue(queue));
         self.homes.asks.clear();
         self.homes.departing.extend(self.homes.live.keys());
         self.replays.stop_loading();
@@ -177,25 +182,29 @@ impl Shard {
         } else if !self.tables.applied.covers(self.log.ends()) {
             return Err("a peer that has the damaged part of its log".into());
         }
-        // With nothing of its own, a shard cannot tell a new address from one that it cannot see.
-        let is_blank = self.tables.applied.0.is_empty() && !self.life.is_founder;
-        // Nor may it run one that it has only begun to copy: it would evict those that have the rest.
-        let is_new =
-            is_blank || !(self.life.is_founder || self.tables.writers.has_volume(self.me.volume));
+        self.life.has_heard_of_data |= !self.tables.applied.0.is_empty()
+            || self.peers.greeted().any(|peer| !peer.applied.0.is_empty());
+        // A volume that has never served cannot tell how much it lacks, so it waits until it has all
+        // that a member has. With a part, it would also evict the shards that have the rest.
+        let is_new = !self.tables.writers.has_volume(self.me.volume)
+            && (!self.life.is_founder || self.life.has_heard_of_data);
         let absent = self.other_members().find(|member| self.peers.at(member.ordinal).is_none());
         if let Some(absent) =
-            absent.filter(|_| !self.has_lasted(MEETING_MS) || is_new && !self.knows_the_address())
+            absent.filter(|_| !self.has_lasted(MEETING_MS) || is_new && !self.has_a_source())
         {
+            // What it had set out to get may be only what another new volume had.
+            self.life.gather = None;
             return Err(format!("shard {} to answer", absent.ordinal));
         }
         if let Some(sponsor) = self.awaited_sponsor() {
             return Err(format!("shard {} to take it back as a member", sponsor.ordinal));
         }
         let gather = self.life.gather.get_or_insert_with(|| self.peers.gather(self.now));
-        match gather.poll(&self.peers, &self.tables.applied, self.now) {
-            Gathered::All => {}
-            Gathered::Stuck if !is_blank => {}
-            _ => return Err("the forwarders to bring what the other shards have".into()),
+        let gathered = gather.poll(&self.peers, &self.tables.applied, self.now);
+        // What is stuck may have died with its writer, so the next try asks the peers anew.
+        self.life.gather.take_if(|_| gathered == Gathered::Stuck);
+        if gathered == Gathered::NotYet || gathered == Gathered::Stuck && is_new {
+            return Err("the forwarders to bring what the other shards have".into());
         }
         self.serve_clients();
         Ok(())
@@ -307,7 +316,10 @@ impl Shard {
             self.peers.of(member).is_some_and(|peer| peer.is_serving())
                 && self.links.stored_by(member) < end
         };
-        let is_unfinished = !self.homes.live.is_empty() || self.other_members().any(lacks);
+        // The roll call is for auto-delete exchanges that this shard's clients have left unused.
+        let is_unfinished = !self.homes.live.is_empty()
+            || !self.roll_calls.is_idle()
+            || self.other_members().any(lacks);
         match self.life.last_write {
             None if is_unfinished && !self.has_lasted(FAREWELL_MS) => {
                 return Err("the others to store its last records".into());

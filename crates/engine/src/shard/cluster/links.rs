@@ -119,6 +119,12 @@ impl Shard {
         (!self.repair.is_copying).then(|| holdings.encode_to_vec().into())
     }
 
+    /// Whether this shard's forwarder, or a peer's, has a link to that shard.
+    pub(crate) fn is_linked(&self, ordinal: u32) -> bool {
+        self.links.all.values().any(|link| link.member.ordinal == ordinal)
+            || self.peers.greeted().any(|peer| peer.status.linked.contains(&ordinal))
+    }
+
     /// Starts to send to the shard whose [`holdings`](Self::holdings) these are.
     pub fn open_link(&mut self, holdings: &[u8]) -> Result<LinkId, PackError> {
         let holdings = Holdings::decode(holdings).map_err(|_| PackError::Holdings)?;
@@ -138,6 +144,7 @@ impl Shard {
             relays_first: false,
         };
         self.links.all.insert(id, link);
+        self.renewals.note_contact();
         self.choose_relays();
         self.peers.owe_status();
         self.update_confirmed();

@@ -31,6 +31,11 @@ impl Shard {
         self.registry.places.is_none_or(|places| ordinal < places)
     }
 
+    /// How many shards there may be, with those that are evicted, draining or yet to join.
+    pub(crate) fn size(&self) -> usize {
+        self.members().members.len().max(self.registry.places.unwrap_or(0) as usize)
+    }
+
     /// False while a shard is evicted, or the number of shards is not known.
     pub(crate) fn has_every_place(&self) -> bool {
         let is_taken = |place| self.members().members.iter().any(|member| member.ordinal == place);
@@ -82,10 +87,24 @@ impl Shard {
     pub(crate) fn knows_the_address(&self) -> bool {
         let has_data =
             |member| self.peers.of(member).is_some_and(|peer| !peer.applied.0.is_empty());
-        let is_accounted_for = |member: Member| {
-            !self.has_place(member.ordinal) || self.peers.at(member.ordinal).is_some()
+        self.other_members().any(has_data) || self.reaches_every_place()
+    }
+
+    /// Whether a new volume is in touch with one that has all it needs: one that has served, and so
+    /// is not a half-made copy itself. If every member is in touch, there is no more to be had.
+    pub(crate) fn has_a_source(&self) -> bool {
+        let has_served = |member: Member| {
+            self.peers.of(member).is_some_and(|peer| {
+                peer.status.has_served || self.tables.writers.has_volume(member.volume)
+            })
         };
-        self.other_members().any(has_data) || self.other_members().all(is_accounted_for)
+        self.other_members().any(has_served) || self.reaches_every_place()
+    }
+
+    fn reaches_every_place(&self) -> bool {
+        self.other_members().all(|member| {
+            !self.has_place(member.ordinal) || self.peers.at(member.ordinal).is_some()
+        })
     }
 
     /// Whether this shard is back from an eviction, and no member has recorded that yet.

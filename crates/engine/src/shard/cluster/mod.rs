@@ -1,5 +1,6 @@
 //! The shard among the others, and before the subscription service.
 
+mod applied;
 pub(super) mod barrier;
 pub(super) mod life;
 pub(super) mod links;
@@ -8,3 +9,4 @@ pub(super) mod peers;
 pub(super) mod reconcile;
 pub(super) mod registry;
 pub(super) mod report;
+pub(super) mod roll_call;

@@ -4,12 +4,16 @@ use std::{collections::BTreeMap, mem};
 
 use topicmesh_log::Origin;
 use topicmesh_proto::{
-    peer::{PeerMessage, Status, peer_message::Kind},
+    peer::{Answer, PeerMessage, Status, peer_message::Kind},
     v1::Member,
 };
 
 use super::barrier::Probes;
-use crate::{Effect, Now, Phase, Position, position::Vector, shard::Shard};
+use crate::{
+    Effect, Now, Phase, Position,
+    position::Vector,
+    shard::{Shard, clients::deletes::Deleter},
+};
 
 const HEARTBEAT_MS: u64 = 250;
 /// A peer that says nothing for this long is out of sync.
@@ -36,6 +40,13 @@ pub(crate) struct Peer {
     told_applied: Vector,
     told_collected: Vector,
     status_due_ms: u64,
+}
+
+/// A shard that waits for an answer. The id that it gave means nothing in a later session.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Asker {
+    ordinal: u32,
+    session: Option<u64>,
 }
 
 impl Peer {
@@ -103,6 +114,7 @@ impl Shard {
             if peer.is_serving() {
                 self.absences.begin(ordinal, peer.heard_ms, false);
             }
+            self.renewals.note_contact();
             self.cut_off(ordinal);
             self.retether_all();
         }
@@ -120,8 +132,11 @@ impl Shard {
     fn hear(&mut self, from: u32, message: Kind) {
         match message {
             Kind::Status(status) => self.hear_status(from, status),
-            Kind::Ask(ask) => self.hear_ask(from, ask),
-            Kind::Answer(answer) => self.hear_answer(answer),
+            Kind::Ask(ask) => match Deleter::of(self.asker(from), &ask) {
+                Some(deleter) => self.hear_deleter(deleter),
+                None => self.hear_ask(from, ask),
+            },
+            Kind::Answer(answer) => self.hear_answer(from, answer),
             Kind::Deliver(deliver) => self.hear_delivery(from, &deliver),
             Kind::Fetch(span) => self.hear_fetch(from, span.into()),
             Kind::Fetched(fetched) => self.hear_fetched(from, fetched),
@@ -140,6 +155,17 @@ impl Shard {
         }
     }
 
+    pub(crate) fn asker(&self, ordinal: u32) -> Asker {
+        Asker { ordinal, session: self.peers.all.get(&ordinal).map(|peer| peer.session) }
+    }
+
+    /// Sends an answer that has had to wait.
+    pub(crate) fn answer_later(&mut self, asker: Asker, answer: Answer) {
+        if answer.id != 0 && self.asker(asker.ordinal) == asker {
+            self.send(asker.ordinal, Kind::Answer(answer));
+        }
+    }
+
     fn hear_status(&mut self, ordinal: u32, mut status: Status) {
         if status.member.is_none_or(|member| member.ordinal != ordinal) {
             tracing::error!(ordinal, "a peer gave another shard's ordinal");
@@ -155,6 +181,9 @@ impl Shard {
         }
         let (serving, leaving, disk_full) = (status.serving, status.leaving, status.disk_full);
         let before = mem::replace(&mut peer.status, status);
+        if before.serving != serving || before.linked != peer.status.linked {
+            self.renewals.note_contact();
+        }
         if leaving || before.serving > 0 && serving == 0 {
             self.absences.begin(ordinal, self.now.steady_ms, leaving);
         }

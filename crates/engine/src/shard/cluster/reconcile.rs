@@ -10,7 +10,7 @@ use topicmesh_proto::{
 
 use super::registry::Listed;
 use crate::{
-    Binding, Destination, QueueId, Refusal,
+    Binding, Destination, QueueId, Refusal, RefusalKind,
     policy::Policy,
     router::Node,
     shard::{Shard, clients::queues::check_same},
@@ -47,6 +47,7 @@ impl Shard {
     fn follow(&mut self, listed: &mut Listed) {
         let id = QueueId(listed.subscription.id);
         let is_old = listed.since_ms + GRACE_MS <= self.now.steady_ms;
+        self.record_applied(&listed.subscription, is_old);
         let result = match self.tables.queues.get(id) {
             Some(entry) if !self.is_home_of(entry) => return,
             Some(entry) if is_old && listed.subscription.epoch < entry.epoch => {
@@ -55,7 +56,10 @@ impl Shard {
             Some(_) if listed.needs_nothing => return,
             Some(entry) => {
                 let wanted = &listed.subscription;
-                let same = check_same(&entry.declaration, &declaration(wanted, false));
+                let same = match wanted.partial {
+                    true => Ok(()),
+                    false => check_same(&entry.declaration, &declaration(wanted, false)),
+                };
                 listed.is_followed = true;
                 listed.needs_nothing = same.is_ok() && wanted.bindings.is_empty();
                 self.manage_bindings(id, wanted).and(same)
@@ -73,13 +77,28 @@ impl Shard {
         let id = QueueId(listed.id);
         if self.tables.is_deleted(id) {
             self.unregister(listed.name.clone(), id);
+        } else if listed.partial {
+            // A queue that was made from it would keep the wrong arguments for good.
+            return Ok(());
         } else if listed.epoch > 0 && is_old {
             // Its creator was lost before its record got out. The listing may be stale, so ask.
             self.claim(Subscription { epoch: 0, home: Some(self.me), ..listed.clone() });
-        } else if listed.epoch == 0 && self.tables.queues.named(&listed.name).is_none() {
-            // A user applied it. Had a queue the name already, that one would take it over.
-            Policy::check(&declaration(listed, false))?;
-            self.claim_applied(listed);
+        } else if listed.epoch == 0 {
+            // A user applied it.
+            match self.tables.queues.named(&listed.name).map(|entry| entry.owner) {
+                None => {
+                    Policy::check(&declaration(listed, false))?;
+                    self.claim_applied(listed);
+                }
+                // That queue is not listed, so its home registers it, under this resource.
+                Some(None) => {}
+                Some(Some(_)) => {
+                    return Err(RefusalKind::Locked.because(format!(
+                        "a connection has an exclusive queue called '{}'; close it, or name another queue",
+                        listed.name
+                    )));
+                }
+            }
         }
         Ok(())
     }
@@ -105,11 +124,10 @@ impl Shard {
                 Ok(())
             }));
         }
-        let unwanted = self
-            .tables
-            .router
-            .bound_into(Node::Queue(id))
-            .filter(|(edge, bind)| bind.managed && !kept.contains(edge));
+        let unwanted =
+            self.tables.router.bound_into(Node::Queue(id)).filter(|(edge, bind)| {
+                bind.managed && !kept.contains(edge) && !subscription.partial
+            });
         let bindings: Vec<_> = unwanted.map(|(edge, _)| edge.into()).collect();
         added.extend((!bindings.is_empty()).then_some(Kind::Unbind(Unbind { bindings })));
         if !added.is_empty() {
@@ -120,6 +138,7 @@ impl Shard {
 
     fn register_unlisted(&mut self) {
         let before = mem::take(&mut self.registry.unlisted);
+        let inherited = mem::take(&mut self.registry.inherited);
         let is_unlisted = |id| !self.registry.listed.contains_key(&id);
         let unlisted = self.tables.queues.iter().filter(|entry| {
             entry.owner.is_none() && self.is_home_of(entry) && is_unlisted(entry.id)
@@ -133,6 +152,8 @@ impl Shard {
                     "the subscription service does not know this queue; registering it again"
                 );
                 since_ms = self.now.steady_ms;
+                self.claim(subscription);
+            } else if inherited.contains(&id) {
                 self.claim(subscription);
             }
             self.registry.unlisted.insert(id, since_ms);

@@ -26,6 +26,9 @@ pub(crate) struct Registry {
     pub doomed: BTreeSet<QueueId>,
     /// This shard's queues that are not listed, and since when.
     pub unlisted: BTreeMap<QueueId, u64>,
+    /// Queues whose name has just passed to a resource without a claim, as in a rename. Their homes
+    /// register them at once, since until then the deletion of that resource would delete nothing.
+    pub inherited: BTreeSet<QueueId>,
     pub problems: BTreeMap<QueueId, String>,
 
     pub reconcile_ms: u64,
@@ -97,6 +100,7 @@ impl Shard {
             registry.members = None;
         }
         registry.hear_members(members);
+        let is_change = registry.is_current;
         registry.is_current |= event.complete;
         registry.places = Some(event.seats).filter(|&seats| seats > 0).or(registry.places);
         for id in event.missing.iter().chain(&event.deleted) {
@@ -104,8 +108,9 @@ impl Shard {
         }
         let is_news = |&id: &QueueId| !self.tables.is_deleted(id);
         let doomed: Vec<_> = event.deleted.into_iter().map(QueueId).filter(is_news).collect();
-        let is_applied =
-            |changed: &Subscription| changed.epoch == 0 || !changed.bindings.is_empty();
+        let is_applied = |changed: &Subscription| {
+            changed.epoch == 0 || !changed.bindings.is_empty() || !changed.applied.is_empty()
+        };
         if !doomed.is_empty() || event.changed.iter().any(is_applied) {
             registry.reconcile_ms = 0;
         }
@@ -114,11 +119,19 @@ impl Shard {
         }
         registry.doomed.extend(doomed);
         for subscription in event.changed {
-            let (since_ms, is_followed) = (self.now.steady_ms, subscription.bindings.is_empty());
-            registry.listed.insert(
-                QueueId(subscription.id),
-                Listed { subscription, since_ms, needs_nothing: false, is_followed },
-            );
+            let id = QueueId(subscription.id);
+            let (since_ms, is_followed) = (self.now.steady_ms, !is_applied(&subscription));
+            if !is_followed {
+                // A new resource gets its status from a report, even if the figures are the same.
+                self.reports.forget(id);
+            }
+            if is_change && subscription.epoch == 0 {
+                let namesake = self.tables.queues.named(&subscription.name);
+                registry.inherited.extend(namesake.map(|entry| entry.id));
+            }
+            registry
+                .listed
+                .insert(id, Listed { subscription, since_ms, needs_nothing: false, is_followed });
         }
         self.update_confirmed();
         self.has_work = true;
@@ -183,7 +196,7 @@ impl Shard {
             if !stored.bindings.is_empty() {
                 self.registry.reconcile_ms = 0;
             }
-            self.write_queue(stored, None);
+            self.write_queue(Subscription { problems: Vec::new(), partial: false, ..stored }, None);
         }
     }
 

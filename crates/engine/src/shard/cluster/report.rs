@@ -26,6 +26,11 @@ impl Reports {
         self.sent.clear();
         self.is_in_doubt = true;
     }
+
+    /// Has the queue reported on again, without waiting for the next round.
+    pub fn forget(&mut self, queue: QueueId) {
+        self.sent.remove(&queue);
+    }
 }
 
 impl Shard {

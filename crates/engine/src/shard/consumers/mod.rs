@@ -1,5 +1,7 @@
 //! The consumers on this shard: what they are sent, take and settle.
 
+mod quarantine;
+mod recent_acks;
 pub(super) mod tethers;
 
 use std::{
@@ -7,12 +9,13 @@ use std::{
     mem,
 };
 
-use topicmesh_proto::peer::{self, Deliver, ask::Kind};
+use topicmesh_proto::peer::{self, Answer, Deliver, ask::Kind};
 
-use self::tethers::Tether;
+use self::{quarantine::Quarantine, tethers::Tether};
 use crate::{
     Claim, ClientEvent, ClientId, ConsumerId, Outcome, QueueId, Run,
     consumer::{Consumer, Settles, State, Taken},
+    delivery::Settlement,
     shard::Shard,
 };
 
@@ -25,8 +28,9 @@ pub(crate) struct Consumers {
     /// Queues whose home is out of reach.
     pub orphans: BTreeSet<QueueId>,
     by_client: BTreeSet<(ClientId, ConsumerId)>,
-    /// They wait for messages to reach this shard.
+    /// They wait for messages to reach this shard, or to hold a suspect alone.
     stalled: BTreeSet<ConsumerId>,
+    quarantines: BTreeMap<ClientId, Quarantine>,
 }
 
 impl Consumers {
@@ -46,6 +50,11 @@ impl Consumers {
         Some((consumer, &mut tether.settles))
     }
 
+    fn of(&self, client: ClientId) -> impl Iterator<Item = ConsumerId> {
+        let owned = self.by_client.range((client, ConsumerId(0))..=(client, ConsumerId(u64::MAX)));
+        owned.map(|&(_, id)| id)
+    }
+
     fn remove(&mut self, id: ConsumerId) -> Option<(Consumer, &mut Tether)> {
         self.touch(id)?;
         let consumer = self.all.remove(&id)?;
@@ -60,9 +69,10 @@ impl Consumers {
 impl Shard {
     /// The consumer's next messages: at least one, even if it is larger than `max_bytes`.
     pub fn next_run(&mut self, id: ConsumerId, max_messages: u64, max_bytes: usize) -> Option<Run> {
-        let consumer = self.consumers.all.get_mut(&id)?;
-        if !consumer.has_mail() {
-            consumer.is_signalled = false;
+        let has_mail = self.consumers.all.get(&id)?.has_mail();
+        if !has_mail || self.consumers.is_held_back(id, self.now) {
+            self.consumers.all.get_mut(&id)?.is_signalled = false;
+            self.consumers.stalled.extend(has_mail.then_some(id));
             return None;
         }
         let (consumer, settles) = self.consumers.touch(id)?;
@@ -70,21 +80,37 @@ impl Shard {
         self.has_work = true;
         let Taken::Run(run) = taken else {
             consumer.is_signalled = false;
-            self.consumers.stalled.extend(matches!(taken, Taken::Stalled).then_some(id));
+            let client = consumer.client;
+            match taken {
+                Taken::Stalled => _ = self.consumers.stalled.insert(id),
+                Taken::Interrupted => self.tell(client, ClientEvent::Interrupted(id)),
+                _ => {}
+            }
             return None;
         };
         let count = |counts: bool| if counts { run.claim.len() } else { 0 };
         self.counters.delivered += run.claim.len();
         self.counters.redelivered += count(run.redelivered);
         self.counters.acked += count(consumer.options.no_ack);
+        if run.is_suspect {
+            self.consumers.took_suspect(id, run.claim, self.now);
+        }
         Some(run)
     }
 
     #[inline]
     pub fn settle(&mut self, id: ConsumerId, claim: Claim, outcome: Outcome) {
         if let Some((consumer, settles)) = self.consumers.touch(id) {
-            consumer.settle(claim, outcome.into(), settles);
+            consumer.settle(claim, Settlement::Outcome(outcome), settles);
             self.settled(id, claim, outcome);
+        }
+    }
+
+    /// Has messages delivered again at once, and counts nothing against them.
+    pub fn give_back(&mut self, id: ConsumerId, claim: Claim) {
+        if let Some((consumer, settles)) = self.consumers.touch(id) {
+            consumer.settle(claim, Settlement::GivenBack, settles);
+            self.settled(id, claim, Outcome::Release);
         }
     }
 
@@ -93,6 +119,9 @@ impl Shard {
         self.counters.acked += if outcome == Outcome::Ack { claim.len() } else { 0 };
         self.has_work = true;
         self.review_consumer(id);
+        if !self.consumers.quarantines.is_empty() {
+            self.wake_stalled_consumers();
+        }
     }
 
     /// Notes an ack in an open transaction, which frees prefetch for the rest of a whole group.
@@ -103,34 +132,51 @@ impl Shard {
         }
     }
 
-    /// Sets how many messages a [metered](crate::ConsumeOptions::metered) consumer may be sent in
-    /// all. What it is sent beyond that goes back to the queue.
+    /// Makes a consumer [metered](crate::ConsumeOptions::metered), and sets how many messages it may
+    /// be sent in all. What it is sent beyond that goes back to the queue.
     pub fn grant(&mut self, id: ConsumerId, total: u64) {
         if let Some((consumer, settles)) = self.consumers.touch(id) {
-            consumer.granted = total;
+            consumer.options.metered = Some(total);
             consumer.shed(settles);
             self.has_work = true;
         }
     }
 
-    /// Cancels a consumer whose channel is gone, and requeues what it holds.
+    /// Ends a consumer that leaves in good order. What it holds comes again, at no cost to it.
     pub fn release(&mut self, id: ConsumerId) {
+        self.end_consumer(id, Consumer::release);
+    }
+
+    /// Ends consumers of one client that have failed together, perhaps of a message that they hold.
+    pub fn abandon(&mut self, client: ClientId, ids: &[ConsumerId]) {
+        let held = ids.iter().filter_map(|id| self.consumers.all.get(id)).map(Consumer::holdings);
+        let (is_alone, suspect) = (held.sum::<u64>() == 1, self.consumers.suspect_of(client));
+        for &id in ids {
+            let suspect = suspect.filter(|(holder, _)| *holder == id).map(|(_, claim)| claim);
+            self.end_consumer(id, |consumer, settles| consumer.abandon(suspect, is_alone, settles));
+        }
+    }
+
+    fn end_consumer(&mut self, id: ConsumerId, end: impl FnOnce(Consumer, &mut Settles)) {
         let Some((consumer, tether)) = self.consumers.remove(id) else { return };
         let (queue, was_seated) = (consumer.queue, consumer.is_seated());
-        consumer.release(&mut tether.settles);
+        end(consumer, &mut tether.settles);
         if let Some(home) = tether.home.filter(|_| was_seated) {
             self.ask(queue, home, 0, Kind::Detach(id.0));
         }
         self.has_work = true;
     }
 
-    /// Forgets a client, with its consumers, requests and exclusive queues.
+    /// [Releases](Self::release) all of a client's consumers.
+    pub fn release_all(&mut self, client: ClientId) {
+        self.consumers.of(client).collect::<Vec<_>>().into_iter().for_each(|id| self.release(id));
+    }
+
+    /// Forgets a client, with its requests and exclusive queues. The consumers that it still has are
+    /// [abandoned](Self::abandon).
     pub fn disconnect(&mut self, client: ClientId) {
-        let owned = self
-            .consumers
-            .by_client
-            .range((client, ConsumerId(0))..=(client, ConsumerId(u64::MAX)));
-        owned.map(|&(_, id)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.release(id));
+        self.abandon(client, &self.consumers.of(client).collect::<Vec<_>>());
+        self.consumers.quarantines.remove(&client);
         self.requests.forget(client);
         self.requests.owners.of(client).into_iter().for_each(|queue| self.delete_queue(queue));
     }
@@ -173,16 +219,14 @@ impl Shard {
                 if is_from_home && consumer.state != State::Cancelled && !deliver.last =>
             {
                 consumer.receive(&deliver.runs);
-                if consumer.is_over_its_grant() {
-                    let total = consumer.granted;
+                if let Some(total) = consumer.options.metered.filter(|_| consumer.excess() > 0) {
                     self.grant(id, total);
                 }
                 self.review_consumer(id);
             }
             _ => {
-                let unsent = |run: &peer::Run| peer::Settle {
-                    span: run.span,
-                    outcome: peer::Outcome::Unsent.into(),
+                let unsent = |run: &peer::Run| {
+                    Settlement::Unsent.to_proto(run.span.unwrap_or_default().into())
                 };
                 let flow = peer::Flow {
                     settles: deliver.runs.iter().map(unsent).collect(),
@@ -199,12 +243,20 @@ impl Shard {
         }
     }
 
-    pub(crate) fn hear_attached(&mut self, id: ConsumerId, accepted: bool) {
-        match self.consumers.all.get_mut(&id) {
-            Some(Consumer { state: State::Attaching(answer), .. }) => *answer = Some(accepted),
-            // An exclusive consumer got to the new home first.
-            Some(consumer) if consumer.is_seated() && !accepted => self.revoke(id),
-            _ => {}
+    pub(crate) fn hear_attached(&mut self, from: u32, answer: &Answer) {
+        let id = ConsumerId(answer.id);
+        let Some(consumer) = self.consumers.all.get_mut(&id) else { return };
+        if self.consumers.tethers[&consumer.queue].home.is_none_or(|home| home.ordinal != from) {
+            return;
+        }
+        let (client, is_interrupted) = (consumer.client, consumer.attached(answer));
+        let is_refused = consumer.is_seated() && answer.refused;
+        match &mut consumer.state {
+            State::Attaching(accepted) => *accepted = Some(!answer.refused),
+            _ if is_interrupted => self.tell(client, ClientEvent::Interrupted(id)),
+            // An exclusive consumer came while this shard was out of the home's reach.
+            _ if is_refused => self.revoke(id),
+            _ => self.review_consumer(id),
         }
     }
 
@@ -227,7 +279,7 @@ impl Shard {
         let Some((consumer, settles)) = self.consumers.touch(id) else { return };
         let (client, was_known) =
             (consumer.client, !matches!(consumer.state, State::Attaching(_) | State::Cancelled));
-        consumer.cancel(peer::Outcome::Release, settles);
+        consumer.cancel(settles);
         if was_known {
             self.tell(client, ClientEvent::Cancelled(id));
         }

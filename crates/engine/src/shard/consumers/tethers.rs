@@ -2,9 +2,15 @@
 
 use std::{collections::BTreeSet, mem};
 
-use topicmesh_proto::peer::{Answer, Ask, Flow, ask::Kind, peer_message};
+use topicmesh_proto::peer::{Answer, Ask, Attach, Flow, ask::Kind, peer_message};
 
-use crate::{ConsumerId, QueueId, consumer::Settles, shard::Shard, tables::QueueEntry};
+use super::recent_acks::RecentAcks;
+use crate::{
+    ConsumerId, QueueId, consumer::Settles, delivery::Settlement, shard::Shard, tables::QueueEntry,
+};
+
+/// So that a message between shards stays far below their limit.
+const SETTLES_PER_FLOW: usize = 16_384;
 
 /// The way to a queue's home. When any of it changes, the home has forgotten our consumers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +21,13 @@ pub(crate) struct Home {
     serving: u64,
 }
 
+impl Home {
+    fn ask(self, queue: QueueId, id: u64, kind: Kind) -> peer_message::Kind {
+        let (queue, epoch, kind) = (queue.0, self.epoch, Some(kind));
+        peer_message::Kind::Ask(Ask { queue, epoch, id, caught_up: false, kind })
+    }
+}
+
 /// This shard's side of one queue.
 #[derive(Default)]
 pub(crate) struct Tether {
@@ -23,6 +36,7 @@ pub(crate) struct Tether {
     /// They may have credit to give.
     pub touched: BTreeSet<ConsumerId>,
     pub settles: Settles,
+    recent_acks: RecentAcks,
 }
 
 impl Shard {
@@ -75,12 +89,19 @@ impl Shard {
                 self.consumers.all.get_mut(id).expect("listed in its tether").orphaned();
             }
         }
-        if mem::replace(&mut tether.home, home) == home || home.is_none() {
-            return;
-        }
+        let is_new = mem::replace(&mut tether.home, home) != home;
+        let Some(home) = home.filter(|_| is_new) else { return };
         self.consumers.orphans.remove(&queue);
         tether.touched.clear();
         let consumers = tether.consumers.clone();
+        // A home takes a message back only from the shard that it knows to have it.
+        let returned = returned(&mut tether.settles);
+        let acks = tether.recent_acks.unwritten(queue, &self.tables);
+        let acks = acks.chunks(SETTLES_PER_FLOW);
+        let acks = acks.map(|acks| Kind::Flow(Flow { settles: acks.to_vec(), ..Flow::default() }));
+        for kind in returned.map(Kind::Hold).into_iter().chain(acks) {
+            self.send(home.ordinal, home.ask(queue, 0, kind));
+        }
         // Acks go first, so that what they settle is not sent again.
         self.send_flow(queue);
         consumers.iter().for_each(|&id| self.attach(id));
@@ -91,17 +112,20 @@ impl Shard {
     pub(crate) fn attach(&mut self, id: ConsumerId) {
         let consumer = self.consumers.all.get_mut(&id).expect("listed in its tether");
         let (queue, attach) = (consumer.queue, consumer.attach(id.0));
-        if let Some(home) = self.consumers.tethers[&queue].home.filter(|_| consumer.is_seated()) {
-            self.ask(queue, home, id.0, Kind::Attach(attach));
+        let kind = match consumer.is_seated() {
+            true => Kind::Attach(attach),
+            false if attach.holding.is_empty() && attach.groups.is_empty() => return,
+            false => Kind::Hold(attach),
+        };
+        if let Some(home) = self.consumers.tethers[&queue].home {
+            self.ask(queue, home, id.0, kind);
         }
     }
 
     /// Asks a home, after what this shard's consumers have said so far.
     pub(crate) fn ask(&mut self, queue: QueueId, home: Home, id: u64, kind: Kind) {
-        self.send_ask(
-            home,
-            Ask { queue: queue.0, epoch: home.epoch, id, caught_up: false, kind: Some(kind) },
-        );
+        self.send_flow(queue);
+        self.send(home.ordinal, home.ask(queue, id, kind));
     }
 
     pub(crate) fn send_ask(&mut self, home: Home, ask: Ask) {
@@ -113,7 +137,7 @@ impl Shard {
         for queue in mem::take(&mut self.consumers.flowing) {
             self.send_flow(queue);
             let is_unused =
-                |tether: &Tether| tether.consumers.is_empty() && tether.settles.0.is_empty();
+                |tether: &Tether| tether.consumers.is_empty() && tether.settles.is_empty();
             if self.consumers.tethers.get(&queue).is_some_and(is_unused) {
                 self.consumers.tethers.remove(&queue);
                 self.consumers.orphans.remove(&queue);
@@ -128,23 +152,31 @@ impl Shard {
         let credit = |id: ConsumerId| Some((id.0, self.consumers.all.get_mut(&id)?.take_credit()));
         let credit =
             touched.into_iter().filter_map(credit).filter(|&(_, credit)| credit > 0).collect();
-        let flow = Flow { settles: mem::take(&mut tether.settles.0), credit };
-        if !(flow.settles.is_empty() && flow.credit.is_empty()) {
-            let ask = Ask {
-                queue: queue.0,
-                epoch: home.epoch,
-                kind: Some(Kind::Flow(flow)),
-                ..Ask::default()
-            };
-            self.send(home.ordinal, peer_message::Kind::Ask(ask));
+        let Settles { list: settles, forgiven, .. } = mem::take(&mut tether.settles);
+        // Consumers here do not outlive a home that is here too.
+        if home.ordinal != self.me.ordinal {
+            tether.recent_acks.note(&settles, queue, &self.tables, self.now);
+        }
+        let flow = Flow { settles, credit, forgiven };
+        if flow != Flow::default() {
+            self.send(home.ordinal, home.ask(queue, 0, Kind::Flow(flow)));
         }
     }
 
     /// Consumers, verdicts and requests take their ids from one series, so only one knows it.
-    pub(crate) fn hear_answer(&mut self, answer: Answer) {
-        self.hear_attached(ConsumerId(answer.id), !answer.refused);
+    pub(crate) fn hear_answer(&mut self, from: u32, answer: Answer) {
+        self.hear_attached(from, &answer);
         self.hear_verdict(&answer);
         self.requests.hear(answer);
         self.has_work = true;
     }
+}
+
+/// What consumers have returned or rejected while they had no home to tell, if anything.
+fn returned(settles: &mut Settles) -> Option<Attach> {
+    let is_return = |how| !matches!(how, Settlement::ACK | Settlement::Unsent);
+    let returns = settles.list.iter().filter(|settle| is_return(Settlement::of(settle)));
+    let holding: Vec<_> = returns.filter_map(|settle| settle.span).collect();
+    let groups = mem::take(&mut settles.groups);
+    (!holding.is_empty()).then_some(Attach { holding, groups, ..Attach::default() })
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use topicmesh_proto::peer::{Answer, Ask, Deliver, ask::Kind, peer_message};
+use topicmesh_proto::peer::{Answer, Ask, Attach, Deliver, ask::Kind, peer_message};
 
 use crate::{
     QueueId,
@@ -13,9 +13,21 @@ use crate::{
 /// An ask waits here until its queue is loaded, and has what the asker could know of.
 pub(crate) struct Parked {
     pub from: u32,
-    ask: Ask,
+    pub ask: Ask,
     barrier: Option<Barrier>,
     since_ms: u64,
+}
+
+impl Parked {
+    /// A new home hears first from the consumers of the old one, so that no other takes their locks
+    /// or their messages, and sends nothing before it has heard all that consumers have said.
+    pub fn order_at_new_home(&self) -> u8 {
+        match &self.ask.kind {
+            Some(Kind::Attach(Attach { rank: 1.., .. }) | Kind::Hold(_)) => 0,
+            _ if is_about_consumers(&self.ask) => 1,
+            _ => 2,
+        }
+    }
 }
 
 impl Shard {
@@ -74,15 +86,16 @@ impl Shard {
                 runs: Vec::new(),
                 last: true,
             };
-            self.send(*from, peer_message::Kind::Deliver(last));
+            self.post(id, *from, peer_message::Kind::Deliver(last), false);
         }
         if matches!(kind, Kind::Farewell(_) | Kind::Purge(_)) {
             self.homes.progress_ms = 0;
         }
-        if matches!(kind, Kind::Detach(_)) && self.homes.live[&id].queue.has_lapsed(self.now) {
-            self.delete_queue(id);
+        let answer = Answer { id: ask.id, ..answer };
+        if matches!(kind, Kind::Detach(_)) {
+            self.answer_cancel(id, *from, answer);
         } else if ask.id != 0 {
-            self.send(*from, peer_message::Kind::Answer(Answer { id: ask.id, ..answer }));
+            self.post(id, *from, peer_message::Kind::Answer(answer), false);
         }
         true
     }
@@ -90,6 +103,7 @@ impl Shard {
     fn catch_up_queue(&mut self, id: QueueId, ask: &Ask, barrier: Option<Barrier>) -> bool {
         let awaits_message = matches!(ask.kind, Some(Kind::Verdict(position)) if !self.tables.applied.contains(position.into()));
         !awaits_message
+            && !self.is_lapsing(id)
             && barrier.is_none_or(|barrier| self.peers.has_passed(barrier, self.now))
             && self.may_dispatch(id)
             && !self.with_queue(id, |queue, cx| queue.work(cx)).1
@@ -98,17 +112,25 @@ impl Shard {
 
 /// These are served in the order in which they were asked.
 fn is_about_consumers(ask: &Ask) -> bool {
-    matches!(ask.kind, Some(Kind::Attach(_) | Kind::Detach(_) | Kind::Farewell(_) | Kind::Flow(_)))
+    matches!(
+        ask.kind,
+        Some(Kind::Attach(_) | Kind::Hold(_) | Kind::Detach(_) | Kind::Farewell(_) | Kind::Flow(_))
+    )
 }
 
 fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) -> Answer {
     let seat = |consumer| Seat { ordinal, consumer };
     let mut answer = Answer::default();
     match kind {
-        Kind::Attach(attach) => answer.refused = !queue.attach(seat(attach.consumer), attach, cx),
+        Kind::Attach(attach) => {
+            let rank = queue.attach(seat(attach.consumer), attach);
+            (answer.refused, answer.rank) = (rank.is_none(), rank.unwrap_or(0));
+            answer.groups_kept = queue.recognize(seat(attach.consumer), attach, cx);
+        }
+        Kind::Hold(hold) => answer.groups_kept = queue.recognize(seat(hold.consumer), hold, cx),
         Kind::Detach(consumer) => queue.detach(seat(*consumer), cx.now),
         Kind::Flow(flow) => {
-            queue.settle(ordinal, &flow.settles, cx);
+            queue.settle(ordinal, flow, cx);
             flow.credit
                 .iter()
                 .for_each(|(&consumer, &credit)| queue.add_credit(seat(consumer), credit));

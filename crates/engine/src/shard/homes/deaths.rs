@@ -18,6 +18,15 @@ use crate::{
 const BUDGET_BYTES: usize = 4 << 20;
 pub(crate) const GROUP_BUDGET_BYTES: usize = 64 << 20;
 
+/// What became of a message on its way to the dead-letter exchange.
+enum Forwarded {
+    Sent,
+    /// With the reason, for its row.
+    Nowhere(&'static str),
+    /// It must wait until the disks have room for its copy.
+    DiskFull,
+}
+
 impl Shard {
     pub(crate) fn bury(&mut self, id: QueueId) {
         let queue = &mut self.homes.live.get_mut(&id).expect("the queue is live").queue;
@@ -26,14 +35,17 @@ impl Shard {
         }
         let (mut all, policy) = (mem::take(&mut queue.dying), queue.policy.clone());
         self.seal();
-        let mut dead = PositionSet::default();
+        let (mut dead, mut is_stalled) = (PositionSet::default(), false);
         all.retain_mut(|dying| {
             let done = match policy.dead_letter_exchange {
                 None if dying.reason != Reason::Merged => {
-                    self.add_dead_letters(id, dying, dying.positions.clone())
+                    self.add_dead_letters(id, dying, &dying.positions, &dying.detail);
+                    dying.positions.clone()
                 }
+                _ if is_stalled => return true,
                 _ => self.republish(id, dying, &policy),
             };
+            is_stalled |= self.space.full_disk.is_some() && done.len() < dying.positions.len();
             dying.positions.remove_all(&done);
             dead.add_all(&done);
             !dying.positions.is_empty()
@@ -49,37 +61,41 @@ impl Shard {
         &mut self,
         id: QueueId,
         dying: &Dying,
-        positions: PositionSet,
-    ) -> PositionSet {
+        positions: &PositionSet,
+        detail: &str,
+    ) {
         self.counters.dead_lettered += positions.len();
         let buried = Buried {
-            messages: Some(selection(id, &positions)),
+            messages: Some(selection(id, positions)),
             reason: dying.reason.name().into(),
-            detail: dying.detail.clone(),
+            detail: detail.into(),
             deliveries: dying.deliveries,
             whole: dying.whole,
             time_ms: self.now.wall_ms(),
         };
         self.journal.push_control(flags::SIGNIFICANT, Kind::Buried(buried));
-        positions
     }
 
-    /// Sends what it can to the dead-letter exchange, and gives what it has dealt with.
+    /// Sends what it can to the dead-letter exchange, and gives what it has dealt with. What the
+    /// exchange sends nowhere becomes rows.
     fn republish(&mut self, id: QueueId, dying: &Dying, policy: &Policy) -> PositionSet {
-        let (mut done, mut unroutable) = (PositionSet::default(), PositionSet::default());
-        let mut loops = BTreeMap::new();
-        let has_room = self.journal.open_bytes() < self.config.step_bytes(BUDGET_BYTES)
-            && self.space.full_disk.is_none();
+        let (mut done, mut loops) = (PositionSet::default(), BTreeMap::new());
+        let mut rows_by_detail = BTreeMap::<_, PositionSet>::new();
+        let has_room = self.journal.open_bytes() < self.config.step_bytes(BUDGET_BYTES);
         if !has_room || self.log.unsynced_bytes() > self.config.unsynced_bytes() {
             return done;
         }
         let budget_bytes =
             if dying.whole { GROUP_BUDGET_BYTES } else { self.config.step_bytes(BUDGET_BYTES) };
+        let mut read_bytes = self.journal.open_bytes();
         for position in dying.positions.positions() {
             match fetch(&mut self.log, position) {
                 Fetched::Later => break,
                 Fetched::Gone(_) => {}
                 Fetched::Here(stored) if dying.reason == Reason::Merged => {
+                    if self.space.full_disk.is_some() {
+                        break;
+                    }
                     let target = self.heir_of(id).or(Some(id));
                     self.journal.push_message(&Message {
                         target,
@@ -87,18 +103,25 @@ impl Shard {
                         ..stored.message()
                     });
                 }
-                Fetched::Here(stored)
-                    if self.forward_dead(id, &stored, dying, policy, &mut loops) =>
-                {
-                    self.counters.dead_lettered += 1;
+                Fetched::Here(stored) => {
+                    read_bytes += stored.batch.record(stored.index).len();
+                    match self.forward_dead(id, &stored, dying, policy, &mut loops) {
+                        Forwarded::Sent => self.counters.dead_lettered += 1,
+                        Forwarded::DiskFull => break,
+                        Forwarded::Nowhere(why) => {
+                            // A group's rows stay one record, and its own detail says more.
+                            let is_plain = dying.detail.is_empty() && !dying.whole;
+                            let detail = if is_plain { why } else { &dying.detail };
+                            rows_by_detail.entry(detail).or_default().insert(position.span());
+                        }
+                    }
                 }
-                Fetched::Here(_) if dying.reason.is_policy() => {
-                    self.counters.dropped_by_policy += 1
-                }
-                Fetched::Here(_) => _ = unroutable.insert(position.span()),
             }
             done.insert(position.span());
-            if self.journal.open_bytes() >= budget_bytes {
+            // A group that only becomes rows must not be split, however much of it is read.
+            if self.journal.open_bytes() >= budget_bytes
+                || read_bytes >= budget_bytes && !dying.whole
+            {
                 break;
             }
         }
@@ -107,14 +130,14 @@ impl Shard {
             self.journal
                 .push_control(flags::SIGNIFICANT, Kind::Settled(selection(queue, positions)));
         }
-        if !unroutable.is_empty() {
-            self.add_dead_letters(id, dying, unroutable);
+        for (detail, rows) in rows_by_detail {
+            self.add_dead_letters(id, dying, &rows, detail);
         }
         done
     }
 
-    /// False if the message would reach no queue. Where it would go round in a loop, its copy is
-    /// added to `loops`, to be settled at once.
+    /// Where the message would go round in a cycle, its copy is added to `loops`, to be settled at
+    /// once. A cycle is a way back to a queue that no client had a part in.
     fn forward_dead(
         &mut self,
         id: QueueId,
@@ -122,14 +145,17 @@ impl Shard {
         dying: &Dying,
         policy: &Policy,
         loops: &mut BTreeMap<QueueId, PositionSet>,
-    ) -> bool {
+    ) -> Forwarded {
         let original = stored.message();
         let name = |id| self.tables.queues.get(id).map_or("", |entry| entry.name());
         let death =
             Death { queue: name(id), reason: dying.reason.name(), time_ms: self.now.wall_ms() };
         let dead = self.dialect.dead_letter(&original, &death);
         let key = policy.dead_letter_key.as_ref().map(String::as_bytes);
+        let is_fresh = dying.reason.is_consumers_doing();
+        let hops = if is_fresh { 0 } else { original.hops.saturating_add(1) };
         let message = Message {
+            hops,
             exchange: policy.dead_letter_exchange.as_deref().unwrap_or_default().as_bytes(),
             routing_key: key.unwrap_or(original.routing_key),
             extra_keys: key.map_or(original.extra_keys, |_| &[]),
@@ -141,38 +167,25 @@ impl Shard {
             ..original
         };
         self.route_next(&message);
+        let visited = || dead.visited.iter().take(hops as usize);
         let is_loop = |id| {
             self.tables
                 .queues
                 .get(id)
-                .is_some_and(|entry| dead.visited.iter().any(|name| name == entry.name()))
+                .is_some_and(|entry| visited().any(|name| name == entry.name()))
         };
         let looping: Vec<_> =
             self.routes.queues.iter().copied().filter(|&id| is_loop(id)).collect();
-        if looping.len() == self.routes.queues.len() {
-            return false;
+        if self.routes.queues.is_empty() {
+            return Forwarded::Nowhere("the dead-letter exchange routes it to no queue");
+        } else if looping.len() == self.routes.queues.len() {
+            return Forwarded::Nowhere("the dead-letter exchange would send it round in a cycle");
+        } else if self.space.full_disk.is_some() {
+            return Forwarded::DiskFull;
         }
         let copy = self.next_position().span();
         looping.into_iter().for_each(|queue| _ = loops.entry(queue).or_default().insert(copy));
         self.journal.push_message(&message);
-        true
-    }
-
-    /// Drops the oldest rows at the bound, if the user chose that over blocking publishers.
-    pub(crate) fn bound_dead_letters(&mut self) {
-        let (rows, settings) = (self.tables.dead_letters.len(), &self.config.dead_letters);
-        if !(settings.drop_oldest && rows > settings.max_rows && self.is_coordinator()) {
-            return;
-        }
-        // Finding the oldest looks at every row, so it makes some room beyond what is needed.
-        let oldest = self
-            .tables
-            .dead_letters
-            .oldest((rows - settings.max_rows + settings.max_rows / 100) as usize);
-        self.counters.dropped_dead_letters += oldest.values().map(PositionSet::len).sum::<u64>();
-        self.write(
-            flags::SIGNIFICANT,
-            oldest.iter().map(|(&queue, rows)| Kind::Exhumed(selection(queue, rows))),
-        );
+        Forwarded::Sent
     }
 }

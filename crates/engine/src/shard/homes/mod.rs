@@ -2,6 +2,9 @@
 
 pub(super) mod asks;
 pub(super) mod deaths;
+pub(super) mod lapse;
+mod loading;
+mod mail;
 pub(super) mod namesakes;
 pub(super) mod progress;
 pub(super) mod replay;
@@ -16,7 +19,10 @@ use std::{
 use topicmesh_log::Header;
 use topicmesh_proto::peer::{Deliver, peer_message::Kind};
 
-use self::asks::Parked;
+use self::{
+    asks::Parked,
+    mail::{Letters, Mail},
+};
 use crate::{
     Position, QueueId,
     position::{PositionSet, Span},
@@ -28,8 +34,6 @@ use crate::{
 
 /// The steps that one queue may take in a turn.
 const BUDGET: u64 = 8192;
-/// How long a queue that was handed over waits for peers to store that it has been taken up.
-const QUIET_MS: u64 = 500;
 
 #[derive(Default)]
 pub(crate) struct Homes {
@@ -40,6 +44,7 @@ pub(crate) struct Homes {
     pub changed: Vec<QueueId>,
     pub asks: VecDeque<Parked>,
     pub progress_ms: u64,
+    mail: Mail,
     due: Vec<QueueId>,
     /// They used up their budget.
     unfinished: Vec<QueueId>,
@@ -51,23 +56,17 @@ pub(crate) struct Homes {
 pub(crate) struct Resident {
     pub queue: Queue,
     pub is_changed: bool,
-    pub quiet: Option<Quiet>,
+    letters: Letters,
     is_due: bool,
     timer_ms: Option<u64>,
 }
 
-/// A handover says what was sent. Nothing more may be, until a checkpoint has replaced it.
-#[derive(Clone, Copy)]
-pub(crate) enum Quiet {
-    Unwritten,
-    Written { end: u64, at_ms: u64 },
-}
-
 impl Homes {
-    pub fn insert(&mut self, id: QueueId, queue: Queue, quiet: Option<Quiet>) {
+    pub fn insert(&mut self, id: QueueId, queue: Queue) {
+        let letters = Letters::default();
         self.live.insert(
             id,
-            Resident { queue, quiet, is_changed: false, is_due: false, timer_ms: None },
+            Resident { queue, letters, is_changed: false, is_due: false, timer_ms: None },
         );
         self.touch(id);
     }
@@ -92,6 +91,13 @@ impl Homes {
         Some(&mut resident.queue)
     }
 
+    /// Has the queue checkpointed next time.
+    fn note_change(&mut self, id: QueueId) {
+        if self.live.get_mut(&id).is_some_and(|home| !mem::replace(&mut home.is_changed, true)) {
+            self.changed.push(id);
+        }
+    }
+
     pub fn touch_all(&mut self) {
         self.live.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| _ = self.touch(id));
     }
@@ -111,7 +117,7 @@ impl Homes {
 
     pub fn note_rival(&mut self, id: QueueId, epoch: u64) {
         if let Some(queue) = self.touch(id) {
-            queue.has_rival |= queue.epoch == epoch;
+            queue.note_rival(epoch);
         }
     }
 
@@ -145,7 +151,7 @@ impl Shard {
                 self.homes.departing.insert(id);
             }
             (None, Some(entry)) if self.is_new(entry) => {
-                self.homes.insert(id, Queue::new(entry, self.now), None)
+                self.homes.insert(id, Queue::new(entry, self.now))
             }
             (None, Some(_)) => self.gather_for(id),
             _ => {}
@@ -162,10 +168,10 @@ impl Shard {
     /// The consumers of a shard are out of reach.
     pub(crate) fn cut_off(&mut self, ordinal: u32) {
         self.homes.asks.retain(|parked| parked.from != ordinal);
-        let affected =
-            self.homes.live.iter_mut().filter_map(|(&id, resident)| {
-                resident.queue.cut_off(ordinal, self.now).then_some(id)
-            });
+        let affected = self.homes.live.iter_mut().filter_map(|(&id, resident)| {
+            resident.letters.forget(ordinal);
+            resident.queue.cut_off(ordinal, self.now).then_some(id)
+        });
         affected.collect::<Vec<_>>().into_iter().for_each(|id| _ = self.homes.touch(id));
     }
 
@@ -179,32 +185,30 @@ impl Shard {
         let mut cx = Context {
             log: &mut self.log,
             tables: &self.tables,
+            clocks: &self.clocks,
             dialect: &*self.dialect,
             config: &self.config,
             now: self.now,
             counters: &mut self.counters,
             deliveries: BTreeMap::new(),
+            awaits_checkpoint: false,
             budget: BUDGET,
             is_cut_short: false,
         };
         let result = (act(queue, &mut cx), cx.has_more());
-        let epoch = queue.epoch;
+        let (epoch, awaits_checkpoint) = (queue.epoch, cx.awaits_checkpoint);
         for (seat, runs) in cx.deliveries {
-            self.send(
-                seat.ordinal,
-                Kind::Deliver(Deliver {
-                    queue: id.0,
-                    epoch,
-                    consumer: seat.consumer,
-                    runs,
-                    last: false,
-                }),
-            );
+            let deliver =
+                Deliver { queue: id.0, epoch, consumer: seat.consumer, runs, last: false };
+            self.post(id, seat.ordinal, Kind::Deliver(deliver), awaits_checkpoint);
         }
         result
     }
 
     pub(crate) fn wake_queues(&mut self) {
+        self.send_mail();
+        self.clocks.slowest_peer_ms =
+            self.peers.greeted().fold(0, |ms, peer| ms.max(-peer.skew_ms));
         let homes = &mut self.homes;
         while let Some(&(_, id)) =
             homes.timers.first().filter(|(timer_ms, _)| *timer_ms <= self.now.steady_ms)
@@ -235,10 +239,10 @@ impl Shard {
             self.homes.unfinished.push(id);
         }
         self.bury(id);
-        let queue = &self.homes.live[&id].queue;
-        if queue.has_lapsed(self.now) {
-            return self.delete_queue(id);
+        if self.lapse_if_due(id) {
+            return;
         }
+        let queue = &self.homes.live[&id].queue;
         // Our own records come before our checkpoints wherever those go.
         let is_final = |record: &Position| record.origin == self.origin || self.is_durable(*record);
         let settled: Vec<_> = queue.provisional_records().filter(is_final).collect();
@@ -251,18 +255,9 @@ impl Shard {
         self.homes.set_timer(id, timer_ms);
     }
 
-    /// False while messages could still join the queue out of order, or go out unrecorded.
-    pub(crate) fn may_dispatch(&mut self, id: QueueId) -> bool {
-        let synced = self.log.synced_end(self.origin);
-        let Some(resident) = self.homes.live.get_mut(&id) else { return false };
-        resident.quiet.take_if(|quiet| match *quiet {
-            Quiet::Unwritten => false,
-            Quiet::Written { end, at_ms } => {
-                end <= self.confirms.end || end <= synced && at_ms + QUIET_MS <= self.now.steady_ms
-            }
-        });
-        resident.quiet.is_none()
-            && resident.queue.leavers.is_empty()
+    /// False while messages could still join the queue out of order.
+    pub(crate) fn may_dispatch(&self, id: QueueId) -> bool {
+        self.homes.live.get(&id).is_some_and(|resident| resident.queue.leavers.is_empty())
             && !self.homes.departing.contains(&id)
             && !self.replays.may_add_to(id)
     }

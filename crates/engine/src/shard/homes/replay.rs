@@ -5,8 +5,11 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 use topicmesh_log::{Batch, Log, Lookup};
 use topicmesh_proto::{records::control::Kind, v1::Member};
 
-use super::Quiet;
-use super::reroute::Rerouter;
+use super::{
+    asks::Parked,
+    loading::{Company, Hearing, Loading},
+    reroute::Rerouter,
+};
 use crate::{
     Message, Position, QueueId,
     position::{PositionSet, Vector},
@@ -15,9 +18,9 @@ use crate::{
     router::{EdgeId, Node},
     shard::{
         Shard,
-        cluster::barrier::{Gather, Spread},
+        cluster::barrier::{Gather, Gathered, Spread},
     },
-    tables::{QueueEntry, Tables, dead_letters::selected},
+    tables::{Tables, dead_letters::selected},
 };
 
 /// Records in one turn.
@@ -35,21 +38,14 @@ pub(crate) struct Replays {
 }
 
 /// Queues whose earlier home's records are being collected from the peers.
+#[derive(Default)]
 struct Gathering {
-    gather: Gather,
     /// Of the record that marks the new home's time. A peer that has applied it has also said what
     /// its consumers hold, which must not go to others.
     news: Option<Spread>,
+    /// Begins after that, so that it brings the commits for what they no longer hold.
+    gather: Option<Gather>,
     queues: Vec<QueueId>,
-}
-
-/// Which of the other members are in reach.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Company {
-    All,
-    /// Those that are not were last seen stopping in good order.
-    SomeLeft,
-    SomeMissing,
 }
 
 /// Brings queues from their checkpoints up to what is applied. They are not live meanwhile.
@@ -59,18 +55,6 @@ struct Load {
     has_begun: bool,
     cursor: Vector,
     queues: BTreeMap<QueueId, Loading>,
-}
-
-#[derive(Default)]
-struct Loading {
-    pending: PositionSet,
-    settlements: BTreeMap<Position, PositionSet>,
-    /// Stands for the earlier home's end, if that did not say all that it had sent.
-    announcement: Position,
-    was_handed_over: bool,
-    /// The handover's own doubt, of a home before it.
-    doubt: Option<Position>,
-    was_filling: bool,
 }
 
 /// Gives live queues what a binding would have brought them, had it arrived before its messages.
@@ -112,8 +96,7 @@ impl Shard {
         match self.replays.gathering.last_mut().filter(|last| last.news.is_none()) {
             Some(last) => last.queues.push(id),
             None => {
-                let gather = self.peers.gather(self.now);
-                self.replays.gathering.push(Gathering { gather, news: None, queues: vec![id] });
+                self.replays.gathering.push(Gathering { queues: vec![id], ..Gathering::default() });
                 self.has_work = true;
             }
         }
@@ -134,14 +117,29 @@ impl Shard {
         }
         for mut waiting in mem::take(&mut self.replays.gathering) {
             let news = *waiting.news.get_or_insert_with(|| self.announce_home());
-            let gathered = waiting.gather.poll(&self.peers, &self.tables.applied, self.now);
-            match gathered.is_over() && self.peers.has_spread(news, self.now) {
-                true => {
-                    self.load(waiting.queues, Position { offset: news.end.offset - 1, ..news.end })
+            if waiting.gather.is_none() && self.peers.has_spread(news, self.now) {
+                waiting.gather = Some(self.peers.gather(self.now));
+            }
+            let poll =
+                |gather: &mut Gather| gather.poll(&self.peers, &self.tables.applied, self.now);
+            match waiting.gather.as_mut().map_or(Gathered::NotYet, poll) {
+                gathered if !gathered.is_over() => self.replays.gathering.push(waiting),
+                gathered => {
+                    let hearing = Hearing {
+                        company: self.company(),
+                        is_quorate: gathered == Gathered::All && self.is_quorate(),
+                        announcement: Position { offset: news.end.offset - 1, ..news.end },
+                    };
+                    self.load(waiting.queues, hearing);
                 }
-                false => self.replays.gathering.push(waiting),
             }
         }
+    }
+
+    /// Whether the shards in reach include one of any that a checkpoint may be stored on.
+    fn is_quorate(&self) -> bool {
+        let in_reach = 1 + self.other_members().filter_map(|member| self.peers.of(member)).count();
+        in_reach + self.checkpoint_copies() > self.size()
     }
 
     fn announce_home(&mut self) -> Spread {
@@ -175,17 +173,17 @@ impl Shard {
             self.replays.rescans.push(Rescan { edge, queue, cursor, end });
         }
         if bind.last_values
+            && bind.renews.is_none()
             && let Some(queue) = queue.and_then(|queue| self.homes.touch(queue))
         {
             queue.begin_fill(edge, &self.tables);
         }
     }
 
-    fn load(&mut self, queues: Vec<QueueId>, announcement: Position) {
-        let company = self.company();
+    fn load(&mut self, queues: Vec<QueueId>, hearing: Hearing) {
         let (tables, loads) = (&self.tables, &mut self.replays.loads);
         for entry in queues.into_iter().filter_map(|id| tables.queues.get(id)) {
-            let (frontier, loading) = Loading::of(entry, tables, announcement, company);
+            let (frontier, loading) = Loading::of(entry, tables, hearing);
             // A takeover brings its queues a few at a time, and each load reads all the traffic.
             let is_shared = |load: &Load| !load.has_begun && load.frontier == frontier;
             let index = loads.iter().position(is_shared).unwrap_or_else(|| {
@@ -223,60 +221,26 @@ impl Shard {
 
     fn finish_load(&mut self, load: Load) {
         let tables = &self.tables;
-        for (id, loading) in load.queues {
-            let Loading { pending, settlements, was_filling, .. } = loading;
+        for (id, mut loading) in load.queues {
+            let (settlements, was_filling) =
+                (mem::take(&mut loading.settlements), loading.was_filling);
             let mut queue =
                 Queue::new(tables.queues.get(id).expect("deletion ends a load"), self.now);
             let clock = tables.clock.max(self.now.wall_us);
-            let announcement = (!loading.was_handed_over).then_some(loading.announcement);
+            let announcement = loading.announcement;
             let resumed = Resumed { clock, at_ms: self.now.steady_ms, announcement };
-            // What has not reached this shard is routed when it does.
-            queue.resume(
-                pending.within(&tables.applied),
-                tables.checkpoints.get(id),
-                resumed,
-                tables,
-            );
+            queue.resume(loading.finish(&tables.applied), resumed, tables);
             settlements.iter().for_each(|(&record, positions)| queue.settled_by(record, positions));
             for (edge, bind) in tables.router.bound_into(Node::Queue(id)) {
-                if bind.last_values && (was_filling || !load.frontier.contains(edge)) {
+                let first = bind.renews.map_or(edge, Into::into);
+                if bind.last_values && (was_filling || !load.frontier.contains(first)) {
                     queue.begin_fill(edge, tables);
                 }
             }
-            let has_handover =
-                tables.checkpoints.get(id).is_some_and(|saved| saved.handover.is_some());
-            self.homes.insert(id, queue, has_handover.then_some(Quiet::Unwritten));
+            self.homes.insert(id, queue);
         }
+        self.homes.asks.make_contiguous().sort_by_key(Parked::order_at_new_home);
         self.homes.progress_ms = 0;
-    }
-}
-
-impl Loading {
-    /// A queue as it was last checkpointed, and how far it had been routed then.
-    fn of(
-        entry: &QueueEntry,
-        tables: &Tables,
-        announcement: Position,
-        company: Company,
-    ) -> (Arc<Vector>, Self) {
-        let blank = Self { announcement, ..Self::default() };
-        let Some(saved) = tables.checkpoints.get(entry.id) else { return (Arc::default(), blank) };
-        let doubt = saved.state.doubt.map(Into::into);
-        let loading = Self { was_filling: saved.state.filling, doubt, ..blank };
-        if let Some(prior) = saved.prior(&tables.writers, &tables.applied) {
-            return (prior.frontier.clone(), Self { pending: prior.pending.clone(), ..loading });
-        }
-        let frontier = saved.frontier(&tables.writers);
-        // Another home may have sent more: one in between, one that we have not heard of, or the same
-        // one after a restart.
-        let was_handed_over = saved.handover.is_some()
-            && tables.applied.covers(&frontier.0)
-            && match company {
-                Company::All => entry.epoch == saved.epoch || entry.epoch == saved.epoch + 1,
-                Company::SomeLeft => entry.epoch == saved.epoch + 1,
-                Company::SomeMissing => false,
-            };
-        (frontier, Self { pending: saved.pending.clone(), was_handed_over, ..loading })
     }
 }
 
@@ -304,10 +268,7 @@ impl Load {
                 let routed = Some(&*self.frontier).filter(|frontier| frontier.contains(position));
                 for gain in router.gains(&message, position, routed, None) {
                     let Some(loading) = self.queues.get_mut(&gain.queue) else { continue };
-                    loading.pending.insert(position.span());
-                    let is_old = |doubt| !writers.had_seen(position, doubt);
-                    loading.was_handed_over &=
-                        !(gain.may_repeat || loading.doubt.is_some_and(is_old));
+                    loading.gain(position, &gain, routed.is_some(), writers);
                 }
             } else if let Some((queue, positions)) = settlement(batch.record(index)) {
                 self.queues

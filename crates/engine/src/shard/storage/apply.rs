@@ -26,6 +26,10 @@ impl Shard {
     /// Adds a batch that the log wants.
     pub(crate) fn append(&mut self, batch: Arc<Batch>) {
         let header = *batch.header();
+        // What a starting shard catches up on is old by any clock.
+        if self.is_serving() && header.first == self.log.end(header.origin) {
+            self.clocks.note(&header, self.now);
+        }
         self.log.append(batch.clone());
         self.note_growth(batch.bytes().len() as u64);
         if header.first == self.tables.applied.end(header.origin) {
@@ -86,7 +90,9 @@ impl Shard {
         run: &mut RoutedRun<'a>,
     ) {
         if let Some(value) = message.last_value {
-            let expires_ms = message.ttl_ms.map(|ttl_ms| header.time_ms.saturating_add(ttl_ms));
+            let expires_ms = message
+                .ttl_ms
+                .map(|ttl_ms| self.clocks.published_ms(header).saturating_add(ttl_ms));
             let entry = Entry { clock: header.clock, position, removed: !value.retain, expires_ms };
             if !self.tables.last_values.write(value.key, entry, Words::of_keys(message.keys())) {
                 // Subscribers may already have the newer value.
@@ -95,6 +101,10 @@ impl Shard {
         }
         if self.homes.live.is_empty() {
             return;
+        }
+        if let Some(queue) = message.target {
+            // A queue that was kept only for its dead letters must not go as soon as they are redriven.
+            self.note_use(queue, true);
         }
         let address = Some((message.exchange, message.routing_key));
         if run.address != address || message.target.is_some() || !message.extra_keys.is_empty() {
@@ -144,6 +154,7 @@ impl Shard {
                 self.note_ended(position, ended);
                 self.homes.remove(queue);
                 self.replays.remove(queue);
+                self.lapses.forget(queue);
                 self.cancel_consumers_of(queue);
                 self.requests.owners.remove(queue);
             }
@@ -151,9 +162,15 @@ impl Shard {
                 self.homes.settled_by(queue, position, &positions)
             }
             Ok(Some(Change::Checkpointed(queues))) if position.origin != self.origin => {
-                queues.into_iter().for_each(|(queue, epoch)| self.homes.note_rival(queue, epoch));
+                for (queue, epoch) in queues {
+                    self.homes.note_rival(queue, epoch);
+                    // A shard that took itself for the home may have been told of a use.
+                    self.note_use(queue, false);
+                }
             }
             Ok(Some(Change::Checkpointed(_))) => {}
+            Ok(Some(Change::Declared { queue, passive })) => self.note_use(queue, !passive),
+            Ok(Some(Change::RowsRemoved(queue))) => _ = self.homes.touch(queue),
             Err(_) => {
                 tracing::error!(%position, "cannot read a control record; is a later release running beside this one?");
                 self.counters.lost_records += 1;

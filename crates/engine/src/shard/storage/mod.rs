@@ -2,6 +2,7 @@
 
 pub(super) mod apply;
 pub(super) mod collect;
+pub(super) mod give_way;
 pub(super) mod rebuild;
 pub(super) mod repair;
 pub(super) mod space;

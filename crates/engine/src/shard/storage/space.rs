@@ -1,5 +1,6 @@
 //! Watching how full the members' disks are.
 
+use super::give_way::GiveWay;
 use crate::{Blocked, Effect, Now, Refusal, RefusalKind, shard::Shard};
 
 const MEASURE_MS: u64 = 1000;
@@ -12,6 +13,7 @@ pub(crate) struct Space {
     pub is_full: bool,
     /// A shard that is, and blocks publishers everywhere.
     pub full_disk: Option<u32>,
+    pub give_way: GiveWay,
     /// Since when the volume has had no room for packs with these tables, and how many it has tried.
     crowded: Option<(u64, u32)>,
     grown_bytes: u64,
@@ -56,13 +58,14 @@ impl Shard {
             && self.log.free_bytes() >= self.log.snapshot_bytes()
     }
 
+    /// How much the log can still grow, into its reserve too.
+    pub(crate) fn room_bytes(&self) -> u64 {
+        self.config.storage_bytes.saturating_sub(self.log.used_bytes()).min(self.log.free_bytes())
+    }
+
     pub(crate) fn check_disks(&mut self) {
         self.space.grown_bytes = 0;
-        let room_bytes = self
-            .config
-            .storage_bytes
-            .saturating_sub(self.log.used_bytes())
-            .min(self.log.free_bytes());
+        let room_bytes = self.room_bytes();
         let is_full = room_bytes < self.config.reserve_bytes() + self.log.snapshot_bytes();
         if is_full != self.space.is_full {
             tracing::warn!(

@@ -72,7 +72,8 @@ impl Shard {
     pub(crate) fn seen(&mut self) -> Kind {
         self.seal();
         let applied = self.journal.seen.catch_up(&self.tables.applied.0);
-        Kind::Seen(Seen { applied, unbinds: mem::take(&mut self.journal.owes_witness) })
+        let unbinds = mem::take(&mut self.journal.owes_witness);
+        Kind::Seen(Seen { applied, unbinds, declared: None })
     }
 
     /// Says all that is applied, where earlier records of this origin may not have.

@@ -1,0 +1,96 @@
+//! Checks a manifest's subscriptions by the engine's rules, and for arguments that it would ignore.
+//! A client may pass such arguments for the sake of another broker. In a manifest they are slips.
+
+use std::collections::BTreeMap;
+
+use topicmesh_api::{Binding, DurableSubscription, Manifest, ManifestError, manifest::closest};
+use topicmesh_engine::{KNOWN_ARGUMENTS, check_desired_binding, check_queue, desired_queue};
+
+/// They tune RabbitMQ's storage and replication, so a queue behaves the same without them. They turn
+/// up in the resources of queues that clients have declared.
+const HARMLESS_ARGUMENTS: [&str; 8] = [
+    "x-ha-policy",
+    "x-max-in-memory-bytes",
+    "x-max-in-memory-length",
+    "x-queue-leader-locator",
+    "x-queue-master-locator",
+    "x-queue-version",
+    "x-quorum-initial-group-size",
+    "x-quorum-target-group-size",
+];
+const SELECTOR: &str = "x-selector";
+const MATCH: &str = "x-match";
+
+pub fn check(manifest: Manifest) -> Result<Manifest, ManifestError> {
+    let mut firsts = BTreeMap::new();
+    for resource in &manifest.subscriptions {
+        let queue = (&resource.metadata.namespace, &resource.spec.address, resource.queue());
+        let first = *firsts.entry(queue).or_insert(resource);
+        check_one(resource)
+            .and_then(|()| check_agreement(resource, first))
+            .map_err(|problem| ManifestError::in_subscription(resource, problem))?;
+    }
+    Ok(manifest)
+}
+
+fn check_one(resource: &DurableSubscription) -> Result<(), String> {
+    let wanted = topicmesh_registry::subscription(resource, 0);
+    check_queue(&desired_queue(&wanted)).map_err(|refusal| format!("spec: {}", refusal.text))?;
+    let is_known = |name| KNOWN_ARGUMENTS.contains(&name) || HARMLESS_ARGUMENTS.contains(&name);
+    if let Some(name) = resource.spec.arguments.keys().find(|name| !is_known(name.as_str())) {
+        return Err(ignored("spec", name, &KNOWN_ARGUMENTS));
+    }
+    for (i, (binding, desired)) in resource.spec.bindings.iter().zip(&wanted.bindings).enumerate() {
+        let path = format!("spec.bindings[{i}]");
+        check_desired_binding(desired).map_err(|refusal| format!("{path}: {}", refusal.text))?;
+        check_binding(binding, &resource.spec.address, &path)?;
+    }
+    Ok(())
+}
+
+fn check_binding(binding: &Binding, address: &str, path: &str) -> Result<(), String> {
+    // Any other exchange is declared by a client, and may be one that matches on headers.
+    let goes_by_key = binding.exchange.as_deref().is_none_or(|exchange| {
+        [address, "amq.direct", "amq.fanout", "amq.topic"].contains(&exchange)
+    });
+    let known: &[&str] = if goes_by_key { &[SELECTOR] } else { &[SELECTOR, MATCH] };
+    let mode = binding.arguments.get(MATCH).and_then(|mode| mode.as_str()).unwrap_or_default();
+    let is_header =
+        |name: &str| !goes_by_key && (mode.ends_with("with-x") || !name.starts_with("x-"));
+    for (name, value) in &binding.arguments {
+        if !known.contains(&name.as_str()) && !is_header(name) {
+            return Err(ignored(path, name, known));
+        } else if value.is_null() {
+            return Err(format!(
+                "{path}.arguments.{name} is empty, so Kubernetes would drop it; give it a value, \
+                 or write {{amqpNull: true}} to ask only that the header be there"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Several resources may name one queue, which can have only one set of flags and arguments.
+fn check_agreement(
+    resource: &DurableSubscription,
+    first: &DurableSubscription,
+) -> Result<(), String> {
+    let [ours, theirs] =
+        [resource, first].map(|it| (it.spec.durable, it.spec.auto_delete, &it.spec.arguments));
+    if ours == theirs {
+        return Ok(());
+    }
+    Err(format!(
+        "it names the same queue as DurableSubscription/{}; give both the same durable, \
+         autoDelete and arguments, or change spec.queue",
+        first.name()
+    ))
+}
+
+fn ignored(path: &str, name: &str, known: &[&str]) -> String {
+    let remedy = match closest(name, known.iter().copied()) {
+        Some(close) => format!("did you mean {close}?"),
+        None => format!("remove it; the arguments here are {}", known.join(", ")),
+    };
+    format!("{path}.arguments.{name} would have no effect; {remedy}")
+}

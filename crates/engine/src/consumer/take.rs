@@ -1,0 +1,141 @@
+//! Handing the client what is next in its consumer's inbox.
+
+use topicmesh_log::Log;
+
+use super::{Consumer, Parcel, Settles};
+use crate::{
+    Claim, Run, Stored,
+    delivery::Settlement,
+    position::Span,
+    record::{Fetched, fetch, flags},
+};
+
+pub(crate) enum Taken {
+    Run(Run),
+    Nothing,
+    /// What comes next has not reached this shard yet.
+    Stalled,
+    /// The rest of a whole group is gone.
+    Interrupted,
+}
+
+impl Consumer {
+    pub fn take(
+        &mut self,
+        log: &mut Log,
+        max_messages: u64,
+        max_bytes: usize,
+        settles: &mut Settles,
+    ) -> Taken {
+        let (mut index, mut stalled) = (0, Vec::new());
+        while let Some(&parcel) = self.inbox.get(index).filter(|_| !self.is_interrupted) {
+            let lease = self.leases.get(&parcel.lease);
+            let is_midway = lease.is_some_and(|lease| lease.is_begun);
+            let room = max_messages.min(self.room(parcel.lease));
+            if room == 0
+                || (parcel.is_ordered || parcel.is_suspect) && index > 0
+                || lease.is_some_and(|lease| lease.is_in_doubt)
+            {
+                break;
+            }
+            let is_stalled = stalled.contains(&parcel.span.origin);
+            match if is_stalled { Fetched::Later } else { fetch(log, parcel.span.first()) } {
+                Fetched::Later => {
+                    stalled.extend((!is_stalled).then_some(parcel.span.origin));
+                    index = if parcel.is_ordered { break } else { index + 1 };
+                }
+                // A group is acked as one, so this one was, under another home.
+                _ if !is_midway && self.has_collected_piece(parcel.lease, log) => {
+                    self.end_lease(parcel.lease, Settlement::ACK, settles);
+                }
+                Fetched::Gone(_) if parcel.lease != 0 => {
+                    self.end_lease(parcel.lease, Settlement::ACK, settles);
+                    if is_midway {
+                        self.is_interrupted = true;
+                        return Taken::Interrupted;
+                    }
+                }
+                Fetched::Gone(gone) => {
+                    let claim = self.claim(index, gone.len());
+                    self.received -= claim.len();
+                    self.settle(claim, Settlement::ACK, settles);
+                }
+                Fetched::Here(stored) => {
+                    let most = if parcel.is_suspect { 1 } else { parcel.span.len().min(room) };
+                    let claim = self.claim(index, fitting(&stored, most, max_bytes));
+                    return Taken::Run(self.hand_over(parcel, claim, stored, settles));
+                }
+            }
+        }
+        if stalled.is_empty() { Taken::Nothing } else { Taken::Stalled }
+    }
+
+    fn hand_over(
+        &mut self,
+        parcel: Parcel,
+        claim: Claim,
+        stored: Stored,
+        settles: &mut Settles,
+    ) -> Run {
+        if claim.lease == 0 && stored.batch.header().flags & flags::GROUPS != 0 {
+            for piece in stored.messages(claim.span()).filter_map(|(_, message)| message.piece) {
+                self.open_groups.note(&piece, parcel.group_goes_on, parcel.group_sent);
+            }
+        }
+        if self.options.no_ack {
+            self.settle(claim, Settlement::ACK, settles);
+        } else if claim.lease == 0 {
+            self.held.insert(claim.span());
+        }
+        let Parcel { redelivered, returns, is_suspect, .. } = parcel;
+        let records = stored.index..stored.index + claim.len() as usize;
+        Run { batch: stored.batch, records, claim, redelivered, returns, is_suspect }
+    }
+
+    fn has_collected_piece(&self, lease: u64, log: &mut Log) -> bool {
+        let pieces = self.leases.get(&lease).into_iter().flat_map(|lease| &lease.pieces);
+        pieces.flat_map(|span| span.positions()).any(|piece| {
+            Some(&piece.offset) < log.collected().get(&piece.origin)
+                && matches!(fetch(log, piece), Fetched::Gone(_))
+        })
+    }
+
+    /// A whole group comes from the home at once, so prefetch is kept here.
+    fn room(&self, lease: u64) -> u64 {
+        let staged = self.leases.get(&lease).map_or(0, |lease| lease.staged.len());
+        match self.options.prefetch {
+            0 => u64::MAX,
+            prefetch => (u64::from(prefetch) + staged).saturating_sub(self.unsettled),
+        }
+    }
+
+    fn claim(&mut self, index: usize, count: u64) -> Claim {
+        let parcel = &mut self.inbox[index];
+        let Span { origin, start, end } = parcel.span.take(count);
+        let claim = Claim { origin, start, end, lease: parcel.lease };
+        parcel.span.start = end;
+        if parcel.span.len() == 0 {
+            self.inbox.remove(index);
+        }
+        if let Some(lease) = self.leases.get_mut(&claim.lease) {
+            lease.is_begun = true;
+        }
+        self.inbox_len -= claim.len();
+        self.unsettled += claim.len();
+        claim
+    }
+}
+
+/// How many messages from `stored` on make a run: at least one.
+fn fitting(stored: &Stored, max_messages: u64, max_bytes: usize) -> u64 {
+    let count = stored.reach().len().min(max_messages);
+    if stored.batch.bytes().len() <= max_bytes {
+        return count;
+    }
+    let mut size_bytes = 0;
+    let fits = |index: &usize| {
+        size_bytes += stored.batch.record(*index).len();
+        size_bytes <= max_bytes
+    };
+    (stored.index..stored.index + count as usize).take_while(fits).count().max(1) as u64
+}

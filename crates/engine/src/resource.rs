@@ -1,0 +1,21 @@
+//! What a `DurableSubscription` resource asks for, as far as it can be judged without a shard.
+
+use topicmesh_proto::v1::{DesiredBinding, Subscription};
+
+use crate::{
+    QueueDeclaration, Refusal,
+    router::{Filter, HeaderMatch},
+    tables::queues::declaration,
+    value,
+};
+
+/// The declare that the resource stands for, to be given to [`check_queue`](crate::check_queue).
+pub fn desired_queue(subscription: &Subscription) -> QueueDeclaration {
+    declaration(subscription, false)
+}
+
+/// Whether a bind with these arguments would be accepted, whatever the type of its exchange.
+pub fn check_desired_binding(binding: &DesiredBinding) -> Result<(), Refusal> {
+    HeaderMatch::check(&value::table_from_proto(&binding.arguments))?;
+    Filter::read(&binding.arguments).map(drop)
+}
