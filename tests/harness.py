@@ -158,10 +158,10 @@ class Cluster:
         """The broker's, or `None` while it is dead."""
         return self.state()["shards"][shard].get("brokerPid")
 
-    def kill(self, shard):
-        """Sends a broker `kill -9`. It comes back, unless the flags have `--no-restart`."""
+    def kill(self, shard, number=signal.SIGKILL):
+        """Ends a broker with a signal. It comes back, unless the flags have `--no-restart`."""
         old = self.pid(shard)
-        os.kill(old, signal.SIGKILL)
+        os.kill(old, number)
         wait_for(f"`up` to notice shard {shard}", lambda: self.pid(shard) != old)
 
     @contextlib.contextmanager

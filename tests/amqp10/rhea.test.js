@@ -93,6 +93,22 @@ test("drain and outcomes", async (t) => {
   assert.equal(link.credit, 0);
 });
 
+test("an orderly close fails nothing, though the source's default outcome would", async (t) => {
+  const address = `/queue/${randomUUID()}`;
+  await send(await connect(t, 0), address, [{ body: "unseen" }]);
+  // As Qpid JMS attaches.
+  const default_outcome = rhea.message.modified({ delivery_failed: true }).described();
+  const options = { source: { address, default_outcome }, autoaccept: false };
+  for (const ending of ["receiver", "connection", "receiver"]) {
+    const connection = await connect(t, 1);
+    const link = await receiver(connection, options);
+    assert.equal((await link.next()).message.delivery_count ?? 0, 0);
+    const closing = ending === "receiver" ? link : connection;
+    closing.close();
+    await once(closing, `${ending}_close`);
+  }
+});
+
 test("a large request goes to amqplib, and its reply comes to a dynamic address", async (t) => {
   const [key, body] = [randomUUID(), randomBytes(1 << 20)];
   const server = await channel(t, 2);

@@ -115,7 +115,9 @@ def test_users_have_the_rights_and_limits_that_they_have_over_0_9_1(start_cluste
 
 
 def test_a_blocked_sender_waits_and_its_connection_still_receives(start_cluster, connect):
-    cluster = start_cluster({"shards": 1, "deadLetters": {"maxRows": 1}})
+    cluster = start_cluster(
+        {"shards": 1, "deadLetters": {"maxRows": 1, "whenFull": "BlockPublishers"}}
+    )
     client = connect(cluster.urls[0])
     sender, receiver = client.sender("/queue/q"), client.receiver("q", credit=1)
     sender.send("bad", "good")

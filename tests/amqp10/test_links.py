@@ -141,6 +141,15 @@ def test_the_four_outcomes(a, b, cluster, name, queue):
     assert [row["reason"] for row in wait_for("the dead letters", dead_letters)] == ["rejected"] * 2
 
 
+def test_a_receiver_that_always_releases_is_slowed_and_fails_nothing(a, b, queue):
+    a.sender(queue).send("unwanted")
+    receiver, started = b.receiver(queue), time.monotonic()
+    for _ in range(6):
+        settle(receiver.next(), Delivery.RELEASED)
+    assert receiver.next().delivery_count == 0
+    assert time.monotonic() - started > 0.1 + 0.2 + 0.4
+
+
 def test_what_a_link_leaves_unsettled_comes_again_and_what_was_presettled_does_not(a, b, queue):
     a.sender(queue).send(*range(5))
     receiver = b.receiver(queue)

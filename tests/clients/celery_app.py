@@ -10,15 +10,15 @@ from kombu import Exchange, Queue
 from kombu.common import Broadcast
 
 
-def create(broker, queue_type):
+def create(broker, queue_type, queue="tasks"):
     app = Celery("tests", broker=broker, backend="rpc://", set_as_current=False)
-    tasks = Queue(
-        "tasks", Exchange("tasks", "topic"), "tasks", queue_arguments={"x-queue-type": queue_type}
-    )
+    # Celery delays a quorum queue's tasks in the broker, but not those of a direct exchange.
+    exchange = Exchange(queue, "topic" if queue_type == "quorum" else "direct")
+    tasks = Queue(queue, exchange, queue, queue_arguments={"x-queue-type": queue_type})
     app.conf.update(
         broker_transport_options={"confirm_publish": True},
         task_acks_late=True,
-        task_default_queue="tasks",
+        task_default_queue=queue,
         task_queues=[tasks, Broadcast("everyone")],
     )
 
@@ -48,4 +48,5 @@ def create(broker, queue_type):
 
 
 if __name__ == "__main__":
-    create(os.environ["BROKER"], os.environ["QUEUE_TYPE"]).worker_main(sys.argv[1:])
+    settings = (os.environ[name] for name in ("BROKER", "QUEUE_TYPE", "QUEUE"))
+    create(*settings).worker_main(sys.argv[1:])

@@ -14,9 +14,9 @@ from harness import DEADLINE, spawn, wait_for
 def start_worker():
     workers = []
 
-    def start(hostname, urls, queue_type):
+    def start(hostname, urls, queue_type, queue="tasks"):
         command = [sys.executable, celery_app.__file__, "worker", "--pool=threads", "--task-events"]
-        settings = {"BROKER": ";".join(urls), "QUEUE_TYPE": queue_type}
+        settings = {"BROKER": ";".join(urls), "QUEUE_TYPE": queue_type, "QUEUE": queue}
         command += ["--concurrency=2", f"--hostname={hostname}"]
         workers.append(spawn(command, env=os.environ | settings))
 
@@ -56,6 +56,21 @@ def test_tasks_retries_broadcast_and_events(urls, start_worker, tmp_path):
 
         app.tasks["sign"].apply_async([str(tmp_path)], queue="everyone")
         wait_for("both workers", lambda: sorted(os.listdir(tmp_path)) == ["one@test", "two@test"])
+
+
+@pytest.mark.parametrize("queue_type", ["classic", "quorum"])
+def test_countdown_tasks_hold_up_no_other(urls, start_worker, name, queue_type):
+    """From a classic queue the worker takes them at once, and raises its prefetch of 8 for each."""
+    start_worker(f"{name}@test", [urls[1]], queue_type, name)
+    with celery_app.create(urls[0], queue_type, name) as app:
+        assert app.send_task("add", (0, 0)).get(DEADLINE) == 0
+        distant = [app.send_task("add", (0, 0), countdown=3600) for _ in range(30)]
+        soon = [app.send_task("add", (number, 1), countdown=1) for number in range(20)]
+        assert app.send_task("add", (2, 2)).get(DEADLINE) == 4
+        assert [result.get(DEADLINE) for result in soon] == list(range(1, 21))
+        # Each retry is published with the `x-death` of the delays before it.
+        assert app.send_task("flaky").get(DEADLINE) == 2
+        assert not any(result.ready() for result in distant)
 
 
 def test_a_worker_survives_the_loss_of_its_shard(start_cluster, start_worker, tmp_path):

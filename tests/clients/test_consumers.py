@@ -50,6 +50,21 @@ def test_global_prefetch_leaves_the_rest_for_other_workers(a, b, c, name):
     assert Consumer(c, name).wait(4) == list("3456")
 
 
+@pytest.mark.parametrize("limited", ["before consuming", "after"])
+def test_no_job_waits_for_a_busy_channel_beside_an_idle_one(a, b, c, name, limited):
+    first, second = declare(a, f"{name}-1"), declare(a, f"{name}-2")
+    if limited == "before consuming":
+        b.basic_qos(prefetch_count=1, global_qos=True)
+    busy = [Consumer(b, queue) for queue in (first, second)]
+    if limited == "after":
+        b.basic_qos(prefetch_count=1, global_qos=True)
+    publish(a, "", first, "long")
+    busy[0].wait(1)
+    idle = Consumer(c, second)
+    publish(a, "", second, *"1234")
+    assert (sorted(idle.wait(4)), busy[1].poll()) == (list("1234"), [])
+
+
 def test_consumers_on_all_shards_take_turns(a, b, c, name):
     declare(a, name)
     consumers = [Consumer(channel, name) for channel in (a, b, c)]
@@ -141,6 +156,19 @@ def test_a_single_active_consumer_hands_over_to_the_next(a, b, c, name):
     b.close()
     publish(a, "", name, "5")
     assert standby.wait(2) == ["4", "5"]
+
+
+def test_on_a_quorum_queue_a_higher_priority_takes_over_once_the_active_one_has_settled(
+    a, b, c, name
+):
+    declare(a, name, "1", queue_type="quorum", single_active_consumer=True)
+    low = Consumer(b, name)
+    low.wait(1)
+    high = Consumer(c, name, arguments={"x-priority": 5})
+    publish(a, "", name, "2")
+    assert (counts(a, name)[0], low.poll(), high.poll()) == (1, ["1"], [])
+    b.basic_ack(1)
+    assert (high.wait(1), low.poll()) == (["2"], ["1"])
 
 
 def test_a_lower_priority_consumer_gets_only_the_overflow(a, b, c, name):

@@ -63,6 +63,8 @@ class Game:
         # A deliberate difference: RabbitMQ trims a queue before it offers what was requeued. So in
         # one game, the queues that drop their heads have either consumers or unacked messages.
         self.consumes_trimmed = self.chance(0.5)
+        # The queues that may have dead letters.
+        self.rejecting = set()
         self.index = self.step = 0
 
     def play(self):
@@ -137,7 +139,11 @@ class Game:
             self.queues[name], self.accepted[name] = self.index, self.declarations[name]
 
     def delete_queue(self):
-        self.call(Queue.Delete(0, self.live_queue(), self.chance(0.4), self.chance(0.4)))
+        queue, if_unused, if_empty = self.live_queue(), self.chance(0.4), self.chance(0.4)
+        # A deliberate difference: topicmesh keeps what was rejected, and `if-empty` counts it.
+        if_empty = if_empty and queue not in self.rejecting
+        if self.call(Queue.Delete(0, queue, if_unused, if_empty)) == "Queue.DeleteOk":
+            self.rejecting.discard(queue)
 
     def purge(self):
         self.call(Queue.Purge(0, self.queue()))
@@ -246,6 +252,8 @@ class Game:
         dying = self.accepted.get(self.queue_names[0])
         if len(covered) > 1 and dying and "x-max-priority" in dying.arguments:
             requeue = True
+        if not requeue:
+            self.rejecting.update(self.queues)
         make = self.rng.choice(
             [
                 lambda tag: Basic.Ack(tag, multiple),

@@ -1,5 +1,9 @@
 """The life of a queue, seen from shards that are not its home."""
 
+import os
+import signal
+import socket
+import threading
 import time
 
 import pytest
@@ -205,3 +209,102 @@ def test_an_auto_delete_queue_that_lost_its_shard_stays_if_it_is_declared_again(
     other.queue_declare("declared", auto_delete=True)
     wait_for("the other queue to go", lambda: not exists(other, "forgotten"))
     assert exists(other, "declared")
+
+
+@pytest.mark.differs
+def test_a_home_that_wakes_deletes_nothing_that_is_in_use_elsewhere(start_cluster, open_channel):
+    cluster = start_cluster({"shards": 3})
+    stale, other = open_channel(cluster, 0), open_channel(cluster, 1)
+    declare(stale, "expiring", expires=3000)
+    stale.exchange_declare("events", "fanout", auto_delete=True)
+    stale.queue_declare("shared", auto_delete=True)
+    stale.queue_declare("own", exclusive=True)
+    stale.queue_bind("own", "events")
+    Consumer(stale, "shared")
+
+    with cluster.paused(0):
+        # Its client gives up on it, which is the first that it hears when it wakes.
+        stale.connection._impl._transport._sock.shutdown(socket.SHUT_RDWR)
+        expiring, shared = Consumer(other, "expiring"), Consumer(other, "shared")
+        other.queue_bind("shared", "events")
+        wait_for("a new home", lambda: counts(other, "expiring") == (0, 1))
+
+    woken = open_channel(cluster, 0)
+    wait_for("the exclusive queue to go", lambda: not exists(woken, "own"))
+    publish(woken, "", "expiring", "direct")
+    publish(woken, "events", "", "routed")
+    assert (expiring.wait(1), shared.wait(1)) == (["direct"], ["routed"])
+
+
+@pytest.mark.differs
+def test_a_conditional_delete_waits_for_the_shards_that_know_better(start_cluster, open_channel):
+    cluster = start_cluster({"shards": 2})
+    home, other = open_channel(cluster, 0), open_channel(cluster, 1)
+    declare(home, "jobs")
+    forwarder = cluster.state()["shards"][1]["forwarderPid"]
+    os.kill(forwarder, signal.SIGSTOP)
+    # For longer than a shard waits for a peer's records before it answers an ordinary request.
+    resume = threading.Timer(4, os.kill, [forwarder, signal.SIGCONT])
+    resume.start()
+    try:
+        publish(other, "", "jobs", "confirmed")
+        with refused(home, 406, "not empty") as spare:
+            spare.queue_delete("jobs", if_empty=True)
+    finally:
+        resume.join()
+    assert drain(home, "jobs") == ["confirmed"]
+
+
+@pytest.mark.differs
+def test_if_empty_does_not_take_a_queues_dead_letters(a, b, cluster, name):
+    declare(a, name, "bad")
+    b.basic_reject(b.basic_get(name)[0].delivery_tag, requeue=False)
+    with refused(b, 406, "it has dead letters (1); redrive or purge them") as spare:
+        spare.queue_delete(name, if_empty=True)
+    cluster.run("dead-letters", "redrive", "--queue", name)
+    assert drain(b, name) == ["bad"]
+    b.queue_delete(name, if_empty=True)
+    assert not exists(a, name)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "if-empty"])
+def test_an_auto_delete_queue_goes_though_its_consumer_rejected_messages(a, b, name, ending):
+    a.queue_declare(name, auto_delete=True)
+    publish(a, "", name, "unwanted")
+    b.basic_reject(b.basic_get(name)[0].delivery_tag, requeue=False)
+    if ending == "cancel":
+        b.basic_cancel(Consumer(b, name).tag)
+    else:
+        b.queue_delete(name, if_empty=True)
+    assert not exists(b, name)
+
+
+@pytest.mark.differs
+def test_an_auto_delete_queue_stays_for_a_message_that_kept_failing(a, b, cluster, name):
+    a.queue_declare(name, auto_delete=True, arguments={"x-delivery-limit": 0})
+    publish(a, "", name, "poison")
+    b.basic_nack(b.basic_get(name)[0].delivery_tag)
+    b.basic_cancel(Consumer(b, name).tag)
+    assert [row["reason"] for row in cluster.ask("dead-letters", "list", "--queue", name)] == [
+        "delivery_limit"
+    ]
+    cluster.run("dead-letters", "purge", "--queue", name, "--yes")
+    wait_for("the queue to go", lambda: not exists(b, name))
+
+
+@pytest.mark.differs
+def test_a_bind_that_is_repeated_while_a_shard_is_away_is_one_binding(start_cluster, open_channel):
+    spec = {"shards": 3, "limits": {"maxBindings": 2}, "lastValue": {}}
+    cluster = start_cluster(spec, flags=["--no-restart"])
+    channels = first, second = open_channel(cluster, 0), open_channel(cluster, 1)
+    first.queue_declare("watch")
+    publish(second, "prices", "fx.eur", "kept", headers={"LVCacheKey": "eur"})
+    first.queue_bind("watch", "prices", "#")
+    assert drain(first, "watch") == ["kept"]
+    cluster.kill(2)
+
+    for number in range(100):
+        channels[number % 2].queue_bind("watch", "prices", "#")
+    first.queue_bind("watch", "prices", "another")
+    publish(second, "prices", "fx.gbp", "live", headers={"LVCacheKey": "gbp"})
+    assert drain(first, "watch") == ["live"]

@@ -147,7 +147,8 @@ def test_a_network_policy_comes_and_goes_with_its_field(prices):
     sources = {port["port"]: rule["from"] for rule in rules for port in rule["ports"]}
     assert sources[5671] == sources[5672] == clients
     assert sources[8080] == sources[8443] == [{"podSelector": {}}]
-    assert sources[5673] == [{"podSelector": {"matchLabels": {"topicmesh.io/address": "prices"}}}]
+    shards = prices.namespace.get("statefulsets", "prices")["spec"]["selector"]
+    assert sources[5673] == [{"podSelector": shards}]
     prices.change(networkPolicy=None).wait()
     assert not prices.namespace.list("networkpolicies")
 

@@ -6,21 +6,27 @@ import subprocess
 import time
 from datetime import UTC, datetime
 
+import pika
 import pytest
 
 import upheavals
 from dead_rows import await_dead, bodies
 from harness import spawn, wait_for
-from pika_tools import Consumer, declare, publish
+from pika_tools import Consumer, await_get, declare, publish
 from upheavals import SMALL, STAY_DEAD
 
 
 def reject(channel, queue, count, requeue=False):
     """Takes that many messages on a channel of their own, and refuses them."""
     with channel.connection.channel() as spare:
-        consumer = Consumer(spare, queue)
-        consumer.wait(count)
-        spare.basic_cancel(consumer.tag)
+        if requeue:
+            # A consumer would be sent them again, and what a cancelled one returns does not count.
+            for _ in range(count):
+                await_get(spare, queue, auto_ack=False)
+        else:
+            consumer = Consumer(spare, queue)
+            consumer.wait(count)
+            spare.basic_cancel(consumer.tag)
         spare.basic_nack(count, multiple=True, requeue=requeue)
 
 
@@ -33,6 +39,13 @@ def keep_failing(consumer, times):
 def summary(cluster, queue, shard=0):
     subscription = cluster.subscription(queue, shard)
     return subscription["backlog"], subscription["deadLetters"]
+
+
+def dropped(cluster):
+    """How many rows have given way, by the shards' metrics."""
+    pages = [cluster.get(shard, "/metrics") for shard in range(len(cluster.urls))]
+    pattern = r"^topicmesh_broker_dropped_dead_letters_total (\d+)"
+    return sum(int(re.search(pattern, page, re.MULTILINE)[1]) for page in pages)
 
 
 @pytest.fixture
@@ -78,6 +91,26 @@ def test_a_dead_letter_exchange_takes_the_place_of_the_table(cluster, open_chann
     reject(open_channel(cluster, 1), name, 1)
     assert Consumer(open_channel(cluster, 2), f"{name}.failed").wait(1) == ["a"]
     wait_for("the queue to be empty, with no row", lambda: summary(cluster, name) == (0, 0))
+
+
+@pytest.mark.parametrize(
+    ("reason", "limit"), [("expired", {"message_ttl": 1}), ("maxlen", {"max_length": 0})]
+)
+@pytest.mark.parametrize("exchange_exists", [True, False])
+def test_what_the_exchange_routes_nowhere_becomes_a_row(
+    cluster, open_channel, name, reason, limit, exchange_exists
+):
+    channel = open_channel(cluster, 0)
+    if exchange_exists:
+        channel.exchange_declare(name, "fanout")
+    declare(channel, name, "job", dead_letter_exchange=name, **limit)
+    [row] = await_dead(cluster, name, 1)
+    assert row["reason"] == reason and "no queue" in row["detail"]
+
+    work = declare(channel, f"{name}.work")
+    cluster.run("dead-letters", "reroute", "--queue", name, "--reason", reason, "--to", work)
+    assert Consumer(open_channel(cluster, 1), work).wait(1) == ["job"]
+    await_dead(cluster, name, 0)
 
 
 def test_redelivery_backs_off_exponentially(start_cluster, open_channel):
@@ -216,12 +249,54 @@ def test_purge_asks_first(cluster, name, failed):
     assert await_dead(cluster, name, 0) == []
 
 
-def test_a_full_table_blocks_publishers_by_default(start_cluster, open_channel):
-    cluster = start_cluster({**SMALL, "deadLetters": {"maxRows": 3}})
+def test_rejected_rows_give_way_in_a_full_table_and_the_others_stay(start_cluster, open_channel):
+    cluster = start_cluster({**SMALL, "deadLetters": {"maxRows": 4}})
+    channel = open_channel(cluster, 1)
+    declare(channel, "work", "poison", delivery_limit=0)
+    reject(channel, "work", 1, requeue=True)
+    declare(channel, "exact", "kept", dead_letter_strategy="at-least-once")
+    reject(channel, "exact", 1)
+    for body in "abcdef":
+        publish(channel, "", "work", body)
+        reject(channel, "work", 1)
+    wait_for("four rows to give way", lambda: dropped(cluster) == 4)
+    assert bodies(await_dead(cluster, "work", 3)) == ["e", "f", "poison"]
+    assert bodies(await_dead(cluster, "exact", 1)) == ["kept"]
+
+
+def test_rejected_rows_give_way_to_a_filling_disk(start_cluster):
+    cluster, count = start_cluster({**SMALL, "shards": 1}), 70
+    url = f"{cluster.urls[0]}?blocked_connection_timeout=20"
+    with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        declare(channel, "work")
+        for number in range(count):
+            publish(channel, "", "work", "." * (1 << 20), message_id=str(number))
+            channel.basic_reject(await_get(channel, "work", False)[0].delivery_tag, requeue=False)
+    wait_for("the last row", lambda: summary(cluster, "work")[0] == 0)
+    rows = cluster.ask("dead-letters", "list", "--queue", "work")
+    kept = [int(row["message"]["properties"]["messageId"]) for row in rows]
+    assert kept[-1] == count - 1 and kept[0] > 0
+    assert dropped(cluster) >= kept[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "requeue"),
+    [({"whenFull": "BlockPublishers"}, False), ({}, True)],
+    ids=["if told to", "with rows that may not be dropped"],
+)
+def test_a_full_table_blocks_publishers(start_cluster, open_channel, settings, requeue):
+    cluster = start_cluster({**SMALL, "deadLetters": {"maxRows": 3, **settings}})
     channel = open_channel(cluster, 0)
-    declare(channel, "work", *"abcd")
-    reject(channel, "work", 4)
+    declare(channel, "work", *"abcd", delivery_limit=0)
+    reject(channel, "work", 4, requeue)
     assert bodies(await_dead(cluster, "work", 4)) == list("abcd")
+
+    def is_blocking():
+        return "topicmesh_broker_publishers_blocked 1" in cluster.get(1, "/metrics")
+
+    wait_for("the shard to block publishers", is_blocking)
     assert "deadLetters.maxRows" in cluster.run("status").stdout
 
     publisher, events = open_channel(cluster, 1).connection.channel(), []

@@ -1,9 +1,12 @@
 """Groups that stay with one consumer: the modes `sticky` and `exclusive`."""
 
+import pika
+import pytest
+
 import upheavals
 from harness import wait_for
 from pieces import send
-from pika_tools import Consumer, declare, publish
+from pika_tools import Consumer, counts, declare, publish
 from upheavals import SMALL, STAY_DEAD
 
 
@@ -69,6 +72,39 @@ def test_an_exclusive_consumer_holds_one_open_group_at_a_time(cluster, open_chan
     assert second.wait(2) == ["b1", "b2"]
     send(publisher, name, "a", 3, last=True)
     assert first.wait(4) == ["a1", "a2", "a3", "c1"]
+
+
+def stuck_group(cluster, open_channel, name, **arguments):
+    """The group `g` is with a busy consumer, and an idle one has the queue look past it."""
+    declare(channel := open_channel(cluster, 0), name, **arguments)
+    busy = Consumer(open_channel(cluster, 1, prefetch=1), name)
+    send(channel, name, "g", 1)
+    busy.wait(1)
+    Consumer(open_channel(cluster, 2), name)
+    return channel, busy
+
+
+@pytest.mark.parametrize("limit", [{"max_length": 2}, {"max_length_bytes": 4}])
+def test_a_length_limit_drops_what_waits_for_its_group(cluster, open_channel, name, limit):
+    channel, busy = stuck_group(cluster, open_channel, name, **limit)
+    send(channel, name, "g", *range(2, 8))
+    assert counts(channel, name)[0] == 2
+    busy.channel.basic_ack(1)
+    assert busy.wait(2) == ["g1", "g6"]
+
+
+@pytest.mark.parametrize("limit", [{"max_length": 2}, {"max_length_bytes": 4}])
+def test_a_group_that_waits_can_fill_the_queue(cluster, open_channel, name, limit):
+    channel, _ = stuck_group(cluster, open_channel, name, overflow="reject-publish", **limit)
+    send(channel, name, "g", 2, 3)
+    with pytest.raises(pika.exceptions.NackError):
+        send(channel, name, "g", 4)
+
+
+def test_what_waits_for_its_group_expires(cluster, open_channel, name):
+    channel, _ = stuck_group(cluster, open_channel, name)
+    publish(channel, "", name, "brief", headers={"JMSXGroupID": "g"}, expiration="100")
+    wait_for("the expiry", lambda: counts(channel, name)[0] == 0)
 
 
 def test_groups_keep_order_over_compaction_restart_and_takeover(start_cluster, open_channel):

@@ -16,7 +16,8 @@ from balancer import balancing
 import rabbitmq
 from harness import Cluster
 
-PYTEST = [sys.executable, "-m", "pytest", "-q", "--timeout=120", "--junitxml={report}"]
+# With its own tracebacks, pytest can crash on a failure under Python 3.11, and skip the rest.
+PYTEST = [sys.executable, "-mpytest", "-q", "--tb=native", "--timeout=120", "--junitxml={report}"]
 # RabbitMQ 4.2 refuses this amqplib's default frame size.
 MOCHA = "URL=amqp://localhost?frameMax=8192 node_modules/.bin/mocha --ui=tdd --exit --timeout=10000"
 SUITES = {
@@ -26,10 +27,6 @@ SUITES = {
     "amqp": [*PYTEST, "t/integration/test_rmq.py"],
     "kombu": [*PYTEST, "t/integration/test_py_amqp.py"],
     "amqplib": ["sh", "-c", MOCHA + " -R xunit test/connect.js test/*_api.js >'{report}'"],
-}
-EXCUSED = {
-    # It asserts that the product is called RabbitMQ.
-    "Connect API serverProperties",
 }
 # As aiormq configures its own broker.
 MAX_MESSAGE_BYTES = 128 << 20
@@ -96,7 +93,7 @@ def main(directory, suites):
         expected, seen = outcomes(theirs[suite]), outcomes(ours[suite])
         passes = sum(expected.values()), sum(seen.values())
         print(f"{suite}: of {len(expected)}, RabbitMQ passes {passes[0]} and topicmesh {passes[1]}")
-        required = {test for test, passed in expected.items() if passed} - EXCUSED
+        required = {test for test, passed in expected.items() if passed}
         faults += [f"{suite}: {test}" for test in sorted(required) if not seen.get(test)]
         if not passes[0]:
             faults.append(f"{suite} did not run")
