@@ -55,7 +55,7 @@ lint: python actionlint ## Check formatting, and run the linter of each language
 	$(VENV)/ruff check --cache-dir $(TARGET)/ruff
 	$(VENV)/ruff format --check --cache-dir $(TARGET)/ruff
 	$(SOURCES) '*.py' ':!tests' | xargs -r $(VENV)/mypy --strict --cache-dir $(TARGET)/mypy
-	cd crates/console && npm ci --no-audit --no-fund && npm run lint
+	cd crates/shard/console && npm ci --no-audit --no-fund && npm run lint
 	$(VENV)/hadolint Dockerfile
 	$(TOOLS)/actionlint/bin/actionlint -shellcheck $(VENV)/shellcheck
 

@@ -1,4 +1,4 @@
-# Written by `make generate` from crates/api.
+# Written by `make generate` from crates/kubernetes/resources.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

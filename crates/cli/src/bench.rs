@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
-use topicmesh_bench::{Endpoint, Load, Protocol, QueueType, Report, Workload};
+use topicmesh_load::{Endpoint, Load, Protocol, QueueType, Report, Workload};
 
 use crate::process;
 
@@ -103,10 +103,10 @@ fn measure(workload: Workload) -> anyhow::Result<Report> {
     let stop_publishing = load.stopper();
     std::thread::spawn(move || {
         process::block_on(async {
-            topicmesh_transport::shutdown_signal()?.await;
+            topicmesh_net::shutdown_signal()?.await;
             eprintln!("finishing; interrupt again to leave at once");
             stop_publishing();
-            topicmesh_transport::shutdown_signal()?.await;
+            topicmesh_net::shutdown_signal()?.await;
             std::process::exit(130)
         })
     });

@@ -26,7 +26,7 @@ enum Component {
     /// The Kubernetes operator, which runs each MulticastAddress
     Operator(topicmesh_operator::Args),
     /// The subscription service, which records each queue's home
-    Registry(topicmesh_registry::Args),
+    Registry(topicmesh_subscriptions::Args),
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -45,6 +45,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }),
         Component::Forwarder(args) => block_on(topicmesh_forwarder::run(args)),
         Component::Operator(args) => block_on(topicmesh_operator::run(args)),
-        Component::Registry(args) => block_on(topicmesh_registry::run(args)),
+        Component::Registry(args) => block_on(topicmesh_subscriptions::run(args)),
     }
 }

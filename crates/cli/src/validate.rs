@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Context;
-use topicmesh_api::Manifest;
+use topicmesh_resources::Manifest;
 
 use crate::process;
 

@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use topicmesh_api::{Manifest, MulticastAddress, User, Users};
-use topicmesh_transport::run_dir;
+use topicmesh_net::run_dir;
+use topicmesh_resources::{Manifest, MulticastAddress, User, Users};
 
 pub const GUEST: &str = "guest";
 pub const CLUSTER_FILE: &str = "cluster.json";

@@ -14,7 +14,7 @@ use data_dir::DataDir;
 pub use data_dir::{CLUSTER_FILE, GUEST, address_in};
 use plan::Plan;
 use supervisor::Supervisor;
-use topicmesh_transport::shutdown_signal;
+use topicmesh_net::shutdown_signal;
 
 use crate::{logging, validate};
 

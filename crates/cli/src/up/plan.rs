@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use tokio::net::TcpSocket;
-use topicmesh_api::MulticastAddress;
+use topicmesh_resources::MulticastAddress;
 
 use super::{Args, DataDir};
 use crate::logging;

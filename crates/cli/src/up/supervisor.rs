@@ -8,7 +8,7 @@ use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout},
 };
-use topicmesh_transport::run_dir;
+use topicmesh_net::run_dir;
 
 use super::{
     child::Child,

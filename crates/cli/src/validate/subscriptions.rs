@@ -3,8 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use topicmesh_api::{Binding, DurableSubscription, Manifest, ManifestError, manifest::closest};
 use topicmesh_engine::{KNOWN_ARGUMENTS, check_desired_binding, check_queue, desired_queue};
+use topicmesh_resources::{
+    Binding, DurableSubscription, Manifest, ManifestError, manifest::closest,
+};
 
 /// They tune RabbitMQ's storage and replication, so a queue behaves the same without them. They turn
 /// up in the resources of queues that clients have declared.
@@ -34,7 +36,7 @@ pub fn check(manifest: Manifest) -> Result<Manifest, ManifestError> {
 }
 
 fn check_one(resource: &DurableSubscription) -> Result<(), String> {
-    let wanted = topicmesh_registry::subscription(resource, 0);
+    let wanted = topicmesh_subscriptions::subscription(resource, 0);
     check_queue(&desired_queue(&wanted)).map_err(|refusal| format!("spec: {}", refusal.text))?;
     let is_known = |name| KNOWN_ARGUMENTS.contains(&name) || HARMLESS_ARGUMENTS.contains(&name);
     if let Some(name) = resource.spec.arguments.keys().find(|name| !is_known(name.as_str())) {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use topicmesh_bench::{Load, Workload};
+use topicmesh_load::{Load, Workload};
 use topicmesh_testbed::{Topic, free_ports};
 
 use crate::{Result, assert_refused, output, shards, topicmesh};

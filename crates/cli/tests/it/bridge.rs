@@ -9,7 +9,7 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 use tempfile::TempDir;
-use topicmesh_bench::{Load, QueueType, Workload};
+use topicmesh_load::{Load, QueueType, Workload};
 use topicmesh_testbed::{Group, RabbitMq, Topic, free_ports, probe, wait_until};
 
 use crate::{Result, assert_refused, block_on, keeps_flowing, shards, topicmesh};

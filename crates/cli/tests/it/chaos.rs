@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use topicmesh_bench::{Load, Workload};
+use topicmesh_load::{Load, Workload};
 use topicmesh_testbed::{
     Cluster,
     Process::{Broker, Forwarder, Registry},
@@ -72,7 +72,7 @@ fn clients_go_on_and_reconnect_while_the_subscription_service_is_away() -> Resul
         topic.connect(endpoint)?.publish(100)?;
         // Applications declare and bind again each time they connect.
         let mut consumer = topic.connect(endpoint)?;
-        consumer.bind("audit", topicmesh_bench::client::QueueKind::Durable)?;
+        consumer.bind("audit", topicmesh_load::client::QueueKind::Durable)?;
         consumer.consume("audit", 10)?;
         consumer.take(subscription, 100)?;
         consumer.close()?;

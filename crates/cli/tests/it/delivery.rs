@@ -4,7 +4,7 @@ use futures::StreamExt;
 use lapin::{
     BasicProperties, Confirmation, Connection, options::QueueDeclareOptions, types::FieldTable,
 };
-use topicmesh_bench::{History, Load, MessageId, QueueType, Workload};
+use topicmesh_load::{History, Load, MessageId, QueueType, Workload};
 use topicmesh_testbed::Topic;
 
 use crate::{Result, assert_audit_is_whole, shards};

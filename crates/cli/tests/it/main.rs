@@ -4,6 +4,7 @@ mod bench;
 mod bridge;
 mod chaos;
 mod delivery;
+mod fe2o3;
 mod formats;
 mod lapin_client;
 mod pitfalls;
@@ -13,7 +14,7 @@ mod validate;
 
 use std::process::{Command, Output};
 
-use topicmesh_bench::{Endpoint, Load};
+use topicmesh_load::{Endpoint, Load};
 use topicmesh_testbed::{DEADLINE, Setup, Topic};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_topicmesh");

@@ -14,13 +14,13 @@ use std::{
 };
 
 use serde_json::json;
-use topicmesh_bench::{Endpoint, Load, Workload};
+use topicmesh_load::{Endpoint, Load, Workload};
+use topicmesh_net::run_dir;
 use topicmesh_testbed::{
     Client, Cluster, Group,
     Process::{Broker, Forwarder, Registry},
     Setup, Signal, Topic, probe, wait_for, wait_until,
 };
-use topicmesh_transport::run_dir;
 
 use crate::{Result, assert_audit_is_whole, shards};
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use serde_json::json;
-use topicmesh_bench::{Load, Workload};
+use topicmesh_load::{Load, Workload};
 use topicmesh_testbed::{
     Cluster,
     Process::{Broker, Forwarder},

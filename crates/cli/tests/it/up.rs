@@ -1,7 +1,7 @@
 use std::{fs, net::TcpListener};
 
 use serde_json::{Value, json};
-use topicmesh_bench::{Load, Workload};
+use topicmesh_load::{Load, Workload};
 use topicmesh_testbed::{Process, Setup, Topic, probe, wait_until};
 
 use crate::{Result, assert_audit_is_whole, assert_refused, shards};

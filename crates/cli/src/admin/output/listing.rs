@@ -54,7 +54,7 @@ impl Listing {
                 let lead = if first { '[' } else { ',' };
                 format!("{lead}\n  {}", safe::json(&serde_json::to_string(item)?))
             }
-            Format::Yaml => topicmesh_api::to_yaml(&[item]),
+            Format::Yaml => topicmesh_resources::to_yaml(&[item]),
         })
     }
 

@@ -30,7 +30,7 @@ impl Format {
         write(match self {
             Self::Text => text(),
             Self::Json => safe::json(&serde_json::to_string_pretty(value)?) + "\n",
-            Self::Yaml => topicmesh_api::to_yaml(value),
+            Self::Yaml => topicmesh_resources::to_yaml(value),
         })
     }
 }

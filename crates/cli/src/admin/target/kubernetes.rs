@@ -9,8 +9,8 @@ use kube::{
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use topicmesh_api::{MulticastAddress, names};
-use topicmesh_transport::Trust;
+use topicmesh_net::Trust;
+use topicmesh_resources::{MulticastAddress, names};
 
 use super::{Found, Login, Shard, Target, tunnel::Tunnel};
 

@@ -9,8 +9,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use tokio::io::DuplexStream;
 use topicmesh_admin::{Connector, Io};
-use topicmesh_api::names::{HTTP_PORT, HTTPS_PORT};
-use topicmesh_transport::Trust;
+use topicmesh_net::Trust;
+use topicmesh_resources::names::{HTTP_PORT, HTTPS_PORT};
 
 #[derive(Clone)]
 pub struct Tunnel {

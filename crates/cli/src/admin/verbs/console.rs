@@ -5,7 +5,7 @@ use std::{env, net::Ipv4Addr, process::Stdio};
 use anyhow::Context;
 use tokio::{io::copy_bidirectional, net::TcpListener, process::Command};
 use topicmesh_admin::{Client, Connector, LogIn};
-use topicmesh_transport::shutdown_signal;
+use topicmesh_net::shutdown_signal;
 
 use crate::admin::{
     output::{Format, note},

@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use topicmesh_admin::{Client, CloseTail, Error, Message, OpenTail, ReadTail};
-use topicmesh_transport::shutdown_signal;
+use topicmesh_net::shutdown_signal;
 
 use crate::admin::{
     output::{self, Format, message, note, safe},
@@ -126,7 +126,7 @@ impl Tail {
             }
             Format::Text => output::write(line(next)),
             Format::Json => output::write(safe::json(&serde_json::to_string(next)?) + "\n"),
-            Format::Yaml => output::write(format!("---\n{}", topicmesh_api::to_yaml(next))),
+            Format::Yaml => output::write(format!("---\n{}", topicmesh_resources::to_yaml(next))),
         }?;
         self.printed += 1;
         self.handled += 1;

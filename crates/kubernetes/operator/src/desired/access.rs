@@ -1,0 +1,30 @@
+//! What a shard may do in the Kubernetes API: find its peers, and nothing else.
+
+use serde_json::{Value, json};
+use topicmesh_resources::MulticastAddress;
+
+use super::metadata;
+
+pub fn service_account(address: &MulticastAddress) -> Value {
+    json!({"metadata": metadata(address, &account_name(address))})
+}
+
+pub fn role(address: &MulticastAddress) -> Value {
+    json!({
+        "metadata": metadata(address, &account_name(address)),
+        "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}],
+    })
+}
+
+pub fn role_binding(address: &MulticastAddress) -> Value {
+    let name = account_name(address);
+    json!({
+        "metadata": metadata(address, &name),
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": name}],
+    })
+}
+
+pub(super) fn account_name(address: &MulticastAddress) -> String {
+    format!("{}-shard", address.name())
+}

@@ -1,0 +1,215 @@
+//! The shards' StatefulSet and its disruption budget.
+
+use serde_json::{Value, json};
+use topicmesh_resources::{
+    ByteSize, MulticastAddress, Users,
+    names::{self, ADDRESS_LABEL, FORWARDER_HTTP_PORT, HTTPS_PORT, RELAY_PORT},
+};
+
+use super::{
+    access::account_name,
+    internal_secret_name, labels, metadata,
+    network::{ADMIN_TLS_PORT, SHARD_PORTS, client_ports},
+    shard_selector, without_nulls,
+};
+use crate::{Args, installation};
+
+const DATA_VOLUME: &str = "data";
+const SECRETS_DIR: &str = "/etc/topicmesh/secrets";
+const TLS_DIR: &str = "/etc/topicmesh/tls";
+const CLIENT_TLS_DIR: &str = "/etc/topicmesh/client-tls";
+const USER: u32 = 65532;
+
+pub fn claim_name(address: &str, ordinal: u32) -> String {
+    format!("{DATA_VOLUME}-{}", names::pod(address, ordinal))
+}
+
+/// `disk_budget` is below `storage.size` while the volumes are growing.
+pub fn stateful_set(
+    address: &MulticastAddress,
+    args: &Args,
+    replicas: u32,
+    disk_budget: ByteSize,
+) -> Value {
+    let storage = &address.spec.storage;
+    json!({
+        "metadata": metadata(address, address.name()),
+        "spec": {
+            "replicas": replicas,
+            "serviceName": names::peers_service(address.name()),
+            "selector": shard_selector(address),
+            // Shards need each other to become ready.
+            "podManagementPolicy": "Parallel",
+            // The operator rolls the pods: Kubernetes would go on while an earlier one is down.
+            "updateStrategy": {"type": "OnDelete"},
+            "template": pod(address, args, disk_budget),
+            "volumeClaimTemplates": [{
+                "metadata": {"name": DATA_VOLUME, "labels": {ADDRESS_LABEL: address.name()}},
+                "spec": without_nulls(json!({
+                    "accessModes": ["ReadWriteOnce"],
+                    "storageClassName": storage.storage_class_name,
+                    "resources": {"requests": {"storage": storage.size}},
+                })),
+            }],
+        },
+    })
+}
+
+pub fn disruption_budget(address: &MulticastAddress) -> Value {
+    json!({
+        "metadata": metadata(address, address.name()),
+        "spec": {"maxUnavailable": 1, "selector": shard_selector(address)},
+    })
+}
+
+fn pod(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Value {
+    let pods = &address.spec.pods;
+    let mut annotations = json!({"kubectl.kubernetes.io/default-container": "broker"});
+    pods.annotations.iter().for_each(|(key, value)| annotations[key] = json!(value));
+    let spread = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map(|key| {
+        json!({
+            "topologyKey": key,
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": shard_selector(address),
+        })
+    });
+    let secret = |volume: &str, files: &[(&str, &str)]| {
+        let items: Vec<_> =
+            files.iter().map(|(key, path)| json!({"key": key, "path": path})).collect();
+        let name = internal_secret_name(address);
+        json!({"name": volume, "secret": {"secretName": name, "items": items, "defaultMode": 0o440}})
+    };
+    json!({
+        "metadata": {"labels": labels(address, &pods.labels), "annotations": annotations},
+        "spec": without_nulls(json!({
+            "serviceAccountName": account_name(address),
+            // A Service named like one of our settings would otherwise set it.
+            "enableServiceLinks": false,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "fsGroup": USER,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            // As a native sidecar the forwarder stops last, and so carries the broker's handover.
+            "initContainers": [forwarder(address, args)],
+            "containers": [broker(address, args, disk_budget)],
+            "volumes": [
+                secret("secrets", &[("token", "token"), (Users::FILE_NAME, Users::FILE_NAME)]),
+                secret("tls", &[("ca.crt", "ca.crt"), ("shard.crt", "tls.crt"), ("shard.key", "tls.key")]),
+                secret("client-tls", &[("clients.crt", "tls.crt"), ("clients.key", "tls.key")]),
+            ],
+            "nodeSelector": Some(&pods.node_selector).filter(|selector| !selector.is_empty()),
+            "affinity": pods.affinity,
+            "tolerations": pods.tolerations,
+            "topologySpreadConstraints": or_default(&pods.topology_spread_constraints, json!(spread)),
+            "priorityClassName": pods.priority_class_name,
+            "imagePullSecrets": pods.image_pull_secrets,
+        })),
+    })
+}
+
+fn broker(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Value {
+    let mut seen = address.clone();
+    seen.spec.storage.size = disk_budget;
+    seen.spec.limits.max_lag = seen.spec.limits.max_lag.map(|lag| lag.min(disk_budget));
+    let ports = [client_ports(address.spec.shards_take_plaintext()), &SHARD_PORTS].concat();
+    let mut flags = vec![
+        // Kubernetes expands $(NAME) in arguments.
+        format!("--address={}", seen.broker_json().replace('$', "$$")),
+        "--data-dir=/data/shard".to_owned(),
+        format!("--client-tls-dir={CLIENT_TLS_DIR}"),
+        format!("--registry={}", installation::registry_url(args)),
+    ];
+    flags.extend(ports.iter().map(|(name, port)| format!("--{name}=0.0.0.0:{port}")));
+
+    let ports = [&ports[..], &[ADMIN_TLS_PORT]].concat();
+    let mut broker = container(address, args, "broker", &flags, &ports);
+    // Not a flag, since `spec.image` may name a version that would refuse it.
+    let https = format!("0.0.0.0:{HTTPS_PORT}");
+    push(&mut broker["env"], json!({"name": "TOPICMESH_HTTPS", "value": https}));
+    let resources =
+        json!({"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}});
+    broker["resources"] = or_default(&address.spec.resources, resources);
+    let memory_limit = json!({"resourceFieldRef": {"resource": "limits.memory"}});
+    push(&mut broker["env"], json!({"name": "TOPICMESH_MEMORY_LIMIT", "valueFrom": memory_limit}));
+    push(&mut broker["volumeMounts"], json!({"name": DATA_VOLUME, "mountPath": "/data"}));
+    push(&mut broker["volumeMounts"], mount("client-tls", CLIENT_TLS_DIR));
+    broker["livenessProbe"] = liveness("http");
+    broker["readinessProbe"] = json!({
+        "httpGet": {"path": "/readyz", "port": "http"},
+        "periodSeconds": 1,
+        "timeoutSeconds": 3,
+    });
+    broker
+}
+
+fn forwarder(address: &MulticastAddress, args: &Args) -> Value {
+    let flags = [
+        format!("--name={}", address.name()),
+        format!("--namespace={}", address.namespace_or_default()),
+        format!("--local=127.0.0.1:{RELAY_PORT}"),
+        format!("--http=0.0.0.0:{FORWARDER_HTTP_PORT}"),
+    ];
+    let ports = [("forwarder-http", FORWARDER_HTTP_PORT)];
+    let mut forwarder = container(address, args, "forwarder", &flags, &ports);
+    let resources = json!({"requests": {"cpu": "50m", "memory": "64Mi"}});
+    forwarder["resources"] = or_default(&address.spec.forwarder_resources, resources);
+    forwarder["restartPolicy"] = "Always".into();
+    forwarder["livenessProbe"] = liveness("forwarder-http");
+    forwarder
+}
+
+/// What the broker and the forwarder have in common.
+fn container(
+    address: &MulticastAddress,
+    args: &Args,
+    component: &str,
+    flags: &[String],
+    ports: &[(&str, u16)],
+) -> Value {
+    let mut command = vec!["run".to_owned(), component.to_owned()];
+    command.extend([format!("--secrets-dir={SECRETS_DIR}"), format!("--tls-dir={TLS_DIR}")]);
+    command.extend_from_slice(flags);
+    let ports = ports.iter().map(|(name, port)| json!({"name": name, "containerPort": port}));
+    let ordinal =
+        json!({"fieldRef": {"fieldPath": "metadata.labels['apps.kubernetes.io/pod-index']"}});
+    json!({
+        "name": component,
+        "image": address.spec.image.as_ref().unwrap_or(&args.image),
+        "imagePullPolicy": args.image_pull_policy,
+        "args": command,
+        "env": [
+            {"name": "TOPICMESH_ORDINAL", "valueFrom": ordinal},
+            {"name": "TOPICMESH_LOG_FORMAT", "value": "json"},
+        ],
+        "ports": ports.collect::<Value>(),
+        "volumeMounts": [mount("secrets", SECRETS_DIR), mount("tls", TLS_DIR)],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    })
+}
+
+/// Patient, since a restart never helps a shard that is merely busy.
+fn liveness(port: &str) -> Value {
+    json!({"httpGet": {"path": "/livez", "port": port}, "timeoutSeconds": 5, "failureThreshold": 6})
+}
+
+fn mount(volume: &str, path: &str) -> Value {
+    json!({"name": volume, "mountPath": path, "readOnly": true})
+}
+
+fn or_default(given: &Option<impl serde::Serialize>, default: Value) -> Value {
+    given.as_ref().map_or(default, |given| json!(given))
+}
+
+fn push(list: &mut Value, item: Value) {
+    list.as_array_mut().expect("container() makes it a list").push(item);
+}

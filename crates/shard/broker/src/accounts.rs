@@ -1,0 +1,144 @@
+//! Logins and rights, from the users file as it is now.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use anyhow::Context;
+use ring::hmac;
+use tokio::sync::{Mutex, SetOnce};
+use topicmesh_amqp091::{Action, Rights};
+use topicmesh_net::Reloading;
+use topicmesh_resources::{User, Users};
+
+use crate::random;
+
+pub type Roster = BTreeMap<String, Arc<Account>>;
+
+pub struct Accounts {
+    roster: Reloading<Roster>,
+    /// Keys the digests of proven passwords, which so mean nothing outside this process.
+    key: hmac::Key,
+    /// A hash takes 19 MiB and a core, so there is one at a time.
+    hashing: Arc<Mutex<()>>,
+    /// The [`Account::line`] of all names that do not exist.
+    strangers: Mutex<()>,
+    refused: AtomicU64,
+}
+
+pub struct Account {
+    pub user: User,
+    /// The password's digest once it has been checked, so that a reconnect storm costs one hash.
+    proven: SetOnce<hmac::Tag>,
+    /// Attempts queue here first, so that one user's wrong passwords cannot keep others out.
+    line: Mutex<()>,
+}
+
+impl Accounts {
+    pub fn open(secrets_dir: &Path) -> anyhow::Result<Self> {
+        let path = secrets_dir.join(Users::FILE_NAME);
+        let roster = Reloading::new(vec![path.clone()], move || {
+            load(&path).with_context(|| format!("cannot load {}", path.display()))
+        })?;
+        Ok(Self {
+            roster,
+            key: hmac::Key::new(hmac::HMAC_SHA256, &random::<32>()),
+            hashing: Arc::default(),
+            strangers: Mutex::default(),
+            refused: AtomicU64::new(0),
+        })
+    }
+
+    /// The same allocation for as long as the file is unchanged.
+    pub fn roster(&self) -> Arc<Roster> {
+        self.roster.get()
+    }
+
+    pub fn refused_logins(&self) -> u64 {
+        self.refused.load(Relaxed)
+    }
+
+    pub async fn log_in(&self, name: &str, password: &str) -> Option<Arc<Account>> {
+        let roster = self.roster();
+        let account = roster.get(name);
+        match account {
+            Some(account) if self.check(account, password).await => return Some(account.clone()),
+            Some(_) => {}
+            None => {
+                // As slow as for a name that exists, so that timing does not tell which do.
+                let _first = self.strangers.lock().await;
+                if let Some(any) = roster.values().next() {
+                    self.hash_matches(any, password).await;
+                }
+            }
+        }
+        self.refused.fetch_add(1, Relaxed);
+        None
+    }
+
+    async fn check(&self, account: &Arc<Account>, password: &str) -> bool {
+        // All who know the password leave the line at once. One by one, each would wait for a turn
+        // of the host, and a storm of reconnects would outlast the handshake's deadline.
+        let is_proven = async {
+            hmac::verify(&self.key, password.as_bytes(), account.proven.wait().await.as_ref())
+                .is_ok()
+        };
+        let prove = async {
+            let _first = account.line.lock().await;
+            let is_right = self.hash_matches(account, password).await;
+            if is_right {
+                // If it is set already, it is to the same digest.
+                let _ = account.proven.set(hmac::sign(&self.key, password.as_bytes()));
+            }
+            is_right
+        };
+        tokio::select! {
+            biased;
+            true = is_proven => true,
+            is_right = prove => is_right,
+        }
+    }
+
+    async fn hash_matches(&self, account: &Arc<Account>, password: &str) -> bool {
+        // The guard goes with the work, which carries on even if the client hangs up.
+        let alone = self.hashing.clone().lock_owned().await;
+        let (account, password) = (account.clone(), password.to_owned());
+        let verify = move || {
+            let _alone = alone;
+            account.user.verify(password.as_bytes())
+        };
+        tokio::task::spawn_blocking(verify).await.unwrap_or(false)
+    }
+}
+
+fn load(path: &Path) -> anyhow::Result<Roster> {
+    let account = |user: &User| {
+        let account = Account { user: user.clone(), proven: SetOnce::new(), line: Mutex::new(()) };
+        (user.name.clone(), Arc::new(account))
+    };
+    Ok(Users::from_json(&fs::read(path)?)?.iter().map(account).collect())
+}
+
+impl Rights for Account {
+    fn allows(&self, action: Action<'_>) -> bool {
+        let user = &self.user;
+        // Anybody may have a private queue, so without this a publisher could read everything.
+        let may_read = |exchange| !user.subscribe.is_empty() || user.may_admin(exchange);
+        match action {
+            Action::Publish { exchange, .. } => user.may_publish(exchange),
+            Action::Bind { exchange, .. } => may_read(exchange),
+            Action::UseQueue { queue } => user.may_subscribe(queue) || user.may_admin(queue),
+            Action::AdministerQueue { queue } => user.may_admin(queue),
+            Action::DeclareExchange { exchange } => {
+                user.may_publish(exchange) || may_read(exchange)
+            }
+            Action::AlterExchange { exchange } => user.may_admin(exchange),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The I/O shell around a [`Shard`](topicmesh_engine::Shard).
+//!
+//! One task, the host, owns the shard and every AMQP socket, and runs them in turns, so a message
+//! meets no lock, channel or task switch. The log's writer has a thread of its own. Everything
+//! else (handshakes, logins, gRPC, HTTP) is a task beside the host, and reaches it by a handle.
+
+mod accept;
+mod accounts;
+mod admin;
+mod args;
+mod clock;
+mod connections;
+mod host;
+mod http;
+mod identity;
+mod limits;
+mod listeners;
+mod metrics;
+mod peers;
+mod protocol;
+mod registry;
+mod storage;
+
+use std::sync::Arc;
+
+use tokio::{
+    sync::watch,
+    task::{JoinHandle, JoinSet},
+};
+use topicmesh_amqp10::BothDialects;
+use topicmesh_net::{Peers, shutdown_signal};
+
+pub use crate::args::Args;
+use crate::{
+    accounts::Accounts,
+    clock::Clock,
+    connections::Connections,
+    host::{Handle, Host},
+    identity::Identity,
+    limits::Limits,
+    listeners::Listeners,
+    peers::Neighbours,
+    registry::Registry,
+};
+
+/// What the tasks around the host share.
+struct Broker {
+    identity: Identity,
+    limits: Limits,
+    accounts: Accounts,
+    neighbours: Neighbours,
+    registry: Registry,
+    host: Handle,
+}
+
+/// Runs a shard until SIGTERM or SIGINT. `peers` says where the address's shards are.
+///
+/// It is made for a current-thread runtime, where waking the host costs no system call.
+pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()> {
+    let mut shutdown = Box::pin(shutdown_signal()?);
+    let (handle, errands) = Handle::new();
+    let broker = Arc::new(Broker {
+        identity: Identity::load(&args)?,
+        limits: Limits::new(&args),
+        accounts: Accounts::open(&args.secrets_dir)?,
+        neighbours: Neighbours::new(peers),
+        registry: Registry::new(&args)?,
+        host: handle,
+    });
+    let listeners = Listeners::bind(&args)?;
+    listeners.announce(&args)?;
+    let Listeners { amqp, amqps, relay, grpc, http, https } = listeners;
+
+    // Probes are answered from the start, since recovering a large log can take a while.
+    let mut tasks = JoinSet::new();
+    let allows_plaintext = amqp.is_some() || https.is_none();
+    tasks.spawn(http::serve(http, https, allows_plaintext, broker.clone()));
+    let clock = Clock::start();
+    let config = broker.limits.engine.clone();
+    let (shard, disk) = tokio::select! {
+        opened = storage::open(&args.data_dir, config, Box::new(BothDialects), clock) => opened?,
+        () = &mut shutdown => return Ok(()),
+    };
+    let writer = storage::Writer::start(disk, broker.host.clone())?;
+    let host = Host::new(shard, Connections::new(broker.clone()), writer, broker.clone(), clock);
+    let host = tokio::spawn(host.run(errands));
+
+    tasks.spawn(accept::clients(amqp, amqps, broker.clone()));
+    tasks.spawn(accept::forwarders(relay, broker.clone()));
+    tasks.spawn(peers::serve(grpc, broker.clone()));
+    tasks.spawn(peers::dial_lower(broker.clone()));
+    tasks.spawn(registry::follow(broker.clone()));
+    tasks.spawn(async move {
+        shutdown.await;
+        broker.host.tell(Host::stop).await;
+        std::future::pending().await
+    });
+    tokio::select! {
+        result = host => result?,
+        Some(result) = tasks.join_next() => result?,
+    }
+}
+
+/// A task that ends with its owner.
+struct Task(JoinHandle<()>);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}

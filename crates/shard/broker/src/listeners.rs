@@ -1,0 +1,63 @@
+//! The broker's ports.
+
+use std::{io, net::SocketAddr};
+
+use anyhow::Context;
+use tokio::net::{TcpListener, TcpSocket};
+use topicmesh_net::run_dir::{self, ShardAddresses};
+
+use crate::Args;
+
+/// When a shard stops, all of its clients arrive at the others at once.
+const BACKLOG: u32 = 4096;
+
+pub struct Listeners {
+    pub amqp: Option<TcpListener>,
+    pub amqps: Option<TcpListener>,
+    pub relay: TcpListener,
+    pub grpc: TcpListener,
+    pub http: TcpListener,
+    pub https: Option<TcpListener>,
+}
+
+impl Listeners {
+    pub fn bind(args: &Args) -> anyhow::Result<Self> {
+        let bind = |flag: &str, address| {
+            listen(address).with_context(|| format!("cannot listen on {address} (--{flag})"))
+        };
+        Ok(Self {
+            amqp: args.amqp.map(|address| bind("amqp", address)).transpose()?,
+            amqps: args.amqps.map(|address| bind("amqps", address)).transpose()?,
+            relay: bind("relay", args.relay)?,
+            grpc: bind("grpc", args.grpc)?,
+            http: bind("http", args.http)?,
+            https: args.https.map(|address| bind("https", address)).transpose()?,
+        })
+    }
+
+    /// Says which ports the system picked: in the log, and in the run directory if there is one.
+    pub fn announce(&self, args: &Args) -> anyhow::Result<()> {
+        let at = |listener: &TcpListener| listener.local_addr().map(|address| address.to_string());
+        let addresses = ShardAddresses {
+            amqp: self.amqp.as_ref().map(at).transpose()?,
+            relay: at(&self.relay)?,
+            grpc: at(&self.grpc)?,
+            http: at(&self.http)?,
+        };
+        let amqps = self.amqps.as_ref().map(at).transpose()?;
+        let https = self.https.as_ref().map(at).transpose()?;
+        tracing::info!(amqp = addresses.amqp, amqps, http = addresses.http, https, "listening");
+        let Some(dir) = &args.run_dir else { return Ok(()) };
+        run_dir::publish_shard(dir, args.ordinal, &addresses)
+            .with_context(|| format!("cannot write to {}", dir.display()))
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    // Accepted sockets inherit it. It finds a vanished client that has turned heartbeats off.
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}

@@ -1,0 +1,157 @@
+//! The client of the subscription service: one watch that is always open, and single calls.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use topicmesh_engine::{CallId, RegistryReply, RegistryRequest};
+use topicmesh_net::{grpc, run_dir};
+use topicmesh_proto::v1::{self, AddressRef, WatchRequest, registry_client::RegistryClient};
+
+use crate::{Args, Broker};
+
+const DEADLINE: Duration = Duration::from_secs(6);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+/// Failing over a queue waits for the service, so we are quick to find that it is back.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MAX_EVENT_BYTES: usize = 64 << 20;
+
+type Client = RegistryClient<grpc::Channel>;
+
+pub struct Registry {
+    location: Location,
+    /// Present while the watch is open. Calls share its connection.
+    client: watch::Sender<Option<Client>>,
+}
+
+enum Location {
+    /// `host:port`.
+    Fixed(String),
+    RunDir(PathBuf),
+}
+
+impl Registry {
+    pub fn new(args: &Args) -> anyhow::Result<Self> {
+        let location = match (&args.registry, &args.run_dir) {
+            (Some(url), _) => {
+                let scheme = if args.tls_dir.is_some() { "https://" } else { "http://" };
+                let address = url.strip_prefix(scheme).map(|rest| rest.trim_end_matches('/'));
+                let address =
+                    address.filter(|address| address.contains(':')).with_context(|| {
+                        format!(
+                            "--registry is {url}, not {scheme}HOST:PORT (https needs --tls-dir)"
+                        )
+                    })?;
+                Location::Fixed(address.to_owned())
+            }
+            (None, Some(dir)) => Location::RunDir(dir.clone()),
+            (None, None) => bail!("a shard needs the subscription service; pass --registry"),
+        };
+        Ok(Self { location, client: watch::Sender::new(None) })
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.client.borrow().is_some()
+    }
+
+    fn address(&self) -> Option<String> {
+        match &self.location {
+            Location::Fixed(address) => Some(address.clone()),
+            Location::RunDir(dir) => run_dir::registry(dir),
+        }
+    }
+}
+
+/// Feeds the shard the service's events, and opens the watch again whenever it ends.
+pub async fn follow(broker: Arc<Broker>) -> anyhow::Result<()> {
+    let (mut pause, mut last_problem) = (SHORTEST_PAUSE, String::new());
+    loop {
+        let Err(error) = watch_once(&broker).await;
+        if broker.registry.client.send_replace(None).is_some() {
+            broker.host.tell(|host| host.shard.registry_lost()).await;
+            (pause, last_problem) = (SHORTEST_PAUSE, String::new());
+        }
+        let problem = format!("{error:#}");
+        // The first attempts often just come before the service has started.
+        if pause == LONGEST_PAUSE && problem != last_problem {
+            tracing::warn!(problem, "cannot reach the subscription service; retrying");
+            last_problem = problem;
+        }
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+async fn watch_once(broker: &Broker) -> anyhow::Result<std::convert::Infallible> {
+    let address = broker.registry.address().context("it is not running")?;
+    let host_name = address.rsplit_once(':').map_or(&*address, |(host, _)| host);
+    let open = async {
+        let channel = grpc::dial(&address, host_name, &broker.identity.credentials).await?;
+        let mut client = Client::new(channel).max_decoding_message_size(MAX_EVENT_BYTES);
+        let events = client.watch(WatchRequest { address: address_of(broker) }).await;
+        anyhow::Ok((client, events.map_err(plainly)?.into_inner()))
+    };
+    let (client, mut events) = timeout(DEADLINE, open).await.context("it does not answer")??;
+    let mut client = Some(client);
+    loop {
+        let event = events.message().await.map_err(plainly)?.context("it ended the watch")?;
+        if client.is_some() {
+            tracing::info!("connected to the subscription service");
+            broker.registry.client.send_replace(client.take());
+        }
+        broker.host.tell(|host| host.shard.registry_event(event)).await;
+    }
+}
+
+/// Makes one call, and tells the shard what came of it.
+pub async fn call(broker: Arc<Broker>, call: CallId, request: RegistryRequest) {
+    let result = timeout(DEADLINE, send(&broker, request)).await.context("it does not answer");
+    let reply = result.flatten().unwrap_or_else(|error| {
+        if broker.registry.is_connected() {
+            tracing::warn!(%error, "a call to the subscription service failed");
+        }
+        RegistryReply::Failed
+    });
+    broker.host.tell(move |host| host.shard.registry_replied(call, reply)).await;
+}
+
+async fn send(broker: &Broker, request: RegistryRequest) -> anyhow::Result<RegistryReply> {
+    let client = broker.registry.client.subscribe().wait_for(Option::is_some).await?.clone();
+    let (mut client, address) = (client.expect("waited for it"), address_of(broker));
+    let subscription = |reply: tonic::Response<v1::SubscriptionReply>| {
+        RegistryReply::Subscription(reply.into_inner().subscription)
+    };
+    let reply = match request {
+        RegistryRequest::SwapMembers(request) => {
+            let reply = client.swap_members(v1::SwapMembersRequest { address, ..request }).await;
+            reply.map(|reply| RegistryReply::Members(reply.into_inner()))
+        }
+        RegistryRequest::Create(request) => {
+            client.create(v1::CreateRequest { address, ..request }).await.map(subscription)
+        }
+        RegistryRequest::Claim(request) => {
+            client.claim(v1::ClaimRequest { address, ..request }).await.map(subscription)
+        }
+        RegistryRequest::Delete(request) => client
+            .delete(v1::DeleteRequest { address, ..request })
+            .await
+            .map(|_| RegistryReply::Done),
+        RegistryRequest::Report(request) => client
+            .report(v1::ReportRequest { address, ..request })
+            .await
+            .map(|_| RegistryReply::Done),
+    };
+    reply.map_err(plainly)
+}
+
+fn address_of(broker: &Broker) -> Option<AddressRef> {
+    let identity = &broker.identity;
+    Some(AddressRef { namespace: identity.namespace.clone(), name: identity.name.clone() })
+}
+
+fn plainly(status: tonic::Status) -> anyhow::Error {
+    anyhow!("{}", status.message())
+}

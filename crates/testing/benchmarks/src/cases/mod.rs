@@ -1,0 +1,59 @@
+//! What is measured, in groups that each make one table.
+
+mod memory;
+mod recovery;
+mod scale;
+mod throughput;
+mod untidy;
+
+use anyhow::ensure;
+use topicmesh_load::QueueType;
+
+use crate::{figure::Figure, subject::Subject};
+
+pub const GROUPS: [(&str, &[Case]); 5] = [
+    ("throughput", throughput::CASES),
+    ("untidy", untidy::CASES),
+    ("scale", scale::CASES),
+    ("memory", memory::CASES),
+    ("recovery", recovery::CASES),
+];
+
+type Figures = anyhow::Result<Vec<Figure>>;
+
+/// topicmesh starts afresh for each case. RabbitMQ runs on through a group's cases of one size.
+pub struct Case {
+    pub name: &'static str,
+    pub nodes: usize,
+    pub tls: bool,
+    /// The types of queue with which RabbitMQ runs it.
+    pub rivals: &'static [QueueType],
+    /// On how many new addresses topicmesh runs it.
+    pub starts: usize,
+    pub measure: fn(&mut Subject) -> Figures,
+}
+
+impl Case {
+    const fn new(name: &'static str, nodes: usize, measure: fn(&mut Subject) -> Figures) -> Self {
+        Self { name, nodes, tls: false, rivals: &[], starts: 1, measure }
+    }
+
+    const fn beside(self, rivals: &'static [QueueType]) -> Self {
+        Self { rivals, ..self }
+    }
+}
+
+/// The named groups and cases, or all.
+pub fn choose(names: &[String]) -> anyhow::Result<Vec<(&'static str, Vec<&'static Case>)>> {
+    for name in names {
+        let has = |(group, cases): (&str, &[Case])| {
+            group == name || cases.iter().any(|case| case.name == name)
+        };
+        ensure!(GROUPS.into_iter().any(has), "there is no group or case {name}; see --list");
+    }
+    let named = |wanted: &str| names.is_empty() || names.iter().any(|name| name == wanted);
+    let groups = GROUPS.into_iter().map(|(group, cases)| {
+        (group, cases.iter().filter(|case| named(group) || named(case.name)).collect::<Vec<_>>())
+    });
+    Ok(groups.filter(|(_, cases)| !cases.is_empty()).collect())
+}

@@ -1,0 +1,158 @@
+//! `make bench`: runs each case on topicmesh and then on RabbitMQ, and prints Markdown tables.
+
+mod cases;
+mod chart;
+mod figure;
+mod machine;
+mod subject;
+mod table;
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use anyhow::{Context, ensure};
+use cases::{Case, GROUPS};
+use clap::Parser;
+use machine::Machine;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use subject::{Server, Subject};
+use table::Table;
+use topicmesh_load::QueueType;
+use topicmesh_testbed::{RabbitMq, Setup};
+
+/// Measures the topicmesh binary beside this one, with its data under TMPDIR.
+#[derive(Parser)]
+struct Args {
+    /// Groups or cases to run [default: all]
+    names: Vec<String>,
+    /// List the groups and their cases
+    #[arg(long)]
+    list: bool,
+    /// One short run of each, at a hundredth of the size: shows that it works, not how fast
+    #[arg(long)]
+    quick: bool,
+    /// Leave out RabbitMQ
+    #[arg(long)]
+    alone: bool,
+    /// Replace the tables of whole groups in this page, and the chart beside it
+    #[arg(long, value_name = "PAGE", conflicts_with_all = ["quick", "alone"])]
+    write: Option<PathBuf>,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    if args.list {
+        for (group, cases) in GROUPS {
+            let names: Vec<_> = cases.iter().map(|case| case.name).collect();
+            println!("{group}: {}", names.join(" "));
+        }
+        return Ok(());
+    }
+    let chosen = cases::choose(&args.names)?;
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+
+    let machine = Machine::measure(args.quick)?;
+    publish(args.write.as_deref(), "machine", &machine.to_string())?;
+    let mut session = Session { args: &args, machine: &machine, failed: Vec::new() };
+    for (group, cases) in chosen {
+        let (started, failed) = (Instant::now(), session.failed.len());
+        let table = session.run_group(&cases);
+        eprintln!("{group} took {:.0?}", started.elapsed());
+        let is_whole = args.names.is_empty() || args.names.iter().any(|name| name == group);
+        let page = args.write.as_deref().filter(|_| is_whole && failed == session.failed.len());
+        publish(page, group, &table.to_string())?;
+        if group == "throughput" {
+            let file = page.map_or(env::temp_dir().join("throughput"), Path::to_owned);
+            fs::write(file.with_extension("svg"), chart::draw(&table))?;
+            eprintln!("drew {}", file.with_extension("svg").display());
+        }
+    }
+    ensure!(session.failed.is_empty(), "these failed: {}", session.failed.join(", "));
+    Ok(())
+}
+
+/// Prints a section, and puts it between its markers in the page.
+fn publish(page: Option<&Path>, name: &str, text: &str) -> anyhow::Result<()> {
+    println!("\n### {name}\n\n{text}");
+    let Some(page) = page else { return Ok(()) };
+    let old = fs::read_to_string(page).with_context(|| page.display().to_string())?;
+    let (open, close) = (format!("<!-- {name} -->\n"), "<!-- end -->");
+    let parts = old.split_once(&open).and_then(|(a, rest)| Some((a, rest.split_once(close)?.1)));
+    let (before, after) = parts.with_context(|| format!("{} lacks {open}", page.display()))?;
+    Ok(fs::write(page, format!("{before}{open}{text}{close}{after}"))?)
+}
+
+struct Session<'a> {
+    args: &'a Args,
+    machine: &'a Machine,
+    failed: Vec<String>,
+}
+
+impl Session<'_> {
+    /// Only one of the two systems runs at a time.
+    fn run_group(&mut self, cases: &[&Case]) -> Table {
+        let mut table = Table::default();
+        for case in cases {
+            for _ in 0..if self.args.quick { 1 } else { case.starts } {
+                self.run(case, None, &mut None, &mut table);
+            }
+        }
+        let mut rivalled: Vec<_> = cases.iter().filter(|_| !self.args.alone).collect();
+        rivalled.sort_by_key(|case| case.nodes);
+        // Kept from case to case, since it takes long to start.
+        let mut rabbit: Option<Server> = None;
+        for case in rivalled {
+            for &rival in case.rivals {
+                rabbit.take_if(|server| server.nodes() != case.nodes);
+                self.run(case, Some(rival), &mut rabbit, &mut table);
+            }
+        }
+        table
+    }
+
+    /// A failure costs its own figures only, and the server, whose log is then shown.
+    fn run(
+        &mut self,
+        case: &Case,
+        rival: Option<QueueType>,
+        server: &mut Option<Server>,
+        table: &mut Table,
+    ) {
+        let (started, name) = (Instant::now(), format!("{} on {}", case.name, table::title(rival)));
+        let mut measure = || {
+            let server = match server {
+                Some(server) => server,
+                None => server.insert(start(case, rival)?),
+            };
+            let queue_type = rival.unwrap_or(QueueType::Durable);
+            let (machine, quick) = (self.machine, self.args.quick);
+            let figures = (case.measure)(&mut Subject { server, queue_type, machine, quick });
+            server.group().show_log(figures.is_err());
+            figures
+        };
+        match measure() {
+            Ok(figures) => {
+                let values: Vec<_> = figures.iter().map(|f| f.unit.show(f.value)).collect();
+                eprintln!("{name}: {} (took {:.0?})", values.join("; "), started.elapsed());
+                figures.into_iter().for_each(|figure| table.add(rival, figure));
+            }
+            Err(error) => {
+                *server = None;
+                eprintln!("{name} FAILED: {error:#}");
+                self.failed.push(name);
+            }
+        }
+    }
+}
+
+fn start(case: &Case, rival: Option<QueueType>) -> anyhow::Result<Server> {
+    if rival.is_some() {
+        return RabbitMq::clustered(case.nodes).map(Server::RabbitMq);
+    }
+    let setup = Setup::new(env::current_exe()?.with_file_name("topicmesh"), case.nodes);
+    Setup { tls: case.tls, restart: false, ..setup }.start().map(Server::Topicmesh)
+}

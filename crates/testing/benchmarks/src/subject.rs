@@ -1,0 +1,169 @@
+//! The broker under measurement, and the ways of measuring that cases share.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use topicmesh_load::{Endpoint, Load, QueueType, Report, Workload};
+use topicmesh_testbed::{Cluster, Group, Process, RabbitMq, probe};
+
+use crate::{
+    figure::{Figure, Unit, median, rounded},
+    machine::Machine,
+};
+
+pub enum Server {
+    Topicmesh(Cluster),
+    RabbitMq(RabbitMq),
+}
+
+impl Server {
+    pub fn nodes(&self) -> usize {
+        self.endpoints().map_or(0, |endpoints| endpoints.len())
+    }
+
+    pub fn endpoints(&self) -> anyhow::Result<Vec<Endpoint>> {
+        match self {
+            Self::Topicmesh(cluster) => cluster.endpoints(),
+            Self::RabbitMq(rabbit) => rabbit.endpoints(),
+        }
+    }
+
+    /// A node's processes: the broker, and for topicmesh its forwarder.
+    pub fn pids(&self, node: usize) -> anyhow::Result<Vec<u32>> {
+        match self {
+            Self::Topicmesh(cluster) => Ok(vec![
+                cluster.pid(Process::Broker(node))?,
+                cluster.pid(Process::Forwarder(node))?,
+            ]),
+            Self::RabbitMq(rabbit) => Ok(vec![rabbit.pids()[node]]),
+        }
+    }
+
+    pub fn resident_bytes(&self, node: usize) -> anyhow::Result<u64> {
+        self.pids(node)?.into_iter().map(probe::resident_bytes).sum()
+    }
+
+    pub fn cluster(&mut self) -> anyhow::Result<&mut Cluster> {
+        match self {
+            Self::Topicmesh(cluster) => Ok(cluster),
+            Self::RabbitMq(_) => anyhow::bail!("this case is for topicmesh only"),
+        }
+    }
+
+    pub fn group(&mut self) -> &mut Group {
+        match self {
+            Self::Topicmesh(cluster) => &mut cluster.group,
+            Self::RabbitMq(rabbit) => &mut rabbit.group,
+        }
+    }
+
+    fn cpu_time(&self) -> anyhow::Result<Duration> {
+        let pids = (0..self.nodes()).map(|node| self.pids(node));
+        pids.collect::<Result<Vec<_>, _>>()?.concat().into_iter().map(probe::cpu_time).sum()
+    }
+}
+
+pub struct Subject<'a> {
+    pub server: &'a mut Server,
+    pub queue_type: QueueType,
+    pub machine: &'a Machine,
+    pub quick: bool,
+}
+
+impl Subject<'_> {
+    /// The standard workload, spread over all nodes.
+    pub fn workload(&self) -> anyhow::Result<Workload> {
+        Ok(Workload { queue_type: self.queue_type, ..Workload::new(self.server.endpoints()?) })
+    }
+
+    /// How long one run should take.
+    pub fn period(&self) -> Duration {
+        Duration::from_millis(if self.quick { 300 } else { 2000 })
+    }
+
+    pub fn scaled(&self, size: u64) -> u64 {
+        if self.quick { size / 100 } else { size }
+    }
+
+    /// The median of three runs.
+    pub fn median(&self, run: impl Fn() -> anyhow::Result<Figure>) -> anyhow::Result<Figure> {
+        let runs = (0..if self.quick { 1 } else { 3 }).map(|_| run());
+        Ok(median(runs.collect::<Result<Vec<_>, _>>()?, |figure| figure.value))
+    }
+
+    /// Deliveries a second at full speed.
+    ///
+    /// A run has a number of messages and no duration, since publishers can get ahead of their
+    /// subscribers by minutes of work. Runs that grow find that number, and warm the server up.
+    pub fn rate(&self, label: &str, workload: Workload) -> anyhow::Result<Figure> {
+        let fewest = (256 << 10) / workload.size_bytes.max(256) as u64;
+        let mut messages = fewest.max(10);
+        loop {
+            let ratio = self.period().as_secs_f64() / run(&workload, messages)?.seconds;
+            messages = fewest.max((messages as f64 * ratio.min(10.0)).ceil() as u64);
+            if ratio < 5.0 {
+                return self.median(|| self.measured_rate(label, &workload, messages));
+            }
+        }
+    }
+
+    /// Milliseconds from when a message was due to its delivery, at the 99th percentile.
+    pub fn latency(&self, label: &str, workload: &Workload) -> anyhow::Result<Figure> {
+        let rate = workload.rate.context("latency needs a steady rate")?;
+        let messages = (rate * self.period().as_secs_f64()) as u64;
+        run(workload, messages / 4)?;
+        self.median(|| Ok(p99(label, &run(workload, messages)?)))
+    }
+
+    fn measured_rate(
+        &self,
+        label: &str,
+        workload: &Workload,
+        count: u64,
+    ) -> anyhow::Result<Figure> {
+        let cpu = || anyhow::Ok((self.server.cpu_time()?, probe::cpu_time(std::process::id())?));
+        let before = cpu()?;
+        let report = run(workload, count)?;
+        let after = cpu()?;
+
+        let micros = |time: Duration| rounded(time.as_secs_f64() * 1e6 / report.deliveries as f64);
+        let cpu = format!("{}, {}", micros(after.0 - before.0), micros(after.1 - before.1));
+        // A body goes in once, through the forwarder to each other shard, and out to each queue.
+        let shards = self.server.nodes();
+        let hops = 1 + 2 * (shards - 1) + workload.subscriptions;
+        let ingest = (count * workload.size_bytes as u64) as f64 / report.seconds;
+        let limits = format!(
+            "{:.0}%, {:.0}%",
+            100.0 * ingest * hops as f64 / self.machine.loopback_bytes_per_second,
+            100.0 * ingest * shards as f64 / self.machine.synced_bytes_per_second,
+        );
+        Ok(Figure {
+            details: vec![("of loopback, disk", limits), ("CPU µs: server, generator", cpu)],
+            ..Figure::new(label, report.deliveries_per_second, Unit::PerSecond)
+        })
+    }
+}
+
+pub fn p99(label: &str, report: &Report) -> Figure {
+    Figure::new(label, report.delivery_latency.p99_ms, Unit::Milliseconds)
+}
+
+/// Waits for the load to end, and fails unless each message came once and in order.
+pub fn finish(load: Load) -> anyhow::Result<Report> {
+    let report = load.finish()?;
+    ensure!(report.verdict.is_exactly_once() && report.confirmed == report.sent, "{report}");
+    Ok(report)
+}
+
+/// On queues of its own.
+fn run(workload: &Workload, messages: u64) -> anyhow::Result<Report> {
+    let name = format!("bench-{:08x}", fastrand::u32(..));
+    finish(Load::start(Workload { name, messages: Some(messages), ..workload.clone() })?)
+}
+
+/// Runs clients that a [`Load`] cannot express.
+pub fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    const DEADLINE: Duration = Duration::from_secs(300);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async { tokio::time::timeout(DEADLINE, task).await? })
+}
