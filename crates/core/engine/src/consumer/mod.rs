@@ -90,7 +90,7 @@ struct Lease {
     /// The client has taken a piece.
     is_begun: bool,
     /// The home that gave it is gone, and no other has said yet that it stands.
-    is_in_doubt: bool,
+    is_unverified: bool,
 }
 
 impl Consumer {
@@ -117,14 +117,18 @@ impl Consumer {
     }
 
     /// Whether the home should know it as a consumer.
-    pub fn is_seated(&self) -> bool {
+    pub fn is_attached(&self) -> bool {
         matches!(self.state, State::Attaching(_) | State::Active | State::Draining)
     }
 
     /// `None` if it neither waits for messages nor holds any.
     pub fn info(&self) -> Option<ConsumerInfo> {
         let (client, unsettled, prefetch) = (self.client, self.unsettled, self.options.prefetch);
-        (self.is_seated() || unsettled > 0).then_some(ConsumerInfo { client, unsettled, prefetch })
+        (self.is_attached() || unsettled > 0).then_some(ConsumerInfo {
+            client,
+            unsettled,
+            prefetch,
+        })
     }
 
     pub fn has_mail(&self) -> bool {

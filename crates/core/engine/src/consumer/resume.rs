@@ -10,14 +10,14 @@ impl Consumer {
     pub fn orphaned(&mut self) {
         let singles = self.inbox.iter_mut().filter(|parcel| parcel.lease == 0);
         singles.for_each(|parcel| parcel.redelivered = true);
-        self.leases.values_mut().for_each(|lease| lease.is_in_doubt = true);
+        self.leases.values_mut().for_each(|lease| lease.is_unverified = true);
     }
 
     /// Starts afresh with a home, which sends again whatever was not taken, but for the rest of a
     /// whole group.
     pub fn attach(&mut self, id: u64) -> Attach {
         self.leases.retain(|_, lease| lease.is_begun);
-        self.leases.values_mut().for_each(|lease| lease.is_in_doubt = true);
+        self.leases.values_mut().for_each(|lease| lease.is_unverified = true);
         // Groups are taken one after the other, so only the latest can have pieces left.
         let midway = self.leases.keys().next_back().copied();
         self.drop_parcels(|parcel| Some(parcel.lease) != midway);
@@ -40,11 +40,11 @@ impl Consumer {
     pub fn attached(&mut self, answer: &Answer) -> bool {
         self.rank = answer.rank;
         if answer.groups_kept {
-            self.leases.values_mut().for_each(|lease| lease.is_in_doubt = false);
+            self.leases.values_mut().for_each(|lease| lease.is_unverified = false);
             return false;
         }
         // The home is not told, since it may have given them to another consumer on this shard.
-        let lost = self.leases.extract_if(.., |_, lease| lease.is_in_doubt && lease.is_begun);
+        let lost = self.leases.extract_if(.., |_, lease| lease.is_unverified && lease.is_begun);
         let lost: Vec<_> = lost.map(|(id, _)| id).collect();
         self.drop_parcels(|parcel| lost.contains(&parcel.lease));
         self.is_interrupted |= !lost.is_empty();

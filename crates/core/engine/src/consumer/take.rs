@@ -34,7 +34,7 @@ impl Consumer {
             let room = max_messages.min(self.room(parcel.lease));
             if room == 0
                 || (parcel.is_ordered || parcel.is_suspect) && index > 0
-                || lease.is_some_and(|lease| lease.is_in_doubt)
+                || lease.is_some_and(|lease| lease.is_unverified)
             {
                 break;
             }

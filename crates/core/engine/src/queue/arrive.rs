@@ -31,7 +31,10 @@ impl Queue {
         }
         self.window.iter_mut().for_each(|window| window.arrive(span));
         self.has_had_ttl |= header.flags & flags::TTL != 0;
-        if self.doubt.is_some_and(|doubt| !writers.had_seen(span.first(), doubt)) {
+        if self
+            .maybe_sent_before
+            .is_some_and(|maybe_sent_before| !writers.had_seen(span.first(), maybe_sent_before))
+        {
             self.redelivered.insert(span);
         }
         if self.policy.refuses() {
@@ -123,7 +126,7 @@ impl Queue {
 
     fn is_full_for(&self, message: &Message<'_>) -> bool {
         // What consumers are about to take does not count.
-        let credit: u64 = self.seats.open().map(|seat| self.seats.credit(seat)).sum();
+        let credit: u64 = self.roster.open().map(|consumer| self.roster.credit(consumer)).sum();
         let (length, ready_bytes) = match self.ready.len().checked_sub(credit) {
             Some(length) => (length, self.ready.size_bytes),
             None => (0, 0),
@@ -166,7 +169,7 @@ impl Queue {
         (self.unsorted, self.ready, self.is_disordered) = Default::default();
         match &mut self.groups {
             Groups::Sticky(sticky) => {
-                sticky.clear(&self.seats);
+                sticky.clear(&self.roster);
                 self.delayed.clear();
                 let resting = self.resting.values().flat_map(PositionSet::spans);
                 resting.for_each(|span| self.delayed.insert(span));

@@ -36,15 +36,15 @@ pub(crate) struct Inherited {
     /// What earlier homes may have sent.
     pub sent: PositionSet,
     /// They may also have sent a message that is yet to come, if its writer had not seen this record.
-    pub doubt: Option<Position>,
+    pub maybe_sent_before: Option<Position>,
 }
 
 impl Queue {
     pub fn resume(&mut self, inherited: Inherited, resumed: Resumed, tables: &Tables) {
-        let Inherited { pending, sent, doubt } = inherited;
+        let Inherited { pending, sent, maybe_sent_before } = inherited;
         let state = tables.checkpoints.get(self.id).map(|saved| saved.state.clone());
         let state = state.unwrap_or_default();
-        (self.redelivered, self.doubt) = (sent.common(&pending), doubt);
+        (self.redelivered, self.maybe_sent_before) = (sent.common(&pending), maybe_sent_before);
         self.returns = Returns::from_proto(&state.returns, &self.redelivered);
         for Provisional { record, positions } in &state.provisional {
             let record = record.unwrap_or_default().into();
@@ -69,7 +69,8 @@ impl Queue {
     pub fn note_rival(&mut self, epoch: u64) {
         if epoch == self.epoch {
             (self.has_rival, self.redelivered) = (true, self.pending.clone());
-            self.doubt = self.resumed.map(|resumed| resumed.announcement).or(self.doubt);
+            self.maybe_sent_before =
+                self.resumed.map(|resumed| resumed.announcement).or(self.maybe_sent_before);
         }
     }
 
@@ -77,7 +78,7 @@ impl Queue {
     /// is about to be.
     pub fn lookahead(&self, last: bool) -> Lookahead {
         let Some(window) = &self.window else { return Lookahead::default() };
-        let size = if last { 0 } else { window.size(self.seats.len() > 0) };
+        let size = if last { 0 } else { window.size(self.roster.len() > 0) };
         let mut positions = self.redelivered.clone();
         self.out.values().chain(self.provisional.values()).for_each(|sent| positions.add_all(sent));
         if size > 0 {
@@ -158,7 +159,7 @@ impl Queue {
             has_had_consumer: self.has_had_consumer,
             filling: !self.fills.is_empty(),
             provisional: provisional.collect(),
-            doubt: self.doubt.map(Into::into),
+            maybe_sent_before: self.maybe_sent_before.map(Into::into),
         }
     }
 }

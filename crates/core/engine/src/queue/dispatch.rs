@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use topicmesh_proto::peer::{self, Bond};
 
-use super::{Context, Groups, Queue, Seat, expiry::Fate, lane::Head};
+use super::{ConsumerRef, Context, Groups, Queue, expiry::Fate, lane::Head};
 use crate::{Position, Stored, position::Span, record::flags};
 
 /// A TTL of 0 means "only if a consumer is ready", and reaching the home takes a moment.
@@ -12,22 +12,22 @@ const ZERO_TTL_GRACE_MS: u64 = 1000;
 
 impl Queue {
     pub(super) fn dispatch(&mut self, cx: &mut Context<'_>) {
-        if self.seats.keeps_order() && !self.resting.is_empty() {
+        if self.roster.keeps_order() && !self.resting.is_empty() {
             return;
         }
         self.dispatch_wholes(cx);
         self.dispatch_parked(cx);
         // A short queue is dealt out one by one, and a long one in runs.
-        let share = match self.seats.len() as u64 {
+        let share = match self.roster.len() as u64 {
             0 | 1 => u64::MAX,
-            seats => (self.ready.len() / (16 * seats)).clamp(1, 256),
+            count => (self.ready.len() / (16 * count)).clamp(1, 256),
         };
         while cx.budget > 0 {
-            let Some(seat) = self.seats.open().next() else { return };
+            let Some(consumer) = self.roster.open().next() else { return };
             let Some((priority, stored, span)) = self.live_head(ZERO_TTL_GRACE_MS, cx) else {
                 return;
             };
-            let mut span = span.take(share.min(self.seats.credit(seat)));
+            let mut span = span.take(share.min(self.roster.credit(consumer)));
             cx.spend(1);
             if let Groups::Sticky(sticky) = &mut self.groups
                 && stored.batch.header().flags & flags::GROUPS != 0
@@ -36,10 +36,10 @@ impl Queue {
                     if !sticky.admits(piece.group) {
                         return;
                     }
-                    let seat = sticky.place(piece.group, span.first(), &self.seats);
+                    let consumer = sticky.place(piece.group, span.first(), &self.roster);
                     self.leave_ready(priority, &stored, span.take(1));
-                    match seat {
-                        Some(seat) => self.send_piece(seat, &stored, cx),
+                    match consumer {
+                        Some(consumer) => self.send_piece(consumer, &stored, cx),
                         None => self.delayed.insert(span.take(1)),
                     }
                     continue;
@@ -50,22 +50,22 @@ impl Queue {
             }
             self.leave_ready(priority, &stored, span);
             self.note_sent(&stored, span.first());
-            let is_ordered = cx.config.last_value.is_some() || self.seats.keeps_order();
+            let is_ordered = cx.config.last_value.is_some() || self.roster.keeps_order();
             let bond = if is_ordered { Bond::Ordered } else { Bond::None };
-            self.send(seat, span, tied(bond), cx);
+            self.send(consumer, span, tied(bond), cx);
         }
     }
 
     fn dispatch_wholes(&mut self, cx: &mut Context<'_>) {
         while cx.budget > 0
             && let Groups::Complete(complete) = &mut self.groups
-            && let Some(seat) = { self.seats.open().next() }
+            && let Some(consumer) = { self.roster.open().next() }
             && let Some(pieces) = complete.send()
         {
             cx.spend(pieces.len() as u64);
             for (index, piece) in pieces.iter().enumerate() {
                 let bond = if index + 1 == pieces.len() { Bond::LastPiece } else { Bond::Piece };
-                self.send(seat, piece.span(), tied(bond), cx);
+                self.send(consumer, piece.span(), tied(bond), cx);
             }
         }
     }
@@ -74,13 +74,13 @@ impl Queue {
         let mut unreadable = BTreeSet::new();
         while cx.budget > 0
             && let Groups::Sticky(sticky) = &mut self.groups
-            && let Some((id, seat)) = sticky.next_parked(&self.seats, &unreadable)
+            && let Some((id, consumer)) = sticky.next_parked(&self.roster, &unreadable)
         {
             cx.spend(1);
             match sticky.parked(&id).head(cx.log) {
                 None => _ = unreadable.insert(id),
                 Some(Head::Gone(span)) => {
-                    sticky.unpark(&id, span, &self.seats);
+                    sticky.unpark(&id, span, &self.roster);
                     self.delayed.remove(span);
                     self.forget(span);
                 }
@@ -88,11 +88,11 @@ impl Queue {
                     let (fate, span) = self.triage(&stored, span.take(1), 0, cx);
                     self.delayed.remove(span);
                     match fate {
-                        Fate::Live => self.send_piece(seat, &stored, cx),
+                        Fate::Live => self.send_piece(consumer, &stored, cx),
                         _ => self.discard(fate, &stored, span, cx),
                     }
                     if let (Groups::Sticky(sticky), Fate::Live) = (&mut self.groups, fate) {
-                        sticky.unpark(&id, span, &self.seats);
+                        sticky.unpark(&id, span, &self.roster);
                     }
                 }
             }
@@ -103,16 +103,17 @@ impl Queue {
         self.newest_sent = self.newest_sent.max((stored.batch.header().clock, position));
     }
 
-    fn send_piece(&mut self, seat: Seat, stored: &Stored, cx: &mut Context<'_>) {
-        let kind = peer::Run { bond: Bond::Ordered.into(), ..self.note_piece(seat, stored, cx) };
+    fn send_piece(&mut self, consumer: ConsumerRef, stored: &Stored, cx: &mut Context<'_>) {
+        let kind =
+            peer::Run { bond: Bond::Ordered.into(), ..self.note_piece(consumer, stored, cx) };
         self.note_sent(stored, stored.position());
-        self.send(seat, stored.position().span(), kind, cx);
+        self.send(consumer, stored.position().span(), kind, cx);
     }
 
     /// Gives what the consumer is to know of the message's sticky group.
     pub(super) fn note_piece(
         &mut self,
-        seat: Seat,
+        consumer: ConsumerRef,
         stored: &Stored,
         cx: &Context<'_>,
     ) -> peer::Run {
@@ -121,15 +122,21 @@ impl Queue {
             return peer::Run::default();
         };
         let resumed = self.resumed.is_some_and(|resumed| resumed.is_recent(stored, cx.now));
-        sticky.sent(&piece, stored.position(), seat, resumed)
+        sticky.sent(&piece, stored.position(), consumer, resumed)
     }
 
     /// `kind` says how the messages are tied to others.
-    fn send(&mut self, seat: Seat, mut span: Span, kind: peer::Run, cx: &mut Context<'_>) {
-        self.seats.spend(seat, span);
-        self.out.entry(seat.ordinal).or_default().insert(span);
+    fn send(
+        &mut self,
+        consumer: ConsumerRef,
+        mut span: Span,
+        kind: peer::Run,
+        cx: &mut Context<'_>,
+    ) {
+        self.roster.spend(consumer, span);
+        self.out.entry(consumer.ordinal).or_default().insert(span);
         let limit = self.delivery_limit(cx);
-        let runs = cx.deliveries.entry(seat).or_default();
+        let runs = cx.deliveries.entry(consumer).or_default();
         while span.len() > 0 {
             let (redelivered, part) = self.redelivered.uniform(span);
             let (returns, suspect, part) =
@@ -152,13 +159,13 @@ impl Queue {
         }
     }
 
-    /// Sends the seat one message, or one whole group. False if there is none.
-    pub fn get(&mut self, seat: Seat, cx: &mut Context<'_>) -> bool {
+    /// Sends the consumer one message, or one whole group. False if there is none.
+    pub fn get(&mut self, consumer: ConsumerRef, cx: &mut Context<'_>) -> bool {
         self.renew(cx.now);
-        self.seats.begin_get(seat);
+        self.roster.begin_get(consumer);
         self.dispatch(cx);
-        self.unseat(seat);
-        cx.deliveries.contains_key(&seat)
+        self.remove_consumer(consumer);
+        cx.deliveries.contains_key(&consumer)
     }
 
     pub(super) fn leave_ready(&mut self, priority: u8, stored: &Stored, span: Span) {

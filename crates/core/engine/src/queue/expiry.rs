@@ -60,7 +60,7 @@ impl Queue {
             // Back from any backoff, to where a message waits that is not with a consumer.
             let mut message = self.end_rest(&[span].into_iter().collect());
             if let Groups::Sticky(sticky) = &mut self.groups {
-                sticky.put_back(&mut message, &self.seats);
+                sticky.put_back(&mut message, &self.roster);
             }
             self.delayed.remove(span);
             self.discard(fate, &stored, span, cx);
@@ -209,7 +209,7 @@ impl Queue {
             && stored.batch.header().flags & flags::GROUPS != 0
         {
             for (position, message) in stored.messages(span) {
-                message.piece.inspect(|piece| sticky.skipped(piece, position, &self.seats));
+                message.piece.inspect(|piece| sticky.skipped(piece, position, &self.roster));
             }
         }
         let reason = match fate {

@@ -23,7 +23,7 @@ impl Queue {
     pub(super) fn lapses_ms(&self) -> Option<u64> {
         let expires_ms =
             self.policy.expires_ms.map(|after| self.last_used_ms.saturating_add(after));
-        self.abandoned_ms.into_iter().chain(expires_ms).min().filter(|_| self.seats.len() == 0)
+        self.abandoned_ms.into_iter().chain(expires_ms).min().filter(|_| self.roster.len() == 0)
     }
 
     pub fn renew(&mut self, now: Now) {
@@ -33,7 +33,7 @@ impl Queue {
     /// Spares an auto-delete queue whose consumers were cut off. Had it gone with them, the client
     /// would now have a new one, which waits for its first consumer however long that takes.
     pub fn revive(&mut self) {
-        (self.has_had_consumer, self.abandoned_ms) = (self.seats.len() > 0, None);
+        (self.has_had_consumer, self.abandoned_ms) = (self.roster.len() > 0, None);
     }
 
     pub(super) fn leave_unused(&mut self, from_ms: u64) {

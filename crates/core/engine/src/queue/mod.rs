@@ -22,7 +22,7 @@ mod lane;
 mod lapse;
 mod recognize;
 mod returns;
-mod seats;
+mod roster;
 mod settle;
 mod sticky;
 mod window;
@@ -40,8 +40,8 @@ use fill::Fill;
 pub(crate) use lane::oldest;
 use lane::{Lane, Ready};
 use returns::Returns;
-pub(crate) use seats::Seat;
-use seats::Seats;
+pub(crate) use roster::ConsumerRef;
+use roster::Roster;
 use sticky::Sticky;
 use topicmesh_log::Log;
 use topicmesh_proto::peer;
@@ -68,7 +68,7 @@ pub(crate) struct Context<'a> {
     pub config: &'a Config,
     pub now: Now,
     pub counters: &'a mut Counters,
-    pub deliveries: BTreeMap<Seat, Vec<peer::Run>>,
+    pub deliveries: BTreeMap<ConsumerRef, Vec<peer::Run>>,
     /// Some of the deliveries must wait until the next checkpoint is stored.
     pub awaits_checkpoint: bool,
     /// How many more steps the queue may take in this turn, so that it does not hold up others.
@@ -125,13 +125,13 @@ pub(crate) struct Queue {
     /// The clock and position of the newest message sent. Older ones have been overtaken.
     newest_sent: (u64, Position),
     fills: VecDeque<Fill>,
-    seats: Seats,
+    roster: Roster,
     /// Detached, with deliveries that may still be on their way there and back. Newer messages
     /// must not overtake those.
-    pub leavers: BTreeSet<Seat>,
+    pub leavers: BTreeSet<ConsumerRef>,
     resumed: Option<Resumed>,
-    /// An earlier home may have sent any message whose writer had not seen this record.
-    doubt: Option<Position>,
+    /// An earlier home crashed. It may have delivered any message written before this record was seen.
+    maybe_sent_before: Option<Position>,
     has_had_consumer: bool,
     /// Some message may have a TTL of its own.
     has_had_ttl: bool,
@@ -179,10 +179,10 @@ impl Queue {
             window: entry.owner.is_none().then(Window::default),
             newest_sent: Default::default(),
             fills: VecDeque::new(),
-            seats: Seats::new(&policy),
+            roster: Roster::new(&policy),
             leavers: BTreeSet::new(),
             resumed: None,
-            doubt: None,
+            maybe_sent_before: None,
             has_had_consumer: false,
             has_had_ttl: false,
             head_expires_ms: None,
@@ -204,7 +204,7 @@ impl Queue {
         if let Groups::Sticky(sticky) = &mut self.groups {
             sticky.end_unproven(cx.now.steady_ms);
         }
-        self.seats.choose_active(&self.out);
+        self.roster.choose_active(&self.out);
         self.delayed.read_sizes(cx.log);
         self.end_rests(cx.now);
         self.admit_overflow(cx.now);
@@ -238,48 +238,48 @@ impl Queue {
     }
 
     /// Gives the consumer's rank, or `None` if it clashes with an exclusive one.
-    pub fn attach(&mut self, seat: Seat, attach: &peer::Attach) -> Option<u64> {
-        let rank = self.seats.attach(seat, attach)?;
+    pub fn attach(&mut self, consumer: ConsumerRef, attach: &peer::Attach) -> Option<u64> {
+        let rank = self.roster.attach(consumer, attach)?;
         (self.has_had_consumer, self.abandoned_ms) = (true, None);
-        self.seats.add_credit(seat, attach.credit);
+        self.roster.add_credit(consumer, attach.credit);
         Some(rank)
     }
 
-    pub fn detach(&mut self, seat: Seat, now: Now) {
-        self.leavers.insert(seat);
-        if self.unseat(seat) {
+    pub fn detach(&mut self, consumer: ConsumerRef, now: Now) {
+        self.leavers.insert(consumer);
+        if self.remove_consumer(consumer) {
             self.leave_unused(now.steady_ms);
         }
     }
 
     /// A shard's consumers are out of reach, though they may come back.
     pub fn cut_off(&mut self, ordinal: u32, now: Now) -> bool {
-        let seats = self.seats.on_shard(ordinal);
-        self.leavers.retain(|seat| seat.ordinal != ordinal);
-        for &seat in &seats {
-            self.unseat(seat);
+        let lost = self.roster.on_shard(ordinal);
+        self.leavers.retain(|consumer| consumer.ordinal != ordinal);
+        for &consumer in &lost {
+            self.remove_consumer(consumer);
             self.leave_unused(now.steady_ms + REATTACH_GRACE_MS);
         }
-        let Some(sent) = self.out.remove(&ordinal) else { return !seats.is_empty() };
+        let Some(sent) = self.out.remove(&ordinal) else { return !lost.is_empty() };
         self.redelivered.add_all(&sent);
         self.put_back(sent);
         true
     }
 
-    fn unseat(&mut self, seat: Seat) -> bool {
-        let was_seated = self.seats.detach(seat);
+    fn remove_consumer(&mut self, consumer: ConsumerRef) -> bool {
+        let was_attached = self.roster.detach(consumer);
         if let Groups::Sticky(sticky) = &mut self.groups {
-            sticky.detached(seat, &self.seats);
+            sticky.detached(consumer, &self.roster);
         }
-        was_seated
+        was_attached
     }
 
-    pub fn add_credit(&mut self, seat: Seat, credit: u64) {
-        self.seats.add_credit(seat, credit);
+    pub fn add_credit(&mut self, consumer: ConsumerRef, credit: u64) {
+        self.roster.add_credit(consumer, credit);
     }
 
-    pub fn drop_credit(&mut self, seat: Seat) {
-        self.seats.drop_credit(seat);
+    pub fn drop_credit(&mut self, consumer: ConsumerRef) {
+        self.roster.drop_credit(consumer);
     }
 
     pub fn pending(&self) -> &PositionSet {
@@ -287,7 +287,7 @@ impl Queue {
     }
 
     pub fn consumers(&self) -> u32 {
-        self.seats.len() as u32
+        self.roster.len() as u32
     }
 
     /// Messages that are not settled, whether or not a consumer has them.

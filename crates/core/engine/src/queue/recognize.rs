@@ -2,7 +2,7 @@
 
 use topicmesh_proto::peer::{Attach, Pieces};
 
-use super::{Context, Groups, Queue, REATTACH_GRACE_MS, Seat};
+use super::{ConsumerRef, Context, Groups, Queue, REATTACH_GRACE_MS};
 use crate::{
     Position,
     position::{PositionSet, Span},
@@ -16,13 +16,18 @@ const IDLE_GROUP_MS: u64 = 900_000;
 
 impl Queue {
     /// Gives whether it keeps the whole groups that it has begun.
-    pub fn recognize(&mut self, seat: Seat, attach: &Attach, cx: &mut Context<'_>) -> bool {
-        let keeps_groups = self.recognize_groups(seat, &attach.groups, cx);
+    pub fn recognize(
+        &mut self,
+        consumer: ConsumerRef,
+        attach: &Attach,
+        cx: &mut Context<'_>,
+    ) -> bool {
+        let keeps_groups = self.recognize_groups(consumer, &attach.groups, cx);
         let mut holding = self.unclaimed(&attach.holding.iter().map(|&span| span.into()).collect());
         for position in holding.clone().positions() {
             let Fetched::Here(stored) = fetch(cx.log, position) else { continue };
             match self.groups {
-                Groups::Sticky(_) => _ = self.note_piece(seat, &stored, cx),
+                Groups::Sticky(_) => _ = self.note_piece(consumer, &stored, cx),
                 // It comes with its group, or not at all.
                 Groups::Complete(_) if stored.message().piece.is_some() => {
                     holding.remove(position.span());
@@ -30,19 +35,24 @@ impl Queue {
                 Groups::Complete(_) => {}
             }
         }
-        self.leave_with(seat, &holding);
+        self.leave_with(consumer, &holding);
         if let Groups::Sticky(sticky) = &mut self.groups {
             // One that comes later was out of reach, and another may have finished its group.
             let is_in_time =
                 self.resumed.is_some_and(|it| cx.now.steady_ms < it.at_ms + IN_TIME_MS);
             let until_ms =
                 cx.now.steady_ms + if is_in_time { IDLE_GROUP_MS } else { REATTACH_GRACE_MS };
-            sticky.resume(seat, &attach.open_groups, until_ms, &self.seats);
+            sticky.resume(consumer, &attach.open_groups, until_ms, &self.roster);
         }
         keeps_groups
     }
 
-    fn recognize_groups(&mut self, seat: Seat, groups: &[Pieces], cx: &mut Context<'_>) -> bool {
+    fn recognize_groups(
+        &mut self,
+        consumer: ConsumerRef,
+        groups: &[Pieces],
+        cx: &mut Context<'_>,
+    ) -> bool {
         let spans = |group: &Pieces| group.spans.clone().into_iter().map(Span::from);
         let all: PositionSet = groups.iter().flat_map(spans).collect();
         if self.unclaimed(&all) != all {
@@ -59,7 +69,7 @@ impl Queue {
         if let Groups::Complete(complete) = &mut self.groups {
             groups.into_iter().for_each(|(id, pieces)| complete.resume(id, pieces));
         }
-        self.leave_with(seat, &all);
+        self.leave_with(consumer, &all);
         true
     }
 
@@ -72,11 +82,11 @@ impl Queue {
         unclaimed
     }
 
-    fn leave_with(&mut self, seat: Seat, positions: &PositionSet) {
+    fn leave_with(&mut self, consumer: ConsumerRef, positions: &PositionSet) {
         if !positions.is_empty() {
             self.redelivered.add_all(positions);
-            self.out.entry(seat.ordinal).or_default().add_all(positions);
-            self.seats.resume(seat, positions);
+            self.out.entry(consumer.ordinal).or_default().add_all(positions);
+            self.roster.resume(consumer, positions);
             self.is_disordered = true;
         }
     }

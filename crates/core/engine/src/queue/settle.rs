@@ -90,7 +90,7 @@ impl Queue {
     /// Lets go of what waits for a consumer, to have it moved to another queue.
     pub fn surrender(&mut self, cx: &mut Context<'_>) {
         // Its consumers are cancelled, and would only send back whatever they were sent.
-        self.seats.drop_all_credit();
+        self.roster.drop_all_credit();
         let waiting = self.take_waiting();
         self.doom(Dying::new(waiting, Reason::Merged), cx);
     }
@@ -109,7 +109,7 @@ impl Queue {
 
     fn leave_group(&mut self, span: Span) {
         match &mut self.groups {
-            Groups::Sticky(sticky) => sticky.settled(span, &self.seats),
+            Groups::Sticky(sticky) => sticky.settled(span, &self.roster),
             Groups::Complete(complete) => complete.finish(span),
         }
     }
@@ -204,7 +204,7 @@ impl Queue {
         let wholes = match &mut self.groups {
             Groups::Complete(complete) => complete.fail(&mut positions),
             Groups::Sticky(sticky) => {
-                positions.spans().for_each(|span| sticky.settled(span, &self.seats));
+                positions.spans().for_each(|span| sticky.settled(span, &self.roster));
                 Vec::new()
             }
         };
@@ -220,7 +220,7 @@ impl Queue {
             cx.counters.dropped_by_policy += dying.positions.len();
             self.forget_all(&dying.positions);
         } else if self.policy.dead_letter_exchange.is_none() || dying.whole {
-            self.await_burial(dying, true);
+            self.add_dying(dying, true);
         } else {
             // One death is republished origin by origin, so only those of one origin keep their order.
             let room = MAX_ORDERED_DEATHS.saturating_sub(self.dying.len());
@@ -230,7 +230,7 @@ impl Queue {
                     .dying
                     .back()
                     .is_some_and(|last| origin(&last.positions) == origin(&positions));
-                self.await_burial(
+                self.add_dying(
                     Dying { positions, detail: dying.detail.clone(), alias: None, ..dying },
                     follows || room == 0,
                 );
@@ -238,7 +238,7 @@ impl Queue {
         }
     }
 
-    fn await_burial(&mut self, dying: Dying, may_merge: bool) {
+    fn add_dying(&mut self, dying: Dying, may_merge: bool) {
         if let Some(last) = self.dying.back_mut().filter(|last| may_merge && last.is_like(&dying)) {
             last.positions.add_all(&dying.positions);
         } else if !dying.positions.is_empty() {
@@ -248,7 +248,7 @@ impl Queue {
 
     fn rest(&mut self, positions: PositionSet, until_ms: u64) {
         if let Groups::Sticky(sticky) = &mut self.groups {
-            sticky.rest(&positions, true, &self.seats);
+            sticky.rest(&positions, true, &self.roster);
             positions.spans().for_each(|span| self.delayed.insert(span));
         }
         self.resting.entry(until_ms).or_default().add_all(&positions);
@@ -277,7 +277,7 @@ impl Queue {
 
     fn wake(&mut self, rested: &PositionSet) {
         if let Groups::Sticky(sticky) = &mut self.groups {
-            sticky.rest(rested, false, &self.seats);
+            sticky.rest(rested, false, &self.roster);
             rested.spans().for_each(|span| self.delayed.remove(span));
         }
     }
@@ -285,7 +285,7 @@ impl Queue {
     pub(super) fn put_back(&mut self, mut positions: PositionSet) {
         match &mut self.groups {
             Groups::Sticky(sticky) => {
-                let parked = sticky.put_back(&mut positions, &self.seats);
+                let parked = sticky.put_back(&mut positions, &self.roster);
                 parked.spans().for_each(|span| self.delayed.insert(span));
             }
             Groups::Complete(complete) => complete.put_back(&mut positions),

@@ -9,7 +9,7 @@ use std::{
 
 use topicmesh_proto::peer::{OpenGroup, Run};
 
-use super::{Seat, lane::Lane, seats::Seats};
+use super::{ConsumerRef, lane::Lane, roster::Roster};
 use crate::{
     Piece, Position,
     position::{PositionSet, Span},
@@ -30,19 +30,19 @@ pub(super) struct Sticky {
     /// The groups that have parked messages to send, by consumer and then by age.
     waiting: BTreeSet<Place>,
     /// With `exclusive`, each consumer's group.
-    holding: BTreeMap<Seat, GroupId>,
+    holding: BTreeMap<ConsumerRef, GroupId>,
     /// Those of `holding` that rest only on the consumer's word, and until when. Another may have
     /// finished the group while the consumer was out of reach.
-    unproven: BTreeMap<Seat, u64>,
+    unproven: BTreeMap<ConsumerRef, u64>,
     clock: u64,
     crowded_until: u64,
 }
 
-type Place = (Option<Seat>, u64, GroupId);
+type Place = (Option<ConsumerRef>, u64, GroupId);
 
 #[derive(Debug, Default)]
 struct Group {
-    owner: Option<Seat>,
+    owner: Option<ConsumerRef>,
     unsettled: u64,
     /// How many of the unsettled wait out a backoff. The rest of the group waits with them.
     resting: u64,
@@ -86,45 +86,45 @@ impl Sticky {
     }
 
     /// Gives the consumer for a message that has reached the head of the queue, or parks it.
-    pub fn place(&mut self, id: &[u8], position: Position, seats: &Seats) -> Option<Seat> {
+    pub fn place(&mut self, id: &[u8], position: Position, roster: &Roster) -> Option<ConsumerRef> {
         let id = self.enter(id);
-        self.review(&id, seats);
+        self.review(&id, roster);
         let group = &self.groups[&id];
-        let seat = match group.owner {
+        let consumer = match group.owner {
             _ if !group.parked.is_empty() || group.resting > 0 => None,
-            Some(owner) => Some(owner).filter(|&owner| seats.credit(owner) > 0),
-            None => self.free_seat(seats),
+            Some(owner) => Some(owner).filter(|&owner| roster.credit(owner) > 0),
+            None => self.free_consumer(roster),
         };
-        if seat.is_none() {
+        if consumer.is_none() {
             self.group(&id).parked.insert(position.span());
-            self.review(&id, seats);
+            self.review(&id, roster);
         }
-        seat
+        consumer
     }
 
     /// A group with parked messages, and the consumer that can take them now.
     pub fn next_parked(
         &self,
-        seats: &Seats,
+        roster: &Roster,
         passed: &BTreeSet<GroupId>,
-    ) -> Option<(GroupId, Seat)> {
+    ) -> Option<(GroupId, ConsumerRef)> {
         self.waiting.first()?;
-        let first_of = |owner: Option<Seat>| {
+        let first_of = |owner: Option<ConsumerRef>| {
             let places = self.waiting.range((owner, 0, GroupId::default())..);
             let mut ids = places.take_while(|place| place.0 == owner).map(|(_, _, id)| id);
             ids.find(|id| !passed.contains(*id)).cloned()
         };
-        let owned = seats.open().find_map(|seat| Some((first_of(Some(seat))?, seat)));
-        owned.or_else(|| Some((first_of(None)?, self.free_seat(seats)?)))
+        let owned = roster.open().find_map(|consumer| Some((first_of(Some(consumer))?, consumer)));
+        owned.or_else(|| Some((first_of(None)?, self.free_consumer(roster)?)))
     }
 
     pub fn parked(&mut self, id: &GroupId) -> &mut Lane {
         &mut self.group(id).parked
     }
 
-    pub fn unpark(&mut self, id: &GroupId, span: Span, seats: &Seats) {
+    pub fn unpark(&mut self, id: &GroupId, span: Span, roster: &Roster) {
         self.group(id).parked.remove(span);
-        self.review(id, seats);
+        self.review(id, roster);
     }
 
     /// `resumed` says that an earlier home may have dealt with the pieces before this one. Gives
@@ -133,7 +133,7 @@ impl Sticky {
         &mut self,
         piece: &Piece<'_>,
         position: Position,
-        seat: Seat,
+        consumer: ConsumerRef,
         resumed: bool,
     ) -> Run {
         let id = self.enter(piece.group);
@@ -142,12 +142,12 @@ impl Sticky {
         if (resumed || group.is_resumed) && group.done + group.unsettled == 0 {
             group.done = sequence.unwrap_or(1).saturating_sub(1);
         }
-        (group.owner, group.is_resumed) = (Some(seat), false);
+        (group.owner, group.is_resumed) = (Some(consumer), false);
         group.unsettled += u64::from(self.unsettled.insert(position, id.clone()).is_none());
         group.size = group.size.or(piece.group_size());
         if self.exclusive {
-            self.holding.insert(seat, id);
-            self.unproven.remove(&seat);
+            self.holding.insert(consumer, id);
+            self.unproven.remove(&consumer);
         }
         let sent = group.done + group.unsettled;
         let group_goes_on = group.size.is_none_or(|size| sent < size);
@@ -155,34 +155,40 @@ impl Sticky {
     }
 
     /// Leaves with a consumer the groups that it says it is in the middle of.
-    pub fn resume(&mut self, seat: Seat, open: &[OpenGroup], until_ms: u64, seats: &Seats) {
+    pub fn resume(
+        &mut self,
+        consumer: ConsumerRef,
+        open: &[OpenGroup],
+        until_ms: u64,
+        roster: &Roster,
+    ) {
         for &OpenGroup { ref id, size, sent } in open {
-            if !(seats.contains(seat) && self.admits(id)) {
+            if !(roster.contains(consumer) && self.admits(id)) {
                 return;
             }
             let id = self.enter(id);
             let group = self.group(&id);
             // Consumer 0 stands for those that have returned pieces while there was no home.
-            if group.owner.is_some_and(|owner| owner != seat && owner.consumer != 0) {
+            if group.owner.is_some_and(|owner| owner != consumer && owner.id != 0) {
                 continue;
             }
-            group.is_resumed |= group.owner.replace(seat).is_none() && sent == 0;
+            group.is_resumed |= group.owner.replace(consumer).is_none() && sent == 0;
             group.size = group.size.or(size);
             if sent > 0 {
                 group.done = sent.saturating_sub(group.unsettled);
             }
-            if self.exclusive && !self.holding.contains_key(&seat) {
-                self.holding.insert(seat, id.clone());
-                self.unproven.insert(seat, until_ms);
+            if self.exclusive && !self.holding.contains_key(&consumer) {
+                self.holding.insert(consumer, id.clone());
+                self.unproven.insert(consumer, until_ms);
             }
-            self.review(&id, seats);
+            self.review(&id, roster);
         }
     }
 
     /// Lets consumers have another group if nothing has come of the one that they resumed.
     pub fn end_unproven(&mut self, now_ms: u64) {
-        for (seat, _) in self.unproven.extract_if(.., |_, until_ms| *until_ms <= now_ms) {
-            self.holding.remove(&seat);
+        for (consumer, _) in self.unproven.extract_if(.., |_, until_ms| *until_ms <= now_ms) {
+            self.holding.remove(&consumer);
         }
     }
 
@@ -192,39 +198,39 @@ impl Sticky {
 
     /// A piece has left the queue without being with a consumer. A group that has an owner must
     /// still end, or that might get no other.
-    pub fn skipped(&mut self, piece: &Piece<'_>, position: Position, seats: &Seats) {
+    pub fn skipped(&mut self, piece: &Piece<'_>, position: Position, roster: &Roster) {
         if self.groups.contains_key(piece.group) || self.exclusive && self.admits(piece.group) {
             let id = self.enter(piece.group);
             let group = self.group(&id);
             group.parked.remove(position.span());
             (group.done, group.size) = (group.done + 1, group.size.or(piece.group_size()));
-            self.review(&id, seats);
+            self.review(&id, roster);
         }
     }
 
     /// These have left the queue.
-    pub fn settled(&mut self, span: Span, seats: &Seats) {
+    pub fn settled(&mut self, span: Span, roster: &Roster) {
         for (_, id) in self.take_unsettled(span) {
             let group = self.group(&id);
             (group.unsettled, group.done) = (group.unsettled - 1, group.done + 1);
-            self.review(&id, seats);
+            self.review(&id, roster);
         }
     }
 
     /// These wait out a backoff, or with `false` no longer do.
-    pub fn rest(&mut self, positions: &PositionSet, resting: bool, seats: &Seats) {
+    pub fn rest(&mut self, positions: &PositionSet, resting: bool, roster: &Roster) {
         let rows =
             positions.spans().flat_map(|span| self.unsettled.range(span.first()..span.past()));
         for id in rows.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
             let group = self.group(&id);
             group.resting =
                 if resting { group.resting + 1 } else { group.resting.saturating_sub(1) };
-            self.review(&id, seats);
+            self.review(&id, roster);
         }
     }
 
     /// Parks and gives those that belong to a group, and leaves the rest.
-    pub fn put_back(&mut self, positions: &mut PositionSet, seats: &Seats) -> PositionSet {
+    pub fn put_back(&mut self, positions: &mut PositionSet, roster: &Roster) -> PositionSet {
         let mut parked = PositionSet::default();
         if self.unsettled.is_empty() {
             return parked;
@@ -236,28 +242,28 @@ impl Sticky {
                 group.unsettled -= 1;
                 group.parked.insert(position.span());
                 parked.insert(position.span());
-                self.review(&id, seats);
+                self.review(&id, roster);
             }
         }
         parked
     }
 
-    /// The seat is no longer in `seats`.
-    pub fn detached(&mut self, seat: Seat, seats: &Seats) {
-        self.holding.remove(&seat);
-        self.unproven.remove(&seat);
-        let places = self.waiting.range((Some(seat), 0, GroupId::default())..);
-        let places = places.take_while(|place| place.0 == Some(seat));
+    /// The consumer is no longer in the roster.
+    pub fn detached(&mut self, consumer: ConsumerRef, roster: &Roster) {
+        self.holding.remove(&consumer);
+        self.unproven.remove(&consumer);
+        let places = self.waiting.range((Some(consumer), 0, GroupId::default())..);
+        let places = places.take_while(|place| place.0 == Some(consumer));
         for (_, _, id) in places.cloned().collect::<Vec<_>>() {
-            self.review(&id, seats);
+            self.review(&id, roster);
         }
     }
 
     /// Forgets every parked message.
-    pub fn clear(&mut self, seats: &Seats) {
+    pub fn clear(&mut self, roster: &Roster) {
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
             self.group(&id).parked.take();
-            self.review(&id, seats);
+            self.review(&id, roster);
         }
     }
 
@@ -268,8 +274,8 @@ impl Sticky {
         taken
     }
 
-    fn free_seat(&self, seats: &Seats) -> Option<Seat> {
-        seats.open().find(|seat| !self.holding.contains_key(seat))
+    fn free_consumer(&self, roster: &Roster) -> Option<ConsumerRef> {
+        roster.open().find(|consumer| !self.holding.contains_key(consumer))
     }
 
     fn enter(&mut self, id: &[u8]) -> GroupId {
@@ -284,12 +290,12 @@ impl Sticky {
     }
 
     /// Brings a group's owner, and its place in `waiting`, in line with the rest of it.
-    fn review(&mut self, id: &GroupId, seats: &Seats) {
+    fn review(&mut self, id: &GroupId, roster: &Roster) {
         let Some(group) = self.groups.get_mut(id) else { return };
         let has_ended =
             group.unsettled == 0 && group.size.is_some_and(|size| group.done >= size.max(1));
         let lets_go =
-            |owner: &mut Seat| has_ended || group.unsettled == 0 && !seats.contains(*owner);
+            |owner: &mut ConsumerRef| has_ended || group.unsettled == 0 && !roster.contains(*owner);
         if let Some(owner) = group.owner.take_if(lets_go)
             && self.holding.get(&owner) == Some(id)
         {

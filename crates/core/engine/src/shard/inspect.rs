@@ -124,8 +124,8 @@ impl Shard {
     /// Only those that are connected to this shard.
     pub fn consumers_of(&self, queue: &str) -> impl Iterator<Item = ConsumerInfo> {
         let id = self.tables.queues.named(queue).map(|entry| entry.id);
-        let tether = id.and_then(|id| self.consumers.tethers.get(&id));
-        let ids = tether.into_iter().flat_map(|tether| &tether.consumers);
+        let home_link = id.and_then(|id| self.consumers.home_links.get(&id));
+        let ids = home_link.into_iter().flat_map(|home_link| &home_link.consumers);
         ids.filter_map(|id| self.consumers.all.get(id)?.info())
     }
 

@@ -3,7 +3,7 @@
 //! Any checkpoint is safe to resume from: what lies below its frontier and is not pending has been
 //! settled by somebody. The order among them only decides how much is delivered twice.
 //!
-//! "Settled" may mean buried or moved, by a record of another origin that has not arrived here. So
+//! "Settled" may mean added or moved, by a record of another origin that has not arrived here. So
 //! a new home's checkpoint counts only once this shard has applied all that its writer had.
 //!
 //! Nor does it count before its writer has applied all that was stable here. A shard from a backup
@@ -282,7 +282,7 @@ mod tests {
             .apply(at(1, 1), full(1, &message), &writers, &applied, &Vector::default())
             .unwrap();
 
-        // The old home went on to bury the message, and only the new one has heard of that.
+        // The old home went on to dead_letter the message, and only the new one has heard of that.
         writers.seen(at(2, 0), &Seen { applied: vec![at(1, 5).into()], ..Seen::default() });
         checkpoints
             .apply(

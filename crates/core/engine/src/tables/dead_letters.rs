@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use topicmesh_proto::records::{Buried, SavedExhumed, Selection};
+use topicmesh_proto::records::{AddDeadLetters, SavedRemoval, Selection};
 
 use crate::{
     DeadLetterInfo, Position, QueueId,
@@ -18,8 +18,8 @@ use crate::{
 #[derive(Debug, Default)]
 pub(crate) struct DeadLetters {
     queues: BTreeMap<QueueId, Rows>,
-    /// Removals, by the position of their record, until no burial can still arrive after them. With
-    /// two homes a message can be buried twice.
+    /// Removals, by the position of their record, until no record that adds their rows can still
+    /// arrive. With two homes a message can be dead-lettered twice.
     early: BTreeMap<Position, (QueueId, PositionSet)>,
     len: u64,
 }
@@ -29,12 +29,12 @@ struct Rows {
     positions: PositionSet,
     /// Those whose reason [is a discard](Reason::is_discard).
     discards: PositionSet,
-    burials: BTreeMap<Position, Arc<Burial>>,
+    causes: BTreeMap<Position, Arc<Cause>>,
 }
 
 /// What the rows of one record share.
 #[derive(Debug, PartialEq)]
-struct Burial {
+struct Cause {
     reason: Arc<str>,
     detail: Arc<str>,
     time_ms: u64,
@@ -57,7 +57,7 @@ impl DeadLetters {
     }
 
     pub fn count(&self, queue: QueueId) -> u64 {
-        self.queues.get(&queue).map_or(0, |rows| rows.burials.len() as u64)
+        self.queues.get(&queue).map_or(0, |rows| rows.causes.len() as u64)
     }
 
     pub fn count_discards(&self, queue: QueueId) -> u64 {
@@ -77,40 +77,40 @@ impl DeadLetters {
         self.queues.values().map(|rows| &rows.positions)
     }
 
-    pub fn bury(&mut self, queue: QueueId, positions: &PositionSet, buried: &Buried) {
+    pub fn add(&mut self, queue: QueueId, positions: &PositionSet, added: &AddDeadLetters) {
         let mut positions = positions.clone();
         for (_, removed) in self.early.values().filter(|(early, _)| *early == queue) {
             positions.remove_all(removed);
         }
-        let mut burial = Arc::new(Burial {
-            reason: buried.reason.as_str().into(),
-            detail: buried.detail.as_str().into(),
-            time_ms: buried.time_ms,
-            deliveries: buried.deliveries,
-            whole: buried.whole.then(|| positions.clone()),
+        let mut cause = Arc::new(Cause {
+            reason: added.reason.as_str().into(),
+            detail: added.detail.as_str().into(),
+            time_ms: added.time_ms,
+            deliveries: added.deliveries,
+            whole: added.whole.then(|| positions.clone()),
         });
         let rows = self.queues.entry(queue).or_default();
         // Messages that are rejected one by one mostly say the same as the one before.
         let previous =
-            positions.firsts().next().and_then(|first| rows.burials.range(..first).next_back());
-        if let Some((_, same)) = previous.filter(|(_, previous)| **previous == burial) {
-            burial = same.clone();
+            positions.firsts().next().and_then(|first| rows.causes.range(..first).next_back());
+        if let Some((_, same)) = previous.filter(|(_, previous)| **previous == cause) {
+            cause = same.clone();
         }
         for position in positions.positions() {
-            self.len += u64::from(rows.burials.insert(position, burial.clone()).is_none());
+            self.len += u64::from(rows.causes.insert(position, cause.clone()).is_none());
         }
         rows.positions.add_all(&positions);
-        match Reason::is_discard(&buried.reason) {
+        match Reason::is_discard(&added.reason) {
             true => rows.discards.add_all(&positions),
             false => rows.discards.remove_all(&positions),
         }
     }
 
-    pub fn exhume(&mut self, record: Position, queue: QueueId, positions: &PositionSet) {
+    pub fn remove(&mut self, record: Position, queue: QueueId, positions: &PositionSet) {
         let rows = self.queues.entry(queue).or_default();
 
         for position in positions.common(&rows.positions).positions() {
-            self.len -= u64::from(rows.burials.remove(&position).is_some());
+            self.len -= u64::from(rows.causes.remove(&position).is_some());
         }
         rows.positions.remove_all(positions);
         rows.discards.remove_all(positions);
@@ -128,16 +128,15 @@ impl DeadLetters {
 
     /// The size of the row's group, if that had all its pieces.
     pub fn closed_size(&self, queue: QueueId, id: Position) -> Option<u64> {
-        let burial = self.queues.get(&queue)?.burials.get(&id)?;
-        let group =
-            burial.whole.as_ref().filter(|_| *burial.reason != *Reason::GroupTimeout.name());
+        let cause = self.queues.get(&queue)?.causes.get(&id)?;
+        let group = cause.whole.as_ref().filter(|_| *cause.reason != *Reason::GroupTimeout.name());
         group.map(PositionSet::len)
     }
 
     /// The row with this id, if it is there, and the rest of its group.
     pub fn with_group(&self, queue: QueueId, id: Position) -> PositionSet {
-        let row = self.queues.get(&queue).and_then(|rows| Some((rows, rows.burials.get(&id)?)));
-        match row.map(|(rows, burial)| (rows, &burial.whole)) {
+        let row = self.queues.get(&queue).and_then(|rows| Some((rows, rows.causes.get(&id)?)));
+        match row.map(|(rows, cause)| (rows, &cause.whole)) {
             Some((rows, Some(group))) => group.common(&rows.positions),
             Some((_, None)) => [id.span()].into_iter().collect(),
             None => PositionSet::default(),
@@ -154,14 +153,14 @@ impl DeadLetters {
             .queues
             .get(&queue)
             .into_iter()
-            .flat_map(move |rows| rows.burials.range((from, Bound::Unbounded)));
-        rows.map(|(&id, burial)| DeadLetterInfo {
+            .flat_map(move |rows| rows.causes.range((from, Bound::Unbounded)));
+        rows.map(|(&id, cause)| DeadLetterInfo {
             id,
-            reason: burial.reason.clone(),
-            detail: burial.detail.clone(),
-            time_ms: burial.time_ms,
-            deliveries: burial.deliveries,
-            group: burial.whole.as_ref().and_then(|rows| Some((rows.firsts().next()?, rows.len()))),
+            reason: cause.reason.clone(),
+            detail: cause.detail.clone(),
+            time_ms: cause.time_ms,
+            deliveries: cause.deliveries,
+            group: cause.whole.as_ref().and_then(|rows| Some((rows.firsts().next()?, rows.len()))),
         })
     }
 
@@ -184,9 +183,9 @@ impl DeadLetters {
     ) -> BTreeMap<QueueId, PositionSet> {
         let mut by_age = Vec::new();
         for (queue, positions) in among {
-            let burials = &self.queues[&queue].burials;
-            let rows = positions.spans().flat_map(|span| burials.range(span.first()..span.past()));
-            by_age.extend(rows.map(|(&id, burial)| Reverse((burial.time_ms, id, queue))));
+            let causes = &self.queues[&queue].causes;
+            let rows = positions.spans().flat_map(|span| causes.range(span.first()..span.past()));
+            by_age.extend(rows.map(|(&id, cause)| Reverse((cause.time_ms, id, queue))));
         }
         let (mut by_age, mut oldest) =
             (BinaryHeap::from(by_age), BTreeMap::<_, PositionSet>::new());
@@ -201,43 +200,46 @@ impl DeadLetters {
         oldest
     }
 
-    pub fn save(&self) -> (Vec<Buried>, Vec<SavedExhumed>) {
+    pub fn save(&self) -> (Vec<AddDeadLetters>, Vec<SavedRemoval>) {
         let mut saved = Vec::new();
         for (&queue, rows) in &self.queues {
-            let mut burials: Vec<(&Burial, PositionSet)> = Vec::new();
+            let mut causes: Vec<(&Cause, PositionSet)> = Vec::new();
             let mut indexes = BTreeMap::new();
-            for (position, burial) in &rows.burials {
-                let index = *indexes.entry(Arc::as_ptr(burial)).or_insert_with(|| {
-                    burials.push((burial, PositionSet::default()));
-                    burials.len() - 1
+            for (position, cause) in &rows.causes {
+                let index = *indexes.entry(Arc::as_ptr(cause)).or_insert_with(|| {
+                    causes.push((cause, PositionSet::default()));
+                    causes.len() - 1
                 });
-                burials[index].1.insert(position.span());
+                causes[index].1.insert(position.span());
             }
-            saved.extend(burials.into_iter().map(|(burial, positions)| Buried {
+            saved.extend(causes.into_iter().map(|(cause, positions)| AddDeadLetters {
                 messages: Some(selection(queue, &positions)),
-                reason: burial.reason.to_string(),
-                detail: burial.detail.to_string(),
-                deliveries: burial.deliveries,
-                whole: burial.whole.is_some(),
-                time_ms: burial.time_ms,
+                reason: cause.reason.to_string(),
+                detail: cause.detail.to_string(),
+                deliveries: cause.deliveries,
+                whole: cause.whole.is_some(),
+                time_ms: cause.time_ms,
             }));
         }
-        let early = self.early.iter().map(|(&position, (queue, positions))| SavedExhumed {
+        let early = self.early.iter().map(|(&position, (queue, positions))| SavedRemoval {
             position: Some(position.into()),
             messages: Some(selection(*queue, positions)),
         });
         (saved, early.collect())
     }
 
-    pub fn restore(saved: Vec<Buried>, early: Vec<SavedExhumed>) -> Result<Self, Malformed> {
+    pub fn restore(
+        saved: Vec<AddDeadLetters>,
+        early: Vec<SavedRemoval>,
+    ) -> Result<Self, Malformed> {
         let mut table = Self::default();
-        for buried in saved {
-            let (queue, positions) = selected(buried.messages.as_ref().ok_or(Malformed)?)?;
-            table.bury(queue, &positions, &buried);
+        for added in saved {
+            let (queue, positions) = selected(added.messages.as_ref().ok_or(Malformed)?)?;
+            table.add(queue, &positions, &added);
         }
-        for exhumed in early {
-            let position = exhumed.position.ok_or(Malformed)?.into();
-            table.early.insert(position, selected(&exhumed.messages.ok_or(Malformed)?)?);
+        for removal in early {
+            let position = removal.position.ok_or(Malformed)?.into();
+            table.early.insert(position, selected(&removal.messages.ok_or(Malformed)?)?);
         }
         Ok(table)
     }

@@ -143,17 +143,17 @@ impl Tables {
                 let (queue, positions) = selected(&selection)?;
                 return Ok(Some(Change::Settled(queue, positions)));
             }
-            Kind::Buried(buried) => {
-                let (queue, positions) = selected(buried.messages.as_ref().ok_or(Malformed)?)?;
+            Kind::AddDeadLetters(added) => {
+                let (queue, positions) = selected(added.messages.as_ref().ok_or(Malformed)?)?;
                 if !self.is_deleted(queue) {
-                    self.dead_letters.bury(queue, &positions, &buried);
+                    self.dead_letters.add(queue, &positions, &added);
                 }
                 return Ok(Some(Change::Settled(queue, positions)));
             }
-            Kind::Exhumed(selection) => {
+            Kind::RemoveDeadLetters(selection) => {
                 let (queue, positions) = selected(&selection)?;
                 if !self.is_deleted(queue) {
-                    self.dead_letters.exhume(position, queue, &positions);
+                    self.dead_letters.remove(position, queue, &positions);
                 }
                 return Ok(Some(Change::RowsRemoved(queue)));
             }

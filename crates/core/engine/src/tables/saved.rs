@@ -32,7 +32,7 @@ impl Tables {
                 position: Some(end.into()),
             })
         });
-        let (dead_letters, exhumed) = self.dead_letters.save();
+        let (dead_letters, early_removals) = self.dead_letters.save();
         let (last_values, flushed_clock) = self.last_values.save();
         records::Tables {
             applied: self.applied.to_proto(),
@@ -55,7 +55,7 @@ impl Tables {
                 .collect(),
             checkpoints: self.checkpoints.save(),
             dead_letters,
-            exhumed,
+            early_removals,
             last_values,
             flushed_clock,
         }
@@ -77,7 +77,7 @@ impl Tables {
                 .collect(),
             writers: Writers::restore(saved.writers),
             checkpoints: Checkpoints::restore(saved.checkpoints)?,
-            dead_letters: DeadLetters::restore(saved.dead_letters, saved.exhumed)?,
+            dead_letters: DeadLetters::restore(saved.dead_letters, saved.early_removals)?,
             last_values: LastValues::restore(saved.last_values, saved.flushed_clock)?,
             ..Self::new(address)
         };

@@ -76,10 +76,10 @@ impl Shard {
         let Some((consumer, settles)) = self.consumers.touch(id) else {
             return Step::Reply(Reply::Done);
         };
-        let (queue, was_seated) = (consumer.queue, consumer.is_seated());
+        let (queue, was_attached) = (consumer.queue, consumer.is_attached());
         consumer.cancel(settles);
         self.review_consumer(id);
-        match self.home_of(queue).filter(|_| was_seated) {
+        match self.home_of(queue).filter(|_| was_attached) {
             Some(home) => Step::ReplyAfter(
                 self.ask_and_wait(queue, home, false, ask::Kind::Detach(id.0)),
                 Reply::Done,
@@ -96,7 +96,7 @@ impl Shard {
         let home = self.home_of(queue).filter(|_| notes.attempts == 1);
         let wait = home.map(|home| self.ask_and_wait(queue, home, false, ask::Kind::Drain(id.0)));
         let consumer = self.consumers.all.get_mut(&id).expect("looked up above");
-        if consumer.is_seated() {
+        if consumer.is_attached() {
             consumer.state = if wait.is_some() { State::Draining } else { State::Active };
         }
         if let Some(wait) = wait {

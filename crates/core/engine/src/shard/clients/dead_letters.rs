@@ -158,7 +158,7 @@ impl Shard {
         if rows.is_empty() {
             return Step::Reply(Reply::Count(0));
         }
-        let removal = Kind::Exhumed(selection(queue, rows));
+        let removal = Kind::RemoveDeadLetters(selection(queue, rows));
         self.journal.push_control(flags::SIGNIFICANT | flags::AWAITED, removal);
         self.seal();
         Step::ReplyAfter(self.stored(), Reply::Count(rows.len()))

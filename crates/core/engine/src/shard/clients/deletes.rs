@@ -153,7 +153,7 @@ impl Shard {
     /// `None` while the queue has work to do, or messages that are on their way to be dead letters.
     fn final_counts(&mut self, id: QueueId) -> Option<Answer> {
         self.homes.touch(id)?;
-        self.is_up_to_date(id).then(|| self.bury(id))?;
+        self.is_up_to_date(id).then(|| self.dead_letter(id))?;
         let queue = &self.homes.live[&id].queue;
         queue.dying.is_empty().then(|| Answer {
             messages: queue.waiting(),

@@ -17,7 +17,7 @@ use crate::{
             barrier::{Barrier, Spread},
             roll_call::Ticket,
         },
-        consumers::tethers::Home,
+        consumers::home_links::Home,
     },
 };
 

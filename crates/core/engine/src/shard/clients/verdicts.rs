@@ -6,7 +6,7 @@ use topicmesh_proto::peer::{Answer, ask::Kind};
 
 use crate::{
     ClientEvent, ClientId, Position, QueueId, Receipt,
-    shard::{Shard, consumers::tethers::Home},
+    shard::{Shard, consumers::home_links::Home},
 };
 
 const PATIENCE_MS: u64 = 10_000;

@@ -116,7 +116,7 @@ impl Shard {
             }
             self.renewals.note_contact();
             self.cut_off(ordinal);
-            self.retether_all();
+            self.relink_all();
         }
     }
 
@@ -191,7 +191,7 @@ impl Shard {
             if before.serving > 0 {
                 self.cut_off(ordinal);
             }
-            self.retether_all();
+            self.relink_all();
         }
         if before.disk_full != disk_full {
             self.check_disks();

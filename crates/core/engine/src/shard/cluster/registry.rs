@@ -102,7 +102,7 @@ impl Shard {
         registry.hear_members(members);
         let is_change = registry.is_current;
         registry.is_current |= event.complete;
-        registry.places = Some(event.seats).filter(|&seats| seats > 0).or(registry.places);
+        registry.places = Some(event.seats).filter(|&places| places > 0).or(registry.places);
         for id in event.missing.iter().chain(&event.deleted) {
             registry.listed.remove(&QueueId(*id));
         }

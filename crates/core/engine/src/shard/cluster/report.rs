@@ -16,7 +16,7 @@ pub(crate) struct Reports {
     sent: BTreeMap<QueueId, SubscriptionReport>,
     draining: String,
     /// The last report failed, so the service may believe anything.
-    is_in_doubt: bool,
+    is_unverified: bool,
     sent_ms: u64,
     checked_ms: u64,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Reports {
 impl Reports {
     pub fn failed(&mut self) {
         self.sent.clear();
-        self.is_in_doubt = true;
+        self.is_unverified = true;
     }
 
     /// Has the queue reported on again, without waiting for the next round.
@@ -52,7 +52,7 @@ impl Shard {
             .copied();
         let ids: BTreeSet<_> = ids.filter(|id| self.registry.listed.contains_key(id)).collect();
         self.reports.sent.retain(|id, _| ids.contains(id));
-        let is_drain_news = self.reports.is_in_doubt || draining != self.reports.draining;
+        let is_drain_news = self.reports.is_unverified || draining != self.reports.draining;
         // A first report makes a resource ready, so it does not wait for the next round.
         let is_due = self.reports.sent_ms + REPORT_MS <= self.now.steady_ms || is_drain_news;
         let reports = ids
@@ -76,7 +76,7 @@ impl Shard {
             subscriptions: subscriptions.clone(),
         };
         if self.call(Subject::Report, RegistryRequest::Report(request), None) {
-            (self.reports.draining, self.reports.is_in_doubt) = (draining, false);
+            (self.reports.draining, self.reports.is_unverified) = (draining, false);
             self.reports
                 .sent
                 .extend(subscriptions.into_iter().map(|report| (QueueId(report.id), report)));

@@ -1,8 +1,8 @@
 //! The consumers on this shard: what they are sent, take and settle.
 
+pub(super) mod home_links;
 mod quarantine;
 mod recent_acks;
-pub(super) mod tethers;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +11,7 @@ use std::{
 
 use topicmesh_proto::peer::{self, Answer, Deliver, ask::Kind};
 
-use self::{quarantine::Quarantine, tethers::Tether};
+use self::{home_links::HomeLink, quarantine::Quarantine};
 use crate::{
     Claim, ClientEvent, ClientId, ConsumerId, Outcome, QueueId, Run,
     consumer::{Consumer, Settles, State, Taken},
@@ -22,7 +22,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Consumers {
     pub all: BTreeMap<ConsumerId, Consumer>,
-    pub tethers: BTreeMap<QueueId, Tether>,
+    pub home_links: BTreeMap<QueueId, HomeLink>,
     /// Queues with something to tell their home.
     pub flowing: Vec<QueueId>,
     /// Queues whose home is out of reach.
@@ -42,12 +42,13 @@ impl Consumers {
     #[inline]
     pub fn touch(&mut self, id: ConsumerId) -> Option<(&mut Consumer, &mut Settles)> {
         let consumer = self.all.get_mut(&id)?;
-        let tether = self.tethers.get_mut(&consumer.queue).expect("a consumer has a tether");
-        if tether.touched.is_empty() {
+        let home_link =
+            self.home_links.get_mut(&consumer.queue).expect("a consumer has a home_link");
+        if home_link.touched.is_empty() {
             self.flowing.push(consumer.queue);
         }
-        tether.touched.insert(id);
-        Some((consumer, &mut tether.settles))
+        home_link.touched.insert(id);
+        Some((consumer, &mut home_link.settles))
     }
 
     fn of(&self, client: ClientId) -> impl Iterator<Item = ConsumerId> {
@@ -55,14 +56,14 @@ impl Consumers {
         owned.map(|&(_, id)| id)
     }
 
-    fn remove(&mut self, id: ConsumerId) -> Option<(Consumer, &mut Tether)> {
+    fn remove(&mut self, id: ConsumerId) -> Option<(Consumer, &mut HomeLink)> {
         self.touch(id)?;
         let consumer = self.all.remove(&id)?;
         self.by_client.remove(&(consumer.client, id));
         self.stalled.remove(&id);
-        let tether = self.tethers.get_mut(&consumer.queue)?;
-        tether.consumers.remove(&id);
-        Some((consumer, tether))
+        let home_link = self.home_links.get_mut(&consumer.queue)?;
+        home_link.consumers.remove(&id);
+        Some((consumer, home_link))
     }
 }
 
@@ -158,10 +159,10 @@ impl Shard {
     }
 
     fn end_consumer(&mut self, id: ConsumerId, end: impl FnOnce(Consumer, &mut Settles)) {
-        let Some((consumer, tether)) = self.consumers.remove(id) else { return };
-        let (queue, was_seated) = (consumer.queue, consumer.is_seated());
-        end(consumer, &mut tether.settles);
-        if let Some(home) = tether.home.filter(|_| was_seated) {
+        let Some((consumer, home_link)) = self.consumers.remove(id) else { return };
+        let (queue, was_attached) = (consumer.queue, consumer.is_attached());
+        end(consumer, &mut home_link.settles);
+        if let Some(home) = home_link.home.filter(|_| was_attached) {
             self.ask(queue, home, 0, Kind::Detach(id.0));
         }
         self.has_work = true;
@@ -183,7 +184,7 @@ impl Shard {
 
     pub(crate) fn add_consumer(&mut self, consumer: Consumer) -> ConsumerId {
         let (id, queue) = (ConsumerId(self.next_id()), consumer.queue);
-        self.tether(queue).consumers.insert(id);
+        self.home_link(queue).consumers.insert(id);
         self.consumers.by_client.insert((consumer.client, id));
         self.consumers.all.insert(id, consumer);
         self.attach(id);
@@ -211,7 +212,7 @@ impl Shard {
 
     pub(crate) fn hear_delivery(&mut self, from: u32, deliver: &Deliver) {
         let (id, queue) = (ConsumerId(deliver.consumer), QueueId(deliver.queue));
-        let home = self.consumers.tethers.get(&queue).and_then(|tether| tether.home);
+        let home = self.consumers.home_links.get(&queue).and_then(|home_link| home_link.home);
         let is_from_home =
             home.is_some_and(|home| (home.ordinal, home.epoch) == (from, deliver.epoch));
         match self.consumers.all.get_mut(&id) {
@@ -246,11 +247,11 @@ impl Shard {
     pub(crate) fn hear_attached(&mut self, from: u32, answer: &Answer) {
         let id = ConsumerId(answer.id);
         let Some(consumer) = self.consumers.all.get_mut(&id) else { return };
-        if self.consumers.tethers[&consumer.queue].home.is_none_or(|home| home.ordinal != from) {
+        if self.consumers.home_links[&consumer.queue].home.is_none_or(|home| home.ordinal != from) {
             return;
         }
         let (client, is_interrupted) = (consumer.client, consumer.attached(answer));
-        let is_refused = consumer.is_seated() && answer.refused;
+        let is_refused = consumer.is_attached() && answer.refused;
         match &mut consumer.state {
             State::Attaching(accepted) => *accepted = Some(!answer.refused),
             _ if is_interrupted => self.tell(client, ClientEvent::Interrupted(id)),
@@ -261,17 +262,19 @@ impl Shard {
     }
 
     pub(crate) fn cancel_consumers_of(&mut self, queue: QueueId) {
-        let ids = self.consumers.tethers.get(&queue).map(|tether| tether.consumers.clone());
+        let ids =
+            self.consumers.home_links.get(&queue).map(|home_link| home_link.consumers.clone());
         for id in ids.unwrap_or_default() {
             self.revoke(id);
             self.consumers.remove(id);
         }
-        self.consumers.tethers.remove(&queue);
+        self.consumers.home_links.remove(&queue);
         self.consumers.orphans.remove(&queue);
     }
 
     pub(crate) fn revoke_consumers_of(&mut self, queue: QueueId) {
-        let ids = self.consumers.tethers.get(&queue).map(|tether| tether.consumers.clone());
+        let ids =
+            self.consumers.home_links.get(&queue).map(|home_link| home_link.consumers.clone());
         ids.into_iter().flatten().for_each(|id| self.revoke(id));
     }
 

@@ -6,7 +6,7 @@ use topicmesh_proto::peer::{Answer, Ask, Attach, Deliver, ask::Kind, peer_messag
 
 use crate::{
     QueueId,
-    queue::{Context, Queue, Seat},
+    queue::{ConsumerRef, Context, Queue},
     shard::{Shard, clients::requests::PATIENCE_MS, cluster::barrier::Barrier},
 };
 
@@ -119,26 +119,26 @@ fn is_about_consumers(ask: &Ask) -> bool {
 }
 
 fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) -> Answer {
-    let seat = |consumer| Seat { ordinal, consumer };
+    let named = |id| ConsumerRef { ordinal, id };
     let mut answer = Answer::default();
     match kind {
         Kind::Attach(attach) => {
-            let rank = queue.attach(seat(attach.consumer), attach);
+            let rank = queue.attach(named(attach.consumer), attach);
             (answer.refused, answer.rank) = (rank.is_none(), rank.unwrap_or(0));
-            answer.groups_kept = queue.recognize(seat(attach.consumer), attach, cx);
+            answer.groups_kept = queue.recognize(named(attach.consumer), attach, cx);
         }
-        Kind::Hold(hold) => answer.groups_kept = queue.recognize(seat(hold.consumer), hold, cx),
-        Kind::Detach(consumer) => queue.detach(seat(*consumer), cx.now),
+        Kind::Hold(hold) => answer.groups_kept = queue.recognize(named(hold.consumer), hold, cx),
+        Kind::Detach(consumer) => queue.detach(named(*consumer), cx.now),
         Kind::Flow(flow) => {
             queue.settle(ordinal, flow, cx);
             flow.credit
                 .iter()
-                .for_each(|(&consumer, &credit)| queue.add_credit(seat(consumer), credit));
+                .for_each(|(&consumer, &credit)| queue.add_credit(named(consumer), credit));
         }
-        Kind::Farewell(consumer) => _ = queue.leavers.remove(&seat(*consumer)),
-        Kind::Drain(consumer) => queue.drop_credit(seat(*consumer)),
+        Kind::Farewell(consumer) => _ = queue.leavers.remove(&named(*consumer)),
+        Kind::Drain(consumer) => queue.drop_credit(named(*consumer)),
         Kind::Get(consumer) => {
-            answer.refused = !queue.get(seat(*consumer), cx);
+            answer.refused = !queue.get(named(*consumer), cx);
             answer.messages = queue.waiting();
         }
         Kind::Count(count) => {

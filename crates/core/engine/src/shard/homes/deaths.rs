@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem};
 
-use topicmesh_proto::records::{Buried, control::Kind};
+use topicmesh_proto::records::{AddDeadLetters, control::Kind};
 
 use crate::{
     Death, Message, QueueId, Stored,
@@ -28,7 +28,7 @@ enum Forwarded {
 }
 
 impl Shard {
-    pub(crate) fn bury(&mut self, id: QueueId) {
+    pub(crate) fn dead_letter(&mut self, id: QueueId) {
         let queue = &mut self.homes.live.get_mut(&id).expect("the queue is live").queue;
         if queue.dying.is_empty() {
             return;
@@ -65,7 +65,7 @@ impl Shard {
         detail: &str,
     ) {
         self.counters.dead_lettered += positions.len();
-        let buried = Buried {
+        let added = AddDeadLetters {
             messages: Some(selection(id, positions)),
             reason: dying.reason.name().into(),
             detail: detail.into(),
@@ -73,7 +73,7 @@ impl Shard {
             whole: dying.whole,
             time_ms: self.now.wall_ms(),
         };
-        self.journal.push_control(flags::SIGNIFICANT, Kind::Buried(buried));
+        self.journal.push_control(flags::SIGNIFICANT, Kind::AddDeadLetters(added));
     }
 
     /// Sends what it can to the dead-letter exchange, and gives what it has dealt with. What the

@@ -144,7 +144,7 @@ impl Shard {
     /// Gives whether the queue was deleted. One with dead letters that must not be dropped stays
     /// for their sake. It gives up its messages and its bindings, or it would collect for ever.
     fn lapse(&mut self, id: QueueId) -> bool {
-        self.bury(id);
+        self.dead_letter(id);
         if !self.homes.live[&id].queue.dying.is_empty() {
             return false;
         } else if self.has_lasting_dead_letters(id) {

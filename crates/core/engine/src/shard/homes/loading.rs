@@ -43,7 +43,7 @@ pub(super) struct Loading {
     window: Option<u64>,
     pub announcement: Position,
     /// The checkpoint's own doubt, of a home before it.
-    doubt: Option<Position>,
+    maybe_sent_before: Option<Position>,
 }
 
 impl Loading {
@@ -53,8 +53,8 @@ impl Loading {
         let Some(saved) = tables.checkpoints.get(entry.id) else {
             return (Arc::default(), Self { window: hearing.is_quorate.then_some(0), ..blank });
         };
-        let doubt = saved.state.doubt.map(Into::into);
-        let loading = Self { was_filling: saved.state.filling, doubt, ..blank };
+        let maybe_sent_before = saved.state.maybe_sent_before.map(Into::into);
+        let loading = Self { was_filling: saved.state.filling, maybe_sent_before, ..blank };
         if let Some(prior) = saved.prior(&tables.writers, &tables.applied) {
             return (prior.frontier.clone(), Self { pending: prior.pending.clone(), ..loading });
         }
@@ -65,8 +65,10 @@ impl Loading {
 
     /// `is_late` says that the message is below the frontier, and comes by a binding that is not.
     pub fn gain(&mut self, position: Position, gain: &Gain, is_late: bool, writers: &Writers) {
-        let is_doubted = self.doubt.is_some_and(|doubt| !writers.had_seen(position, doubt));
-        if gain.may_repeat || is_doubted || is_late && self.window != Some(0) {
+        let may_have_been_sent = self
+            .maybe_sent_before
+            .is_some_and(|maybe_sent_before| !writers.had_seen(position, maybe_sent_before));
+        if gain.may_repeat || may_have_been_sent || is_late && self.window != Some(0) {
             self.sent.insert(position.span());
         }
         if is_late { &mut self.pending } else { &mut self.gained }.insert(position.span());
@@ -76,12 +78,13 @@ impl Loading {
         self.pending.add_all(&self.gained);
         // What has not reached this shard is routed when it does.
         let pending = self.pending.within(applied);
-        let doubt = if self.window == Some(0) { self.doubt } else { Some(self.announcement) };
+        let maybe_sent_before =
+            if self.window == Some(0) { self.maybe_sent_before } else { Some(self.announcement) };
         let Some(window) = self.window else {
-            return Inherited { sent: pending.clone(), pending, doubt };
+            return Inherited { sent: pending.clone(), pending, maybe_sent_before };
         };
         self.sent.add_all(&self.gained.lowest(window));
-        Inherited { pending, sent: self.sent, doubt }
+        Inherited { pending, sent: self.sent, maybe_sent_before }
     }
 }
 

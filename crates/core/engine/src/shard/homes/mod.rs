@@ -197,10 +197,9 @@ impl Shard {
         };
         let result = (act(queue, &mut cx), cx.has_more());
         let (epoch, awaits_checkpoint) = (queue.epoch, cx.awaits_checkpoint);
-        for (seat, runs) in cx.deliveries {
-            let deliver =
-                Deliver { queue: id.0, epoch, consumer: seat.consumer, runs, last: false };
-            self.post(id, seat.ordinal, Kind::Deliver(deliver), awaits_checkpoint);
+        for (consumer, runs) in cx.deliveries {
+            let deliver = Deliver { queue: id.0, epoch, consumer: consumer.id, runs, last: false };
+            self.post(id, consumer.ordinal, Kind::Deliver(deliver), awaits_checkpoint);
         }
         result
     }
@@ -238,7 +237,7 @@ impl Shard {
         if self.with_queue(id, |queue, cx| queue.work(cx)).1 {
             self.homes.unfinished.push(id);
         }
-        self.bury(id);
+        self.dead_letter(id);
         if self.lapse_if_due(id) {
             return;
         }

@@ -1,7 +1,7 @@
 //! Two queues can come to have one name, if the subscription service loses its data while the
 //! shards cannot reach each other. The older keeps the name, and gets all that the younger has.
 
-use topicmesh_proto::records::{Bind, Buried, Unbind, control::Kind};
+use topicmesh_proto::records::{AddDeadLetters, Bind, Unbind, control::Kind};
 
 use crate::{QueueId, record::flags, router::Node, shard::Shard, tables::dead_letters::selection};
 
@@ -39,7 +39,7 @@ impl Shard {
         }
         self.homes.touch(id);
         self.with_queue(id, |queue, cx| queue.surrender(cx));
-        self.bury(id);
+        self.dead_letter(id);
 
         // Messages can arrive through an ended binding until the collector has forgotten it.
         let is_bound = self
@@ -50,7 +50,7 @@ impl Shard {
         if !is_bound && self.backlog(id).0 == 0 {
             let table = &self.tables.dead_letters;
             let rows = table.list(id, None).filter(|row| !table.was_removed(heir, row.id));
-            let rows = rows.map(|row| Buried {
+            let rows = rows.map(|row| AddDeadLetters {
                 messages: Some(selection(heir, &[row.id.span()].into_iter().collect())),
                 reason: row.reason.to_string(),
                 detail: row.detail.to_string(),
@@ -58,7 +58,7 @@ impl Shard {
                 whole: false,
                 time_ms: row.time_ms,
             });
-            self.write(flags::SIGNIFICANT, rows.map(Kind::Buried).collect::<Vec<_>>());
+            self.write(flags::SIGNIFICANT, rows.map(Kind::AddDeadLetters).collect::<Vec<_>>());
             self.delete_queue(id);
         }
     }

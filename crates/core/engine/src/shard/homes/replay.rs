@@ -282,7 +282,7 @@ impl Load {
 fn settlement(record: &[u8]) -> Option<(QueueId, PositionSet)> {
     match decode_control(record).ok()? {
         Kind::Settled(selection) => selected(&selection).ok(),
-        Kind::Buried(buried) => selected(&buried.messages?).ok(),
+        Kind::AddDeadLetters(added) => selected(&added.messages?).ok(),
         _ => None,
     }
 }

@@ -147,7 +147,7 @@ impl Shard {
             Ok(Some(Change::Placed(queue))) => {
                 self.note_placement(queue);
                 self.place(queue);
-                self.retether(queue);
+                self.relink(queue);
                 self.requests.nudge();
             }
             Ok(Some(Change::Deleted(queue, ended))) => {

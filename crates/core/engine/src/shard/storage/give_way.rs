@@ -121,7 +121,8 @@ impl Shard {
             return;
         }
         self.counters.dropped_dead_letters += rows.values().map(PositionSet::len).sum::<u64>();
-        let removals = rows.iter().map(|(&queue, rows)| Kind::Exhumed(selection(queue, rows)));
+        let removals =
+            rows.iter().map(|(&queue, rows)| Kind::RemoveDeadLetters(selection(queue, rows)));
         self.write(flags::SIGNIFICANT, removals);
     }
 }

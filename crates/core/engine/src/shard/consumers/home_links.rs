@@ -30,7 +30,7 @@ impl Home {
 
 /// This shard's side of one queue.
 #[derive(Default)]
-pub(crate) struct Tether {
+pub(crate) struct HomeLink {
     pub home: Option<Home>,
     pub consumers: BTreeSet<ConsumerId>,
     /// They may have credit to give.
@@ -63,40 +63,40 @@ impl Shard {
         })
     }
 
-    pub(crate) fn tether(&mut self, queue: QueueId) -> &mut Tether {
-        self.consumers.tethers.entry(queue).or_default();
-        self.retether(queue);
-        self.consumers.tethers.entry(queue).or_default()
+    pub(crate) fn home_link(&mut self, queue: QueueId) -> &mut HomeLink {
+        self.consumers.home_links.entry(queue).or_default();
+        self.relink(queue);
+        self.consumers.home_links.entry(queue).or_default()
     }
 
-    pub(crate) fn retether_all(&mut self) {
+    pub(crate) fn relink_all(&mut self) {
         self.consumers
-            .tethers
+            .home_links
             .keys()
             .copied()
             .collect::<Vec<_>>()
             .into_iter()
-            .for_each(|queue| self.retether(queue));
+            .for_each(|queue| self.relink(queue));
         self.requests.nudge();
     }
 
-    pub(crate) fn retether(&mut self, queue: QueueId) {
+    pub(crate) fn relink(&mut self, queue: QueueId) {
         let home = self.home_of(queue);
-        let Some(tether) = self.consumers.tethers.get_mut(&queue) else { return };
+        let Some(home_link) = self.consumers.home_links.get_mut(&queue) else { return };
         if home.is_none() {
             self.consumers.orphans.insert(queue);
-            for id in &tether.consumers {
-                self.consumers.all.get_mut(id).expect("listed in its tether").orphaned();
+            for id in &home_link.consumers {
+                self.consumers.all.get_mut(id).expect("listed in its home_link").orphaned();
             }
         }
-        let is_new = mem::replace(&mut tether.home, home) != home;
+        let is_new = mem::replace(&mut home_link.home, home) != home;
         let Some(home) = home.filter(|_| is_new) else { return };
         self.consumers.orphans.remove(&queue);
-        tether.touched.clear();
-        let consumers = tether.consumers.clone();
+        home_link.touched.clear();
+        let consumers = home_link.consumers.clone();
         // A home takes a message back only from the shard that it knows to have it.
-        let returned = returned(&mut tether.settles);
-        let acks = tether.recent_acks.unwritten(queue, &self.tables);
+        let returned = returned(&mut home_link.settles);
+        let acks = home_link.recent_acks.unwritten(queue, &self.tables);
         let acks = acks.chunks(SETTLES_PER_FLOW);
         let acks = acks.map(|acks| Kind::Flow(Flow { settles: acks.to_vec(), ..Flow::default() }));
         for kind in returned.map(Kind::Hold).into_iter().chain(acks) {
@@ -110,14 +110,14 @@ impl Shard {
     }
 
     pub(crate) fn attach(&mut self, id: ConsumerId) {
-        let consumer = self.consumers.all.get_mut(&id).expect("listed in its tether");
+        let consumer = self.consumers.all.get_mut(&id).expect("listed in its home_link");
         let (queue, attach) = (consumer.queue, consumer.attach(id.0));
-        let kind = match consumer.is_seated() {
+        let kind = match consumer.is_attached() {
             true => Kind::Attach(attach),
             false if attach.holding.is_empty() && attach.groups.is_empty() => return,
             false => Kind::Hold(attach),
         };
-        if let Some(home) = self.consumers.tethers[&queue].home {
+        if let Some(home) = self.consumers.home_links[&queue].home {
             self.ask(queue, home, id.0, kind);
         }
     }
@@ -136,26 +136,27 @@ impl Shard {
     pub(crate) fn send_flows(&mut self) {
         for queue in mem::take(&mut self.consumers.flowing) {
             self.send_flow(queue);
-            let is_unused =
-                |tether: &Tether| tether.consumers.is_empty() && tether.settles.is_empty();
-            if self.consumers.tethers.get(&queue).is_some_and(is_unused) {
-                self.consumers.tethers.remove(&queue);
+            let is_unused = |home_link: &HomeLink| {
+                home_link.consumers.is_empty() && home_link.settles.is_empty()
+            };
+            if self.consumers.home_links.get(&queue).is_some_and(is_unused) {
+                self.consumers.home_links.remove(&queue);
                 self.consumers.orphans.remove(&queue);
             }
         }
     }
 
     fn send_flow(&mut self, queue: QueueId) {
-        let Some(tether) = self.consumers.tethers.get_mut(&queue) else { return };
-        let touched = mem::take(&mut tether.touched);
-        let Some(home) = tether.home else { return };
+        let Some(home_link) = self.consumers.home_links.get_mut(&queue) else { return };
+        let touched = mem::take(&mut home_link.touched);
+        let Some(home) = home_link.home else { return };
         let credit = |id: ConsumerId| Some((id.0, self.consumers.all.get_mut(&id)?.take_credit()));
         let credit =
             touched.into_iter().filter_map(credit).filter(|&(_, credit)| credit > 0).collect();
-        let Settles { list: settles, forgiven, .. } = mem::take(&mut tether.settles);
+        let Settles { list: settles, forgiven, .. } = mem::take(&mut home_link.settles);
         // Consumers here do not outlive a home that is here too.
         if home.ordinal != self.me.ordinal {
-            tether.recent_acks.note(&settles, queue, &self.tables, self.now);
+            home_link.recent_acks.note(&settles, queue, &self.tables, self.now);
         }
         let flow = Flow { settles, credit, forgiven };
         if flow != Flow::default() {

@@ -12,27 +12,27 @@ use crate::{
     position::{PositionSet, Span},
 };
 
-/// A consumer on any shard.
+/// Names a consumer on any shard: that shard's ordinal, and the id that it gave the consumer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Seat {
+pub(crate) struct ConsumerRef {
     pub ordinal: u32,
-    pub consumer: u64,
+    pub id: u64,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Seats {
-    all: BTreeMap<Seat, State>,
+pub(crate) struct Roster {
+    all: BTreeMap<ConsumerRef, State>,
     /// Those with credit: the highest priority first, then whoever has waited longest.
     turns: BTreeSet<Turn>,
     clock: u64,
     last_rank: u64,
-    /// The one seat that is served while a get lasts.
-    getter: Option<Seat>,
-    exclusive: Option<Seat>,
+    /// The one consumer that is served while a get lasts.
+    getter: Option<ConsumerRef>,
+    exclusive: Option<ConsumerRef>,
     single_active: Option<SingleActive>,
 }
 
-type Turn = (Reverse<i32>, u64, Seat);
+type Turn = (Reverse<i32>, u64, ConsumerRef);
 
 #[derive(Debug)]
 struct State {
@@ -46,9 +46,9 @@ struct State {
 struct SingleActive {
     /// A consumer of higher priority takes over, as on RabbitMQ's quorum queues.
     heeds_priority: bool,
-    /// All the seats, by priority if that is heeded, and then by rank.
+    /// All the consumers, by priority if that is heeded, and then by rank.
     line: BTreeSet<Turn>,
-    active: Option<Seat>,
+    active: Option<ConsumerRef>,
     /// What the active one was sent and may still hold, if priority is heeded.
     held: PositionSet,
     /// It is sent no more, and gives way once it holds nothing.
@@ -56,12 +56,12 @@ struct SingleActive {
 }
 
 impl SingleActive {
-    fn place(&self, seat: Seat, state: &State) -> Turn {
-        (if self.heeds_priority { state.turn.0 } else { Reverse(0) }, state.rank, seat)
+    fn place(&self, consumer: ConsumerRef, state: &State) -> Turn {
+        (if self.heeds_priority { state.turn.0 } else { Reverse(0) }, state.rank, consumer)
     }
 }
 
-impl Seats {
+impl Roster {
     pub fn new(policy: &Policy) -> Self {
         let single_active = SingleActive { heeds_priority: policy.is_quorum, ..Default::default() };
         Self { single_active: policy.single_active.then_some(single_active), ..Self::default() }
@@ -76,62 +76,62 @@ impl Seats {
         self.all.len()
     }
 
-    pub fn contains(&self, seat: Seat) -> bool {
-        self.all.contains_key(&seat)
+    pub fn contains(&self, consumer: ConsumerRef) -> bool {
+        self.all.contains_key(&consumer)
     }
 
-    pub fn on_shard(&self, ordinal: u32) -> Vec<Seat> {
-        self.all.keys().copied().filter(|seat| seat.ordinal == ordinal).collect()
+    pub fn on_shard(&self, ordinal: u32) -> Vec<ConsumerRef> {
+        self.all.keys().copied().filter(|consumer| consumer.ordinal == ordinal).collect()
     }
 
-    /// Gives the seat's rank, or `None` if it clashes with an exclusive consumer.
-    pub fn attach(&mut self, seat: Seat, attach: &Attach) -> Option<u64> {
-        self.detach(seat);
+    /// Gives the consumer's rank, or `None` if it clashes with an exclusive consumer.
+    pub fn attach(&mut self, consumer: ConsumerRef, attach: &Attach) -> Option<u64> {
+        self.detach(consumer);
         if self.exclusive.is_some() || attach.exclusive && !self.all.is_empty() {
             return None;
         }
-        self.exclusive = attach.exclusive.then_some(seat);
+        self.exclusive = attach.exclusive.then_some(consumer);
         let rank = if attach.rank == 0 { self.last_rank + 1 } else { attach.rank };
         self.last_rank = self.last_rank.max(rank);
-        self.insert(seat, attach.priority, rank);
+        self.insert(consumer, attach.priority, rank);
         if let Some(single) = &mut self.single_active {
-            single.line.insert(single.place(seat, &self.all[&seat]));
+            single.line.insert(single.place(consumer, &self.all[&consumer]));
         }
         Some(rank)
     }
 
-    pub fn detach(&mut self, seat: Seat) -> bool {
-        let Some(state) = self.all.remove(&seat) else { return false };
+    pub fn detach(&mut self, consumer: ConsumerRef) -> bool {
+        let Some(state) = self.all.remove(&consumer) else { return false };
         self.turns.remove(&state.turn);
-        self.exclusive.take_if(|exclusive| *exclusive == seat);
-        self.getter.take_if(|getter| *getter == seat);
+        self.exclusive.take_if(|exclusive| *exclusive == consumer);
+        self.getter.take_if(|getter| *getter == consumer);
         if let Some(single) = &mut self.single_active {
-            single.line.remove(&single.place(seat, &state));
-            single.active.take_if(|active| *active == seat);
+            single.line.remove(&single.place(consumer, &state));
+            single.active.take_if(|active| *active == consumer);
         }
         true
     }
 
-    /// The seat holds these from an earlier home, so it was the active one there.
-    pub fn resume(&mut self, seat: Seat, held: &PositionSet) {
+    /// The consumer holds these from an earlier home, so it was the active one there.
+    pub fn resume(&mut self, consumer: ConsumerRef, held: &PositionSet) {
         if let Some(single) = self.single_active.as_mut().filter(|single| single.active.is_none())
-            && self.all.contains_key(&seat)
+            && self.all.contains_key(&consumer)
         {
-            (single.active, single.held) = (Some(seat), held.clone());
+            (single.active, single.held) = (Some(consumer), held.clone());
         }
     }
 
-    /// Serves only this seat, with one message, until it is detached.
-    pub fn begin_get(&mut self, seat: Seat) {
-        self.insert(seat, 0, 0);
-        self.add_credit(seat, 1);
-        self.getter = Some(seat);
+    /// Serves only this consumer, with one message, until it is detached.
+    pub fn begin_get(&mut self, consumer: ConsumerRef) {
+        self.insert(consumer, 0, 0);
+        self.add_credit(consumer, 1);
+        self.getter = Some(consumer);
     }
 
-    fn insert(&mut self, seat: Seat, priority: i32, rank: u64) {
+    fn insert(&mut self, consumer: ConsumerRef, priority: i32, rank: u64) {
         self.clock += 1;
-        let turn = (Reverse(priority), self.clock, seat);
-        self.all.insert(seat, State { credit: 0, turn, rank });
+        let turn = (Reverse(priority), self.clock, consumer);
+        self.all.insert(consumer, State { credit: 0, turn, rank });
     }
 
     /// Not done on each attach, since a new home must first hear from all the consumers. `out` is
@@ -148,8 +148,8 @@ impl Seats {
         }
     }
 
-    pub fn add_credit(&mut self, seat: Seat, credit: u64) {
-        if let Some(state) = self.all.get_mut(&seat) {
+    pub fn add_credit(&mut self, consumer: ConsumerRef, credit: u64) {
+        if let Some(state) = self.all.get_mut(&consumer) {
             state.credit = state.credit.saturating_add_unsigned(credit);
             if state.credit > 0 {
                 self.turns.insert(state.turn);
@@ -157,8 +157,8 @@ impl Seats {
         }
     }
 
-    pub fn drop_credit(&mut self, seat: Seat) {
-        if let Some(state) = self.all.get_mut(&seat) {
+    pub fn drop_credit(&mut self, consumer: ConsumerRef) {
+        if let Some(state) = self.all.get_mut(&consumer) {
             state.credit = 0;
             self.turns.remove(&state.turn);
         }
@@ -169,15 +169,15 @@ impl Seats {
         self.turns.clear();
     }
 
-    /// Takes credit, and sends the seat to the back of the line.
-    pub fn spend(&mut self, seat: Seat, span: Span) {
+    /// Takes credit, and sends the consumer to the back of the line.
+    pub fn spend(&mut self, consumer: ConsumerRef, span: Span) {
         if let Some(single) = &mut self.single_active
             && single.heeds_priority
-            && single.active == Some(seat)
+            && single.active == Some(consumer)
         {
             single.held.insert(span);
         }
-        let state = self.all.get_mut(&seat).expect("only a seated consumer is served");
+        let state = self.all.get_mut(&consumer).expect("only an attached consumer is served");
         self.turns.remove(&state.turn);
         self.clock += 1;
         state.turn.1 = self.clock;
@@ -187,22 +187,23 @@ impl Seats {
         }
     }
 
-    /// `Some` unless all the seats are served: the one that is, if any.
-    fn only(&self) -> Option<Option<Seat>> {
+    /// `Some` unless all the consumers are served: the one that is, if any.
+    fn only(&self) -> Option<Option<ConsumerRef>> {
         let active = |single: &SingleActive| single.active.filter(|_| !single.is_outranked);
         self.getter.map(Some).or(self.single_active.as_ref().map(active))
     }
 
-    /// How many messages the seat may be sent now.
-    pub fn credit(&self, seat: Seat) -> u64 {
-        let is_served = self.only().is_none_or(|only| only == Some(seat));
-        self.all.get(&seat).filter(|_| is_served).map_or(0, |state| state.credit.max(0) as u64)
+    /// How many messages the consumer may be sent now.
+    pub fn credit(&self, consumer: ConsumerRef) -> u64 {
+        let is_served = self.only().is_none_or(|only| only == Some(consumer));
+        self.all.get(&consumer).filter(|_| is_served).map_or(0, |state| state.credit.max(0) as u64)
     }
 
-    /// The seats that may be sent a message, in the order of their turns.
-    pub fn open(&self) -> impl Iterator<Item = Seat> {
-        let only = self.only().flatten().filter(|&seat| self.credit(seat) > 0);
-        let all = self.only().is_none().then(|| self.turns.iter().map(|&(_, _, seat)| seat));
+    /// The consumers that may be sent a message, in the order of their turns.
+    pub fn open(&self) -> impl Iterator<Item = ConsumerRef> {
+        let only = self.only().flatten().filter(|&consumer| self.credit(consumer) > 0);
+        let all =
+            self.only().is_none().then(|| self.turns.iter().map(|&(_, _, consumer)| consumer));
         only.into_iter().chain(all.into_iter().flatten())
     }
 }
