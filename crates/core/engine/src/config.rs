@@ -22,6 +22,8 @@ pub struct Config {
     pub max_bindings: usize,
     pub dead_letters: DeadLetterConfig,
     pub last_value: Option<LastValueConfig>,
+    /// Whether to check the invariants that take a look at everything. The cheap ones always are.
+    pub checks_invariants: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +96,7 @@ impl Config {
                 backoff: Backoff::default(),
             },
             last_value: None,
+            checks_invariants: cfg!(debug_assertions),
         }
     }
 

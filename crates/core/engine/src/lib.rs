@@ -3,30 +3,55 @@
 //! A [`Shard`] has no sockets, threads or clock, and knows no wire protocol. It is given inputs and
 //! the time, and gives back [`Effect`]s, so the broker and the simulator run the same code.
 //!
-//! - `tables` is what every shard builds from the log, and `router` is its index of bindings.
-//! - `queue` is one queue on its home shard.
-//! - `consumer` is one consumer on its own shard, which need not be the home.
-//! - `shard` joins them to the log, the peers and the subscription service.
+//! A shard is made of parts. Each uses only those that are listed below it, and `shard` hands
+//! events from one to the next:
+//!
+//! | Part | Is |
+//! |---|---|
+//! | `life` | what a shard waits for before it serves, leaves or stops |
+//! | `requests` | clients' requests that take time |
+//! | `publishers` | publishes, and when publishers must wait |
+//! | `consumers` | the consumers that are connected here; `consumer` is one of them |
+//! | `homes` | the queues that live here; `queue` is one of them |
+//! | `subscriptions` | keeping in line with the subscription service |
+//! | `topology` | changing queues, exchanges and bindings |
+//! | `recovery` | repairing and rebuilding from peers |
+//! | `cluster` | members, peers and forwarders' links |
+//! | `store` | the log, and the `tables` and `router` that are built from it |
+//! | `outbox` | effects, mail to this shard itself, ids and counters |
 
-mod clocks;
+mod ask;
+mod base;
+mod cluster;
 mod config;
 mod consumer;
+mod consumers;
 mod delivery;
 mod effect;
+mod homes;
 mod info;
+mod life;
 mod message;
+mod outbox;
 mod policy;
 mod position;
+mod publishers;
 mod queue;
 mod record;
+mod recovery;
 mod request;
+mod requests;
 mod resource;
 mod room;
 mod router;
 mod shard;
+mod store;
+mod subscriptions;
 mod tables;
+mod topology;
 mod value;
 
+pub use cluster::{LinkId, PackError};
 pub use config::{Backoff, Config, DeadLetterConfig, LastValueConfig, Now, WhenFull};
 pub use delivery::{Claim, ConsumerId, Outcome, Run};
 pub use effect::{
@@ -44,7 +69,8 @@ pub use request::{
     RefusalKind, Reply, Request, Transaction,
 };
 pub use resource::{check_desired_binding, desired_queue};
-pub use shard::{LinkId, OpenError, PackError, Shard};
+pub use shard::Shard;
+pub use store::OpenError;
 pub use value::{Table, Value};
 
 /// Never used twice: a queue that is deleted and declared again has a new one.

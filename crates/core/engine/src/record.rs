@@ -1,24 +1,23 @@
-//! What the engine puts in batches, and reading a message back by its position.
+//! What the engine puts in batches: messages, and control records.
 
 use prost::Message as _;
-use topicmesh_log::{Log, Lookup};
 use topicmesh_proto::records::{Control, control::Kind};
 
 use crate::{
     Message, Position, Stored,
-    message::MESSAGE_RECORD,
     position::{Malformed, Span},
 };
 
 /// What a batch contains, so that most batches need no look at each record.
 pub(crate) mod flags {
-    /// Something other than holdings and frontiers, which must not trigger further ones.
+    /// More than a shard's report of its progress. Only such batches are reported on in turn, or
+    /// idle shards would report on each other's reports for ever.
     pub const SIGNIFICANT: u8 = 1;
     /// A change whose writer waits to hear that this shard has applied it.
     pub const AWAITED: u8 = 1 << 1;
     pub const TTL: u8 = 1 << 2;
     pub const GROUPS: u8 = 1 << 3;
-    /// Each origin says where it has applied this, as it does for an unbind.
+    /// Every other shard notes in its own origin when it has applied this, as for an unbind.
     pub const WITNESSED: u8 = 1 << 4;
 
     pub fn of(message: &crate::Message<'_>) -> u8 {
@@ -39,34 +38,6 @@ pub(crate) fn encode_control(kind: Kind, out: &mut Vec<u8>) {
 pub(crate) fn decode_control(record: &[u8]) -> Result<Kind, Malformed> {
     let [CONTROL_RECORD, control @ ..] = record else { return Err(Malformed) };
     Control::decode(control).ok().and_then(|control| control.kind).ok_or(Malformed)
-}
-
-pub(crate) enum Fetched {
-    Here(Stored),
-    /// It has not reached this shard yet, or is being repaired.
-    Later,
-    /// It was collected, with the rest of this span, so nothing needs it. Or no shard has it.
-    Gone(Span),
-}
-
-pub(crate) fn fetch(log: &mut Log, position: Position) -> Fetched {
-    let Position { origin, offset } = position;
-    let next = match log.read(origin, offset) {
-        Lookup::Found(batch) => match batch.seek(offset) {
-            index if index == batch.len() => batch.header().end,
-            index if batch.offset(index) != offset => batch.offset(index),
-            // Such as the record that stands in for messages which are lost.
-            index if batch.record(index).first() != Some(&MESSAGE_RECORD) => offset + 1,
-            index => return Fetched::Here(Stored { batch, index }),
-        },
-        Lookup::Missing(range) => range.start,
-        Lookup::End => log.end(origin),
-    };
-    if next > offset {
-        Fetched::Gone(Span { origin, start: offset, end: next })
-    } else {
-        Fetched::Later
-    }
 }
 
 impl Stored {

@@ -241,6 +241,14 @@ impl Consumer {
         self.options.metered.map_or(0, |granted| self.received.saturating_sub(granted))
     }
 
+    pub fn check_inbox(&self) {
+        let len: u64 = self.inbox.iter().map(|parcel| parcel.span.len()).sum();
+        assert_eq!(self.inbox_len, len, "a consumer has miscounted its inbox");
+        let is_leased =
+            |parcel: &Parcel| parcel.lease == 0 || self.leases.contains_key(&parcel.lease);
+        assert!(self.inbox.iter().all(is_leased), "a piece has outlived its group");
+    }
+
     /// Takes parcels out of the inbox, as if they had never come.
     fn drop_parcels(&mut self, is_dropped: impl Fn(&Parcel) -> bool) {
         let dropped = self.inbox.iter().filter(|parcel| is_dropped(parcel));

@@ -1,13 +1,12 @@
 //! Handing the client what is next in its consumer's inbox.
 
-use topicmesh_log::Log;
-
 use super::{Consumer, Parcel, Settles};
 use crate::{
     Claim, Run, Stored,
     delivery::Settlement,
     position::Span,
-    record::{Fetched, fetch, flags},
+    record::flags,
+    store::{Fetched, Reader},
 };
 
 pub(crate) enum Taken {
@@ -22,7 +21,7 @@ pub(crate) enum Taken {
 impl Consumer {
     pub fn take(
         &mut self,
-        log: &mut Log,
+        log: &mut Reader,
         max_messages: u64,
         max_bytes: usize,
         settles: &mut Settles,
@@ -39,7 +38,7 @@ impl Consumer {
                 break;
             }
             let is_stalled = stalled.contains(&parcel.span.origin);
-            match if is_stalled { Fetched::Later } else { fetch(log, parcel.span.first()) } {
+            match if is_stalled { Fetched::Later } else { log.fetch(parcel.span.first()) } {
                 Fetched::Later => {
                     stalled.extend((!is_stalled).then_some(parcel.span.origin));
                     index = if parcel.is_ordered { break } else { index + 1 };
@@ -92,11 +91,11 @@ impl Consumer {
         Run { batch: stored.batch, records, claim, redelivered, returns, is_suspect }
     }
 
-    fn has_collected_piece(&self, lease: u64, log: &mut Log) -> bool {
+    fn has_collected_piece(&self, lease: u64, log: &mut Reader) -> bool {
         let pieces = self.leases.get(&lease).into_iter().flat_map(|lease| &lease.pieces);
         pieces.flat_map(|span| span.positions()).any(|piece| {
             Some(&piece.offset) < log.collected().get(&piece.origin)
-                && matches!(fetch(log, piece), Fetched::Gone(_))
+                && matches!(log.fetch(piece), Fetched::Gone(_))
         })
     }
 

@@ -241,6 +241,14 @@ impl Complete {
             .collect()
     }
 
+    /// Every piece that waits here: for the rest of its group, for a consumer, or for its group's id.
+    pub fn waiting(&self) -> impl Iterator<Item = Position> {
+        let open = self.open.values().flat_map(|open| open.pieces.iter().map(|&(_, piece)| piece));
+        let successors = self.wholes.values().filter_map(|taken| taken.successors.as_ref());
+        let unfiled = successors.chain([&self.released]).flat_map(PositionSet::positions);
+        open.chain(self.upcoming()).chain(unfiled)
+    }
+
     /// Forgets every group that has not been sent.
     pub fn clear(&mut self) {
         self.open.clear();

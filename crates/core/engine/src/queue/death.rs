@@ -2,6 +2,9 @@
 
 use crate::{Piece, Position, QueueId, position::PositionSet};
 
+/// How much of a group is dead-lettered or redriven in one batch, to keep it together.
+pub(crate) const GROUP_BUDGET_BYTES: usize = 64 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
     Rejected,

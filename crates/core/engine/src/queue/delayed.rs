@@ -3,13 +3,11 @@
 
 use std::{collections::BTreeMap, mem};
 
-use topicmesh_log::Log;
-
 use super::lane::{Head, Lane};
 use crate::{
     Position,
     position::{PositionSet, Span},
-    record::{Fetched, fetch},
+    store::{Fetched, Reader},
 };
 
 #[derive(Debug, Default)]
@@ -40,7 +38,7 @@ impl Delayed {
         self.sizes.as_ref().map_or(0, |sizes| sizes.total_bytes)
     }
 
-    pub fn head(&mut self, log: &mut Log) -> Option<Head> {
+    pub fn head(&mut self, log: &mut Reader) -> Option<Head> {
         self.lane.head(log)
     }
 
@@ -62,10 +60,10 @@ impl Delayed {
         *self = Self::new(self.sizes.is_some());
     }
 
-    pub fn read_sizes(&mut self, log: &mut Log) {
+    pub fn read_sizes(&mut self, log: &mut Reader) {
         let Some(sizes) = &mut self.sizes else { return };
         for position in mem::take(&mut sizes.unread).positions() {
-            if let Fetched::Here(stored) = fetch(log, position) {
+            if let Fetched::Here(stored) = log.fetch(position) {
                 let size_bytes = stored.message().body.len() as u64;
                 sizes.total_bytes += size_bytes;
                 sizes.total_bytes -= sizes.each.insert(position, size_bytes).unwrap_or(0);

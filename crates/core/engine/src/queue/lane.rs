@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, mem};
 
-use topicmesh_log::{Log, Origin};
+use topicmesh_log::Origin;
 
 use crate::{
     Position, Stored,
     position::{PositionSet, Span},
-    record::{Fetched, fetch},
+    store::{Fetched, Reader},
 };
 
 #[derive(Debug, Default)]
@@ -35,6 +35,10 @@ impl Lane {
         self.len == 0
     }
 
+    pub fn positions(&self) -> &PositionSet {
+        &self.positions
+    }
+
     pub fn insert(&mut self, span: Span) {
         self.len += self.positions.insert(span);
     }
@@ -56,13 +60,13 @@ impl Lane {
     }
 
     /// Passes over origins that cannot be read now.
-    pub fn head(&mut self, log: &mut Log) -> Option<Head> {
+    pub fn head(&mut self, log: &mut Reader) -> Option<Head> {
         let first = if self.positions.has_one_origin() {
             self.positions.firsts().next()?
         } else {
             self.earliest(log)?
         };
-        match fetch(log, first) {
+        match log.fetch(first) {
             Fetched::Here(stored) => {
                 let span = self.positions.spans_within(stored.reach()).next()?;
                 Some(Head::Messages(stored, span))
@@ -73,13 +77,13 @@ impl Lane {
         }
     }
 
-    fn earliest(&mut self, log: &mut Log) -> Option<Position> {
+    fn earliest(&mut self, log: &mut Reader) -> Option<Position> {
         let clock_of = |first: Position| {
             let known = self.clocks.get(&first.origin).filter(|(span, _)| span.contains(first));
             if let Some(&(_, clock)) = known {
                 return Some((clock, first));
             }
-            match fetch(log, first) {
+            match log.fetch(first) {
                 Fetched::Here(stored) => {
                     let clock = stored.batch.header().clock;
                     self.clocks.insert(first.origin, (stored.reach(), clock));
@@ -95,7 +99,7 @@ impl Lane {
 
 /// Cuts messages into runs of one origin each, in the order in which a lane would give them. What
 /// cannot be read now, or would make more than `limit` runs, comes last as one more.
-pub(super) fn runs(positions: PositionSet, limit: usize, log: &mut Log) -> Vec<PositionSet> {
+pub(super) fn runs(positions: PositionSet, limit: usize, log: &mut Reader) -> Vec<PositionSet> {
     let (mut lane, mut runs) = (Lane::default(), Vec::new());
     lane.add_all(&positions);
     while runs.len() < limit
@@ -110,7 +114,7 @@ pub(super) fn runs(positions: PositionSet, limit: usize, log: &mut Log) -> Vec<P
 }
 
 /// The first of these messages, in the order in which a lane would give them.
-pub(crate) fn oldest(positions: &PositionSet, limit: usize, log: &mut Log) -> Vec<Position> {
+pub(crate) fn oldest(positions: &PositionSet, limit: usize, log: &mut Reader) -> Vec<Position> {
     let (mut lane, mut oldest) = (Lane::default(), Vec::new());
     lane.add_all(positions);
     while oldest.len() < limit
@@ -138,6 +142,10 @@ impl Ready {
         self.lanes.iter().map(Lane::len).sum()
     }
 
+    pub fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
     /// At least the next `count` messages, and at most that many of each origin and priority.
     pub fn upcoming(&self, count: u64) -> PositionSet {
         let mut upcoming = PositionSet::default();
@@ -157,7 +165,7 @@ impl Ready {
         &mut self.lanes[usize::from(priority)]
     }
 
-    pub fn head(&mut self, log: &mut Log) -> Option<(u8, Head)> {
+    pub fn head(&mut self, log: &mut Reader) -> Option<(u8, Head)> {
         let lanes = self.lanes.iter_mut().enumerate().rev();
         lanes
             .filter(|(_, lane)| !lane.is_empty())

@@ -20,6 +20,7 @@ mod expiry;
 mod fill;
 mod lane;
 mod lapse;
+mod places;
 mod recognize;
 mod returns;
 mod roster;
@@ -43,16 +44,15 @@ use returns::Returns;
 pub(crate) use roster::ConsumerRef;
 use roster::Roster;
 use sticky::Sticky;
-use topicmesh_log::Log;
 use topicmesh_proto::peer;
 pub(crate) use window::Lookahead;
 use window::Window;
 
 use crate::{
     Config, Counters, Dialect, Now, Position, QueueId, Stored,
-    clocks::Clocks,
     policy::{GroupMode, Policy},
     position::PositionSet,
+    store::{Clocks, Reader},
     tables::{QueueEntry, Tables},
 };
 
@@ -61,7 +61,7 @@ const REATTACH_GRACE_MS: u64 = 10_000;
 
 /// What a queue reads, and where it puts what it sends.
 pub(crate) struct Context<'a> {
-    pub log: &'a mut Log,
+    pub log: &'a mut Reader,
     pub tables: &'a Tables,
     pub clocks: &'a Clocks,
     pub dialect: &'a dyn Dialect,
@@ -108,7 +108,7 @@ pub(crate) struct Queue {
     overflow: BTreeMap<u64, PositionSet>,
     /// By the position of the record that settled them, until that record is durable.
     provisional: BTreeMap<Position, PositionSet>,
-    pub dying: VecDeque<Dying>,
+    dying: VecDeque<Dying>,
     groups: Groups,
     /// The parked and the resting once more, in order, unless groups must stay whole.
     delayed: Delayed,
@@ -128,7 +128,7 @@ pub(crate) struct Queue {
     roster: Roster,
     /// Detached, with deliveries that may still be on their way there and back. Newer messages
     /// must not overtake those.
-    pub leavers: BTreeSet<ConsumerRef>,
+    leavers: BTreeSet<ConsumerRef>,
     resumed: Option<Resumed>,
     /// An earlier home crashed. It may have delivered any message written before this record was seen.
     maybe_sent_before: Option<Position>,
@@ -252,15 +252,25 @@ impl Queue {
         }
     }
 
-    /// A shard's consumers are out of reach, though they may come back.
+    /// All that was on its way to a detached consumer has come back.
+    pub fn farewell(&mut self, consumer: ConsumerRef) {
+        self.leavers.remove(&consumer);
+    }
+
+    pub fn awaits_farewell(&self) -> bool {
+        !self.leavers.is_empty()
+    }
+
+    /// A shard's consumers are out of reach, though they may come back. Gives whether that changes
+    /// anything here.
     pub fn cut_off(&mut self, ordinal: u32, now: Now) -> bool {
         let lost = self.roster.on_shard(ordinal);
-        self.leavers.retain(|consumer| consumer.ordinal != ordinal);
+        let leavers = self.leavers.extract_if(.., |leaver| leaver.ordinal == ordinal).count();
         for &consumer in &lost {
             self.remove_consumer(consumer);
             self.leave_unused(now.steady_ms + REATTACH_GRACE_MS);
         }
-        let Some(sent) = self.out.remove(&ordinal) else { return !lost.is_empty() };
+        let Some(sent) = self.out.remove(&ordinal) else { return lost.len() + leavers > 0 };
         self.redelivered.add_all(&sent);
         self.put_back(sent);
         true

@@ -6,7 +6,7 @@ use super::{ConsumerRef, Context, Groups, Queue, REATTACH_GRACE_MS};
 use crate::{
     Position,
     position::{PositionSet, Span},
-    record::{Fetched, fetch},
+    store::Fetched,
 };
 
 /// The consumers that a new home has waited for are heard within this time of its start.
@@ -25,7 +25,7 @@ impl Queue {
         let keeps_groups = self.recognize_groups(consumer, &attach.groups, cx);
         let mut holding = self.unclaimed(&attach.holding.iter().map(|&span| span.into()).collect());
         for position in holding.clone().positions() {
-            let Fetched::Here(stored) = fetch(cx.log, position) else { continue };
+            let Fetched::Here(stored) = cx.log.fetch(position) else { continue };
             match self.groups {
                 Groups::Sticky(_) => _ = self.note_piece(consumer, &stored, cx),
                 // It comes with its group, or not at all.
@@ -60,7 +60,7 @@ impl Queue {
         }
         let read = |group| {
             let pieces: Vec<Position> = spans(group).flat_map(Span::positions).collect();
-            let Fetched::Here(first) = fetch(cx.log, *pieces.first()?) else { return None };
+            let Fetched::Here(first) = cx.log.fetch(*pieces.first()?) else { return None };
             Some((first.message().piece?.group.into(), pieces))
         };
         let Some(groups) = groups.iter().map(read).collect::<Option<Vec<_>>>() else {

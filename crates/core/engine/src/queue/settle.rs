@@ -70,14 +70,28 @@ impl Queue {
         self.is_disordered |= were_waiting;
     }
 
-    pub fn provisional_records(&self) -> impl Iterator<Item = Position> {
-        self.provisional.keys().copied()
+    /// Forgets the messages whose settling record can no longer be lost. Gives whether that is all.
+    pub fn confirm_settlements(&mut self, is_final: impl Fn(Position) -> bool) -> bool {
+        let settled: Vec<_> = self.provisional.extract_if(.., |&at, _| is_final(at)).collect();
+        settled.iter().for_each(|(_, positions)| self.forget_all(positions));
+        self.provisional.is_empty()
     }
 
-    pub fn confirm_settlement(&mut self, record: Position) {
-        if let Some(positions) = self.provisional.remove(&record) {
-            self.forget_all(&positions);
-        }
+    /// Whether messages wait for their death to be written.
+    pub fn has_dying(&self) -> bool {
+        !self.dying.is_empty()
+    }
+
+    /// Offers `write` each set of dying messages in turn, and forgets those whose death it has written.
+    pub fn let_die(&mut self, mut write: impl FnMut(&Dying) -> PositionSet) {
+        let mut dead = PositionSet::default();
+        self.dying.retain_mut(|dying| {
+            let written = write(dying);
+            dying.positions.remove_all(&written);
+            dead.add_all(&written);
+            !dying.positions.is_empty()
+        });
+        self.forget_all(&dead);
     }
 
     /// Drops what waits for a consumer, and gives how many that was.
@@ -124,7 +138,7 @@ impl Queue {
         }
     }
 
-    pub fn forget_all(&mut self, positions: &PositionSet) {
+    pub(super) fn forget_all(&mut self, positions: &PositionSet) {
         for all in [&mut self.pending, &mut self.unjudged, &mut self.redelivered] {
             all.remove_all(positions);
         }

@@ -259,6 +259,10 @@ impl Sticky {
         }
     }
 
+    pub fn parked_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.groups.values().map(|group| &group.parked).filter(|lane| !lane.is_empty())
+    }
+
     /// Forgets every parked message.
     pub fn clear(&mut self, roster: &Roster) {
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {

@@ -1,29 +1,36 @@
-//! The shard, and the order of its work in a turn.
+//! The shard: its parts, and the order of their work in a turn.
+//!
+//! It decides nothing itself. Each input goes to one part, and what that has to tell the others is
+//! handed on before anything else happens.
 
 mod clients;
-mod cluster;
-mod consumers;
-mod homes;
+mod events;
 mod inspect;
-mod open;
-mod storage;
+mod peers;
+mod phases;
 
-use std::{collections::VecDeque, mem};
+use std::sync::Arc;
 
-pub use cluster::links::{LinkId, PackError};
-pub use open::OpenError;
-use topicmesh_log::{Log, Origin, Written};
-use topicmesh_proto::v1::Member;
+use topicmesh_log::{Disk, Written};
 
 use crate::{
-    ClientEvent, ClientId, Config, Counters, Dialect, Effect, Now, clocks::Clocks, router::Routes,
-    tables::Tables,
+    Config, Dialect, Effect, Now, OpenError, Phase,
+    base::Base,
+    cluster::Cluster,
+    consumers::Consumers,
+    homes::{Awaited, Homes},
+    life::{self, Life},
+    outbox::Outbox,
+    publishers::Publishers,
+    recovery::Recovery,
+    requests::{Parts, Requests},
+    store::{InUse, Store},
+    subscriptions::Subscriptions,
+    topology::Topology,
 };
 
 /// How often timeouts are looked at. Nothing on a message's way waits for it.
 const TICK_MS: u64 = 50;
-/// An ack can free a message for a consumer on this shard, and both should happen in one turn.
-const ROUNDS_PER_TURN: usize = 4;
 
 /// One shard of an address. Its shell runs it in turns:
 ///
@@ -35,141 +42,236 @@ const ROUNDS_PER_TURN: usize = 4;
 /// The next turn is due with the next input, or at the [`deadline`](Self::deadline). A read from
 /// the log that misses its cache blocks the caller. A write never does.
 pub struct Shard {
-    config: Config,
-    now: Now,
-    random: fastrand::Rng,
-    dialect: Box<dyn Dialect>,
-    me: Member,
-    origin: Origin,
-    log: Log,
-    tables: Tables,
-    clocks: Clocks,
-
-    life: cluster::life::Life,
-    journal: storage::write::Journal,
-    confirms: clients::publish::Confirms,
-    verdicts: clients::verdicts::Verdicts,
-    requests: clients::requests::Requests,
-    renewals: clients::renewals::Renewals,
-    deleters: clients::deletes::Deleters,
-    unused_exchanges: clients::unused_exchanges::UnusedExchanges,
-    consumers: consumers::Consumers,
-    homes: homes::Homes,
-    replays: homes::replay::Replays,
-    lapses: homes::lapse::Lapses,
-    roll_calls: cluster::roll_call::RollCalls,
-    peers: cluster::peers::Peers,
-    links: cluster::links::Links,
-    registry: cluster::registry::Registry,
-    reports: cluster::report::Reports,
-    absences: homes::takeover::Absences,
-    repair: storage::repair::Repair,
-    collector: storage::collect::Collector,
-    space: storage::space::Space,
-
-    routes: Routes,
-    counters: Counters,
-    effects: VecDeque<Effect>,
-    last_id: u64,
+    base: Base,
+    recovery: Recovery,
+    topology: Topology,
+    subscriptions: Subscriptions,
+    homes: Homes,
+    consumers: Consumers,
+    publishers: Publishers,
+    requests: Requests,
+    life: Life,
     tick_ms: u64,
-    /// There is work that should not wait for a tick.
-    has_work: bool,
+    /// An input has come since the last turn was finished.
+    has_input: bool,
 }
 
 impl Shard {
+    /// Recovers the log and writes a snapshot, which blocks. `entropy` must be new on each start.
+    pub fn open(
+        config: Config,
+        disk: Arc<dyn Disk>,
+        dialect: Box<dyn Dialect>,
+        entropy: u64,
+        now: Now,
+    ) -> Result<Self, OpenError> {
+        let (config, mut random) = (Arc::new(config), fastrand::Rng::with_seed(entropy));
+        let store = Store::open(config.clone(), disk.clone(), dialect, &mut random, now)?;
+        let (cluster, outbox) =
+            (Cluster::new(config.clone(), &store, now), Outbox::new(config.ordinal));
+        let mut shard = Self {
+            base: Base { config, now, outbox, store, cluster },
+            recovery: Recovery::default(),
+            topology: Topology::default(),
+            subscriptions: Subscriptions::default(),
+            homes: Homes::default(),
+            consumers: Consumers::default(),
+            publishers: Publishers::default(),
+            requests: Requests::new(random),
+            life: Life::default(),
+            tick_ms: 0,
+            has_input: true,
+        };
+        shard.life.begin_phase(now);
+        shard.hand_on();
+        shard.base.store.snapshot_now(disk)?;
+        Ok(shard)
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.base.config
+    }
+
     pub fn set_time(&mut self, now: Now) {
-        let was_paused = now.steady_ms > self.now.steady_ms + 20 * TICK_MS;
-        self.now = now;
-        if was_paused {
-            // The silence was ours, and says nothing about the peers.
-            self.peers.excuse(now);
-            self.absences.keep_calm(now);
-        }
-    }
-
-    pub fn finish_turn(&mut self) {
-        self.seal();
-        if self.now.steady_ms >= self.tick_ms {
-            self.tick_ms = self.now.steady_ms + TICK_MS;
-            self.tick();
-        }
-        self.has_work = false;
-        self.repair();
-        self.advance_life();
-        self.wake_queues();
-        let has_more_to_replay = self.replay();
-        for _ in 0..ROUNDS_PER_TURN {
-            self.peers.pass_barriers(&self.tables.applied);
-            self.advance_requests();
-            self.send_flows();
-            self.serve_asks();
-            self.advance_roll_call();
-            self.run_queues();
-            if !mem::take(&mut self.has_work) {
-                break;
-            }
-        }
-        self.has_work = has_more_to_replay
-            || self.homes.has_work()
-            || self.consumers.has_work()
-            || self.roll_calls.has_work();
-        self.write_progress();
-        self.send_statuses();
-        self.effects.extend(self.log.poll_job().map(Effect::Write));
-    }
-
-    fn tick(&mut self) {
-        self.drop_silent_peers();
-        self.wake_stalled_consumers();
-        self.choose_relays();
-        self.measure_disk();
-        self.requests.nudge();
-        self.renewals.forget_old(self.now);
-        if self.is_serving() {
-            self.expire_verdicts();
-            self.keep_members();
-            self.take_over();
-            self.reconcile();
-            self.call_for_lapses();
-            self.call_for_exchanges();
-            self.bound_dead_letters();
-            self.check_standing();
-        }
-        // A shard that is catching up may need the room of what it had before.
-        self.collect();
-        self.report();
-    }
-
-    pub fn poll_effect(&mut self) -> Option<Effect> {
-        self.effects.pop_front()
-    }
-
-    /// When the next turn is due if no input comes, in [`Now::steady_ms`].
-    pub fn deadline(&self) -> u64 {
-        match self.has_work {
-            true => self.now.steady_ms,
-            false => self.homes.deadline().unwrap_or(u64::MAX).min(self.tick_ms),
-        }
+        let was_paused = now.steady_ms > self.base.now.steady_ms + 20 * TICK_MS;
+        self.base.now = now;
+        self.base.store.set_time(now);
+        self.base.cluster.set_time(now, was_paused);
     }
 
     /// The result of an [`Effect::Write`].
     pub fn written(&mut self, written: Written) {
-        self.log.written(written);
-        self.has_work = true;
-        self.update_confirmed();
+        self.base.store.written(written);
+        self.base.cluster.confirm(&mut self.base.store);
+        self.homes.signal(Awaited::Room);
+        self.has_input = true;
     }
 
-    pub fn config(&self) -> &Config {
-        &self.config
+    pub fn finish_turn(&mut self) {
+        self.seal();
+        if self.base.now.steady_ms >= self.tick_ms {
+            self.tick_ms = self.base.now.steady_ms + TICK_MS;
+            self.tick();
+        }
+        self.repair();
+        self.advance_life();
+        self.base.store.set_slowest_peer_ms(self.base.cluster.peers().slowest_ms());
+        self.homes.begin_turn(&mut self.base);
+        self.hand_on();
+        self.homes.replay(&mut self.base);
+        while self.exchange() {}
+        self.homes.write_checkpoints(&mut self.base);
+        self.hand_on();
+        self.send_statuses();
+        if let Some(job) = self.base.store.poll_job() {
+            self.base.outbox.push(Effect::Write(job));
+        }
+        self.has_input = false;
     }
 
-    fn tell(&mut self, client: ClientId, event: ClientEvent) {
-        self.effects.push_back(Effect::Client { client, event });
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.base.outbox.poll_effect()
     }
 
-    /// For consumers, asks, links, sessions and calls. Never 0.
-    fn next_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
+    /// When the next turn is due if no input comes, in [`Now::steady_ms`].
+    pub fn deadline(&self) -> u64 {
+        let has_work = self.has_input
+            || self.base.outbox.has_local_mail()
+            || self.base.cluster.roll_calls().has_work()
+            || self.homes.has_work()
+            || self.consumers.has_work();
+        match has_work {
+            true => self.base.now.steady_ms,
+            false => self.homes.deadline().unwrap_or(u64::MAX).min(self.tick_ms),
+        }
+    }
+
+    /// Makes a batch of the publishes so far, and routes it.
+    fn seal(&mut self) {
+        self.base.store.seal();
+        self.hand_on();
+    }
+
+    /// Takes requests, acks and deliveries as far as they go, in the order in which one leads to the
+    /// next. Gives whether that has woken a request or an ask that was waiting.
+    fn exchange(&mut self) -> bool {
+        self.base.cluster.peers_mut().pass_barriers(&self.base.store.tables().applied);
+        self.requests.begin_round();
+        self.advance_requests();
+        self.consumers.send_flows(&mut self.base.read_only());
+        self.hand_on();
+        self.homes.serve_waiting_asks(&mut self.topology, &mut self.base);
+        self.hand_on();
+        self.advance_roll_call();
+        for id in self.homes.take_due() {
+            self.homes.run(id, &mut self.topology, &mut self.base);
+            self.hand_on();
+        }
+        self.requests.is_woken() || self.homes.has_woken_asks()
+    }
+
+    fn advance_requests(&mut self) {
+        while self.requests.step(Parts {
+            consumers: &mut self.consumers,
+            listing: self.subscriptions.listing(),
+            topology: &mut self.topology,
+            base: &mut self.base,
+        }) {
+            self.hand_on();
+        }
+    }
+
+    fn advance_roll_call(&mut self) {
+        if let Some(roll) = self.base.cluster.advance_roll_call(&mut self.base.store) {
+            self.topology.end_roll_call(&roll, &mut self.base, |topology, base| {
+                self.homes.end_roll_call(&roll, self.subscriptions.listing(), topology, base);
+            });
+            self.requests.wake();
+        }
+        self.hand_on();
+    }
+
+    fn tick(&mut self) {
+        let base = &mut self.base;
+        base.cluster.end_silent_sessions(self.recovery.busy_session(base.now), &mut base.outbox);
+        base.cluster.choose_relays(&base.store);
+        base.cluster.check_peers_disks();
+        if let Some(job) = base.store.watch_disk() {
+            base.outbox.push(Effect::Write(job));
+        }
+        self.requests.tick(base.now, base.store.confirms().end());
+        self.hand_on();
+        self.consumers.wake_stalled(&mut self.base.outbox);
+        if self.base.config.checks_invariants {
+            self.consumers.check_invariants();
+        }
+        if self.base.cluster.is_serving() {
+            self.tick_serving();
+        }
+        // A shard that is catching up may need the room of what it had before.
+        self.collect();
+        let is_draining = self.base.cluster.phase() == Phase::Draining;
+        let draining = self.life.waiting_for().filter(|_| is_draining).unwrap_or_default();
+        let (live, counts) =
+            (self.homes.iter().map(|(id, _)| id), |id, base: &_| self.homes.counts(id, base));
+        self.subscriptions.report(live, counts, draining, &mut self.base);
+    }
+
+    fn tick_serving(&mut self) {
+        let base = &mut self.base;
+        self.publishers.expire_verdicts(base);
+        base.cluster.mirror_members(&mut base.store, &mut base.outbox);
+        let wanted = self.requests.take_homeless().chain(self.consumers.homeless().iter().copied());
+        base.cluster.take_over(wanted, base.store.tables(), &mut base.outbox);
+        self.hand_on();
+        if self.subscriptions.begin_round(&mut self.base) {
+            self.reconcile();
+        }
+        self.homes.call_for_lapses(self.subscriptions.listing(), &mut self.base);
+        self.topology.call_for_exchanges(&mut self.base);
+        self.publishers.bound_dead_letters(&mut self.base);
+        self.hand_on();
+        if let Some(phase) = life::must_stop_serving(&self.recovery, &self.base) {
+            self.enter(phase);
+        }
+    }
+
+    /// The chores that look at every queue.
+    fn reconcile(&mut self) {
+        let base = &mut self.base;
+        base.cluster.evict_laggard(&base.store, &mut base.outbox);
+        self.topology.delete_stranded_queues(base);
+        base.cluster.adopt_idle_queues(base.store.tables(), &mut base.outbox);
+        self.hand_on();
+        for id in self.base.tables().queues.shadowed().collect::<Vec<_>>() {
+            let Some(heir) = self.base.tables().queues.heir_of(id) else { continue };
+            self.consumers.revoke_all(id, &mut self.base.outbox);
+            self.homes.merge(id, heir, &mut self.topology, &mut self.base);
+            self.hand_on();
+        }
+        self.subscriptions.reconcile(&mut self.base, &mut self.topology);
+        self.hand_on();
+    }
+
+    /// Tells the store what the other parts still need of the log.
+    fn collect(&mut self) {
+        let Base { store, cluster, .. } = &mut self.base;
+        if !store.is_collection_due() {
+            return;
+        }
+        let membership = cluster.membership();
+        store.collect(&InUse {
+            members: membership.members(),
+            has_every_place: membership.has_every_place(),
+            applied_anywhere: membership.sees_everyone().then(|| cluster.peers().most_applied()),
+            may_return: &|queue| self.subscriptions.listing().may_have(queue, cluster.registry()),
+            is_replaying: self.homes.is_replaying(),
+            pending: self.homes.iter().map(|(_, pending)| pending).collect(),
+        });
+    }
+
+    fn send_statuses(&mut self) {
+        let Base { store, cluster, outbox, .. } = &mut self.base;
+        cluster.send_statuses(store, !self.homes.is_empty(), outbox);
     }
 }

@@ -31,7 +31,7 @@ pub(crate) use writers::Writers;
 use crate::{
     Message, Position, QueueId,
     position::{Malformed, PositionSet, Vector},
-    router::{Edge, EdgeId, Router},
+    router::{Edge, EdgeId, Node, Router},
 };
 
 /// Past this many in a table, tombstones do not wait for slow clocks.
@@ -61,11 +61,16 @@ pub(crate) struct Tables {
 /// What the rest of the shard must know about a record.
 #[derive(Debug)]
 pub(crate) enum Change {
+    Members,
     Bound(EdgeId),
     /// With the bindings that were not known to have ended.
     Unbound(Vec<EdgeId>),
     /// The queue is new, or has a new home.
-    Placed(QueueId),
+    Placed {
+        queue: QueueId,
+        /// As [`Tables::is_blank`] was then. The next record binds a new queue.
+        was_blank: bool,
+    },
     /// With the bindings that it had.
     Deleted(QueueId, Vec<EdgeId>),
     /// These leave the queue, whatever its home thinks.
@@ -109,7 +114,8 @@ impl Tables {
         match record {
             Kind::Started(started) => self.writers.started(position, &started),
             Kind::Members(members) if members.version > self.members.version => {
-                self.members = members
+                self.members = members;
+                return Ok(Some(Change::Members));
             }
             Kind::Members(_) => {}
             Kind::Seen(seen) => {
@@ -121,7 +127,10 @@ impl Tables {
             }
             Kind::Progress(progress) => return self.progress(position, progress),
             Kind::Queue(queue) => {
-                return Ok(self.queues.apply(position, clock, queue)?.map(Change::Placed));
+                let placed = self.queues.apply(position, clock, queue)?;
+                return Ok(
+                    placed.map(|queue| Change::Placed { queue, was_blank: self.is_blank(queue) })
+                );
             }
             Kind::QueueDeleted(deleted) => {
                 let queue = QueueId(deleted.queue);
@@ -169,6 +178,12 @@ impl Tables {
     /// False for a last value that has been superseded.
     pub fn is_latest(&self, message: &Message<'_>, position: Position) -> bool {
         message.last_value.is_none_or(|value| self.last_values.is_latest(value.key, position))
+    }
+
+    /// Whether a queue has neither a checkpoint nor a binding, so that nothing can be in it.
+    pub fn is_blank(&self, queue: QueueId) -> bool {
+        self.checkpoints.get(queue).is_none()
+            && self.router.edges_into(Node::Queue(queue), None).next().is_none()
     }
 
     pub fn is_deleted(&self, queue: QueueId) -> bool {

@@ -103,6 +103,13 @@ impl Queues {
         self.get(*id).filter(|_| found == name)
     }
 
+    /// The older, shared queue that has this shared queue's name, if there is one.
+    pub fn heir_of(&self, id: QueueId) -> Option<QueueId> {
+        let entry = self.get(id).filter(|entry| entry.owner.is_none())?;
+        let heir = self.named(entry.name())?;
+        (heir.id != id && heir.owner.is_none()).then_some(heir.id)
+    }
+
     /// Those whose name an older queue has.
     pub fn shadowed(&self) -> impl Iterator<Item = QueueId> {
         let pairs = self.names.iter().zip(self.names.iter().skip(1));

@@ -1,0 +1,202 @@
+//! What a queue's home does for the shards that ask it, this one included.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use topicmesh_proto::peer::{Answer, Ask, Attach, Deliver, ask::Kind, peer_message};
+
+use super::{lapses::Lapses, residents::Residents};
+use crate::{
+    QueueId,
+    ask::{NO_ANSWER, PATIENCE_MS},
+    base::Base,
+    cluster::Barrier,
+    queue::{ConsumerRef, Context, Queue},
+    topology::Topology,
+};
+
+/// The asks that cannot be served yet, in the order in which they came.
+#[derive(Default)]
+pub(super) struct Asks {
+    waiting: VecDeque<Waiting>,
+    /// Since they were last tried, something has happened that may let one be served.
+    is_woken: bool,
+}
+
+/// An ask waits until its queue is loaded, and has what the asker could know of.
+struct Waiting {
+    from: u32,
+    ask: Ask,
+    barrier: Option<Barrier>,
+    since_ms: u64,
+}
+
+/// What serving an ask may change.
+pub(super) struct Server<'a> {
+    pub residents: &'a mut Residents,
+    pub lapses: &'a mut Lapses,
+    pub topology: &'a mut Topology,
+    pub base: &'a mut Base,
+}
+
+impl Asks {
+    /// Acks and credit, which are most asks, are served at once unless an earlier ask waits.
+    pub fn hear(&mut self, from: u32, ask: Ask, server: &mut Server<'_>) {
+        // These must see every message that was published before them, on whichever shard.
+        let looks = matches!(
+            ask.kind,
+            Some(
+                Kind::Get(_)
+                    | Kind::Drain(_)
+                    | Kind::Count(_)
+                    | Kind::Purge(_)
+                    | Kind::ListGroups(_)
+            )
+        );
+        let barrier = (looks && !ask.caught_up).then(|| server.base.cluster.peers_mut().barrier());
+        let waiting = Waiting { from, ask, barrier, since_ms: server.base.now.steady_ms };
+        if !(self.waiting.is_empty() && is_about_consumers(&waiting.ask) && server.serve(&waiting))
+        {
+            self.waiting.push_back(waiting);
+            self.wake();
+        }
+    }
+
+    pub fn serve_waiting(&mut self, server: &mut Server<'_>) {
+        let count = self.waiting.len();
+        self.waiting.retain(|waiting| !server.serve(waiting));
+        // An earlier one may have been waiting for a later, such as a count for a farewell.
+        self.is_woken = self.waiting.len() < count;
+    }
+
+    pub fn wake(&mut self) {
+        self.is_woken = true;
+    }
+
+    pub fn is_woken(&self) -> bool {
+        self.is_woken && !self.waiting.is_empty()
+    }
+
+    /// A new home hears first from the consumers of the old one, so that no other takes their locks
+    /// or their messages, and sends nothing before it has heard all that consumers have said.
+    pub fn order_for_new_home(&mut self) {
+        self.waiting.make_contiguous().sort_by_key(|Waiting { ask, .. }| match &ask.kind {
+            Some(Kind::Attach(Attach { rank: 1.., .. }) | Kind::Hold(_)) => 0,
+            _ if is_about_consumers(ask) => 1,
+            _ => 2,
+        });
+    }
+
+    pub fn queues(&self) -> BTreeSet<QueueId> {
+        self.waiting.iter().map(|waiting| QueueId(waiting.ask.queue)).collect()
+    }
+
+    pub fn forget_shard(&mut self, ordinal: u32) {
+        self.waiting.retain(|waiting| waiting.from != ordinal);
+    }
+
+    pub fn clear(&mut self) {
+        self.waiting.clear();
+    }
+}
+
+impl Server<'_> {
+    /// False if it must wait.
+    fn serve(&mut self, waiting: &Waiting) -> bool {
+        let Waiting { from, ref ask, barrier, .. } = *waiting;
+        let id = QueueId(ask.queue);
+        if self.is_moot(waiting) {
+            return true;
+        } else if self.residents.get(id).is_none_or(|queue| queue.epoch != ask.epoch)
+            || !is_about_consumers(ask) && !self.catch_up(id, ask, barrier)
+        {
+            return false;
+        }
+        self.residents.touch(id);
+        let Some(kind) = &ask.kind else { return true };
+        let (answer, _) =
+            self.residents.act(id, self.base, |queue, cx| answer(queue, from, kind, cx));
+        let answer = Answer { id: ask.id, ..answer };
+        if matches!(kind, Kind::Farewell(_) | Kind::Purge(_)) {
+            self.residents.checkpoint_ms = 0;
+        }
+        if let Kind::Detach(consumer) = *kind {
+            let (queue, epoch, runs) = (ask.queue, ask.epoch, Vec::new());
+            let last = Deliver { queue, epoch, consumer, runs, last: true };
+            self.send(id, from, peer_message::Kind::Deliver(last));
+            self.lapses.answer_cancel(id, from, answer, self.residents, self.topology, self.base);
+        } else if ask.id != NO_ANSWER {
+            self.send(id, from, peer_message::Kind::Answer(answer));
+        }
+        true
+    }
+
+    /// The asker learns of a deletion or a new home from the log, and needs no answer.
+    fn is_moot(&self, Waiting { ask, since_ms, .. }: &Waiting) -> bool {
+        let (id, base) = (QueueId(ask.queue), &*self.base);
+        let asked = (ask.epoch, base.cluster.me());
+        let has_moved = base.queue(id).is_some_and(|entry| (entry.epoch, entry.home) > asked);
+        let is_given_up = !is_about_consumers(ask) && since_ms + PATIENCE_MS < base.now.steady_ms;
+        has_moved || is_given_up || base.tables().is_deleted(id)
+    }
+
+    fn catch_up(&mut self, id: QueueId, ask: &Ask, barrier: Option<Barrier>) -> bool {
+        let lacks = |position| !self.base.tables().applied.contains(position);
+        let awaits_message = matches!(ask.kind, Some(Kind::Verdict(at)) if lacks(at.into()));
+        !awaits_message
+            && !self.lapses.is_lapsing(id)
+            && barrier.is_none_or(|it| self.base.cluster.peers().has_passed(it, self.base.now))
+            && self.residents.catch_up(id, self.base)
+    }
+
+    fn send(&mut self, id: QueueId, to: u32, kind: peer_message::Kind) {
+        self.residents.outgoing.send(id, to, kind, self.base.now, &mut self.base.outbox);
+    }
+}
+
+/// These are served in the order in which they were asked.
+fn is_about_consumers(ask: &Ask) -> bool {
+    matches!(
+        ask.kind,
+        Some(Kind::Attach(_) | Kind::Hold(_) | Kind::Detach(_) | Kind::Farewell(_) | Kind::Flow(_))
+    )
+}
+
+fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) -> Answer {
+    let named = |id| ConsumerRef { ordinal, id };
+    let mut answer = Answer::default();
+    match kind {
+        Kind::Attach(attach) => {
+            let rank = queue.attach(named(attach.consumer), attach);
+            (answer.refused, answer.rank) = (rank.is_none(), rank.unwrap_or(0));
+            answer.groups_kept = queue.recognize(named(attach.consumer), attach, cx);
+        }
+        Kind::Hold(hold) => answer.groups_kept = queue.recognize(named(hold.consumer), hold, cx),
+        Kind::Detach(consumer) => queue.detach(named(*consumer), cx.now),
+        Kind::Flow(flow) => {
+            queue.settle(ordinal, flow, cx);
+            flow.credit
+                .iter()
+                .for_each(|(&consumer, &credit)| queue.add_credit(named(consumer), credit));
+        }
+        Kind::Farewell(consumer) => queue.farewell(named(*consumer)),
+        Kind::Drain(consumer) => queue.drop_credit(named(*consumer)),
+        Kind::Get(consumer) => {
+            answer.refused = !queue.get(named(*consumer), cx);
+            answer.messages = queue.waiting();
+        }
+        Kind::Count(count) => {
+            if count.renew {
+                queue.renew(cx.now);
+            }
+            if count.revive {
+                queue.revive();
+            }
+            (answer.messages, answer.consumers) = (queue.waiting(), queue.consumers());
+            answer.size_bytes = queue.waiting_bytes();
+        }
+        Kind::Purge(_) => answer.messages = queue.purge(),
+        Kind::Verdict(position) => answer.refused = !queue.verdict((*position).into(), cx),
+        Kind::ListGroups(list) => answer.groups = queue.open_groups(list, cx.now),
+    }
+    answer
+}

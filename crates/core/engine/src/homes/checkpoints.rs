@@ -1,0 +1,63 @@
+//! Writing down how far this shard's queues have got, and sending what has waited for that.
+
+use super::residents::Residents;
+use crate::{QueueId, base::Base};
+
+const INTERVAL_MS: u64 = 100;
+
+/// Writes the checkpoints that are due, and gives the queues for which that was the last.
+pub(super) fn write(residents: &mut Residents, base: &mut Base) -> Vec<QueueId> {
+    let is_due = base.cluster.is_serving()
+        && (base.now.steady_ms >= residents.checkpoint_ms || residents.outgoing.wants_checkpoint());
+    // The frontier would claim messages for queues that a rescan has not brought them to yet.
+    if !is_due && residents.departing().is_empty() || residents.is_rescanning() {
+        return Vec::new();
+    }
+    assert!(base.store.is_handed_on(), "a frontier would pass messages that their queue lacks");
+    residents.checkpoint_ms = base.now.steady_ms + INTERVAL_MS;
+    let departing: Vec<_> = residents.departing().iter().copied().collect();
+    let staying = residents.take_changed().into_iter().map(|id| (id, false));
+    let (mut checkpoints, mut lookaheads) = (Vec::new(), Vec::new());
+    for (id, is_last) in staying.chain(departing.iter().map(|&id| (id, true))) {
+        let queue = residents.get_mut(id).expect("only a live queue changes or departs");
+        if base.config.checks_invariants {
+            queue.check_places();
+        }
+        let (saved, lookahead) = (base.tables().checkpoints.get(id), queue.lookahead(is_last));
+        checkpoints.extend(queue.checkpoint(base.store.origin(), saved, &lookahead, is_last));
+        lookaheads.push((id, lookahead));
+    }
+    base.store.write_progress(checkpoints);
+
+    // What the new checkpoints look ahead to may go out once they are stored.
+    let (end, is_stuck) =
+        (base.store.next_position().offset, residents.outgoing.is_stuck(base.now));
+    let mut awaited = Vec::new();
+    for (id, lookahead) in lookaheads {
+        let is_awaited = lookahead.is_open() && !is_stuck;
+        let queue = residents.get_mut(id).expect("looked up above");
+        queue.checkpoint_written(lookahead, is_awaited.then_some(end));
+        residents.outgoing.checkpoint_written(id, end);
+        awaited.extend(is_awaited.then_some(id));
+    }
+    residents.outgoing.await_storage(end, awaited, base.now);
+    departing
+}
+
+/// Tells the queues which of their checkpoints are stored, and sends what has waited for those.
+pub(super) fn release(residents: &mut Residents, base: &mut Base) {
+    if residents.outgoing.is_idle() {
+        return;
+    }
+    let copies = base.cluster.membership().checkpoint_copies();
+    let stored_end = base.cluster.progress(&base.store).stored_on(copies);
+    let stored_end = stored_end.max(base.store.confirms().end());
+    while let Some(queues) = residents.outgoing.next_stored(stored_end) {
+        for id in queues {
+            if let Some(queue) = residents.get_mut(id) {
+                queue.checkpoints_stored(stored_end);
+            }
+        }
+    }
+    residents.outgoing.release(stored_end, base.now, &mut base.outbox);
+}

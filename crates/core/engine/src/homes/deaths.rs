@@ -1,0 +1,183 @@
+//! Dead-lettering. A message leaves its queue in the same batch that puts it somewhere else.
+
+use std::collections::BTreeMap;
+
+use topicmesh_proto::records::{AddDeadLetters, control::Kind};
+
+use crate::{
+    Death, Message, QueueId, Stored,
+    base::Base,
+    policy::Policy,
+    position::PositionSet,
+    queue::{
+        Queue,
+        death::{Alias, Dying, GROUP_BUDGET_BYTES, Reason},
+    },
+    record::flags,
+    store::{Draft, Fetched},
+    tables::dead_letters::selection,
+};
+
+/// How much is republished in one batch, unless a group must stay together.
+const BUDGET_BYTES: usize = 4 << 20;
+
+/// The batch that takes one queue's dying messages out of it.
+struct Deaths<'a> {
+    id: QueueId,
+    policy: &'a Policy,
+    draft: Draft,
+    base: &'a mut Base,
+}
+
+/// What became of a message on its way to the dead-letter exchange.
+enum Forwarded {
+    Sent,
+    /// With the reason, for its row.
+    Nowhere(&'static str),
+    /// It must wait until the disks have room for its copy.
+    DiskFull,
+}
+
+/// Writes the deaths of as many of a queue's dying messages as there is room for.
+pub(super) fn write(id: QueueId, queue: &mut Queue, base: &mut Base) {
+    if !queue.has_dying() {
+        return;
+    }
+    let policy = queue.policy.clone();
+    let mut deaths = Deaths { id, policy: &policy, draft: base.store.draft(), base };
+    let mut is_stalled = false;
+    queue.let_die(|dying| {
+        let done = match policy.dead_letter_exchange {
+            None if dying.reason != Reason::Merged => {
+                deaths.add_rows(dying, &dying.positions, &dying.detail);
+                dying.positions.clone()
+            }
+            _ if is_stalled => PositionSet::default(),
+            _ => deaths.republish(dying),
+        };
+        is_stalled |= deaths.base.full_disk().is_some() && done.len() < dying.positions.len();
+        done
+    });
+    deaths.base.store.write(deaths.draft);
+}
+
+impl Deaths<'_> {
+    /// Makes rows in the table of dead letters.
+    fn add_rows(&mut self, dying: &Dying, positions: &PositionSet, detail: &str) {
+        self.base.outbox.count().dead_lettered += positions.len();
+        let rows = AddDeadLetters {
+            messages: Some(selection(self.id, positions)),
+            reason: dying.reason.name().into(),
+            detail: detail.into(),
+            deliveries: dying.deliveries,
+            whole: dying.whole,
+            time_ms: self.base.now.wall_ms(),
+        };
+        self.draft.push_control(flags::SIGNIFICANT, Kind::AddDeadLetters(rows));
+    }
+
+    /// Sends what it can to the dead-letter exchange, and gives what it has dealt with. What the
+    /// exchange sends nowhere becomes rows.
+    fn republish(&mut self, dying: &Dying) -> PositionSet {
+        let (mut done, mut loops) = (PositionSet::default(), BTreeMap::new());
+        let mut rows_by_detail = BTreeMap::<_, PositionSet>::new();
+        let step_bytes = self.base.config.step_bytes(BUDGET_BYTES);
+        if self.draft.size_bytes() >= step_bytes || self.base.store.is_writer_behind() {
+            return done;
+        }
+        let budget_bytes = if dying.whole { GROUP_BUDGET_BYTES } else { step_bytes };
+        let mut read_bytes = self.draft.size_bytes();
+        for position in dying.positions.positions() {
+            match self.base.store.reads().log.fetch(position) {
+                Fetched::Later => break,
+                Fetched::Gone(_) => {}
+                Fetched::Here(_)
+                    if dying.reason == Reason::Merged && self.base.full_disk().is_some() =>
+                {
+                    break;
+                }
+                Fetched::Here(stored) if dying.reason == Reason::Merged => {
+                    let target = self.base.tables().queues.heir_of(self.id).or(Some(self.id));
+                    self.draft.push_message(&Message {
+                        target,
+                        last_value: None,
+                        ..stored.message()
+                    });
+                }
+                Fetched::Here(stored) => {
+                    read_bytes += stored.batch.record(stored.index).len();
+                    match self.forward(&stored, dying, &mut loops) {
+                        Forwarded::Sent => self.base.outbox.count().dead_lettered += 1,
+                        Forwarded::DiskFull => break,
+                        Forwarded::Nowhere(why) => {
+                            // A group's rows stay one record, and its own detail says more.
+                            let is_plain = dying.detail.is_empty() && !dying.whole;
+                            let detail = if is_plain { why } else { &dying.detail };
+                            rows_by_detail.entry(detail).or_default().insert(position.span());
+                        }
+                    }
+                }
+            }
+            done.insert(position.span());
+            // A group that only becomes rows must not be split, however much of it is read.
+            if self.draft.size_bytes() >= budget_bytes || read_bytes >= budget_bytes && !dying.whole
+            {
+                break;
+            }
+        }
+        let settled =
+            loops.iter().map(|(&queue, copies)| (queue, copies)).chain([(self.id, &done)]);
+        for (queue, positions) in settled.filter(|(_, positions)| !positions.is_empty()) {
+            self.draft.push_control(flags::SIGNIFICANT, Kind::Settled(selection(queue, positions)));
+        }
+        for (detail, rows) in rows_by_detail {
+            self.add_rows(dying, &rows, detail);
+        }
+        done
+    }
+
+    /// Where the message would go round in a cycle, its copy is added to `loops`, to be settled at
+    /// once. A cycle is a way back to a queue that no client had a part in.
+    fn forward(
+        &mut self,
+        stored: &Stored,
+        dying: &Dying,
+        loops: &mut BTreeMap<QueueId, PositionSet>,
+    ) -> Forwarded {
+        let (original, time_ms) = (stored.message(), self.base.now.wall_ms());
+        let reads = self.base.store.reads();
+        let queue = reads.tables.queues.get(self.id).map_or("", |entry| entry.name());
+        let death = Death { queue, reason: dying.reason.name(), time_ms };
+        let dead = reads.dialect.dead_letter(&original, &death);
+        let key = self.policy.dead_letter_key.as_ref().map(String::as_bytes);
+        let hops =
+            if dying.reason.is_consumers_doing() { 0 } else { original.hops.saturating_add(1) };
+        let message = Message {
+            hops,
+            exchange: self.policy.dead_letter_exchange.as_deref().unwrap_or_default().as_bytes(),
+            routing_key: key.unwrap_or(original.routing_key),
+            extra_keys: key.map_or(original.extra_keys, |_| &[]),
+            ttl_ms: None,
+            last_value: None,
+            target: None,
+            piece: Alias::apply(dying.alias.as_ref(), original.piece),
+            properties: &dead.properties,
+            ..original
+        };
+        let copy = self.draft.next_position();
+        let queues = self.base.store.route(&message, copy).queues.to_vec();
+        let was_visited = |name| dead.visited.iter().take(hops as usize).any(|seen| seen == name);
+        let is_loop = |&id: &QueueId| self.base.queue(id).is_some_and(|it| was_visited(it.name()));
+        let looping: Vec<_> = queues.iter().copied().filter(is_loop).collect();
+        if queues.is_empty() {
+            return Forwarded::Nowhere("the dead-letter exchange routes it to no queue");
+        } else if looping.len() == queues.len() {
+            return Forwarded::Nowhere("the dead-letter exchange would send it round in a cycle");
+        } else if self.base.full_disk().is_some() {
+            return Forwarded::DiskFull;
+        }
+        looping.into_iter().for_each(|id| _ = loops.entry(id).or_default().insert(copy.span()));
+        self.draft.push_message(&message);
+        Forwarded::Sent
+    }
+}

@@ -1,0 +1,244 @@
+//! The queues that live on this shard: running them, and sending what they deliver.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
+
+use topicmesh_proto::peer::{Deliver, peer_message::Kind};
+
+use super::{
+    agenda::{Agenda, Awaited},
+    outgoing::Outgoing,
+};
+use crate::{
+    Now, QueueId,
+    base::Base,
+    queue::{Context, Queue},
+    store::Reads,
+};
+
+/// The steps that one queue may take before the others get a turn.
+const BUDGET: u64 = 8192;
+
+#[derive(Default)]
+pub(super) struct Residents {
+    live: BTreeMap<QueueId, Resident>,
+    /// They are to run in this turn.
+    due: Vec<QueueId>,
+    /// They may differ from their checkpoint.
+    changed: Vec<QueueId>,
+    /// Their last checkpoint is to be written.
+    departing: BTreeSet<QueueId>,
+    /// How many rescans may add messages to each queue, and under `None` to any.
+    rescans: BTreeMap<Option<QueueId>, usize>,
+    agenda: Agenda,
+    pub outgoing: Outgoing,
+    /// When the next round of checkpoints is due.
+    pub checkpoint_ms: u64,
+}
+
+struct Resident {
+    queue: Queue,
+    is_due: bool,
+    is_changed: bool,
+    timer_ms: Option<u64>,
+}
+
+impl Residents {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.live.is_empty()
+    }
+
+    pub fn get(&self, id: QueueId) -> Option<&Queue> {
+        self.live.get(&id).map(|resident| &resident.queue)
+    }
+
+    /// For a change that gives the queue nothing to do.
+    pub fn get_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
+        self.live.get_mut(&id).map(|resident| &mut resident.queue)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
+        self.live.iter().map(|(&id, resident)| (id, &resident.queue))
+    }
+
+    pub fn insert(&mut self, id: QueueId, queue: Queue) {
+        let resident = Resident { queue, is_due: false, is_changed: false, timer_ms: None };
+        assert!(self.live.insert(id, resident).is_none(), "a queue lives here twice");
+        self.touch(id);
+    }
+
+    pub fn remove(&mut self, id: QueueId) {
+        self.set_timer(id, None);
+        self.live.remove(&id);
+        self.departing.remove(&id);
+        self.outgoing.forget_queue(id);
+    }
+
+    /// Gives a queue, and has it run in this turn.
+    #[inline]
+    pub fn touch(&mut self, id: QueueId) -> Option<&mut Queue> {
+        let resident = self.live.get_mut(&id)?;
+        if !mem::replace(&mut resident.is_due, true) {
+            self.due.push(id);
+        }
+        if !mem::replace(&mut resident.is_changed, true) {
+            self.changed.push(id);
+        }
+        Some(&mut resident.queue)
+    }
+
+    pub fn touch_all(&mut self) {
+        self.live.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| _ = self.touch(id));
+    }
+
+    pub fn wait(&mut self, id: QueueId, awaited: Awaited) {
+        self.agenda.wait(id, awaited);
+    }
+
+    pub fn signal(&mut self, awaited: Awaited) {
+        self.agenda.take(awaited).into_iter().for_each(|id| _ = self.touch(id));
+    }
+
+    pub fn set_timer(&mut self, id: QueueId, at_ms: Option<u64>) {
+        if let Some(resident) = self.live.get_mut(&id) {
+            self.agenda.set_timer(id, &mut resident.timer_ms, at_ms);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<u64> {
+        self.agenda.deadline()
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.due.is_empty() || self.agenda.is_awaited(Awaited::Turn)
+    }
+
+    pub fn begin_turn(&mut self, now: Now) {
+        while let Some(id) = self.agenda.overdue(now) {
+            self.set_timer(id, None);
+            self.touch(id);
+        }
+        self.signal(Awaited::Turn);
+    }
+
+    /// Each must be [begun](Self::begin_run).
+    pub fn take_due(&mut self) -> Vec<QueueId> {
+        mem::take(&mut self.due)
+    }
+
+    /// Gives whether the queue may run now.
+    pub fn begin_run(&mut self, id: QueueId) -> bool {
+        let Some(resident) = self.live.get_mut(&id) else { return false };
+        resident.is_due = false;
+        if self.is_rescanned(id) {
+            self.wait(id, Awaited::Rescan);
+        }
+        self.may_dispatch(id)
+    }
+
+    /// False while messages could still join the queue out of order.
+    pub fn may_dispatch(&self, id: QueueId) -> bool {
+        self.get(id).is_some_and(|queue| !queue.awaits_farewell())
+            && !self.is_departing(id)
+            && !self.is_rescanned(id)
+    }
+
+    /// Has a queue do its work, and gives whether none is left.
+    pub fn catch_up(&mut self, id: QueueId, base: &mut Base) -> bool {
+        self.may_dispatch(id) && !self.act(id, base, |queue, cx| queue.work(cx)).1
+    }
+
+    /// Runs `act` on a live queue, and sends what it delivers. Also gives whether it has more to do.
+    pub fn act<T>(
+        &mut self,
+        id: QueueId,
+        base: &mut Base,
+        act: impl FnOnce(&mut Queue, &mut Context<'_>) -> T,
+    ) -> (T, bool) {
+        let resident = self.live.get_mut(&id).expect("the queue is live");
+        let Reads { log, tables, clocks, dialect } = base.store.reads();
+        let mut cx = Context {
+            log,
+            tables,
+            clocks,
+            dialect,
+            config: &base.config,
+            now: base.now,
+            counters: base.outbox.count(),
+            deliveries: BTreeMap::new(),
+            awaits_checkpoint: false,
+            budget: BUDGET,
+            is_cut_short: false,
+        };
+        let result = (act(&mut resident.queue, &mut cx), cx.has_more());
+        let Context { deliveries, awaits_checkpoint, .. } = cx;
+        if awaits_checkpoint && !mem::replace(&mut resident.is_changed, true) {
+            self.changed.push(id);
+        }
+        for (to, runs) in deliveries {
+            let (queue, epoch) = (id.0, resident.queue.epoch);
+            let kind = Kind::Deliver(Deliver { queue, epoch, consumer: to.id, runs, last: false });
+            match awaits_checkpoint {
+                true => self.outgoing.hold(id, to.ordinal, kind, base.now),
+                false => self.outgoing.send(id, to.ordinal, kind, base.now, &mut base.outbox),
+            }
+        }
+        result
+    }
+
+    /// The consumers of a shard are out of reach.
+    pub fn cut_off(&mut self, ordinal: u32, now: Now) {
+        self.outgoing.forget_shard(ordinal);
+        let live = self.live.iter_mut();
+        let affected = live.filter_map(|(&id, it)| it.queue.cut_off(ordinal, now).then_some(id));
+        affected.collect::<Vec<_>>().into_iter().for_each(|id| _ = self.touch(id));
+    }
+
+    /// Keeps a queue, or with `None` every queue, from dispatching until the rescan has ended.
+    pub fn begin_rescan(&mut self, queue: Option<QueueId>) {
+        *self.rescans.entry(queue).or_default() += 1;
+    }
+
+    pub fn end_rescan(&mut self, queue: Option<QueueId>) {
+        let count = self.rescans.remove(&queue).expect("it has begun") - 1;
+        self.rescans.extend((count > 0).then_some((queue, count)));
+        self.signal(Awaited::Rescan);
+    }
+
+    pub fn is_rescanning(&self) -> bool {
+        !self.rescans.is_empty()
+    }
+
+    pub fn depart(&mut self, id: QueueId) {
+        self.departing.insert(id);
+    }
+
+    pub fn depart_all(&mut self) {
+        self.departing.extend(self.live.keys());
+    }
+
+    pub fn is_departing(&self, id: QueueId) -> bool {
+        self.departing.contains(&id)
+    }
+
+    pub fn departing(&self) -> &BTreeSet<QueueId> {
+        &self.departing
+    }
+
+    /// Those that may differ from their checkpoint, and are staying.
+    pub fn take_changed(&mut self) -> Vec<QueueId> {
+        let mut changed = mem::take(&mut self.changed);
+        changed.retain(|id| {
+            let was_changed = self.live.get_mut(id).is_some_and(|it| mem::take(&mut it.is_changed));
+            was_changed && !self.departing.contains(id)
+        });
+        changed
+    }
+
+    fn is_rescanned(&self, id: QueueId) -> bool {
+        self.rescans.contains_key(&None) || self.rescans.contains_key(&Some(id))
+    }
+}

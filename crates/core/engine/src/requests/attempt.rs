@@ -1,0 +1,144 @@
+//! One attempt at a request: what it may use, what it leaves for the next, and how it can end.
+
+use topicmesh_proto::peer::{Answer, Ask, ask::Kind};
+
+use super::{
+    owners::Owners,
+    wait::{Signals, Wait},
+};
+use crate::{
+    ClientId, ConsumerId, QueueId, Refusal, RefusalKind, Reply,
+    ask::{AskId, PATIENCE_MS},
+    base::Base,
+    cluster::{Home, Ticket},
+    consumers::{Consumers, new_ask},
+    room::Bulk,
+    tables::QueueEntry,
+    topology::{Topology, queues},
+};
+
+pub(super) struct Attempt<'a> {
+    pub notes: &'a mut Notes,
+    pub owners: &'a mut Owners,
+    pub signals: &'a mut Signals,
+    pub consumers: &'a mut Consumers,
+    pub topology: &'a mut Topology,
+    pub base: &'a mut Base,
+}
+
+/// What one attempt leaves for the next.
+pub(super) struct Notes {
+    pub client: ClientId,
+    pub since_ms: u64,
+    /// This shard has applied what the others had written when the request came.
+    pub is_caught_up: bool,
+    /// With the one under way.
+    pub attempts: u32,
+    /// The last answer from a queue's home.
+    pub answer: Option<(QueueId, Answer)>,
+    /// Of a declare: the id that it has given its queue.
+    pub created: Option<QueueId>,
+    /// Of a declare: it is in the log, for a home that is out of reach.
+    pub has_written: bool,
+    /// Of a queue's conditional delete: when the home was asked for a count after a roll call.
+    pub recounted_ms: Option<u64>,
+    /// Of an exchange's conditional delete.
+    pub ticket: Option<Ticket>,
+    /// A consumer that the request has made, and that is released unless the client is given it.
+    pub consumer: Option<ConsumerId>,
+    /// Of a commit: the queues that may refuse it, and what it has for each.
+    pub limited: Vec<(QueueId, Share)>,
+}
+
+/// What a commit has for a queue that may refuse it.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub first: Bulk,
+    pub all: Bulk,
+}
+
+pub(super) enum Step {
+    Reply(Reply),
+    ReplyAfter(Wait, Reply),
+    RetryAfter(Wait),
+}
+
+pub(super) type Outcome = Result<Step, Refusal>;
+
+impl Notes {
+    pub fn new(client: ClientId, since_ms: u64, is_caught_up: bool) -> Self {
+        Self {
+            client,
+            since_ms,
+            is_caught_up,
+            attempts: 0,
+            answer: None,
+            created: None,
+            has_written: false,
+            recounted_ms: None,
+            ticket: None,
+            consumer: None,
+            limited: Vec::new(),
+        }
+    }
+}
+
+impl Attempt<'_> {
+    pub fn is_first(&self) -> bool {
+        self.notes.attempts == 1
+    }
+
+    pub fn has_waited(&self, limit_ms: u64) -> bool {
+        self.base.now.steady_ms >= self.notes.since_ms + limit_ms
+    }
+
+    pub fn await_news(&self) -> Step {
+        Step::RetryAfter(Wait::News(self.signals.news))
+    }
+
+    /// As [`Wait::spread`], for a request that may have left an auto-delete exchange unused. Its
+    /// client expects that to be gone too.
+    pub fn spread_after_exchanges(&self, durable: bool) -> Wait {
+        match self.topology.last_ticket() {
+            Some(ticket) => Wait::RollCallAndSpread { ticket, durable },
+            None => Wait::spread(durable, self.base),
+        }
+    }
+
+    /// The queue with this name, unless another client has it exclusively.
+    pub fn usable_queue(&self, name: &str) -> Result<&QueueEntry, Refusal> {
+        let entry = queues::named(name, self.base)?;
+        self.owners.check(entry, self.notes.client).map(|()| entry)
+    }
+
+    /// The answer that the last attempt waited for. The name may have passed to another queue since.
+    pub fn answer_of(&mut self, queue: QueueId) -> Option<Answer> {
+        self.notes.answer.take().filter(|(asked, _)| *asked == queue).map(|(_, answer)| answer)
+    }
+
+    /// Asks a queue's home, or waits for it to have one. The next attempt finds the answer.
+    pub fn ask_home(&mut self, queue: QueueId, kind: Kind) -> Outcome {
+        if self.has_waited(PATIENCE_MS) {
+            let text = "the queue's home shard is out of reach, and the subscription service has not named another; try again";
+            return Err(RefusalKind::Unavailable.because(text));
+        }
+        let Some(home) = self.base.home_of(queue) else {
+            self.signals.homeless.insert(queue);
+            return Ok(self.await_news());
+        };
+        let caught_up = self.notes.is_caught_up && home.ordinal == self.base.config.ordinal;
+        Ok(Step::RetryAfter(self.send_ask(queue, home, caught_up, kind)))
+    }
+
+    pub fn ask(&mut self, queue: QueueId, home: Home, kind: Kind) -> Wait {
+        self.send_ask(queue, home, false, kind)
+    }
+
+    fn send_ask(&mut self, queue: QueueId, home: Home, caught_up: bool, kind: Kind) -> Wait {
+        let number = self.base.outbox.next_id();
+        self.signals.answers.insert(number, None);
+        let ask = Ask { caught_up, ..new_ask(queue, home, Some(AskId::Request(number)), kind) };
+        self.consumers.ask(home, ask, &mut self.base.read_only());
+        Wait::Answer { number, queue, home, until_ms: self.notes.since_ms + PATIENCE_MS }
+    }
+}

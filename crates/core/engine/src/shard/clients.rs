@@ -1,0 +1,124 @@
+//! The inputs that come from clients.
+
+use super::Shard;
+use crate::{
+    Blocked, Claim, ClientId, ConsumerId, Message, Outcome, Published, Receipt, Refusal, Request,
+    Run, delivery::Settlement, publishers,
+};
+
+/// Large enough to cost nothing per message, and small enough to start on its way early.
+const BATCH_BYTES: usize = 256 << 10;
+
+impl Shard {
+    /// Gives whether the message is mandatory and would reach no queue.
+    #[inline]
+    pub fn check_publish(
+        &mut self,
+        message: &Message<'_>,
+        mandatory: bool,
+    ) -> Result<bool, Refusal> {
+        publishers::check(message, &self.base)?;
+        let store = &mut self.base.store;
+        Ok(mandatory && store.route(message, store.next_position()).queues.is_empty())
+    }
+
+    #[inline]
+    pub fn publish(
+        &mut self,
+        client: ClientId,
+        message: &Message<'_>,
+        mandatory: bool,
+    ) -> Result<Published, Refusal> {
+        let (consumers, base) = (&mut self.consumers, &mut self.base);
+        let published = self.publishers.publish(client, message, mandatory, consumers, base)?;
+        if self.base.store.open_bytes() >= BATCH_BYTES {
+            self.seal();
+        }
+        self.has_input = true;
+        Ok(published)
+    }
+
+    /// The receipt that the next publish gets.
+    pub fn issued(&self) -> Receipt {
+        Receipt(self.base.store.next_position().offset)
+    }
+
+    /// The receipts below this are confirmed.
+    pub fn confirmed(&self) -> Receipt {
+        Receipt(self.base.store.confirms().end())
+    }
+
+    /// Whether publishers must wait, if only for a moment.
+    #[inline]
+    pub fn congested(&self) -> bool {
+        self.publishers.is_congested(&self.base)
+    }
+
+    /// Congestion that will last, and that publishers should be told of.
+    pub fn blocked(&self) -> Option<Blocked> {
+        self.publishers.blocked(&self.base)
+    }
+
+    /// Answered by one [`ClientEvent::Reply`](crate::ClientEvent::Reply) with this tag, unless the
+    /// client is forgotten first.
+    pub fn request(&mut self, client: ClientId, tag: u64, request: Request) {
+        // What the client published before must be routed before this acts.
+        self.seal();
+        self.requests.add(client, tag, request, &mut self.base);
+        self.advance_requests();
+        self.has_input = true;
+    }
+
+    /// The consumer's next messages: at least one, even if it is larger than `max_bytes`.
+    pub fn next_run(&mut self, id: ConsumerId, max_messages: u64, max_bytes: usize) -> Option<Run> {
+        self.consumers.next_run(id, max_messages, max_bytes, &mut self.base.read_only())
+    }
+
+    #[inline]
+    pub fn settle(&mut self, id: ConsumerId, claim: Claim, outcome: Outcome) {
+        self.consumers.settle(id, claim, Settlement::Outcome(outcome), &mut self.base.outbox);
+    }
+
+    /// Has messages delivered again at once, and counts nothing against them.
+    pub fn give_back(&mut self, id: ConsumerId, claim: Claim) {
+        self.consumers.settle(id, claim, Settlement::GivenBack, &mut self.base.outbox);
+    }
+
+    /// Notes an ack in an open transaction, which frees prefetch for the rest of a whole group.
+    pub fn stage(&mut self, id: ConsumerId, claim: Claim) {
+        self.consumers.stage(id, claim, &mut self.base.outbox);
+    }
+
+    /// Makes a consumer [metered](crate::ConsumeOptions::metered), and sets how many messages it may
+    /// be sent in all. What it is sent beyond that goes back to the queue.
+    pub fn grant(&mut self, id: ConsumerId, total: u64) {
+        self.consumers.grant(id, total);
+    }
+
+    /// Ends a consumer that leaves in good order. What it holds comes again, at no cost to it.
+    pub fn release(&mut self, id: ConsumerId) {
+        self.consumers.release(id, &mut self.base.read_only());
+    }
+
+    /// [Releases](Self::release) all of a client's consumers.
+    pub fn release_all(&mut self, client: ClientId) {
+        self.consumers.release_all(client, &mut self.base.read_only());
+    }
+
+    /// Ends consumers of one client that have failed together, perhaps of a message that they hold.
+    pub fn abandon(&mut self, client: ClientId, ids: &[ConsumerId]) {
+        self.consumers.abandon(client, ids, &mut self.base.read_only());
+    }
+
+    /// Forgets a client, with its requests and exclusive queues. The consumers that it still has are
+    /// [abandoned](Self::abandon).
+    pub fn disconnect(&mut self, client: ClientId) {
+        self.consumers.disconnect(client, &mut self.base.read_only());
+        for queue in self.requests.forget_client(client) {
+            self.seal();
+            self.topology.delete_queue(queue, &mut self.base);
+            self.hand_on();
+            self.has_input = true;
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The log as the parts that only read it see it.
+
+use std::ops::Deref;
+
+use topicmesh_log::{Log, Lookup, Origin};
+
+use crate::{Position, Stored, message::MESSAGE_RECORD, position::Span};
+
+/// A read fills the log's cache, so it needs `&mut Log`, which would also allow a write. This
+/// lends out the reads alone.
+pub(crate) struct Reader(pub(super) Log);
+
+pub(crate) enum Fetched {
+    Here(Stored),
+    /// It has not reached this shard yet, or is being repaired.
+    Later,
+    /// It was collected, with the rest of this span, so nothing needs it. Or no shard has it.
+    Gone(Span),
+}
+
+impl Reader {
+    /// The first batch that ends after `offset`.
+    #[inline]
+    pub fn read(&mut self, origin: Origin, offset: u64) -> Lookup {
+        self.0.read(origin, offset)
+    }
+
+    pub fn fetch(&mut self, position: Position) -> Fetched {
+        let Position { origin, offset } = position;
+        let next = match self.read(origin, offset) {
+            Lookup::Found(batch) => match batch.seek(offset) {
+                index if index == batch.len() => batch.header().end,
+                index if batch.offset(index) != offset => batch.offset(index),
+                // Such as the record that stands in for messages which are lost.
+                index if batch.record(index).first() != Some(&MESSAGE_RECORD) => offset + 1,
+                index => return Fetched::Here(Stored { batch, index }),
+            },
+            Lookup::Missing(range) => range.start,
+            Lookup::End => self.end(origin),
+        };
+        if next > offset {
+            Fetched::Gone(Span { origin, start: offset, end: next })
+        } else {
+            Fetched::Later
+        }
+    }
+}
+
+impl Deref for Reader {
+    type Target = Log;
+
+    #[inline]
+    fn deref(&self) -> &Log {
+        &self.0
+    }
+}

@@ -1,0 +1,121 @@
+//! How full this shard's disk is, and what may still be written to it.
+
+use topicmesh_log::Job;
+
+use super::{Event, Store};
+use crate::{Blocked, Config, Now, Refusal, RefusalKind};
+
+const MEASURE_MS: u64 = 1000;
+/// How long collection is given to make room for packs. It doubles with each rebuild that did not.
+const STARVED_MS: u64 = 5000;
+
+#[derive(Default)]
+pub(super) struct Space {
+    /// The log has grown into the reserve.
+    is_full: bool,
+    /// Since when the volume has had no room for packs, and how many rebuilds have not helped.
+    crowded: Option<(u64, u32)>,
+    /// Since the disk was last checked.
+    grown_bytes: u64,
+    measure_ms: u64,
+}
+
+impl Space {
+    /// Gives whether the disk is due for a check.
+    pub fn note_growth(&mut self, size_bytes: u64, config: &Config) -> bool {
+        self.grown_bytes += size_bytes;
+        self.grown_bytes >= config.segment_bytes() / 4
+    }
+
+    pub fn note_rebuild(&mut self, now: Now) {
+        self.crowded = self.crowded.map(|(_, tries)| (now.steady_ms, tries + 1));
+    }
+}
+
+impl Store {
+    /// Whether the log has grown into the reserve, which blocks publishers on every shard.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.space.is_full
+    }
+
+    /// Gives the job that measures the volume, when one is due.
+    pub fn watch_disk(&mut self) -> Option<Job> {
+        // Something else may fill the volume, or make room on it, while nothing is written here.
+        let mut job = None;
+        if self.now.steady_ms >= self.space.measure_ms {
+            self.space.measure_ms = self.now.steady_ms + MEASURE_MS;
+            job = self.log.0.poll_measure();
+        }
+        self.check_disk();
+        let crowded = self.space.crowded.unwrap_or((self.now.steady_ms, 0));
+        self.space.crowded = (!self.has_room_on_volume()).then_some(crowded);
+        job
+    }
+
+    /// Whether the records that would free the disk may be in the packs that it has no room for.
+    pub fn is_starved(&self) -> bool {
+        let is_overdue = |(since_ms, tries): (u64, u32)| {
+            since_ms + (STARVED_MS << tries.min(10)) <= self.now.steady_ms
+        };
+        // A rebuild starts with a snapshot.
+        self.space.crowded.is_some_and(is_overdue)
+            && self.log.free_bytes() >= self.log.snapshot_bytes()
+    }
+
+    /// How much the log can still grow, into its reserve too.
+    pub fn room_bytes(&self) -> u64 {
+        self.config.storage_bytes.saturating_sub(self.log.used_bytes()).min(self.log.free_bytes())
+    }
+
+    /// Whether more is on its way to the disk than memory allows.
+    #[inline]
+    pub fn is_writer_behind(&self) -> bool {
+        self.log.unsynced_bytes() > self.config.unsynced_bytes()
+    }
+
+    /// Packs may use the reserve that publishers may not, since they bring the checkpoints that free
+    /// the disk.
+    pub fn accepts_packs(&self) -> bool {
+        !self.is_writer_behind() && self.has_room_on_volume()
+    }
+
+    /// Refuses a write that the reserve does not allow for, and that would overflow the volume.
+    #[inline]
+    pub fn check_room(&self, size_bytes: usize) -> Result<(), Refusal> {
+        // With more to spare than a peer asks for, so that it is seldom the peer that refuses.
+        if self.fits_volume(size_bytes, 4) {
+            return Ok(());
+        }
+        let low = Blocked::Disk { ordinal: self.me.ordinal };
+        Err(RefusalKind::Unavailable.because(format!("no room for {size_bytes} bytes: {low}")))
+    }
+
+    /// Only a write that is larger than a segment can fail to fit.
+    #[inline]
+    pub fn fits_volume(&self, size_bytes: usize, spare_segments: u64) -> bool {
+        let (size_bytes, segment_bytes) = (size_bytes as u64, self.config.segment_bytes());
+        size_bytes <= segment_bytes
+            || size_bytes + spare_segments * segment_bytes <= self.log.free_bytes()
+    }
+
+    pub(super) fn check_disk(&mut self) {
+        self.space.grown_bytes = 0;
+        let room_bytes = self.room_bytes();
+        let is_full = room_bytes < self.config.reserve_bytes() + self.log.snapshot_bytes();
+        if is_full != self.space.is_full {
+            tracing::warn!(
+                room_bytes,
+                is_full,
+                "the disk has crossed the limit at which publishers are blocked"
+            );
+            self.space.is_full = is_full;
+            self.backlog.push(Event::DiskChanged);
+        }
+    }
+
+    /// Whether the volume itself could take another segment and still be compacted.
+    fn has_room_on_volume(&self) -> bool {
+        self.log.free_bytes() >= 4 * self.config.segment_bytes() + self.log.snapshot_bytes()
+    }
+}

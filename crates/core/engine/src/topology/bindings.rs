@@ -1,0 +1,70 @@
+//! The record for a binding, and whether it may be made.
+
+use topicmesh_proto::records::{Bind, Matcher};
+
+use super::{exchanges, queues};
+use crate::{
+    Binding, Destination, QueueId, Refusal, RefusalKind,
+    base::Base,
+    router::{Filter, HeaderMatch},
+    tables::QueueEntry,
+    value,
+};
+
+/// The record for a binding. `check_use` may refuse the queue that it leads to.
+pub(crate) fn resolve(
+    binding: &Binding,
+    base: &Base,
+    check_use: impl FnOnce(&QueueEntry) -> Result<(), Refusal>,
+) -> Result<Bind, Refusal> {
+    exchanges::check_not_default(&binding.source)?;
+    let mut bind = Bind {
+        source: binding.source.clone(),
+        key: binding.key.clone(),
+        arguments: value::table_to_proto(&binding.arguments),
+        ..Bind::default()
+    };
+    match &binding.destination {
+        Destination::Queue(name) => {
+            let entry = queues::named(name, base)?;
+            check_use(entry)?;
+            bind.to_queue = entry.id.0;
+            bind.last_values =
+                base.config.last_value.is_some() && binding.source == base.config.name;
+        }
+        Destination::Exchange(name) => {
+            exchanges::check_not_default(name)?;
+            bind.to_exchange.clone_from(&exchanges::named(name, base.tables())?.name);
+        }
+    }
+    bind.matcher = exchanges::named(&binding.source, base.tables())?.kind;
+    Ok(bind)
+}
+
+/// For a binding that does not exist yet.
+pub(crate) fn check_new(binding: &Binding, bind: &Bind, base: &Base) -> Result<(), Refusal> {
+    if bind.matcher() == Matcher::Headers {
+        HeaderMatch::check(&binding.arguments)?;
+    }
+    Filter::read(&bind.arguments)?;
+    let queue = base.queue(QueueId(bind.to_queue)).map(|entry| &entry.declaration);
+    let allows_durable = base.config.last_value.is_some_and(|settings| settings.allow_durable);
+    let text = match queue.filter(|queue| queue.durable && !queue.exclusive) {
+        Some(queue) if bind.last_values && !allows_durable => format!(
+            "cannot bind durable queue '{}' to last-value exchange '{}': it would keep every update \
+                 while nobody consumes; use an exclusive or non-durable queue, or set lastValue.allowDurable",
+            queue.name, bind.source
+        ),
+        // Each queue's place in the default exchange is not one of the user's bindings.
+        _ if base.tables().router.len()
+            >= base.config.max_bindings + base.tables().queues.len() =>
+        {
+            format!(
+                "the address has its limit of {} bindings; remove some, or raise limits.maxBindings",
+                base.config.max_bindings
+            )
+        }
+        _ => return Ok(()),
+    };
+    Err(RefusalKind::PreconditionFailed.because(text))
+}

@@ -1,0 +1,88 @@
+//! Finding a queue, writing its record, and what keeps it from going.
+
+use topicmesh_log::Origin;
+use topicmesh_proto::{
+    records::{Bind, Queue, control::Kind},
+    v1::Subscription,
+};
+
+use super::equivalence::check_equivalent;
+use crate::{
+    QueueDeclaration, QueueId, Refusal, RefusalKind, Value, WhenFull,
+    base::Base,
+    policy::{KNOWN_ARGUMENTS, comparable},
+    router::Node,
+    store::Store,
+    tables::QueueEntry,
+};
+
+/// Writes a queue's record, and for a new one its place in the default exchange.
+pub(crate) fn write(subscription: Subscription, owner: Option<Origin>, store: &mut Store) {
+    let to_queue = subscription.id;
+    let queue = Node::Queue(QueueId(to_queue));
+    let is_bound = store.tables().router.edges_into(queue, Some("")).next().is_some();
+    let bind = Bind { key: subscription.name.clone(), to_queue, ..Bind::default() };
+    let subscription = Some(Subscription { bindings: Vec::new(), ..subscription });
+    let queue = Queue { subscription, owner: owner.unwrap_or_default().0 };
+    store.write_topology(
+        [Kind::Queue(queue)].into_iter().chain((!is_bound).then_some(Kind::Bind(bind))),
+    );
+}
+
+/// An exclusive queue whose shard is out of reach counts as gone.
+pub(crate) fn named<'a>(name: &str, base: &'a Base) -> Result<&'a QueueEntry, Refusal> {
+    let is_alive =
+        |entry: &&QueueEntry| entry.owner.is_none() || base.cluster.home_of(entry).is_some();
+    let entry = base.tables().queues.named(name).filter(is_alive);
+    entry.ok_or_else(|| RefusalKind::NotFound.because(format!("no queue '{name}' in vhost '/'")))
+}
+
+pub(crate) fn is_exclusive(id: QueueId, base: &Base) -> bool {
+    base.queue(id).is_some_and(|entry| entry.owner.is_some())
+}
+
+/// A queue's unsettled messages and its consumers, as of its last checkpoint.
+pub(crate) fn saved_counts(id: QueueId, base: &Base) -> (u64, u32) {
+    base.tables().checkpoints.get(id).map_or((0, 0), |saved| {
+        (saved.pending.len(), base.home_of(id).map_or(0, |_| saved.state.consumers))
+    })
+}
+
+/// The dead letters for which `if-empty` is refused. A queue that is meant to go with its consumer
+/// may take along those that it would take along then: clients that reject a message to discard it
+/// also tidy up with `if-empty`.
+pub(crate) fn rows_against_deletion(id: QueueId, base: &Base) -> u64 {
+    let is_temporary =
+        base.queue(id).is_some_and(|entry| entry.owner.is_some() || entry.policy.auto_delete);
+    match is_temporary && !has_lasting_dead_letters(id, base) {
+        true => 0,
+        false => base.tables().dead_letters.count(id),
+    }
+}
+
+/// Whether the queue has rows that `deadLetters.whenFull` would never drop.
+pub(crate) fn has_lasting_dead_letters(id: QueueId, base: &Base) -> bool {
+    let table = &base.tables().dead_letters;
+    let keeps_all = base.queue(id).is_some_and(|entry| entry.policy.at_least_once);
+    match base.config.dead_letters.when_full {
+        WhenFull::DropRejected if !keeps_all => table.count(id) > table.count_discards(id),
+        WhenFull::DropRejected | WhenFull::BlockPublishers => table.count(id) > 0,
+        WhenFull::DropOldest => false,
+    }
+}
+
+pub(crate) fn check_same(
+    current: &QueueDeclaration,
+    received: &QueueDeclaration,
+) -> Result<(), Refusal> {
+    let check = |name: &str, of: &dyn Fn(&QueueDeclaration) -> Option<Value>| {
+        check_equivalent(name, "queue", &current.name, of(received), of(current))
+    };
+    if !current.exclusive {
+        check("durable", &|queue| Some(Value::Boolean(queue.durable)))?;
+    }
+    check("auto_delete", &|queue| Some(Value::Boolean(queue.auto_delete)))?;
+    KNOWN_ARGUMENTS
+        .iter()
+        .try_for_each(|name| check(name, &|queue| comparable(&queue.arguments, name)))
+}
