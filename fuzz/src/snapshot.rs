@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use topicmesh_amqp091::Amqp091Dialect;
 use topicmesh_engine::{Config, Effect, Now, Shard};
 use topicmesh_log::{Disk, Writer};
+use topicmesh_properties::Amqp091Dialect;
 use topicmesh_sim::{FakeDisk, Plan, World};
 
 const HEAD_BYTES: usize = 16;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use topicmesh_engine::{ClientEvent, ClientId, Shard};
+use topicmesh_properties::Put;
 
 use crate::{
     Login, Rights, Settings,
@@ -12,7 +13,7 @@ use crate::{
     session::Session,
     shared::{Input, Progress, Traffic, User},
     transport::{Phase, Transport},
-    wire::{Put, Tuning, id},
+    wire::{Tuning, id},
 };
 
 /// One client. The shell calls, in this order:

@@ -4,10 +4,11 @@ use std::fmt;
 
 use bytes::BufMut;
 use topicmesh_engine::{Refusal, RefusalKind};
+use topicmesh_properties::{Malformed, Put};
 
 use crate::{
     shared::TooLarge,
-    wire::{Malformed, MethodId, Put},
+    wire::{BadFrame, MethodId},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +102,12 @@ impl From<Malformed> for Exception {
             _ => Code::FrameError,
         };
         code.because(malformed.to_string())
+    }
+}
+
+impl From<BadFrame> for Exception {
+    fn from(bad: BadFrame) -> Self {
+        Code::FrameError.because(bad.to_string())
     }
 }
 

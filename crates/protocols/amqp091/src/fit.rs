@@ -3,11 +3,9 @@
 //! The broker adds headers to what was published, and a consumer may have agreed on frames of only
 //! 4 KiB. So the broker's headers give way, for that delivery alone. The publisher's never do.
 
-use crate::{
-    Amqp091Dialect,
-    dialect::DELIVERY_COUNT,
-    wire::{FRAME_OVERHEAD, Property, PropertyList, Put, RawField},
-};
+use topicmesh_properties::{Amqp091Dialect, Property, PropertyList, Put, RawField};
+
+use crate::{delivery_count::DELIVERY_COUNT, wire::FRAME_OVERHEAD};
 
 /// The class, the weight and the body's size, which come before the properties.
 const CONTENT_HEADER_BYTES: usize = 12;

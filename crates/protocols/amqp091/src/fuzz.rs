@@ -1,13 +1,13 @@
 //! The entry point for fuzzing the codec.
 
 use topicmesh_engine::{Death, Dialect};
+use topicmesh_properties::{Amqp091Dialect, Properties, PropertyList, engine_table};
 
 use crate::{
-    Amqp091Dialect, LastValueHeaders, Login, Properties, Scratch, Settings,
+    LastValueHeaders, Login, Scratch, Settings,
     handshake::ClientProperties,
     prepare,
-    properties::engine_table,
-    wire::{ContentHeader, Frame, FrameKind, Method, Parsed, PropertyList},
+    wire::{ContentHeader, Frame, FrameKind, Method, Parsed},
 };
 
 /// Decodes `bytes` as frames, and also as one bare method and as bare properties, as deeply as the

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use topicmesh_properties::{Put, RawField, RawTable, lossy};
+
 use crate::{
     exception::{Code, Exception},
-    properties::lossy,
-    wire::{Put, RawField, RawTable, Tuning},
+    wire::Tuning,
 };
 
 pub(crate) const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x00\x00\x09\x01";

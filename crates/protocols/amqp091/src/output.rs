@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes};
 
 use crate::{
     fit::{max_properties_bytes, shorten},
-    wire::{FRAME_END, FRAME_OVERHEAD, FrameKind, MethodId, Put, id},
+    wire::{FRAME_END, FRAME_OVERHEAD, FrameKind, MethodId, id, put_frame},
 };
 
 /// Below this, copying is cheaper than another piece in a vectored write.
@@ -78,7 +78,7 @@ impl Output {
     }
 
     pub(crate) fn heartbeat(&mut self) {
-        self.tail.put_frame(FrameKind::Heartbeat, 0, |_| {});
+        put_frame(&mut self.tail, FrameKind::Heartbeat, 0, |_| {});
     }
 
     #[inline]
@@ -88,7 +88,7 @@ impl Output {
         id: MethodId,
         arguments: impl FnOnce(&mut Vec<u8>),
     ) {
-        self.tail.put_frame(FrameKind::Method, channel, |out| {
+        put_frame(&mut self.tail, FrameKind::Method, channel, |out| {
             out.put_u32(id);
             arguments(out);
         });
@@ -145,7 +145,7 @@ impl Output {
         let shortened = (properties.len() > max_bytes).then(|| shorten(properties, max_bytes));
         // What a publisher with larger frames wrote goes out whole, as from RabbitMQ.
         let properties = shortened.as_ref().and_then(Option::as_deref).unwrap_or(properties);
-        self.tail.put_frame(FrameKind::Header, channel, |out| {
+        put_frame(&mut self.tail, FrameKind::Header, channel, |out| {
             out.put_u32(u32::from(id::BASIC_CLASS) << 16);
             out.put_u64(body_bytes as u64);
             out.extend_from_slice(properties);

@@ -1,14 +1,13 @@
 //! Turns what a client published into the engine's message, in one pass over its properties.
 
 use topicmesh_engine::{Format, Message, Refusal};
+use topicmesh_properties::{Malformed, Property, PropertyList, lossy};
 
 use crate::{
     Settings,
     exception::{Code, Exception},
     fit::max_properties_bytes,
-    properties::lossy,
     shared::Notable,
-    wire::{Malformed, Property, PropertyList},
 };
 
 /// The pseudo-queue of direct reply-to.

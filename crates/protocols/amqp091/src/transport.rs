@@ -2,18 +2,18 @@
 //! framing, heartbeats and closing. Frames on channels are passed up.
 
 use bytes::BufMut;
+use topicmesh_properties::{Put, lossy};
 
 use crate::{
     Login,
     exception::{Code, Exception},
     handshake::{self, ClientProperties, OLD_PROTOCOL_HEADER, PROTOCOL_HEADER},
     output::Output,
-    properties::lossy,
     shared::{
         Progress,
         limits::{CLOSE_MS, HANDSHAKE_FRAME_BYTES, LEAVE_MS},
     },
-    wire::{Frame, FrameKind, Method, Parsed, Put, Tuning, id},
+    wire::{Frame, FrameKind, Method, Parsed, Tuning, id},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,8 @@
 //! The entry point for fuzzing the codec.
 
-use topicmesh_amqp091::{LastValueHeaders, Properties, Scratch as Scratch091, Settings, prepare};
+use topicmesh_amqp091::{LastValueHeaders, Scratch as Scratch091, Settings, prepare};
 use topicmesh_engine::{Death, Dialect, Format, Message};
+use topicmesh_properties::Properties;
 
 use crate::{
     BothDialects,

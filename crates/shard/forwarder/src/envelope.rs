@@ -16,7 +16,7 @@ use async_compat::Compat;
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use lapin::AsyncTcpStream;
 use tokio::net::TcpStream;
-use topicmesh_amqp091::shared::{Put, RawField, RawTable};
+use topicmesh_properties::{Put, RawField, RawTable};
 
 const PROTOCOL_HEADER_BYTES: usize = 8;
 /// A frame's type, channel and size.

@@ -30,7 +30,7 @@ pub(crate) enum LinkError {
     #[error("{step} failed: {error}")]
     Amqp { step: &'static str, error: lapin::Error },
     #[error("the source sent properties that cannot be read: {0}")]
-    Properties(#[from] topicmesh_amqp091::Malformed),
+    Properties(#[from] topicmesh_properties::Malformed),
     #[error("{0} took too long")]
     Deadline(&'static str),
     #[error("the target refused a message")]

@@ -1,6 +1,7 @@
 //! Starting and ending consumers.
 
 use topicmesh_engine::{ConsumeOptions, ConsumerId, QueueDeclaration, Request};
+use topicmesh_properties::{Put, RawTable, lossy};
 
 use super::{
     Channel,
@@ -9,10 +10,9 @@ use super::{
 use crate::{
     exception::{Code, Exception},
     prepare::REPLY_TO,
-    properties::lossy,
     session::Context,
     shared::REPLY_QUEUE_PREFIX,
-    wire::{Consume, Put, RawTable, id},
+    wire::{Consume, id},
 };
 
 /// Per connection.

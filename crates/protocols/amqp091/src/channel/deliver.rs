@@ -2,16 +2,17 @@
 
 use bytes::{BufMut, Bytes};
 use topicmesh_engine::{ConsumerId, Format, Message, Run, Shard, Value};
+use topicmesh_properties::Put;
 
 use super::{Channel, request::saturate, unacked::Delivery};
 use crate::{
-    dialect::with_delivery_count,
+    delivery_count::with_delivery_count,
     session::Context,
     shared::{
         Body,
         limits::{LARGE_BODY_BYTES, RUN_BYTES, RUN_MESSAGES},
     },
-    wire::{Put, id},
+    wire::id,
 };
 
 impl Channel {

@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 
 use bytes::BufMut;
 use topicmesh_engine::{ConsumerId, Outcome};
+use topicmesh_properties::Put;
 
 use self::{
     consume::Consumer, hold::Held, publish::Incoming, request::Waiting,
@@ -29,7 +30,7 @@ use crate::{
     confirms::Confirms,
     exception::{Code, Exception},
     session::Context,
-    wire::{Frame, Method, Put, id},
+    wire::{Frame, Method, id},
 };
 
 pub(crate) struct Channel {

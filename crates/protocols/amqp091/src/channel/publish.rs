@@ -2,6 +2,7 @@
 
 use bytes::BufMut;
 use topicmesh_engine::{Message, Shard};
+use topicmesh_properties::Put;
 
 use super::{Channel, Mode, Step};
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     output::Output,
     prepare::{Publisher, check_properties, check_size},
     session::Context,
-    wire::{ContentHeader, Frame, FrameKind, Parsed, Publish, Put, id},
+    wire::{ContentHeader, Frame, FrameKind, Parsed, Publish, id},
 };
 
 /// A message whose frames did not all arrive in one read.

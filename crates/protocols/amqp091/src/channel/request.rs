@@ -2,12 +2,13 @@
 
 use bytes::BufMut;
 use topicmesh_engine::{ConsumeOptions, Refusal, Reply, Request};
+use topicmesh_properties::Put;
 
 use super::{Channel, consume::Consumer};
 use crate::{
     exception::Exception,
     session::Context,
-    wire::{MethodId, Put, id},
+    wire::{MethodId, id},
 };
 
 pub(super) struct Waiting {

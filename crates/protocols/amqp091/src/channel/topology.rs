@@ -4,6 +4,7 @@ use bytes::BufMut;
 use topicmesh_engine::{
     Binding, Destination, ExchangeDeclaration, QueueDeclaration, Refusal, Request, Table, Value,
 };
+use topicmesh_properties::{Put, engine_table};
 
 use super::{
     Channel,
@@ -13,10 +14,9 @@ use crate::{
     Action,
     exception::{Code, Exception},
     prepare::REPLY_TO,
-    properties::engine_table,
     session::{Context, Session},
     shared::{Names, REPLY_QUEUE_PREFIX},
-    wire::{BindMethod, Method, Put, id},
+    wire::{BindMethod, Method, id},
 };
 
 impl Channel {

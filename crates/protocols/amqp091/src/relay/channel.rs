@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 
 use bytes::BufMut;
 use topicmesh_engine::{LinkId, Receipt, Shard};
+use topicmesh_properties::Put;
 
 use crate::{
     confirms::{Confirms, Verdict},
     exception::{Code, Exception},
     output::Output,
-    wire::{Consume, ContentHeader, Frame, FrameKind, Method, Put, id},
+    wire::{Consume, ContentHeader, Frame, FrameKind, Method, id},
 };
 
 const HOLDINGS: &str = "topicmesh.holdings";

@@ -10,13 +10,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use subtle::ConstantTimeEq;
 use topicmesh_engine::Shard;
+use topicmesh_properties::Put;
 
 use self::channel::RelayChannel;
 use crate::{
     exception::Code,
     shared::{Input, Progress},
     transport::{Flow, Phase, Transport},
-    wire::{Put, Tuning, id},
+    wire::{Tuning, id},
 };
 
 const USER: &str = "forwarder";

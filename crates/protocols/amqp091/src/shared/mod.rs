@@ -20,8 +20,4 @@ pub use self::{
     uncommitted::{TooLarge, Uncommitted},
     user::User,
 };
-pub use crate::{
-    output::Output,
-    properties::engine_value,
-    wire::{Property, PropertyList, Put, RawField, RawTable},
-};
+pub use crate::output::Output;

@@ -3,11 +3,9 @@
 use std::io::Write;
 
 use topicmesh_engine::{LastValueKey, Piece, Refusal, RefusalKind};
+use topicmesh_properties::{Put, RawField};
 
-use crate::{
-    LastValueHeaders,
-    wire::{Put, RawField},
-};
+use crate::LastValueHeaders;
 
 /// Is shown each of a message's headers, and keeps those that it knows.
 #[derive(Default)]

@@ -5,8 +5,7 @@ use amq_protocol::{
     types::{AMQPValue, DecimalValue, FieldTable, ShortString},
 };
 use fastrand::Rng;
-
-use crate::{Field, Properties};
+use topicmesh_properties::{Field, Properties};
 
 /// Often a name that means something to the broker, or of the least or greatest length.
 pub(super) fn name(rng: &mut Rng) -> String {

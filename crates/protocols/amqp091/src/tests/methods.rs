@@ -4,11 +4,12 @@ use amq_protocol::{
     types::{FieldTable, generation::gen_field_table},
 };
 use fastrand::Rng;
+use topicmesh_properties::{Malformed, RawTable};
 
 use super::{encode, for_seeds, generate};
 use crate::{
-    Malformed, check_frames,
-    wire::{BindMethod, Consume, Method, Publish, RawTable},
+    check_frames,
+    wire::{BindMethod, Consume, Method, Publish},
 };
 
 /// Random arguments, from which each method takes what it needs.

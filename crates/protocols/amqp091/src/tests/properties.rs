@@ -2,13 +2,10 @@ use amq_protocol::{
     frame::{AMQPContentHeader, AMQPFrame, parse_frame},
     protocol::basic::AMQPProperties,
 };
+use topicmesh_properties::{Field, MAX_DEPTH, Malformed, Properties};
 
 use super::{encode, for_seeds, generate};
-use crate::{
-    Field, Malformed, Properties, check_frames,
-    output::Output,
-    wire::{ContentHeader, MAX_DEPTH},
-};
+use crate::{check_frames, output::Output, wire::ContentHeader};
 
 fn their_bytes(properties: AMQPProperties) -> Vec<u8> {
     let header = AMQPContentHeader { class_id: 60, body_size: 0, properties };

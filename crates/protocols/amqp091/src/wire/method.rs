@@ -1,6 +1,8 @@
 //! The methods that a client can send.
 
-use super::{Malformed, MethodId, RawTable, Reader, id};
+use topicmesh_properties::{Malformed, RawTable, Reader};
+
+use super::{MethodId, id};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Method<'a> {

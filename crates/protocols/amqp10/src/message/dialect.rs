@@ -1,10 +1,9 @@
 //! What the engine needs done to a message of either protocol: reading a header, and recording a death.
 
-use topicmesh_amqp091::{
-    Amqp091Dialect,
-    shared::{Property, PropertyList, Put, RawField, RawTable, engine_value},
-};
 use topicmesh_engine::{DeadLettered, Death, Dialect, Format, Message, Value};
+use topicmesh_properties::{
+    Amqp091Dialect, Property, PropertyList, Put, RawField, RawTable, engine_value,
+};
 
 use super::{
     DEFAULT_PRIORITY, Head, Header, Stamp, copy_entries,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use topicmesh_amqp091::shared::{Put, RawField};
+use topicmesh_properties::{Put, RawField};
 
 use crate::wire::{Encode, Raw, Timestamp, put_list, put_map};
 

@@ -1,7 +1,7 @@
 //! A message that was published over 0-9-1, for a 1.0 consumer.
 
-use topicmesh_amqp091::shared::{Property, PropertyList, RawField};
 use topicmesh_engine::Message;
+use topicmesh_properties::{Property, PropertyList, RawField};
 
 use super::{
     APP_ID, COMPOUND_HEADER, ENCODED_BODY, Header, History, body_sections,

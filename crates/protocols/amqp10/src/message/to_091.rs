@@ -2,11 +2,8 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use topicmesh_amqp091::{
-    Amqp091Dialect,
-    shared::{Property, PropertyList, Put},
-};
 use topicmesh_engine::Message;
+use topicmesh_properties::{Amqp091Dialect, Property, PropertyList, Put};
 
 use super::{
     APP_ID, ENCODED_BODY, Head, body_sections,

@@ -6,8 +6,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 use topicmesh_admin::Encoding;
-use topicmesh_amqp091::{Field, Properties};
 use topicmesh_engine::{Format, Message, Position, Shard, Table, Value};
+use topicmesh_properties::{Field, Properties};
 
 const DEFAULT_BODY_BYTES: usize = 4096;
 /// A page ends once this much of the log was read for it.

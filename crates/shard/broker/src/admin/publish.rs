@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use topicmesh_admin::{MAX_PAGE, NewMessage, Publish, Published};
-use topicmesh_amqp091::{Properties, Scratch, Settings, prepare};
+use topicmesh_amqp091::{Scratch, Settings, prepare};
 use topicmesh_engine::{ClientEvent, ClientId, Message, Refusal, Shard};
+use topicmesh_properties::Properties;
 
 use super::{Call, Fault, Outcome, call::in_time, message::field_from_json};
 use crate::host::{Caller, Until};

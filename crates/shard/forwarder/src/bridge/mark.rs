@@ -1,9 +1,6 @@
 //! The little that a bridge changes in a message's properties.
 
-use topicmesh_amqp091::{
-    Malformed,
-    shared::{Property, PropertyList, Put, RawField},
-};
+use topicmesh_properties::{Malformed, Property, PropertyList, Put, RawField};
 
 /// On every relayed copy, naming the exchange that it was relayed to.
 pub(super) const MARK_HEADER: &str = "topicmesh-forwarded";

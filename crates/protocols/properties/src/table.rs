@@ -1,9 +1,9 @@
 //! Field tables, read in place. The type letters are RabbitMQ's, not the specification's.
 
-use super::{Malformed, Put, Reader};
+use crate::{Malformed, Put, Reader};
 
 /// How deep tables and arrays may nest. It bounds our recursion, and that of every consumer.
-pub(crate) const MAX_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 /// The entries of a table, without the length before them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,11 +30,11 @@ impl<'a> RawTable<'a> {
     /// Checks the whole table, and shows `visit` each entry on the way. Gives whether it holds a
     /// type letter that some clients cannot read, and which [`RawField::encode`] replaces.
     #[inline]
-    pub(crate) fn scan(self, visit: impl FnMut(&'a [u8], RawField<'a>)) -> Result<bool, Malformed> {
+    pub fn scan(self, visit: impl FnMut(&'a [u8], RawField<'a>)) -> Result<bool, Malformed> {
         self.scan_at(1, visit)
     }
 
-    pub(crate) fn check(self) -> Result<Self, Malformed> {
+    pub fn check(self) -> Result<Self, Malformed> {
         self.scan(ignore).map(|_| self)
     }
 
@@ -54,7 +54,7 @@ impl<'a> RawTable<'a> {
     }
 
     /// Copies the entries whose names `keep` accepts.
-    pub(crate) fn copy_entries(self, out: &mut Vec<u8>, keep: impl Fn(&[u8]) -> bool) {
+    pub fn copy_entries(self, out: &mut Vec<u8>, keep: impl Fn(&[u8]) -> bool) {
         for (name, field) in self.entries().filter(|(name, _)| keep(name)) {
             out.put_short(name);
             field.encode(out);
@@ -65,7 +65,7 @@ impl<'a> RawTable<'a> {
 fn ignore(_: &[u8], _: RawField<'_>) {}
 
 impl<'a> RawField<'a> {
-    pub(crate) const TRUE: Self = Self { kind: b't', bytes: &[1] };
+    pub const TRUE: Self = Self { kind: b't', bytes: &[1] };
 
     pub fn string(bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self { kind: b'S', bytes: bytes.as_ref() }
@@ -87,6 +87,7 @@ impl<'a> RawField<'a> {
         Ok(Self { kind, bytes })
     }
 
+    #[inline]
     fn check_at(self, depth: usize) -> Result<bool, Malformed> {
         match self.kind {
             b'F' | b'A' if depth >= MAX_DEPTH => Err(Malformed::TooDeep),
@@ -130,7 +131,7 @@ impl<'a> RawField<'a> {
         }
     }
 
-    pub(crate) fn boolean(self) -> Option<bool> {
+    pub fn boolean(self) -> Option<bool> {
         (self.kind == b't').then(|| self.bytes != [0])
     }
 

@@ -2,12 +2,7 @@
 
 use topicmesh_engine::{DeadLettered, Death, Dialect, Message, Value};
 
-use crate::{
-    properties::{engine_value, lossy},
-    wire::{Property, PropertyList, Put, RawField, RawTable},
-};
-
-pub(crate) const DELIVERY_COUNT: &str = "x-delivery-count";
+use crate::{Property, PropertyList, Put, RawField, RawTable, engine_value, lossy};
 
 /// Reads and rewrites AMQP 0-9-1 properties, with RabbitMQ's dead-letter headers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -114,19 +109,6 @@ fn describe(
     if let Some(expiration) = list[Property::Expiration] {
         entry.put_entry("original-expiration", RawField::string(expiration));
     }
-}
-
-/// The properties with `x-delivery-count`, which consumers of quorum queues expect on a redelivery.
-pub(crate) fn with_delivery_count(properties: &[u8], count: u32) -> Vec<u8> {
-    let mut list = PropertyList::decode(properties).unwrap_or_default();
-    let mut headers = Vec::new();
-    list.headers().copy_entries(&mut headers, |name| name != DELIVERY_COUNT.as_bytes());
-    headers
-        .put_entry(DELIVERY_COUNT, RawField { kind: b'l', bytes: &i64::from(count).to_be_bytes() });
-    list[Property::Headers] = Some(&headers);
-    let mut out = Vec::new();
-    list.encode(&mut out);
-    out
 }
 
 fn text<'a>(table: RawTable<'a>, name: &str) -> Option<&'a [u8]> {

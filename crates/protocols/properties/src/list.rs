@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use bytes::BufMut;
 
-use super::{Malformed, Put, RawTable, Reader};
+use crate::{Malformed, Put, RawTable, Reader};
 
 /// In the order of the wire. The obsolete cluster id comes last.
 #[derive(Clone, Copy, Debug)]
@@ -79,6 +79,7 @@ impl<'a> PropertyList<'a> {
     }
 
     /// Empty if there are none.
+    #[inline]
     pub fn headers(&self) -> RawTable<'a> {
         RawTable(self[Property::Headers].unwrap_or_default())
     }
@@ -87,6 +88,7 @@ impl<'a> PropertyList<'a> {
 impl<'a> Index<Property> for PropertyList<'a> {
     type Output = Option<&'a [u8]>;
 
+    #[inline]
     fn index(&self, property: Property) -> &Self::Output {
         &self.0[property as usize]
     }

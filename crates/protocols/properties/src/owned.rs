@@ -3,7 +3,7 @@
 use bytes::BufMut;
 use topicmesh_engine::{Table, Value};
 
-use crate::wire::{Malformed, Property, PropertyList, Put, RawField, RawTable};
+use crate::{Malformed, Property, PropertyList, Put, RawField, RawTable};
 
 /// The bytes of [`Message::properties`](topicmesh_engine::Message), decoded. Text that is not
 /// UTF-8 is read lossily.
@@ -178,11 +178,12 @@ pub fn engine_value(raw: RawField<'_>) -> Value {
     }
 }
 
-pub(crate) fn engine_table(raw: RawTable<'_>) -> Result<Table, Malformed> {
+/// Checks a table, and converts each field with [`engine_value`].
+pub fn engine_table(raw: RawTable<'_>) -> Result<Table, Malformed> {
     Ok(raw.check()?.entries().map(|(name, field)| (lossy(name), engine_value(field))).collect())
 }
 
-pub(crate) fn lossy(bytes: &[u8]) -> String {
+pub fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
