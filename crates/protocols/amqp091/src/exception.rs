@@ -5,11 +5,9 @@ use std::fmt;
 use bytes::BufMut;
 use topicmesh_engine::{Refusal, RefusalKind};
 use topicmesh_properties::{Malformed, Put};
+use topicmesh_session::TooLarge;
 
-use crate::{
-    shared::TooLarge,
-    wire::{BadFrame, MethodId},
-};
+use crate::wire::{BadFrame, MethodId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Code {
@@ -51,7 +49,7 @@ impl Code {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Exception {
+pub struct Exception {
     code: Code,
     detail: String,
     method: MethodId,

@@ -2,10 +2,11 @@
 
 use topicmesh_engine::{Death, Dialect};
 use topicmesh_properties::{Amqp091Dialect, Properties, PropertyList, engine_table};
+use topicmesh_session::{LastValueHeaders, Settings};
 
 use crate::{
-    LastValueHeaders, Login, Scratch, Settings,
-    handshake::ClientProperties,
+    Scratch,
+    handshake::{ClientProperties, decode_login},
     prepare,
     wire::{ContentHeader, Frame, FrameKind, Method, Parsed},
 };
@@ -29,7 +30,7 @@ fn check_method(payload: &[u8]) {
     let arguments = match Method::decode(payload) {
         Ok(Method::StartOk { properties, mechanism, response }) => {
             ClientProperties::decode(properties);
-            Login::decode(mechanism, response).ok();
+            decode_login(mechanism, response).ok();
             properties
         }
         Ok(Method::ExchangeDeclare { arguments, .. } | Method::QueueDeclare { arguments, .. }) => {

@@ -1,8 +1,8 @@
 //! What is said while a connection opens: who we are, who the client is, and the limits.
 
-use std::fmt;
-
 use topicmesh_properties::{Put, RawField, RawTable, lossy};
+
+use topicmesh_session::Login;
 
 use crate::{
     exception::{Code, Exception},
@@ -33,42 +33,27 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-/// A name and a password for the shell to check.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Login {
-    pub user: String,
-    pub password: String,
-}
-
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Login").field("user", &self.user).finish_non_exhaustive()
-    }
-}
-
-impl Login {
-    pub(crate) fn decode(mechanism: &[u8], response: &[u8]) -> Result<Self, Exception> {
-        let pair = match mechanism {
-            b"PLAIN" => {
-                let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
-                parts.next().zip(parts.next())
-            }
-            b"AMQPLAIN" => {
-                let text = |name| RawTable(response).get(name)?.text();
-                text("LOGIN").zip(text("PASSWORD"))
-            }
-            other => {
-                return Err(Code::CommandInvalid.because(format!(
-                    "unknown authentication mechanism '{}'; use PLAIN or AMQPLAIN",
-                    lossy(other)
-                )));
-            }
-        };
-        let (user, password) = pair.ok_or_else(|| {
-            Code::AccessRefused.because("the login does not hold a user name and a password")
-        })?;
-        Ok(Self { user: lossy(user), password: lossy(password) })
-    }
+pub(crate) fn decode_login(mechanism: &[u8], response: &[u8]) -> Result<Login, Exception> {
+    let pair = match mechanism {
+        b"PLAIN" => {
+            let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
+            parts.next().zip(parts.next())
+        }
+        b"AMQPLAIN" => {
+            let text = |name| RawTable(response).get(name)?.text();
+            text("LOGIN").zip(text("PASSWORD"))
+        }
+        other => {
+            return Err(Code::CommandInvalid.because(format!(
+                "unknown authentication mechanism '{}'; use PLAIN or AMQPLAIN",
+                lossy(other)
+            )));
+        }
+    };
+    let (user, password) = pair.ok_or_else(|| {
+        Code::AccessRefused.because("the login does not hold a user name and a password")
+    })?;
+    Ok(Login { user: lossy(user), password: lossy(password) })
 }
 
 /// What a client says about itself.

@@ -2,12 +2,11 @@
 
 use topicmesh_engine::{Format, Message, Refusal};
 use topicmesh_properties::{Malformed, Property, PropertyList, lossy};
+use topicmesh_session::{Notable, Settings};
 
 use crate::{
-    Settings,
     exception::{Code, Exception},
     fit::max_properties_bytes,
-    shared::Notable,
 };
 
 /// The pseudo-queue of direct reply-to.

@@ -1,16 +1,16 @@
-//! What we tell a peer when we refuse a message, a link or its connection.
+//! What we tell a client when we refuse a message, a link or its connection.
 
-use topicmesh_amqp091::shared::TooLarge;
 use topicmesh_engine::{Refusal, RefusalKind};
+use topicmesh_session::TooLarge;
 
 use crate::wire::{Composite, Encode, Malformed, Symbol, code};
 
-/// Leaves room for the rest of a frame of 512 bytes, the smallest that a peer may ask for.
+/// Leaves room for the rest of a frame of 512 bytes, the smallest that a client may ask for.
 const MAX_DESCRIPTION_BYTES: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {description}", condition.symbol())]
-pub(crate) struct Error {
+pub struct Error {
     condition: Condition,
     description: String,
 }

@@ -1,8 +1,8 @@
 //! The entry point for fuzzing the codec.
 
-use topicmesh_amqp091::{LastValueHeaders, Scratch as Scratch091, Settings, prepare};
 use topicmesh_engine::{Death, Dialect, Format, Message};
 use topicmesh_properties::Properties;
+use topicmesh_session::{LastValueHeaders, Settings};
 
 use crate::{
     BothDialects,
@@ -20,10 +20,10 @@ pub fn check_frames(mut bytes: &[u8]) {
     let settings = &Settings { last_value: Some(names), ..Settings::new("fuzz") };
     check_performative(bytes, settings);
     check_message(bytes, settings);
-    if let Ok(message) =
-        prepare(settings, "guest", b"", b"", bytes, b"", &mut Scratch091::default())
-    {
-        check_delivery(&message);
+    if let Ok(properties) = Properties::decode(bytes) {
+        let ttl_ms = properties.expiration.and_then(|text| text.parse().ok());
+        let format = Format::Amqp091;
+        check_delivery(&Message { format, properties: bytes, ttl_ms, ..Message::default() });
     }
     while let Ok(Parsed::Frame(frame)) = Frame::parse(bytes, 128 << 10) {
         check_performative(frame.body, settings);

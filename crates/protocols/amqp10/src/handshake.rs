@@ -1,6 +1,6 @@
 //! What is said while a connection opens.
 
-use topicmesh_amqp091::{Login, Settings, shared::Output};
+use topicmesh_session::{Login, Output, Settings};
 
 use crate::wire::{Map, Open, PutFrame, Symbols, code};
 

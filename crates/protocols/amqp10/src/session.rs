@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 
 use topicmesh_engine::{Outcome, Refusal, Reply};
+use topicmesh_session::{Confirms, ConnectionInfo};
 
 use crate::{
+    context::{Context, Place, Step},
     error::{Condition, Error},
     link::Link,
-    outcomes::{self, Outcomes},
-    peer::{Context, Place, Step},
-    transactions,
+    outcomes, transactions,
     window::{WINDOW, Window},
     wire::{Attach, Disposition, Flow, Performative, PutFrame, State, Transfer, code},
 };
@@ -26,7 +26,7 @@ pub(crate) struct Session {
     links: BTreeMap<u32, Box<Link>>,
     /// How many links have a detach to answer.
     detaching: usize,
-    pub(crate) outcomes: Outcomes,
+    pub(crate) confirms: Confirms,
 }
 
 impl Session {
@@ -35,7 +35,7 @@ impl Session {
         first: Performative<'_>,
         cx: &mut Context<'_>,
     ) -> Result<Self, Error> {
-        let limit = cx.peer.settings.max_channels;
+        let limit = cx.client.settings.max_channels;
         let Performative::Begin { next_outgoing_id, incoming_window } = first else {
             return Err(
                 Condition::IllegalState.because(format!("channel {channel} has no session"))
@@ -51,7 +51,7 @@ impl Session {
             window: Window::new(channel, next_outgoing_id, incoming_window),
             links: BTreeMap::new(),
             detaching: 0,
-            outcomes: Outcomes::default(),
+            confirms: Confirms::default(),
         })
     }
 
@@ -69,7 +69,7 @@ impl Session {
         if self.is_busy(cx) {
             return Step::Stalled;
         }
-        cx.peer.links -= self.links.len();
+        cx.shared.links -= self.links.len();
         cx.out.send(self.channel, code::END, &[]);
         Step::Done
     }
@@ -85,19 +85,19 @@ impl Session {
         cx: &mut Context<'_>,
     ) -> Result<Step, Error> {
         let handle = attach.handle;
-        // It may want the handle, or the subscription, that a link is giving up.
-        if self.detaching > 0 || !cx.peer.traffic.may_hold() {
+        // The new link may want the handle, or the subscription, that a detaching one still has.
+        if self.detaching > 0 || !cx.client.traffic.may_hold() {
             return Ok(Step::Stalled);
         } else if self.links.contains_key(&handle) {
             return Err(Condition::HandleInUse.because(format!("handle {handle} is in use")));
-        } else if cx.peer.links >= MAX_LINKS {
+        } else if cx.shared.links >= MAX_LINKS {
             let reason = format!("a connection may have at most {MAX_LINKS} links");
             return Err(Condition::ResourceLimit.because(reason));
         }
         let link =
             Link::attach(Place { channel: self.channel, handle }, attach, &mut self.window, cx)?;
         self.links.insert(handle, Box::new(link));
-        cx.peer.links += 1;
+        cx.shared.links += 1;
         Ok(Step::Done)
     }
 
@@ -133,7 +133,7 @@ impl Session {
         if self.links[&handle].is_detached() {
             self.links.remove(&handle);
             self.detaching -= 1;
-            cx.peer.links -= 1;
+            cx.shared.links -= 1;
         }
     }
 
@@ -159,16 +159,19 @@ impl Session {
         Ok(())
     }
 
-    pub(crate) fn wake(&mut self, handle: u32, cx: &mut Context<'_>) {
-        if let Some(link) = self.links.get_mut(&handle) {
-            link.wake(cx);
+    fn wake(&self, handle: u32, cx: &mut Context<'_>) {
+        if let Some(consumer) = self.links.get(&handle).and_then(|link| link.consumer()) {
+            cx.client.consumers.wake(consumer);
         }
     }
 
-    pub(crate) fn deliver(&mut self, handle: u32, cx: &mut Context<'_>) {
-        if let Some(link) = self.links.get_mut(&handle) {
-            link.deliver(&mut self.window, cx);
-        }
+    pub(crate) fn deliver(&mut self, handle: u32, cx: &mut Context<'_>) -> bool {
+        self.links.get_mut(&handle).is_some_and(|link| link.deliver(&mut self.window, cx))
+    }
+
+    pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
+        info.consumers += self.links.values().filter(|link| link.consumer().is_some()).count();
+        info.unconfirmed += self.confirms.len() as u64;
     }
 
     #[inline]
@@ -180,7 +183,7 @@ impl Session {
         find(&mut self.links, transfer.handle)?.transfer(
             transfer,
             &mut self.window,
-            &mut self.outcomes,
+            &mut self.confirms,
             cx,
         )
     }
@@ -199,14 +202,14 @@ impl Session {
         }
         let (channel, ids) = (self.channel, self.window.sent_ids(first, last));
         if let Some(id) = transaction.map(transactions::id)
-            && cx.peer.transactions.is_open(id)
+            && cx.shared.transactions.is_open(id)
         {
             return transactions::settle(id, channel, ids, outcome, settled, cx);
         }
-        while let Some(sent) = cx.peer.unsettled.take(channel, &ids) {
-            // Outside its transaction, which is over, an outcome must not count.
+        while let Some(sent) = cx.shared.unsettled.take(channel, &ids) {
+            // An outcome that names a transaction which has ended must not take effect.
             let outcome = if transaction.is_some() { Some(Outcome::Requeue) } else { outcome };
-            let outcome = outcome.unwrap_or(sent.default_outcome);
+            let outcome = outcome.unwrap_or(sent.terms.default_outcome);
             cx.shard.settle(sent.consumer, sent.claim, outcome);
             if !settled {
                 outcomes::send_settled(&sent, outcome, cx.out);

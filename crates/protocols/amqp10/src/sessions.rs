@@ -1,44 +1,35 @@
-//! The sessions of a connection: finds the one that a frame or an event is for, and shares the
-//! socket among their links.
+//! The sessions of a connection, and the transfers that wait while publishers are blocked.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    mem,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, VecDeque};
 
-use topicmesh_amqp091::{ConnectionInfo, Rights, shared::Output};
-use topicmesh_engine::{ClientEvent, Refusal, Shard};
+use topicmesh_session::ConnectionInfo;
 
 use crate::{
+    context::{Context, Place, Step},
     error::{Condition, Error},
-    peer::{Asker, Context, Peer, Place, Step},
     session::Session,
-    transactions,
     wire::{Frame, Performative, Transfer},
 };
 
+#[derive(Default)]
 pub(crate) struct Sessions {
-    pub(crate) peer: Peer,
     open: BTreeMap<u16, Session>,
     /// Transfers that wait for a block to end. They are set aside so that dispositions can pass
     /// them, since those are what frees the disk.
     held: VecDeque<(u16, Vec<u8>)>,
-    rights_changed: bool,
 }
 
 impl Sessions {
-    pub(crate) fn new(peer: Peer) -> Self {
-        Self { peer, open: BTreeMap::new(), held: VecDeque::new(), rights_changed: false }
+    pub(crate) fn get(&mut self, channel: u16) -> Option<&mut Session> {
+        self.open.get_mut(&channel)
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Session> {
+        self.open.values_mut()
     }
 
     pub(crate) fn is_holding(&self) -> bool {
         !self.held.is_empty()
-    }
-
-    pub(crate) fn set_rights(&mut self, rights: Arc<dyn Rights>) {
-        self.peer.user.set_rights(rights);
-        self.rights_changed = true;
     }
 
     #[inline]
@@ -46,14 +37,12 @@ impl Sessions {
         &mut self,
         frame: Frame<'_>,
         performative: Performative<'_>,
-        out: &mut Output,
-        shard: &mut Shard,
+        cx: &mut Context<'_>,
     ) -> Result<Step, Error> {
-        if self.peer.traffic.is_backed_up(out) {
+        if cx.client.traffic.is_backed_up(cx.out) {
             return Ok(Step::Stalled);
         }
         let (channel, is_holding) = (frame.channel, self.is_holding());
-        let cx = &mut Context { peer: &mut self.peer, out, shard };
         let Some(session) = self.open.get_mut(&channel) else {
             let session = Session::begin(channel, performative, cx)?;
             self.open.insert(channel, session);
@@ -61,10 +50,10 @@ impl Sessions {
         };
         match performative {
             Performative::Transfer(transfer) if is_holding || must_wait(session, &transfer, cx) => {
-                if cx.shard.blocked().is_none() || !cx.peer.traffic.may_hold() {
+                if cx.shard.blocked().is_none() || !cx.client.traffic.may_hold() {
                     return Ok(Step::Stalled);
                 }
-                cx.peer.traffic.held.add(held_bytes(frame.body));
+                cx.client.traffic.held.add(held_bytes(frame.body));
                 self.held.push_back((channel, frame.body.to_vec()));
             }
             Performative::Transfer(transfer) => return session.transfer(&transfer, cx),
@@ -89,58 +78,14 @@ impl Sessions {
         Ok(Step::Done)
     }
 
-    pub(crate) fn handle_event(
-        &mut self,
-        event: ClientEvent,
-        out: &mut Output,
-        shard: &mut Shard,
-    ) -> Result<(), Error> {
-        let cx = &mut Context { peer: &mut self.peer, out, shard };
-        match event {
-            ClientEvent::Reply { tag, result } => match cx.answered(tag) {
-                Asker::Link(Place { channel, handle }) => {
-                    let session = self.open.get_mut(&channel).expect("a busy session cannot end");
-                    session.handle_reply(handle, result, cx)?;
-                }
-                Asker::Transaction(id) => transactions::committed(id, result, cx)?,
-                Asker::Nobody => {}
-            },
-            ClientEvent::Deliverable(consumer)
-            | ClientEvent::Cancelled(consumer)
-            | ClientEvent::Interrupted(consumer) => {
-                if let Some(&Place { channel, handle }) = cx.peer.owners.get(&consumer)
-                    && let Some(session) = self.open.get_mut(&channel)
-                {
-                    let error = match event {
-                        ClientEvent::Cancelled(_) => {
-                            Some(Condition::ResourceDeleted.because("the queue was deleted"))
-                        }
-                        ClientEvent::Interrupted(_) => Some(Refusal::interrupted().into()),
-                        _ => None,
-                    };
-                    match error {
-                        Some(error) => session.fail_link(handle, &error, cx),
-                        None => session.wake(handle, cx),
-                    }
-                }
-            }
-            ClientEvent::Verdict { receipt, accepted } => {
-                for channel in &cx.peer.confirming {
-                    if let Some(session) = self.open.get_mut(channel) {
-                        session.outcomes.judge(receipt, accepted);
-                    }
-                }
-            }
+    pub(crate) fn fail_link(&mut self, link: Place, error: &Error, cx: &mut Context<'_>) {
+        if let Some(session) = self.get(link.channel) {
+            session.fail_link(link.handle, error, cx);
         }
-        Ok(())
     }
 
-    /// Applies changed rights, and handles the held transfers as far as they now can be.
-    pub(crate) fn resume(&mut self, out: &mut Output, shard: &mut Shard) -> Result<(), Error> {
-        let cx = &mut Context { peer: &mut self.peer, out, shard };
-        if mem::take(&mut self.rights_changed) {
-            self.open.values_mut().for_each(|session| session.detach_forbidden(cx));
-        }
+    /// Handles the held transfers as far as they now can be.
+    pub(crate) fn resume(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
         while let Some((channel, body)) = self.held.front() {
             let session =
                 self.open.get_mut(channel).expect("a session stays while frames are held");
@@ -152,46 +97,15 @@ impl Sessions {
             {
                 break;
             }
-            cx.peer.traffic.held.remove(held_bytes(body));
+            cx.client.traffic.held.remove(held_bytes(body));
             self.held.pop_front();
         }
         Ok(())
     }
 
-    /// For a close, which is then answered only once each subscription is free for a client that
-    /// comes straight back through another shard.
-    pub(crate) fn stop_delivering(&mut self, out: &mut Output, shard: &mut Shard) {
-        let cx = &mut Context { peer: &mut self.peer, out, shard };
-        self.open.values_mut().for_each(|session| session.stop_delivering(cx));
-    }
-
-    pub(crate) fn confirm(&mut self, out: &mut Output, shard: &Shard) {
-        self.peer.confirming.retain(|&channel| {
-            self.open.get_mut(&channel).is_some_and(|session| {
-                session.outcomes.flush(shard.confirmed(), channel, out);
-                !session.outcomes.is_empty()
-            })
-        });
-    }
-
-    /// Gives links a run each, in turn, until none has more or the socket's buffer is full.
-    pub(crate) fn deliver(&mut self, out: &mut Output, shard: &mut Shard) {
-        let cx = &mut Context { peer: &mut self.peer, out, shard };
-        while cx.out.unsent_bytes() < cx.peer.traffic.deliveries.buffer_bytes()
-            && let Some(Place { channel, handle }) = cx.peer.deliverable.pop_front()
-        {
-            if let Some(session) = self.open.get_mut(&channel) {
-                session.deliver(handle, cx);
-            }
-        }
-    }
-
     pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
-        let traffic = &self.peer.traffic;
-        (info.published, info.delivered) = (traffic.published, traffic.delivered);
-        (info.channels, info.consumers) = (self.open.len(), self.peer.owners.len());
-        info.unacked = self.peer.unsettled.len();
-        info.unconfirmed = self.open.values().map(|session| session.outcomes.len() as u64).sum();
+        info.channels = self.open.len();
+        self.open.values().for_each(|session| session.describe(info));
     }
 }
 
@@ -199,7 +113,7 @@ impl Sessions {
 #[inline]
 fn must_wait(session: &Session, transfer: &Transfer<'_>, cx: &Context<'_>) -> bool {
     cx.shard.congested()
-        && (!session.is_coordinator(transfer.handle) || cx.peer.transactions.have_publishes())
+        && (!session.is_coordinator(transfer.handle) || cx.shared.transactions.have_publishes())
 }
 
 fn held_bytes(body: &[u8]) -> usize {

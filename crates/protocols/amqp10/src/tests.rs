@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use topicmesh_amqp091::{AllRights, Settings, shared::Output};
 use topicmesh_engine::{ClientId, Config, Now, Shard};
 use topicmesh_log::Directory;
+use topicmesh_session::{AllRights, ClientEndpoint, Connection, Endpoint, Output, Settings};
 
 use crate::{
-    BothDialects, Connection,
+    Amqp10, BothDialects,
     handshake::{AMQP_HEADER, SASL_HEADER},
     wire::{Binary, Encode, PutFrame, Symbol, code},
 };
 
 struct Rig {
-    connection: Connection,
+    connection: Connection<Amqp10>,
     shard: Shard,
     _directory: tempfile::TempDir,
 }

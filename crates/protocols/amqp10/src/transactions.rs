@@ -6,14 +6,14 @@ use std::{
     ops::Range,
 };
 
-use topicmesh_amqp091::shared::{Account, Uncommitted};
 use topicmesh_engine::{Message, Outcome, Refusal, Reply, Shard};
+use topicmesh_session::{Account, Authorized, Uncommitted};
 
 use crate::{
+    context::{Asker, Context, Place},
     error::{Condition, Error},
     message::Head,
     outcomes::{self, ACCEPTED},
-    peer::{Asker, Context, Place},
     unsettled::Sent,
     wire::{Binary, Composite, Malformed, Raw, code},
 };
@@ -23,10 +23,10 @@ const MAX_OPEN: usize = 4096;
 /// No transaction has it.
 const UNKNOWN_ID: u32 = 0;
 
+#[derive(Default)]
 pub(crate) struct Transactions {
     all: BTreeMap<u32, Entry>,
     last_id: u32,
-    account: Account,
 }
 
 struct Entry {
@@ -55,10 +55,6 @@ pub(crate) fn id(bytes: &[u8]) -> u32 {
 }
 
 impl Transactions {
-    pub(crate) fn new(account: Account) -> Self {
-        Self { all: BTreeMap::new(), last_id: UNKNOWN_ID, account }
-    }
-
     pub(crate) fn is_open(&self, id: u32) -> bool {
         self.all.get(&id).is_some_and(|entry| entry.discharge.is_none())
     }
@@ -76,12 +72,13 @@ impl Transactions {
     pub(crate) fn publish(
         &mut self,
         id: u32,
-        message: &Message<'_>,
+        message: Authorized<&Message<'_>>,
         released: bool,
+        account: &mut Account,
     ) -> Result<(), Error> {
         let entry = open(&mut self.all, id)?;
-        // A temporary queue would have taken the message with it. Failing the commit would only
-        // have a request answered over and over, for a caller who has left.
+        // A missing temporary queue fails nothing, since the message would have gone with it anyway.
+        // Otherwise a service would retry for ever to answer a requester that has left.
         if message.exchange.is_empty() && !message.routing_key.starts_with(b"amq.") {
             let queue = String::from_utf8_lossy(message.routing_key);
             if released {
@@ -92,7 +89,7 @@ impl Transactions {
             }
         }
         if !released {
-            entry.work.publish(message, entry.queues_bytes, &mut self.account)?;
+            entry.work.publish(message, entry.queues_bytes, account)?;
         }
         Ok(())
     }
@@ -126,12 +123,13 @@ impl Transactions {
         self.all.insert(self.last_id, entry);
         Ok(self.last_id)
     }
+}
 
-    fn remove(&mut self, id: u32) -> Entry {
-        let mut entry = self.all.remove(&id).expect("the caller has seen the transaction");
-        entry.work.end(&mut self.account);
-        entry
-    }
+fn remove(id: u32, cx: &mut Context<'_>) -> Entry {
+    let mut entry =
+        cx.shared.transactions.all.remove(&id).expect("the caller has seen the transaction");
+    entry.work.end(&mut cx.client.traffic.transactions);
+    entry
 }
 
 impl Entry {
@@ -144,8 +142,8 @@ impl Entry {
 
     fn roll_back(self, cx: &mut Context<'_>) {
         for Enlisted { sent, settled, .. } in self.enlisted {
-            if !settled && cx.peer.owners.contains_key(&sent.consumer) {
-                cx.peer.unsettled.insert(sent);
+            if !settled && cx.client.consumers.owner(sent.consumer).is_some() {
+                cx.shared.unsettled.insert(sent);
             } else {
                 cx.shard.settle(sent.consumer, sent.claim, Outcome::Requeue);
             }
@@ -169,17 +167,19 @@ pub(crate) fn settle(
     settled: bool,
     cx: &mut Context<'_>,
 ) -> Result<(), Error> {
-    let entry = open(&mut cx.peer.transactions.all, id)?;
+    let entry = open(&mut cx.shared.transactions.all, id)?;
     let mut fresh = 0;
-    while let Some(sent) = cx.peer.unsettled.take(channel, &ids) {
-        let outcome = outcome.unwrap_or(sent.default_outcome);
-        entry.work.settle(sent.consumer, sent.claim, outcome, cx.shard);
+    while let Some(sent) = cx.shared.unsettled.take(channel, &ids) {
+        let outcome = outcome.unwrap_or(sent.terms.default_outcome);
+        entry.work.settle(sent.consumer, sent.claim, outcome, &mut cx.shard);
         entry.enlisted.push(Enlisted { sent, outcome, settled });
         fresh += sent.claim.len();
     }
     // It may be settling deliveries whose outcomes it gave earlier.
     if settled && fresh < ids.end - ids.start {
-        for earlier in entry.enlisted.iter_mut().filter(|earlier| earlier.sent.channel == channel) {
+        for earlier in
+            entry.enlisted.iter_mut().filter(|earlier| earlier.sent.terms.channel == channel)
+        {
             let theirs = earlier.sent.ids();
             earlier.settled |= theirs.start < ids.end && ids.start < theirs.end;
         }
@@ -198,7 +198,7 @@ pub(crate) fn control(
     let body = Raw::read(&mut payload)?.described().and_then(|(_, value)| value.described());
     match body {
         Some((code::DECLARE, declare)) => {
-            let id = cx.peer.transactions.declare(coordinator, declare)?.to_be_bytes();
+            let id = cx.shared.transactions.declare(coordinator, declare)?.to_be_bytes();
             let declared = Composite(code::DECLARED, &[&Binary(&id)]);
             outcomes::answer(coordinator.channel, delivery, &declared, cx.out);
             Ok(())
@@ -224,15 +224,15 @@ fn discharge(
     delivery: u32,
     cx: &mut Context<'_>,
 ) -> Result<(), Error> {
-    let entry = open(&mut cx.peer.transactions.all, id)?;
-    let failure = entry.check(cx.shard).err().filter(|_| !fail);
+    let entry = open(&mut cx.shared.transactions.all, id)?;
+    let failure = entry.check(&cx.shard).err().filter(|_| !fail);
     if !fail && failure.is_none() && !entry.work.is_empty() {
         (entry.coordinator, entry.discharge) = (coordinator, Some(delivery));
         let commit = entry.work.commit();
-        cx.request(Asker::Transaction(id), commit);
+        cx.request(Asker::Transaction(id).tag(), commit);
         return Ok(());
     }
-    cx.peer.transactions.remove(id).roll_back(cx);
+    remove(id, cx).roll_back(cx);
     if let Some(error) = failure {
         return Err(rolled_back(&error));
     }
@@ -246,7 +246,7 @@ pub(crate) fn committed(
     result: Result<Reply, Refusal>,
     cx: &mut Context<'_>,
 ) -> Result<(), Error> {
-    let entry = cx.peer.transactions.remove(id);
+    let entry = remove(id, cx);
     let (channel, delivery) =
         (entry.coordinator.channel, entry.discharge.expect("it was committing"));
     if let Err(refusal) = result {
@@ -256,7 +256,7 @@ pub(crate) fn committed(
         return Ok(());
     }
     for Enlisted { sent, outcome, settled } in entry.enlisted {
-        if !settled && cx.peer.owners.contains_key(&sent.consumer) {
+        if !settled && cx.client.consumers.owner(sent.consumer).is_some() {
             outcomes::send_settled(&sent, outcome, cx.out);
         }
     }
@@ -266,11 +266,11 @@ pub(crate) fn committed(
 
 /// Rolls back what a coordinator that is going has left open.
 pub(crate) fn abandon(coordinator: Place, cx: &mut Context<'_>) {
-    let open = cx.peer.transactions.all.iter();
+    let open = cx.shared.transactions.all.iter();
     let open =
         open.filter(|(_, entry)| entry.coordinator == coordinator && entry.discharge.is_none());
     for id in open.map(|(id, _)| *id).collect::<Vec<_>>() {
-        cx.peer.transactions.remove(id).roll_back(cx);
+        remove(id, cx).roll_back(cx);
     }
 }
 

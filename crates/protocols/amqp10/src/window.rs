@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, mem, ops::Range};
 
 use bytes::Bytes;
-use topicmesh_amqp091::shared::{Output, limits::LARGE_BODY_BYTES};
+use topicmesh_session::{LARGE_BODY_BYTES, Output};
 
 use crate::{
-    peer::Context,
+    context::Context,
     wire::{Binary, Composite, Encode, Flow, PutFrame, code},
 };
 
@@ -19,7 +19,7 @@ pub(crate) struct Window {
     channel: u16,
     next_incoming_id: u32,
     next_outgoing_id: u32,
-    /// How many more frames the peer takes.
+    /// How many more frames the client takes.
     room: u32,
     /// Its low bits go on the wire.
     pub(crate) next_delivery_id: u64,
@@ -76,13 +76,13 @@ impl Window {
         out.send(self.channel, code::FLOW, fields);
     }
 
-    /// Takes the peer's word on its room, and gives the links that waited for it.
+    /// Takes the client's word on its room, and gives the links that waited for it.
     pub(crate) fn widen(&mut self, flow: &Flow, cx: &mut Context<'_>) -> BTreeSet<u32> {
         let in_flight = self.next_outgoing_id.wrapping_sub(flow.next_incoming_id);
         self.room = flow.incoming_window.saturating_sub(in_flight);
         if self.unfinished.is_some() {
             self.go_on(cx.out);
-            cx.peer.traffic.deliveries.set(cx.out.unsent_bytes());
+            cx.client.traffic.deliveries.set(cx.out.unsent_bytes());
         }
         mem::take(&mut self.waiting)
     }
@@ -106,7 +106,7 @@ impl Window {
         self.unfinished.take_if(|(delivery, _)| delivery.handle == handle);
     }
 
-    /// The deliveries that the peer means by a range of 32-bit serial numbers.
+    /// The deliveries that the client means by a range of 32-bit serial numbers.
     pub(crate) fn sent_ids(&self, first: u32, last: u32) -> Range<u64> {
         let next = self.next_delivery_id;
         let start = next.checked_sub((next as u32).wrapping_sub(first).into()).unwrap_or(next);

@@ -66,10 +66,7 @@ async fn listen(
             match greet(socket, role, tls, &broker).await {
                 Ok((stream, header)) => {
                     let arrival = Arrival { role, stream, remote, header, permit };
-                    let admit = |host: &mut crate::Host| {
-                        host.connections.admit(arrival, &mut host.shard, host.now_ms);
-                    };
-                    broker.host.tell(admit).await;
+                    broker.host.tell(|host| host.admit(arrival)).await;
                 }
                 // Load balancers and port scanners do this all day.
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}

@@ -13,9 +13,9 @@ use std::{
 use anyhow::Context;
 use ring::hmac;
 use tokio::sync::{Mutex, SetOnce};
-use topicmesh_amqp091::{Action, Rights};
 use topicmesh_net::Reloading;
 use topicmesh_resources::{User, Users};
+use topicmesh_session::{Action, Rights};
 
 use crate::random;
 
@@ -34,6 +34,7 @@ pub struct Accounts {
 
 pub struct Account {
     pub user: User,
+    administers_address: bool,
     /// The password's digest once it has been checked, so that a reconnect storm costs one hash.
     proven: SetOnce<hmac::Tag>,
     /// Attempts queue here first, so that one user's wrong passwords cannot keep others out.
@@ -41,10 +42,10 @@ pub struct Account {
 }
 
 impl Accounts {
-    pub fn open(secrets_dir: &Path) -> anyhow::Result<Self> {
-        let path = secrets_dir.join(Users::FILE_NAME);
+    pub fn open(secrets_dir: &Path, address: &str) -> anyhow::Result<Self> {
+        let (path, address) = (secrets_dir.join(Users::FILE_NAME), address.to_owned());
         let roster = Reloading::new(vec![path.clone()], move || {
-            load(&path).with_context(|| format!("cannot load {}", path.display()))
+            load(&path, &address).with_context(|| format!("cannot load {}", path.display()))
         })?;
         Ok(Self {
             roster,
@@ -117,9 +118,14 @@ impl Accounts {
     }
 }
 
-fn load(path: &Path) -> anyhow::Result<Roster> {
+fn load(path: &Path, address: &str) -> anyhow::Result<Roster> {
     let account = |user: &User| {
-        let account = Account { user: user.clone(), proven: SetOnce::new(), line: Mutex::new(()) };
+        let account = Account {
+            user: user.clone(),
+            administers_address: user.may_admin(address),
+            proven: SetOnce::new(),
+            line: Mutex::new(()),
+        };
         (user.name.clone(), Arc::new(account))
     };
     Ok(Users::from_json(&fs::read(path)?)?.iter().map(account).collect())
@@ -139,6 +145,7 @@ impl Rights for Account {
                 user.may_publish(exchange) || may_read(exchange)
             }
             Action::AlterExchange { exchange } => user.may_admin(exchange),
+            Action::AdministerAddress => self.administers_address,
         }
     }
 }

@@ -27,7 +27,6 @@ use tokio::{
     sync::watch,
     task::{JoinHandle, JoinSet},
 };
-use topicmesh_amqp10::BothDialects;
 use topicmesh_net::{Peers, shutdown_signal};
 
 pub use crate::args::Args;
@@ -62,7 +61,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     let broker = Arc::new(Broker {
         identity: Identity::load(&args)?,
         limits: Limits::new(&args),
-        accounts: Accounts::open(&args.secrets_dir)?,
+        accounts: Accounts::open(&args.secrets_dir, args.address.name())?,
         neighbours: Neighbours::new(peers),
         registry: Registry::new(&args)?,
         host: handle,
@@ -78,7 +77,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     let clock = Clock::start();
     let config = broker.limits.engine.clone();
     let (shard, disk) = tokio::select! {
-        opened = storage::open(&args.data_dir, config, Box::new(BothDialects), clock) => opened?,
+        opened = storage::open(&args.data_dir, config, protocol::dialect(), clock) => opened?,
         () = &mut shutdown => return Ok(()),
     };
     let writer = storage::Writer::start(disk, broker.host.clone())?;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use topicmesh_amqp091::{Budget, LastValueHeaders, Settings};
 use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig, WhenFull};
 use topicmesh_resources::MissingKey;
+use topicmesh_session::{Budget, LastValueHeaders, Settings};
 
-use crate::Args;
+use crate::{Args, protocol::TRANSLATE};
 
 /// The log's cache, half-received messages, open transactions and unsent output each get this
 /// share of the memory limit. The rest is for the tables, the connections and the page cache.
@@ -38,7 +38,7 @@ impl Limits {
                 reject_missing_key: last_value.missing_key == MissingKey::Reject,
             }),
             budget: Budget::new(client_bytes),
-            translate: topicmesh_amqp10::to_amqp091,
+            translate: TRANSLATE,
             ..Settings::new(args.address.name())
         };
         Self {

@@ -1,14 +1,15 @@
-//! The end of a channel, at the client's word or for an error.
+//! The end of a channel, because the client asks or for an error.
 
 use std::mem;
 
-use topicmesh_engine::{Refusal, Request};
+use topicmesh_engine::Refusal;
+use topicmesh_session::Authorized;
 
 use super::{
     Channel, Mode, State,
     request::{Then, Waiting},
 };
-use crate::{exception::Exception, session::Context, wire::id};
+use crate::{context::Context, exception::Exception, output::PutFrames, wire::id};
 
 impl Channel {
     /// Closes the channel, or passes on an error that is grave enough to close the connection.
@@ -21,7 +22,7 @@ impl Channel {
         if !exception.spares_connection() {
             return Err(exception);
         }
-        tracing::debug!(client = cx.session.client.0, channel = self.number, error = ?exception.to_string(), "closing a channel");
+        tracing::debug!(client = cx.shard.client().0, channel = self.number, error = ?exception.to_string(), "closing a channel");
         self.close(Some(exception), cx);
         Ok(())
     }
@@ -32,7 +33,7 @@ impl Channel {
         self.close_if_interrupted(cx);
     }
 
-    /// Waits for the answer to a request that is under way.
+    /// If a request is under way, the close waits for its answer.
     pub(super) fn close_if_interrupted(&mut self, cx: &mut Context<'_>) {
         if self.waiting.is_none() && self.is_interrupted {
             self.close(Some(Refusal::interrupted().into()), cx);
@@ -47,7 +48,7 @@ impl Channel {
         if has_consumed {
             let then = Then::Close(error);
             self.request(
-                Request::Flush,
+                Authorized::flush(),
                 Waiting { method: id::CHANNEL_CLOSE, no_wait: false, then },
                 cx,
             );
@@ -63,13 +64,13 @@ impl Channel {
         }
     }
 
-    /// As [`close`](Self::close), along with the connection, whose answer stands for the channel's.
+    /// Closes along with the connection. The client gets only `connection.close-ok`.
     pub(crate) fn leave(&mut self, cx: &mut Context<'_>) {
         if self.has_consumed() {
             self.reset(State::Closed, cx);
             let then = Then::Answer(id::CHANNEL_CLOSE_OK);
             self.request(
-                Request::Flush,
+                Authorized::flush(),
                 Waiting { method: id::CHANNEL_CLOSE, no_wait: true, then },
                 cx,
             );
@@ -85,23 +86,26 @@ impl Channel {
         let fresh = Self { state, held: mem::take(&mut self.held), ..Self::new(self.number) };
         let mut old = mem::replace(self, fresh);
         if let Some(incoming) = old.incoming.take() {
-            cx.session.traffic.partial.remove(incoming.charged_bytes());
+            cx.client.traffic.partial.remove(incoming.charged_bytes());
         }
         match &mut old.mode {
             Mode::Plain => {}
-            Mode::Confirm(confirms) => confirms.flush(cx.shard.confirmed(), self.number, cx.out),
+            Mode::Confirm(confirms) => {
+                confirms.flush(cx.shard.confirmed(), |confirm| cx.out.confirm(self.number, confirm))
+            }
             Mode::Transaction(transaction) => transaction.abandon(&mut old.unacked, cx),
         }
         // A cancelled consumer lives on in the engine for as long as it has unacked messages.
-        let holders = old.unacked.iter().map(|delivery| delivery.consumer);
+        let holders = old.unacked.runs().iter().map(|delivery| delivery.consumer);
         let mut consumers: Vec<_> =
             old.consumers.into_keys().chain(old.getters.into_values()).chain(holders).collect();
         consumers.sort_unstable();
         consumers.dedup();
-        consumers.iter().for_each(|consumer| _ = cx.session.owners.remove(consumer));
-        // An error may be a message's doing, as a crash may be, unless it is the broker's own.
+        consumers.iter().for_each(|&consumer| cx.client.consumers.remove(consumer));
+        // A message that a consumer held may have caused the error, so the error counts against
+        // those messages, as a client's crash does. An interruption is no message's fault.
         match state == State::Closing && !old.is_interrupted {
-            true => cx.shard.abandon(cx.session.client, &consumers),
+            true => cx.shard.abandon(&consumers),
             false => consumers.into_iter().for_each(|consumer| cx.shard.release(consumer)),
         }
     }

@@ -2,23 +2,22 @@
 
 use topicmesh_engine::{ConsumeOptions, ConsumerId, QueueDeclaration, Request};
 use topicmesh_properties::{Put, RawTable, lossy};
+use topicmesh_session::{Action, Authorized, REPLY_QUEUE_PREFIX};
 
 use super::{
     Channel,
     request::{Then, Waiting},
 };
 use crate::{
+    context::Context,
     exception::{Code, Exception},
+    output::PutFrames,
     prepare::REPLY_TO,
-    session::Context,
-    shared::REPLY_QUEUE_PREFIX,
     wire::{Consume, id},
 };
 
 /// Per connection.
 const MAX_CONSUMERS: usize = 100_000;
-/// A request whose answer no channel waits for.
-const UNHEEDED: u64 = u64::MAX;
 
 pub(super) struct Consumer {
     pub(super) tag: Vec<u8>,
@@ -26,6 +25,12 @@ pub(super) struct Consumer {
     pub(super) no_ack: bool,
     /// How many messages it has been delivered.
     pub(super) taken: u64,
+}
+
+impl Consumer {
+    fn is_allowed(&self, cx: &Context<'_>) -> bool {
+        cx.client.user.require(Action::UseQueue { queue: &self.queue }).is_ok()
+    }
 }
 
 impl Channel {
@@ -39,12 +44,15 @@ impl Channel {
             return Err(
                 Code::NotAllowed.because(format!("attempt to reuse consumer tag '{}'", lossy(tag)))
             );
-        } else if cx.session.owners.len() >= MAX_CONSUMERS {
+        } else if cx.client.consumers.count() >= MAX_CONSUMERS {
             let detail = format!("a connection may have at most {MAX_CONSUMERS} consumers");
             return Err(Code::NotAllowed.because(detail));
         }
-        let tag =
-            if tag.is_empty() { cx.session.names.next("amq.ctag-").into() } else { tag.to_vec() };
+        let tag = if tag.is_empty() {
+            cx.client.user.names.next("amq.ctag-").into()
+        } else {
+            tag.to_vec()
+        };
         let prefetch = if no_ack { 0 } else { self.consumer_prefetch.into() };
         let options = ConsumeOptions {
             prefetch,
@@ -56,7 +64,7 @@ impl Channel {
         let consumer = |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack, taken: 0 };
 
         let (request, then) = if queue != REPLY_TO {
-            let queue = self.usable_queue(queue, cx.session)?;
+            let queue = self.queue_name(queue)?;
             let then = Then::ConsumeOk(consumer(&queue));
             (Request::Consume { queue, options }, then)
         } else if self.reply_consumer.is_some() {
@@ -64,14 +72,17 @@ impl Channel {
         } else if !no_ack {
             return Err(Code::PreconditionFailed.because("reply consumer cannot acknowledge"));
         } else {
-            let name = cx.session.names.next(REPLY_QUEUE_PREFIX);
+            let name = cx.client.user.names.next(REPLY_QUEUE_PREFIX);
             let then = Then::Consume(consumer(&name), options);
             let queue =
                 QueueDeclaration { name, exclusive: true, auto_delete: true, ..Default::default() };
             (Request::DeclareQueue(queue), then)
         };
-        self.request(request, Waiting { method: id::BASIC_CONSUME, no_wait, then }, cx);
-        Ok(())
+        self.authorize_and_request(
+            request,
+            Waiting { method: id::BASIC_CONSUME, no_wait, then },
+            cx,
+        )
     }
 
     pub(super) fn started(
@@ -91,8 +102,8 @@ impl Channel {
             cx.shard.grant(id, self.room());
         }
         // The user's rights may have changed while the request was under way.
-        let is_allowed = cx.session.authorize_queue(&consumer.queue).is_ok();
-        cx.session.owners.insert(id, self.number);
+        let is_allowed = consumer.is_allowed(cx);
+        cx.client.consumers.insert(id, self.number);
         self.consumer_tags.insert(consumer.tag.clone(), id);
         self.consumers.insert(id, consumer);
         if !is_allowed {
@@ -105,7 +116,7 @@ impl Channel {
             self.forget(id, cx);
             let then = Then::CancelOk { tag: tag.to_vec() };
             self.request(
-                Request::Cancel(id),
+                Authorized::cancel(id),
                 Waiting { method: id::BASIC_CANCEL, no_wait, then },
                 cx,
             );
@@ -117,7 +128,7 @@ impl Channel {
     /// The consumer or getter has lost its queue.
     pub(crate) fn handle_cancelled(&mut self, id: ConsumerId, cx: &mut Context<'_>) {
         match self.forget(id, cx) {
-            Some(consumer) if cx.session.hears_cancel => {
+            Some(consumer) if cx.shared.hears_cancel => {
                 self.cancelled_tags.push(consumer.tag);
                 self.announce_cancels(cx);
             }
@@ -141,20 +152,19 @@ impl Channel {
 
     /// Cancels the consumers that the user's rights no longer allow.
     pub(crate) fn cancel_forbidden(&mut self, cx: &mut Context<'_>) {
-        let forbidden =
-            self.consumers.iter().filter(|(_, c)| cx.session.authorize_queue(&c.queue).is_err());
+        let forbidden = self.consumers.iter().filter(|(_, c)| !c.is_allowed(cx));
         for id in forbidden.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.revoke(id, cx);
         }
     }
 
     fn revoke(&mut self, id: ConsumerId, cx: &mut Context<'_>) {
-        cx.shard.request(cx.session.client, UNHEEDED, Request::Cancel(id));
+        cx.request_unheeded(Authorized::cancel(id));
         self.handle_cancelled(id, cx);
     }
 
     fn forget(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> Option<Consumer> {
-        cx.session.owners.remove(&id);
+        cx.client.consumers.remove(id);
         self.reply_consumer.take_if(|reply_consumer| *reply_consumer == id);
         self.starved.retain(|starved| *starved != id);
         let consumer = self.consumers.remove(&id)?;
@@ -168,12 +178,15 @@ impl Channel {
         no_ack: bool,
         cx: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        let queue = self.usable_queue(queue, cx.session)?;
+        let queue = self.queue_name(queue)?;
         let getter = self.getters.get(&queue).copied();
         let request = Request::Get { queue: queue.clone(), no_ack, getter };
         let then = Then::GetOk { queue, no_ack };
-        self.request(request, Waiting { method: id::BASIC_GET, no_wait: false, then }, cx);
-        Ok(())
+        self.authorize_and_request(
+            request,
+            Waiting { method: id::BASIC_GET, no_wait: false, then },
+            cx,
+        )
     }
 }
 

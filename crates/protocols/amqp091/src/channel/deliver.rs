@@ -1,36 +1,32 @@
 //! Writing messages out, for `basic.deliver` and `basic.get-ok`.
 
 use bytes::{BufMut, Bytes};
-use topicmesh_engine::{ConsumerId, Format, Message, Run, Shard, Value};
+use topicmesh_engine::{Claim, ConsumerId, Format, Message, Run, Shard, Value};
 use topicmesh_properties::Put;
+use topicmesh_session::{Body, LARGE_BODY_BYTES};
 
-use super::{Channel, request::saturate, unacked::Delivery};
-use crate::{
-    delivery_count::with_delivery_count,
-    session::Context,
-    shared::{
-        Body,
-        limits::{LARGE_BODY_BYTES, RUN_BYTES, RUN_MESSAGES},
-    },
-    wire::id,
+use super::{
+    Channel,
+    request::saturate,
+    unacked::{Delivery, Via},
 };
+use crate::{context::Context, delivery_count::with_delivery_count, output::PutFrames, wire::id};
 
 impl Channel {
     /// Delivers one run, and gives whether there was one.
     pub(crate) fn deliver(&mut self, id: ConsumerId, cx: &mut Context<'_>) -> bool {
         let room = self.room();
         let Some(consumer) = self.consumers.get_mut(&id) else { return false };
-        let room = if consumer.no_ack { RUN_MESSAGES } else { room.min(RUN_MESSAGES) };
+        let room = if consumer.no_ack { u64::MAX } else { room };
         // Clients drop what they get before `recover-ok`, since they expect it to come again.
         let is_recovering =
             self.waiting.as_ref().is_some_and(|waiting| waiting.method == id::BASIC_RECOVER);
         if room == 0 || is_recovering {
-            self.starved.push(id);
+            self.starved.push_back(id);
             return false;
         }
-        let max_bytes = RUN_BYTES.min(cx.session.traffic.deliveries.buffer_bytes());
-        let Some(run) = cx.shard.next_run(id, room, max_bytes) else { return false };
-        let show_count = shows_count(&run, &consumer.queue, cx.shard);
+        let Some(run) = cx.client.next_run(id, room, &mut cx.shard) else { return false };
+        let show_count = shows_count(&run, &consumer.queue, &cx.shard);
 
         cx.out.expect_burst();
         for (index, message) in run.messages().enumerate() {
@@ -42,11 +38,7 @@ impl Channel {
         }
         let no_ack = consumer.no_ack;
         consumer.taken += run.claim.len();
-        self.delivered(
-            Delivery { consumer: id, claim: run.claim, is_prefetched: true },
-            no_ack,
-            cx,
-        );
+        self.delivered(id, run.claim, Via::Deliver, no_ack, cx);
         if self.meters(no_ack) && self.consumers.len() > 1 {
             self.share_room(cx);
         }
@@ -62,11 +54,11 @@ impl Channel {
         no_ack: bool,
         cx: &mut Context<'_>,
     ) {
-        let show_count = shows_count(run, &queue, cx.shard);
+        let show_count = shows_count(run, &queue, &cx.shard);
         if let Some(replaced) = self.getters.insert(queue, getter) {
-            cx.session.owners.remove(&replaced);
+            cx.client.consumers.remove(replaced);
         }
-        cx.session.owners.insert(getter, self.number);
+        cx.client.consumers.insert(getter, self.number);
 
         let message = run.messages().next().expect("a run is never empty");
         cx.out.method(self.number, id::BASIC_GET_OK, |out| {
@@ -74,19 +66,22 @@ impl Channel {
             out.put_u32(saturate(remaining));
         });
         write_content(self.number, run, 0, &message, show_count, cx);
-        self.delivered(
-            Delivery { consumer: getter, claim: run.claim, is_prefetched: false },
-            no_ack,
-            cx,
-        );
+        self.delivered(getter, run.claim, Via::Get, no_ack, cx);
     }
 
-    fn delivered(&mut self, delivery: Delivery, no_ack: bool, cx: &mut Context<'_>) {
+    fn delivered(
+        &mut self,
+        consumer: ConsumerId,
+        claim: Claim,
+        via: Via,
+        no_ack: bool,
+        cx: &mut Context<'_>,
+    ) {
         if !no_ack {
-            self.unacked.insert(self.next_tag, delivery);
+            self.unacked.insert(Delivery { first_id: self.next_tag, consumer, claim, terms: via });
         }
-        self.next_tag += delivery.claim.len();
-        cx.session.traffic.delivered += delivery.claim.len();
+        self.next_tag += claim.len();
+        cx.client.traffic.delivered += claim.len();
     }
 }
 
@@ -108,7 +103,7 @@ fn write_content(
     cx: &mut Context<'_>,
 ) {
     let translated =
-        (message.format != Format::Amqp091).then(|| (cx.session.settings.translate)(message));
+        (message.format != Format::Amqp091).then(|| (cx.client.settings.translate)(message));
     let (properties, body) = match &translated {
         Some((properties, body)) => (&properties[..], &body[..]),
         None => (message.properties, message.body),

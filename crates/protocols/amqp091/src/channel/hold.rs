@@ -6,9 +6,9 @@ use bytes::{Buf, BufMut, BytesMut};
 
 use super::{Channel, Mode, Step};
 use crate::{
+    context::Context,
     exception::Exception,
-    session::Context,
-    transport::Flow,
+    framing::Flow,
     wire::{FRAME_END, Frame, Parsed, id},
 };
 
@@ -60,11 +60,11 @@ impl Channel {
     }
 
     fn hold(&mut self, frame: Frame<'_>, cx: &mut Context<'_>) -> Flow {
-        if !cx.session.traffic.may_hold() {
+        if !cx.client.traffic.may_hold() {
             return Flow::Stalled;
         }
-        cx.session.traffic.held.add(frame.size());
-        cx.session.holding.insert(self.number);
+        cx.client.traffic.held.add(frame.size());
+        cx.shared.holding.insert(self.number);
         self.held.has_commands |=
             frame.method_id().is_some_and(|method| method != id::BASIC_PUBLISH);
         let frames = &mut self.held.frames;
@@ -80,17 +80,17 @@ impl Channel {
     pub(crate) fn resume(&mut self, cx: &mut Context<'_>) -> Result<(), Exception> {
         let mut frames = mem::take(&mut self.held.frames);
         while self.waiting.is_none()
-            && !cx.session.traffic.is_backed_up(cx.out)
+            && !cx.client.traffic.is_backed_up(cx.out)
             && let Parsed::Frame(frame) = Frame::parse(&frames, usize::MAX)?
             && let Step::Took(more) = self.step(frame, &frames[frame.size()..], cx)?
         {
             let used = frame.size() + more;
-            cx.session.traffic.held.remove(used);
+            cx.client.traffic.held.remove(used);
             frames.advance(used);
         }
         if frames.is_empty() {
             self.held = Held::default();
-            cx.session.holding.remove(&self.number);
+            cx.shared.holding.remove(&self.number);
         } else {
             self.held.frames = frames;
         }

@@ -15,21 +15,21 @@ mod topology;
 mod transaction;
 mod unacked;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use bytes::BufMut;
 use topicmesh_engine::{ConsumerId, Outcome};
 use topicmesh_properties::Put;
+use topicmesh_session::{Confirms, ConnectionInfo};
 
 use self::{
     consume::Consumer, hold::Held, publish::Incoming, request::Waiting,
-    transaction::OpenTransaction, unacked::Unacked,
+    transaction::OpenTransaction, unacked::UnackedTags,
 };
 use crate::{
-    ConnectionInfo,
-    confirms::Confirms,
+    context::Context,
     exception::{Code, Exception},
-    session::Context,
+    output::PutFrames,
     wire::{Frame, Method, id},
 };
 
@@ -56,11 +56,11 @@ pub(crate) struct Channel {
     /// The prefetch of all consumers together; 0 for no limit.
     channel_prefetch: u16,
     /// Consumers that may have messages, and wait for room under `channel_prefetch` or for a recover.
-    starved: Vec<ConsumerId>,
+    starved: VecDeque<ConsumerId>,
     /// A consumer has lost a whole group midway, which ends the channel.
     is_interrupted: bool,
     next_tag: u64,
-    unacked: Unacked,
+    unacked: UnackedTags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,10 +105,10 @@ impl Channel {
             reply_consumer: None,
             consumer_prefetch: 0,
             channel_prefetch: 0,
-            starved: Vec::new(),
+            starved: VecDeque::new(),
             is_interrupted: false,
             next_tag: 1,
-            unacked: Unacked::default(),
+            unacked: UnackedTags::default(),
         }
     }
 
@@ -128,7 +128,7 @@ impl Channel {
     pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
         info.channels += usize::from(self.state == State::Open);
         info.consumers += self.consumers.len();
-        info.unacked += self.unacked.iter().map(|delivery| delivery.claim.len()).sum::<u64>();
+        info.unacked += self.unacked.runs().count();
         if let Mode::Confirm(confirms) = &self.mode {
             info.unconfirmed += confirms.len() as u64;
         }

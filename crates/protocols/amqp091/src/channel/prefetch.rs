@@ -2,8 +2,9 @@
 
 use super::Channel;
 use crate::{
+    context::Context,
     exception::{Code, Exception},
-    session::Context,
+    output::PutFrames,
     wire::id,
 };
 
@@ -50,8 +51,8 @@ impl Channel {
     /// There may be room under the channel's limit again.
     #[inline]
     pub(super) fn offer_room(&mut self, cx: &mut Context<'_>) {
-        if !self.starved.is_empty() {
-            cx.session.deliverable.extend(self.starved.drain(..));
+        while let Some(id) = self.starved.pop_front() {
+            cx.client.consumers.wake(id);
         }
         if self.channel_prefetch > 0 {
             self.share_room(cx);

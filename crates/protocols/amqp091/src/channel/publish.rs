@@ -3,14 +3,14 @@
 use bytes::BufMut;
 use topicmesh_engine::{Message, Shard};
 use topicmesh_properties::Put;
+use topicmesh_session::{Confirms, Output, Verdict};
 
 use super::{Channel, Mode, Step};
 use crate::{
-    confirms::{Confirms, Verdict},
+    context::Context,
     exception::{Code, Exception},
-    output::Output,
+    output::PutFrames,
     prepare::{Publisher, check_properties, check_size},
-    session::Context,
     wire::{ContentHeader, Frame, FrameKind, Parsed, Publish, id},
 };
 
@@ -51,15 +51,15 @@ impl Channel {
         if publish.immediate {
             return Err(Code::NotImplemented.because("immediate=true"));
         }
-        cx.session.is_publisher = true;
+        cx.shared.is_publisher = true;
         if !matches!(self.mode, Mode::Transaction(_))
-            && let Some(wait) = wait_for_room(cx.shard)
+            && let Some(wait) = wait_for_room(&cx.shard)
         {
             return Ok(wait);
         }
         if let Some((properties, body, size)) = whole_content(rest, self.number, cx.out.frame_max())
         {
-            check_size(&cx.session.settings, body.len() as u64)?;
+            check_size(&cx.client.settings, body.len() as u64)?;
             self.publish(publish, properties, body, cx)?;
             return Ok(Step::Took(size));
         }
@@ -83,7 +83,7 @@ impl Channel {
         let Some(incoming) = &mut self.incoming else {
             return Err(Code::UnexpectedFrame.because("expected a method frame"));
         };
-        let traffic = &mut cx.session.traffic;
+        let traffic = &mut cx.client.traffic;
         let is_whole_body =
             frame.kind == FrameKind::Body && incoming.body_bytes == Some(frame.payload.len());
         if !is_whole_body && !traffic.partial.has_room_or_overdraws() {
@@ -94,7 +94,7 @@ impl Channel {
         match (frame.kind, incoming.body_bytes) {
             (FrameKind::Header, None) => {
                 let header = ContentHeader::decode(frame.payload)?;
-                incoming.body_bytes = Some(check_size(&cx.session.settings, header.body_bytes)?);
+                incoming.body_bytes = Some(check_size(&cx.client.settings, header.body_bytes)?);
                 incoming.properties = header.properties.to_vec();
                 body = &[];
             }
@@ -123,7 +123,7 @@ impl Channel {
                 Publish { exchange, routing_key, mandatory: *mandatory, immediate: false };
             let body = if is_whole_body { body } else { &incoming.body };
             self.publish(publish, &incoming.properties, body, cx)?;
-        } else if let Err(why) = traffic.check_partial_size(cx.session.settings.max_message_bytes) {
+        } else if let Err(why) = traffic.check_partial_size(cx.client.settings.max_message_bytes) {
             return Err(Code::ResourceError.because(why));
         }
         Ok(Step::Took(0))
@@ -137,37 +137,30 @@ impl Channel {
         body: &[u8],
         cx: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        let session = &mut *cx.session;
+        let client = &mut *cx.client;
         let mut message = Message { exchange, routing_key, properties, body, ..Message::default() };
         let reply_queue = self.reply_consumer.map(|id| self.consumers[&id].queue.as_str());
-        Publisher { settings: &session.settings, user: &session.user.name, reply_queue }
-            .complete(&mut message, &mut session.scratch)?;
-        // Only now, since a direct reply-to has grown into its queue's name.
+        Publisher { settings: &client.settings, user: client.user.name(), reply_queue }
+            .complete(&mut message, &mut cx.shared.scratch)?;
+        // Checked only now, since `complete` may have put a longer name into `reply_to`.
         check_properties(message.properties, cx.out.frame_max())?;
-        session.user.authorize_publish(&message)?;
-        session.traffic.published += 1;
+        let authorized = client.user.authorize_publish(&message)?;
+        client.traffic.published += 1;
 
         if let Mode::Transaction(transaction) = &mut self.mode {
             let unroutable = cx.shard.check_publish(&message, mandatory)?;
-            return transaction.publish(
-                &message,
-                unroutable,
-                self.number,
-                &mut session.transactions,
-            );
+            let account = &mut client.traffic.transactions;
+            return transaction.publish(authorized, unroutable, self.number, account);
         }
-        let published = cx.shard.publish(session.client, &message, mandatory)?;
-        session.traffic.last_receipt = Some(published.receipt);
+        let published = client.publish(authorized, mandatory, &mut cx.shard)?;
         if published.unroutable {
             write_return(&message, self.number, cx.out);
         }
         if let Mode::Confirm(confirms) = &mut self.mode {
-            if confirms.is_empty() {
-                session.confirming.insert(self.number);
-            }
             let verdict =
                 if published.awaits_verdict { Verdict::Awaited } else { Verdict::Accepted };
-            confirms.push(published.receipt, verdict);
+            let id = confirms.next_id();
+            client.confirm_later(self.number, confirms, id, published.receipt, verdict);
         }
         Ok(())
     }

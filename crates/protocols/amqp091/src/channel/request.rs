@@ -3,11 +3,13 @@
 use bytes::BufMut;
 use topicmesh_engine::{ConsumeOptions, Refusal, Reply, Request};
 use topicmesh_properties::Put;
+use topicmesh_session::Authorized;
 
 use super::{Channel, consume::Consumer};
 use crate::{
+    context::Context,
     exception::Exception,
-    session::Context,
+    output::PutFrames,
     wire::{MethodId, id},
 };
 
@@ -41,10 +43,24 @@ pub(super) enum Then {
 }
 
 impl Channel {
-    pub(super) fn request(&mut self, request: Request, waiting: Waiting, cx: &mut Context<'_>) {
+    pub(super) fn request(
+        &mut self,
+        request: Authorized<Request>,
+        waiting: Waiting,
+        cx: &mut Context<'_>,
+    ) {
         self.waiting = Some(waiting);
-        cx.session.traffic.requests += 1;
-        cx.shard.request(cx.session.client, self.number.into(), request);
+        cx.request(self.number.into(), request);
+    }
+
+    pub(super) fn authorize_and_request(
+        &mut self,
+        request: Request,
+        waiting: Waiting,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        self.request(cx.client.user.authorize(request)?, waiting, cx);
+        Ok(())
     }
 
     pub(crate) fn handle_reply(
@@ -53,7 +69,6 @@ impl Channel {
         cx: &mut Context<'_>,
     ) -> Result<(), Exception> {
         let Some(Waiting { method, no_wait, then }) = self.waiting.take() else { return Ok(()) };
-        cx.session.traffic.requests -= 1;
         let reply = match result {
             Ok(reply) => reply,
             Err(refusal) => return self.fail(Exception::from(refusal).during(method), cx),
@@ -70,11 +85,8 @@ impl Channel {
             }
             (Then::Consume(consumer, options), _) => {
                 let request = Request::Consume { queue: consumer.queue.clone(), options };
-                self.request(
-                    request,
-                    Waiting { method, no_wait, then: Then::ConsumeOk(consumer) },
-                    cx,
-                );
+                let waiting = Waiting { method, no_wait, then: Then::ConsumeOk(consumer) };
+                self.authorize_and_request(request, waiting, cx)?;
             }
             (Then::ConsumeOk(consumer), Reply::Consumer(id)) => {
                 self.started(id, consumer, no_wait, cx)

@@ -1,14 +1,15 @@
 //! Acks, nacks and recovery.
 
-use topicmesh_engine::{Outcome, Request};
+use topicmesh_engine::Outcome;
+use topicmesh_session::Authorized;
 
 use super::{
     Channel, Mode,
     request::{Then, Waiting},
 };
 use crate::{
+    context::Context,
     exception::{Code, Exception},
-    session::Context,
     wire::id,
 };
 
@@ -21,13 +22,10 @@ impl Channel {
         outcome: Outcome,
         cx: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        let is_known =
-            self.unacked.remove(tag, multiple, |first_tag, delivery| match &mut self.mode {
-                Mode::Transaction(transaction) => {
-                    transaction.settle(first_tag, delivery, outcome, cx)
-                }
-                _ => cx.shard.settle(delivery.consumer, delivery.claim, outcome),
-            });
+        let is_known = self.unacked.remove(tag, multiple, |delivery| match &mut self.mode {
+            Mode::Transaction(transaction) => transaction.settle(delivery, outcome, cx),
+            _ => cx.shard.settle(delivery.consumer, delivery.claim, outcome),
+        });
         if !is_known {
             return Err(Code::PreconditionFailed.because(format!("unknown delivery tag {tag}")));
         }
@@ -44,13 +42,17 @@ impl Channel {
         if !requeue {
             return Err(Code::NotImplemented.because("requeue=false"));
         }
-        self.unacked.remove(0, true, |_, delivery| {
+        self.unacked.remove(0, true, |delivery| {
             cx.shard.give_back(delivery.consumer, delivery.claim);
         });
         self.offer_room(cx);
         if !no_wait {
             let then = Then::RecoverOk;
-            self.request(Request::Flush, Waiting { method: id::BASIC_RECOVER, no_wait, then }, cx);
+            self.request(
+                Authorized::flush(),
+                Waiting { method: id::BASIC_RECOVER, no_wait, then },
+                cx,
+            );
         }
         Ok(())
     }

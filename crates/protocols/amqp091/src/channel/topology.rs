@@ -2,20 +2,20 @@
 
 use bytes::BufMut;
 use topicmesh_engine::{
-    Binding, Destination, ExchangeDeclaration, QueueDeclaration, Refusal, Request, Table, Value,
+    Binding, Destination, ExchangeDeclaration, QueueDeclaration, Request, Table,
 };
 use topicmesh_properties::{Put, engine_table};
+use topicmesh_session::{Names, REPLY_QUEUE_PREFIX, User};
 
 use super::{
     Channel,
     request::{Then, Waiting, saturate},
 };
 use crate::{
-    Action,
+    context::Context,
     exception::{Code, Exception},
+    output::PutFrames,
     prepare::REPLY_TO,
-    session::{Context, Session},
-    shared::{Names, REPLY_QUEUE_PREFIX},
     wire::{BindMethod, Method, id},
 };
 
@@ -25,11 +25,10 @@ impl Channel {
         method: Method<'_>,
         cx: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        let session = &*cx.session;
+        let user = &cx.client.user;
         let (request, method, answer, no_wait) = match method {
             Method::QueueDeclare { name, passive: true, no_wait, .. } => {
-                self.inspect_queue(name, no_wait, cx);
-                return Ok(());
+                return self.inspect_queue(name, no_wait, cx);
             }
             Method::QueueDeclare {
                 name,
@@ -45,20 +44,20 @@ impl Channel {
                 return self.declare_queue(queue, no_wait, cx);
             }
             Method::QueueBind(bind) => {
-                let request = Request::Bind(self.queue_binding(bind, session)?);
+                let request = self.queue_binding(Request::Bind, bind, user)?;
                 (request, id::QUEUE_BIND, id::QUEUE_BIND_OK, bind.no_wait)
             }
             Method::QueueUnbind(bind) => {
-                let request = Request::Unbind(self.queue_binding(bind, session)?);
+                let request = self.queue_binding(Request::Unbind, bind, user)?;
                 (request, id::QUEUE_UNBIND, id::QUEUE_UNBIND_OK, bind.no_wait)
             }
             Method::QueuePurge { name, no_wait } => {
-                let request = Request::PurgeQueue { name: self.usable_queue(name, session)? };
+                let request = Request::PurgeQueue { name: self.queue_name(name)? };
                 (request, id::QUEUE_PURGE, id::QUEUE_PURGE_OK, no_wait)
             }
             Method::QueueDelete { name, if_unused, if_empty, no_wait } => {
-                let name = self.usable_queue(name, session)?;
-                let request = session.user.deletion(name, if_unused, if_empty);
+                let name = self.queue_name(name)?;
+                let request = user.deletion(name, if_unused, if_empty);
                 (request, id::QUEUE_DELETE, id::QUEUE_DELETE_OK, no_wait)
             }
             Method::ExchangeDeclare { name, passive: true, no_wait, .. } => {
@@ -76,8 +75,6 @@ impl Channel {
                 ..
             } => {
                 let arguments = engine_table(arguments)?;
-                session.user.authorize(Action::DeclareExchange { exchange: name })?;
-                authorize_onward(session, text(&arguments, "alternate-exchange"), None)?;
                 let (name, kind) = (name.to_owned(), kind.to_owned());
                 let exchange =
                     ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments };
@@ -89,31 +86,43 @@ impl Channel {
                 )
             }
             Method::ExchangeDelete { name, if_unused, no_wait } => {
-                session.user.authorize(Action::AlterExchange { exchange: name })?;
                 let request = Request::DeleteExchange { name: name.to_owned(), if_unused };
                 (request, id::EXCHANGE_DELETE, id::EXCHANGE_DELETE_OK, no_wait)
             }
             Method::ExchangeBind(bind) => {
-                let request = Request::Bind(exchange_binding(bind, session)?);
+                let request = exchange_binding(Request::Bind, bind, user)?;
                 (request, id::EXCHANGE_BIND, id::EXCHANGE_BIND_OK, bind.no_wait)
             }
             Method::ExchangeUnbind(bind) => {
-                let request = Request::Unbind(exchange_binding(bind, session)?);
+                let request = exchange_binding(Request::Unbind, bind, user)?;
                 (request, id::EXCHANGE_UNBIND, id::EXCHANGE_UNBIND_OK, bind.no_wait)
             }
             _ => return Err(Code::CommandInvalid.because("connection methods belong on channel 0")),
         };
-        self.request(request, Waiting { method, no_wait, then: Then::Answer(answer) }, cx);
-        Ok(())
+        self.authorize_and_request(
+            request,
+            Waiting { method, no_wait, then: Then::Answer(answer) },
+            cx,
+        )
     }
 
-    fn inspect_queue(&mut self, name: &str, no_wait: bool, cx: &mut Context<'_>) {
+    fn inspect_queue(
+        &mut self,
+        name: &str,
+        no_wait: bool,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
         if name == REPLY_TO {
-            return self.declared(name.to_owned(), 0, 1, no_wait, cx);
+            self.declared(name.to_owned(), 0, 1, no_wait, cx);
+            return Ok(());
         }
         let then = Then::DeclareOk { queue: name.to_owned() };
         let request = Request::InspectQueue { name: name.to_owned() };
-        self.request(request, Waiting { method: id::QUEUE_DECLARE, no_wait, then }, cx);
+        self.authorize_and_request(
+            request,
+            Waiting { method: id::QUEUE_DECLARE, no_wait, then },
+            cx,
+        )
     }
 
     fn declare_queue(
@@ -122,33 +131,17 @@ impl Channel {
         no_wait: bool,
         cx: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        let is_generated = queue.name.is_empty();
         if queue.name == REPLY_TO || queue.name.starts_with(REPLY_QUEUE_PREFIX) {
-            self.inspect_queue(&queue.name, no_wait, cx);
-            return Ok(());
+            return self.inspect_queue(&queue.name, no_wait, cx);
         } else if queue.name.starts_with("amq.") {
             let detail = format!("queue name '{}' contains reserved prefix 'amq.*'", queue.name);
             return Err(Code::AccessRefused.because(detail));
-        } else if is_generated {
-            queue.name = cx.session.names.next(Names::QUEUE_PREFIX);
+        } else if queue.name.is_empty() {
+            queue.name = cx.client.user.names.next(Names::QUEUE_PREFIX);
         }
-        if !(is_generated && queue.exclusive) {
-            cx.session.user.authorize(Action::UseQueue { queue: &queue.name })?;
-        }
-        let argument = |name| text(&queue.arguments, name);
-        authorize_onward(
-            cx.session,
-            argument("x-dead-letter-exchange"),
-            argument("x-dead-letter-routing-key"),
-        )?;
-
         let then = Then::DeclareOk { queue: queue.name.clone() };
-        self.request(
-            Request::DeclareQueue(queue),
-            Waiting { method: id::QUEUE_DECLARE, no_wait, then },
-            cx,
-        );
-        Ok(())
+        let waiting = Waiting { method: id::QUEUE_DECLARE, no_wait, then };
+        self.authorize_and_request(Request::DeclareQueue(queue), waiting, cx)
     }
 
     pub(super) fn declared(
@@ -169,50 +162,47 @@ impl Channel {
         self.last_queue = Some(queue);
     }
 
-    /// The queue that `name` stands for, if the user may use it.
-    pub(super) fn usable_queue(&self, name: &str, session: &Session) -> Result<String, Exception> {
+    /// The queue that `name` stands for.
+    pub(super) fn queue_name(&self, name: &str) -> Result<String, Exception> {
         let name = if name.is_empty() { self.last_queue.as_deref() } else { Some(name) };
         let name = name.ok_or_else(|| Code::NotFound.because("no previously declared queue"))?;
-        session.authorize_queue(name)?;
         Ok(name.to_owned())
     }
 
-    fn queue_binding(&self, bind: BindMethod<'_>, session: &Session) -> Result<Binding, Exception> {
-        let queue = self.usable_queue(bind.destination, session)?;
+    fn queue_binding(
+        &self,
+        verb: Verb,
+        bind: BindMethod<'_>,
+        user: &User,
+    ) -> Result<Request, Exception> {
+        let queue = self.queue_name(bind.destination)?;
         let key =
             if bind.destination.is_empty() && bind.key.is_empty() { &queue } else { bind.key };
-        binding(BindMethod { key, ..bind }, Destination::Queue(queue.clone()), session)
+        binding(verb, BindMethod { key, ..bind }, Destination::Queue(queue.clone()), user)
     }
 }
 
-fn exchange_binding(bind: BindMethod<'_>, session: &Session) -> Result<Binding, Exception> {
-    session.user.authorize(Action::AlterExchange { exchange: bind.destination })?;
-    binding(bind, Destination::Exchange(bind.destination.to_owned()), session)
+/// [`Request::Bind`] or [`Request::Unbind`].
+type Verb = fn(Binding) -> Request;
+
+fn exchange_binding(verb: Verb, bind: BindMethod<'_>, user: &User) -> Result<Request, Exception> {
+    binding(verb, bind, Destination::Exchange(bind.destination.to_owned()), user)
 }
 
 fn binding(
+    verb: Verb,
     bind: BindMethod<'_>,
     destination: Destination,
-    session: &Session,
-) -> Result<Binding, Exception> {
-    session.user.authorize(Action::Bind { exchange: bind.source, key: bind.key })?;
-    let arguments = engine_table(bind.arguments)?;
-    Ok(Binding { source: bind.source.to_owned(), destination, key: bind.key.to_owned(), arguments })
-}
-
-/// Naming a dead-letter or alternate exchange is a way to publish to it.
-fn authorize_onward(
-    session: &Session,
-    exchange: Option<&str>,
-    key: Option<&str>,
-) -> Result<(), Refusal> {
-    let Some(exchange) = exchange else { return Ok(()) };
-    session.user.authorize(Action::Publish { exchange, routing_key: key.unwrap_or("#") })
-}
-
-fn text<'a>(arguments: &'a Table, name: &str) -> Option<&'a str> {
-    match arguments.get(name)? {
-        Value::Text(text) => Some(text),
-        _ => None,
+    user: &User,
+) -> Result<Request, Exception> {
+    let (source, key) = (bind.source.to_owned(), bind.key.to_owned());
+    let bare = Binding { source, destination, key, arguments: Table::new() };
+    match engine_table(bind.arguments) {
+        Ok(arguments) => Ok(verb(Binding { arguments, ..bare })),
+        // A missing right is reported before bad arguments.
+        Err(malformed) => {
+            user.authorize(verb(bare))?;
+            Err(malformed.into())
+        }
     }
 }

@@ -3,25 +3,25 @@
 use std::mem;
 
 use topicmesh_engine::{Message, Outcome};
+use topicmesh_session::{Account, Authorized, Output, Uncommitted};
 
 use super::{
     Channel, Mode, Step,
     publish::{wait_for_room, write_return},
     request::{Then, Waiting},
-    unacked::{Delivery, Unacked},
+    unacked::{Delivery, UnackedTags},
 };
 use crate::{
+    context::Context,
     exception::{Code, Exception},
-    output::Output,
-    session::Context,
-    shared::{Account, Uncommitted},
+    output::PutFrames,
     wire::id,
 };
 
 pub(super) struct OpenTransaction {
     work: Uncommitted,
-    /// What a rollback makes unacked again, with the first tag of each.
-    settled: Vec<(u64, Delivery)>,
+    /// What a rollback makes unacked again.
+    settled: Vec<Delivery>,
     /// Unroutable messages are returned only if the transaction commits.
     returns: Output,
 }
@@ -33,37 +33,31 @@ impl OpenTransaction {
 
     pub(super) fn publish(
         &mut self,
-        message: &Message<'_>,
+        message: Authorized<&Message<'_>>,
         unroutable: bool,
         channel: u16,
         account: &mut Account,
     ) -> Result<(), Exception> {
         if unroutable {
-            write_return(message, channel, &mut self.returns);
+            write_return(*message, channel, &mut self.returns);
         }
         Ok(self.work.publish(message, self.returns.unsent_bytes(), account)?)
     }
 
-    pub(super) fn settle(
-        &mut self,
-        first_tag: u64,
-        delivery: Delivery,
-        outcome: Outcome,
-        cx: &mut Context<'_>,
-    ) {
-        self.work.settle(delivery.consumer, delivery.claim, outcome, cx.shard);
-        self.settled.push((first_tag, delivery));
+    pub(super) fn settle(&mut self, delivery: Delivery, outcome: Outcome, cx: &mut Context<'_>) {
+        self.work.settle(delivery.consumer, delivery.claim, outcome, &mut cx.shard);
+        self.settled.push(delivery);
     }
 
     /// Undoes everything since the last commit.
-    pub(super) fn abandon(&mut self, unacked: &mut Unacked, cx: &mut Context<'_>) {
-        for (first_tag, delivery) in self.restart(cx).settled {
-            unacked.insert(first_tag, delivery);
+    pub(super) fn abandon(&mut self, unacked: &mut UnackedTags, cx: &mut Context<'_>) {
+        for delivery in self.restart(cx).settled {
+            unacked.insert(delivery);
         }
     }
 
     fn restart(&mut self, cx: &mut Context<'_>) -> Self {
-        self.work.end(&mut cx.session.transactions);
+        self.work.end(&mut cx.client.traffic.transactions);
         mem::replace(self, Self::new(cx.out.frame_max()))
     }
 }
@@ -98,7 +92,7 @@ impl Channel {
         let work = &mut self.mode.transaction()?.work;
         work.check_size()?;
         if work.has_publishes()
-            && let Some(wait) = wait_for_room(cx.shard)
+            && let Some(wait) = wait_for_room(&cx.shard)
         {
             return Ok(wait);
         }

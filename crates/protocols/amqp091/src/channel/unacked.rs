@@ -1,86 +1,63 @@
-//! A channel's unacked deliveries. They are kept as runs, so that the cost is not per message.
+//! A channel's unacked deliveries, as acks name them and as its prefetch counts them.
 
-use std::{collections::BTreeMap, ops::Range};
+use topicmesh_session::Unacked;
 
-use topicmesh_engine::{Claim, ConsumerId};
+pub(super) type Delivery = topicmesh_session::Delivery<Via>;
 
-/// Messages that went to one consumer under consecutive delivery tags.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Delivery {
-    pub(super) consumer: ConsumerId,
-    pub(super) claim: Claim,
-    /// It counts toward the channel's prefetch, which a `basic.get` does not.
-    pub(super) is_prefetched: bool,
-}
-
-impl Delivery {
-    fn slice(self, part: Range<u64>) -> Self {
-        Self { claim: self.claim.slice(part), ..self }
-    }
-
-    fn prefetched(self) -> u64 {
-        if self.is_prefetched { self.claim.len() } else { 0 }
-    }
+/// The method that delivered a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Via {
+    Deliver,
+    /// It does not count toward the channel's prefetch.
+    Get,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Unacked {
-    /// By each run's last tag, which stays the same while acks eat it from the front.
-    runs: BTreeMap<u64, Delivery>,
+pub(super) struct UnackedTags {
+    runs: Unacked<Via>,
     prefetched: u64,
 }
 
-impl Unacked {
+impl UnackedTags {
     pub(super) fn prefetched(&self) -> u64 {
         self.prefetched
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Delivery> {
-        self.runs.values()
+    pub(super) fn runs(&self) -> &Unacked<Via> {
+        &self.runs
     }
 
-    pub(super) fn insert(&mut self, first_tag: u64, delivery: Delivery) {
-        self.prefetched += delivery.prefetched();
-        self.runs.insert(first_tag + delivery.claim.len() - 1, delivery);
+    pub(super) fn insert(&mut self, delivery: Delivery) {
+        self.prefetched += prefetched(&delivery);
+        self.runs.insert(delivery);
     }
 
-    /// Removes what an ack or nack names, and shows it to `removed` with its first tag, oldest
-    /// first. Gives false, and removes nothing, if `tag` is not unacked.
+    /// Removes what an ack or nack names, and shows it to `removed`, oldest first. Gives false, and
+    /// removes nothing, if `tag` is not unacked.
     #[inline]
     pub(super) fn remove(
         &mut self,
         tag: u64,
         multiple: bool,
-        mut removed: impl FnMut(u64, Delivery),
+        mut removed: impl FnMut(Delivery),
     ) -> bool {
-        let newest = || self.runs.last_key_value().map(|(last_tag, _)| *last_tag);
-        let Some(tag) = (if tag == 0 && multiple { newest() } else { Some(tag) }) else {
-            return true;
+        let tags = match (tag, multiple) {
+            (0, true) => 0..u64::MAX,
+            (_, true) if self.runs.contains(tag) => 0..tag + 1,
+            (_, true) => return false,
+            (_, false) => tag..tag.saturating_add(1),
         };
-        let Some((&last_tag, run)) = self.runs.range_mut(tag..).next() else { return false };
-        let (whole, length) = (*run, run.claim.len());
-        let first_tag = last_tag + 1 - length;
-        let Some(index) = tag.checked_sub(first_tag) else { return false };
-
-        if tag < last_tag {
-            *run = whole.slice(index + 1..length);
-        } else {
-            self.runs.remove(&last_tag);
+        while let Some(delivery) = self.runs.take(&tags) {
+            self.prefetched -= prefetched(&delivery);
+            removed(delivery);
+            if !multiple {
+                return true;
+            }
         }
-        let start = if multiple { 0 } else { index };
-        if start > 0 {
-            self.runs.insert(tag - 1, whole.slice(0..start));
-        }
-        let mut report = |first_tag, delivery: Delivery| {
-            self.prefetched -= delivery.prefetched();
-            removed(first_tag, delivery);
-        };
-        while multiple && let Some(oldest) = self.runs.first_entry().filter(|run| *run.key() < tag)
-        {
-            let (last_tag, delivery) = oldest.remove_entry();
-            report(last_tag + 1 - delivery.claim.len(), delivery);
-        }
-        report(first_tag + start, whole.slice(start..index + 1));
-        true
+        multiple
     }
+}
+
+fn prefetched(delivery: &Delivery) -> u64 {
+    if delivery.terms == Via::Deliver { delivery.claim.len() } else { 0 }
 }

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use bytes::BufMut;
 use topicmesh_engine::{LinkId, Receipt, Shard};
 use topicmesh_properties::Put;
+use topicmesh_session::{Confirms, Output, Verdict};
 
 use crate::{
-    confirms::{Confirms, Verdict},
     exception::{Code, Exception},
-    output::Output,
+    output::PutFrames,
     wire::{Consume, ContentHeader, Frame, FrameKind, Method, id},
 };
 
@@ -88,7 +88,8 @@ impl RelayChannel {
                     (0, Verdict::Refused)
                 }
             };
-            self.confirms.get_or_insert_default().push(Receipt(syncs), verdict);
+            let confirms = self.confirms.get_or_insert_default();
+            confirms.push(confirms.next_id(), Receipt(syncs), verdict);
             self.incoming = Incoming::Nothing;
         }
         Ok(())
@@ -184,7 +185,8 @@ impl RelayChannel {
 
     pub(super) fn drive(&mut self, out: &mut Output, shard: &mut Shard) {
         if let Some(confirms) = &mut self.confirms {
-            confirms.flush(Receipt(shard.synced() + 1), self.number, out);
+            confirms
+                .flush(Receipt(shard.synced() + 1), |confirm| out.confirm(self.number, confirm));
         }
         let Some(link) = &mut self.link else { return };
         while (self.prefetch == 0 || link.unacked_tags.len() < self.prefetch.into())

@@ -11,25 +11,29 @@ use bytes::Bytes;
 use subtle::ConstantTimeEq;
 use topicmesh_engine::Shard;
 use topicmesh_properties::Put;
+use topicmesh_session::{
+    ClientEndpoint, Close, Endpoint, HANDSHAKE_FRAME_BYTES, Input, Lapse, Lifecycle, Output, Phase,
+};
 
 use self::channel::RelayChannel;
 use crate::{
-    exception::Code,
-    shared::{Input, Progress},
-    transport::{Flow, Phase, Transport},
-    wire::{Tuning, id},
+    exception::{Code, Exception},
+    framing::{Flow, Framing, Next},
+    output::PutFrames,
+    wire::{Frame, Tuning, id},
 };
 
 const USER: &str = "forwarder";
 const OFFER: Tuning = Tuning { channel_max: 16, frame_max: 1 << 20, heartbeat_s: 10 };
 const HANDSHAKE_MS: u64 = 10_000;
 
-/// One forwarder. It is called in the same order as a [`Connection`](crate::Connection), but is
-/// driven after every turn of the shard, and checks the login itself.
+/// One forwarder. It checks the login itself, and has no user: the token allows all that the port does.
 pub struct RelayConnection {
     token: String,
     input: Input,
-    transport: Transport,
+    out: Output,
+    life: Lifecycle,
+    framing: Framing,
     channels: BTreeMap<u16, RelayChannel>,
 }
 
@@ -39,75 +43,44 @@ impl RelayConnection {
         Self {
             token: token.to_owned(),
             input: Input::default(),
-            transport: Transport::new("relay", OFFER, HANDSHAKE_MS, now_ms),
+            out: Output::new(HANDSHAKE_FRAME_BYTES),
+            life: Lifecycle::new(HANDSHAKE_MS, now_ms),
+            framing: Framing::new("relay", OFFER),
             channels: BTreeMap::new(),
         }
     }
 
-    pub fn handle_input(&mut self, bytes: &[u8], shard: &mut Shard, now_ms: u64) {
-        self.transport.set_time(now_ms);
-        self.transport.heard();
-        self.input.feed(bytes, |bytes| read(bytes, &mut self.transport, &mut self.channels, shard));
-    }
-
-    /// Confirms what is stored, delivers what is new, and keeps the heartbeat.
-    pub fn drive(&mut self, shard: &mut Shard, now_ms: u64) {
-        self.transport.set_time(now_ms);
-        if let Some(login) = self.transport.poll_login() {
-            let knows_token = bool::from(login.password.as_bytes().ct_eq(self.token.as_bytes()));
-            self.transport
-                .answer_login(login.user == USER && knows_token && !self.token.is_empty());
-        }
-        if self.input.is_stalled() {
-            self.transport.heard();
-        }
-        self.input.resume(|bytes| read(bytes, &mut self.transport, &mut self.channels, shard));
-        match self.transport.phase() {
-            Phase::Open => {
-                self.channels
-                    .values_mut()
-                    .for_each(|channel| channel.drive(&mut self.transport.out, shard));
-            }
-            Phase::Leaving => self.transport.confirm_close(),
-            _ => {}
-        }
-        self.transport.tick();
-        if self.transport.has_ended() {
-            self.close_links(shard);
+    fn check_login(&mut self) {
+        let Some(login) = self.life.poll_login() else { return };
+        let knows_token = bool::from(login.password.as_bytes().ct_eq(self.token.as_bytes()));
+        let is_accepted = login.user == USER && knows_token && !self.token.is_empty();
+        match self.life.answer_login(is_accepted) {
+            true if is_accepted => self.framing.offer_tuning(&mut self.out),
+            true => self.framing.refuse_login(&mut self.life, &mut self.out),
+            false => {}
         }
     }
 
-    /// Batches are not copied, so there are many pieces: take them all, and write them vectored.
-    pub fn poll_output(&mut self) -> Option<Bytes> {
-        self.transport.out.poll().inspect(|piece| self.transport.out.sent(piece.len()))
+    /// Handles bytes that have just arrived, or with `None` the input that had stalled.
+    fn read(&mut self, arrived: Option<&[u8]>, shard: &mut Shard) {
+        let Self { input, out, life, framing, channels, .. } = self;
+        let pass = |bytes: &[u8]| {
+            life.read(bytes, |bytes, life| match framing.read(bytes, life, out) {
+                Next::Done(read) => read,
+                Next::OnChannel(frame) => {
+                    let flow = receive(frame, framing.tuning().channel_max, channels, out, shard);
+                    Framing::conclude(frame, flow, life, out)
+                }
+            })
+        };
+        match arrived {
+            Some(bytes) => input.feed(bytes, pass),
+            None => input.resume(pass),
+        }
     }
 
-    pub fn wants_input(&self) -> bool {
-        !self.input.is_stalled() && !self.is_finished()
-    }
-
-    pub fn deadline(&self) -> Option<u64> {
-        self.transport.deadline()
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.transport.phase() == Phase::Finished
-    }
-
-    pub fn close(&mut self, reason: &str, shard: &mut Shard, now_ms: u64) {
-        self.transport.set_time(now_ms);
-        self.transport.force_close(reason);
-        self.close_links(shard);
-    }
-
-    pub fn disconnect(&mut self, shard: &mut Shard) {
-        self.transport.finish();
-        self.close_links(shard);
-    }
-
-    /// Why the server ended the connection, if it did.
-    pub fn failure(&self) -> Option<&str> {
-        self.transport.failure()
+    fn end(&mut self, why: Close<'_, Exception>) {
+        self.framing.close(why, &mut self.life, &mut self.out);
     }
 
     fn close_links(&mut self, shard: &mut Shard) {
@@ -117,33 +90,105 @@ impl RelayConnection {
     }
 }
 
-/// A forwarder starts again after any fault, so every error closes the whole connection.
-fn read(
-    bytes: &[u8],
-    transport: &mut Transport,
-    channels: &mut BTreeMap<u16, RelayChannel>,
-    shard: &mut Shard,
-) -> Progress {
-    transport.read(bytes, |frame, _, channel_max, out| {
-        let (number, method) = (frame.channel, frame.method_id());
-        match (channels.get_mut(&number), method) {
-            (None, Some(id::CHANNEL_OPEN)) if number <= channel_max => {
-                channels.insert(number, RelayChannel::new(number));
-                out.method(number, id::CHANNEL_OPEN_OK, |out| out.put_long(b""));
-            }
-            (None, _) => return Err(Code::ChannelError.because("expected 'channel.open'")),
-            (Some(channel), Some(id::CHANNEL_CLOSE)) => {
-                channel.close_link(shard);
-                channels.remove(&number);
-                out.signal(number, id::CHANNEL_CLOSE_OK);
-            }
-            (Some(_), Some(id::BASIC_PUBLISH)) if !shard.accepts_packs() => {
-                return Ok(Flow::Stalled);
-            }
-            (Some(channel), _) => channel
-                .receive(frame, out, shard)
-                .map_err(|exception| exception.during(method.unwrap_or(id::BASIC_PUBLISH)))?,
+impl Endpoint for RelayConnection {
+    fn handle_input(&mut self, bytes: &[u8], shard: &mut Shard, now_ms: u64) {
+        self.life.set_time(now_ms);
+        self.life.heard();
+        self.read(Some(bytes), shard);
+    }
+
+    /// Whatever was not confirmed to a forwarder is sent again, so nothing is worth waiting for.
+    fn handle_eof(&mut self, shard: &mut Shard, _: u64) {
+        self.disconnect(shard);
+    }
+
+    fn close(&mut self, reason: &str, shard: &mut Shard, now_ms: u64) {
+        self.life.set_time(now_ms);
+        self.end(Close::Forced(reason));
+        self.close_links(shard);
+    }
+
+    /// Confirms what is stored, delivers what is new, and keeps the heartbeat.
+    fn drive(&mut self, shard: &mut Shard, now_ms: u64) {
+        self.life.set_time(now_ms);
+        self.check_login();
+        if self.input.is_stalled() {
+            self.life.heard();
         }
-        Ok(Flow::Took(0))
-    })
+        self.read(None, shard);
+        match self.life.phase() {
+            Phase::Open => {
+                self.channels.values_mut().for_each(|channel| channel.drive(&mut self.out, shard));
+            }
+            Phase::Leaving => self.end(Close::Agreed),
+            _ => {}
+        }
+        match self.life.tick(&self.out) {
+            Some(Lapse::OurHeartbeat) => self.out.heartbeat(),
+            Some(Lapse::TheirHeartbeat) => self.end(Close::Silent),
+            None => {}
+        }
+        if self.life.has_ended() {
+            self.close_links(shard);
+        }
+    }
+
+    fn poll_output(&mut self) -> Option<Bytes> {
+        self.out.poll().inspect(|piece| self.out.sent(piece.len()))
+    }
+
+    fn wants_input(&self) -> bool {
+        !self.input.is_stalled() && !self.is_finished()
+    }
+
+    fn deadline(&self) -> Option<u64> {
+        self.life.deadline()
+    }
+
+    fn is_finished(&self) -> bool {
+        self.life.phase() == Phase::Finished
+    }
+
+    fn disconnect(&mut self, shard: &mut Shard) {
+        self.life.finish();
+        self.close_links(shard);
+    }
+
+    fn failure(&self) -> Option<&str> {
+        self.life.failure()
+    }
+
+    fn client(&mut self) -> Option<&mut dyn ClientEndpoint> {
+        None
+    }
+}
+
+/// A forwarder starts again after any fault, so every error closes the whole connection.
+fn receive(
+    frame: Frame<'_>,
+    channel_max: u16,
+    channels: &mut BTreeMap<u16, RelayChannel>,
+    out: &mut Output,
+    shard: &mut Shard,
+) -> Result<Flow, Exception> {
+    let (number, method) = (frame.channel, frame.method_id());
+    match (channels.get_mut(&number), method) {
+        (None, Some(id::CHANNEL_OPEN)) if number <= channel_max => {
+            channels.insert(number, RelayChannel::new(number));
+            out.method(number, id::CHANNEL_OPEN_OK, |out| out.put_long(b""));
+        }
+        (None, _) => return Err(Code::ChannelError.because("expected 'channel.open'")),
+        (Some(channel), Some(id::CHANNEL_CLOSE)) => {
+            channel.close_link(shard);
+            channels.remove(&number);
+            out.signal(number, id::CHANNEL_CLOSE_OK);
+        }
+        (Some(_), Some(id::BASIC_PUBLISH)) if !shard.accepts_packs() => {
+            return Ok(Flow::Stalled);
+        }
+        (Some(channel), _) => channel
+            .receive(frame, out, shard)
+            .map_err(|exception| exception.during(method.unwrap_or(id::BASIC_PUBLISH)))?,
+    }
+    Ok(Flow::Took(0))
 }

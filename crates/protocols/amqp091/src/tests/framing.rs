@@ -2,11 +2,11 @@ use std::iter;
 
 use amq_protocol::frame::{AMQPFrame, parse_frame};
 use bytes::Bytes;
+use topicmesh_session::{Input, Output, Progress};
 
 use super::{encode, for_seeds, generate};
 use crate::{
-    output::Output,
-    shared::{Input, Progress},
+    output::PutFrames,
     wire::{Frame, Parsed},
 };
 

@@ -3,9 +3,10 @@ use amq_protocol::{
     protocol::basic::AMQPProperties,
 };
 use topicmesh_properties::{Field, MAX_DEPTH, Malformed, Properties};
+use topicmesh_session::Output;
 
 use super::{encode, for_seeds, generate};
-use crate::{check_frames, output::Output, wire::ContentHeader};
+use crate::{check_frames, output::PutFrames, wire::ContentHeader};
 
 fn their_bytes(properties: AMQPProperties) -> Vec<u8> {
     let header = AMQPContentHeader { class_id: 60, body_size: 0, properties };

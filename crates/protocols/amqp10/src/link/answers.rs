@@ -1,8 +1,8 @@
-//! Our `attach`, which echoes the peer's, and so is made ready before that frame is let go.
+//! Our `attach`, which echoes the client's, and so is made ready before that frame is let go.
 
 use crate::{
+    context::Context,
     message::Publish,
-    peer::Context,
     wire::{Attach, Composite, Encode, Encoded, PutFrame, code},
 };
 
@@ -16,19 +16,19 @@ pub(super) struct Answers {
 impl Answers {
     /// `terminus` is our end of the link as we grant it, encoded.
     pub(super) fn new(attach: &Attach<'_>, terminus: &[u8], cx: &mut Context<'_>) -> Self {
-        let max_bytes = Publish::max_bytes(&cx.peer.settings) as u64;
+        let max_bytes = Publish::max_bytes(&cx.client.settings) as u64;
         let answers = Self {
             granted: encode(attach, &Encoded(terminus), max_bytes),
             refused: encode(attach, &(), max_bytes),
         };
-        cx.peer.traffic.held.add(answers.size_bytes());
+        cx.client.traffic.held.add(answers.size_bytes());
         answers
     }
 
     pub(super) fn send(&self, is_granted: bool, channel: u16, cx: &mut Context<'_>) {
         let answer = if is_granted { &self.granted } else { &self.refused };
         cx.out.frame(channel, 0, |out| out.extend_from_slice(answer));
-        cx.peer.traffic.held.remove(self.size_bytes());
+        cx.client.traffic.held.remove(self.size_bytes());
     }
 
     fn size_bytes(&self) -> usize {

@@ -1,14 +1,15 @@
-//! A link on which the peer sends: gathering a message's frames, and handing it to the engine.
+//! A link on which the client sends: gathering a message's frames, and handing it to the engine.
 
 use topicmesh_engine::{Refusal, Reply, Request};
+use topicmesh_session::{Authorized, Confirms};
 
 use super::terminus::missing_queue;
 use crate::{
     address::Node,
+    context::{Context, Place},
     error::{Condition, Error},
     message::Publish,
-    outcomes::{self, ACCEPTED, Outcomes, RELEASED},
-    peer::{Context, Place},
+    outcomes::{self, ACCEPTED, RELEASED},
     transactions,
     window::{LinkFlow, Window},
     wire::{Binary, Composite, Encode, Malformed, Transfer, code},
@@ -24,7 +25,7 @@ pub(super) struct Inbound {
     credit: u32,
     /// A message of several frames.
     partial: Option<(Delivery, Vec<u8>)>,
-    /// How the declare went that the next message has waited for.
+    /// The result of declaring the queue that the next message is for, if it had to wait for that.
     declared: Option<Result<(), Error>>,
 }
 
@@ -32,7 +33,7 @@ pub(super) struct Inbound {
 pub(super) enum Taken {
     Now,
     /// It ends a message for a queue that must be made first. Offer it again after that.
-    NotBefore(Box<Request>),
+    NotBefore(Box<Authorized<Request>>),
 }
 
 pub(super) enum Target {
@@ -61,7 +62,7 @@ impl Inbound {
 
     pub(super) fn stop(self, cx: &mut Context<'_>) {
         if let Some((delivery, bytes)) = &self.partial {
-            cx.peer.traffic.partial.remove(bytes.capacity());
+            cx.client.traffic.partial.remove(bytes.capacity());
             lose(delivery.transaction, &link_ended(), cx);
         }
         if self.is_coordinator() {
@@ -86,7 +87,7 @@ impl Inbound {
     /// Whether the frame needs memory that the shard cannot spare now.
     #[inline]
     pub(super) fn must_wait(&self, transfer: &Transfer<'_>, cx: &mut Context<'_>) -> bool {
-        transfer.more && !cx.peer.traffic.partial.has_room_or_overdraws()
+        transfer.more && !cx.client.traffic.partial.has_room_or_overdraws()
     }
 
     /// Takes the answer to the request of a [`Taken::NotBefore`]. An error ends the connection.
@@ -103,7 +104,7 @@ impl Inbound {
     pub(super) fn transfer(
         &mut self,
         transfer: &Transfer<'_>,
-        outcomes: &mut Outcomes,
+        confirms: &mut Confirms,
         cx: &mut Context<'_>,
     ) -> Result<Taken, Error> {
         let (mut delivery, mut bytes) = match self.partial.take() {
@@ -121,21 +122,21 @@ impl Inbound {
         delivery.settled |= transfer.settled;
         delivery.transaction = transfer.transaction.map(transactions::id).or(delivery.transaction);
         if bytes.capacity() == 0 && !transfer.more && !transfer.aborted {
-            let taken = self.complete(delivery, transfer.payload, outcomes, cx)?;
+            let taken = self.complete(delivery, transfer.payload, confirms, cx)?;
             if matches!(taken, Taken::NotBefore(_)) {
                 self.partial = Some((delivery, bytes));
             }
             return Ok(taken);
         }
 
-        let peer = &mut *cx.peer;
-        peer.traffic.partial.remove(bytes.capacity());
-        let (earlier, limit) = (bytes.len(), Publish::max_bytes(&peer.settings));
+        let client = &mut *cx.client;
+        client.traffic.partial.remove(bytes.capacity());
+        let (earlier, limit) = (bytes.len(), Publish::max_bytes(&client.settings));
         let needed = earlier + transfer.payload.len();
         if transfer.aborted {
             return Ok(Taken::Now);
         } else if needed > limit {
-            let error = Publish::too_large(&peer.settings);
+            let error = Publish::too_large(&client.settings);
             lose(delivery.transaction, &error, cx);
             return Err(error);
         } else if needed > bytes.capacity() {
@@ -143,17 +144,17 @@ impl Inbound {
         }
         bytes.extend_from_slice(transfer.payload);
         if !transfer.payload.is_empty() {
-            peer.traffic.renew_partial();
+            client.traffic.renew_partial();
         }
         let mut taken = Taken::Now;
         if !transfer.more {
-            taken = self.complete(delivery, &bytes, outcomes, cx)?;
+            taken = self.complete(delivery, &bytes, confirms, cx)?;
             if matches!(taken, Taken::Now) {
                 return Ok(taken);
             }
             bytes.truncate(earlier);
         }
-        let traffic = &mut cx.peer.traffic;
+        let traffic = &mut cx.client.traffic;
         traffic.partial.add(bytes.capacity());
         self.partial = Some((delivery, bytes));
         traffic.check_partial_size(limit).map_err(|why| Condition::ResourceLimit.because(why))?;
@@ -165,7 +166,7 @@ impl Inbound {
         &mut self,
         delivery: Delivery,
         payload: &[u8],
-        outcomes: &mut Outcomes,
+        confirms: &mut Confirms,
         cx: &mut Context<'_>,
     ) -> Result<Taken, Error> {
         let result = match &self.target {
@@ -175,15 +176,17 @@ impl Inbound {
             Target::Coordinator => {
                 transactions::control(self.place, delivery.id, payload, cx).map(|()| Taken::Now)
             }
-            Target::Relay => self.publish(None, delivery, payload, outcomes, cx),
-            Target::Node(node) => self.publish(Some(node), delivery, payload, outcomes, cx),
+            Target::Relay => self.publish(None, delivery, payload, confirms, cx),
+            Target::Node(node) => self.publish(Some(node), delivery, payload, confirms, cx),
         };
         self.declared = None;
         let Err(error) = result else { return result };
         let error = error.unless_fatal()?;
         match delivery.transaction {
-            Some(id) if cx.peer.transactions.is_open(id) => cx.peer.transactions.spoil(id, &error),
-            // Its sender would hear of it no other way.
+            Some(id) if cx.shared.transactions.is_open(id) => {
+                cx.shared.transactions.spoil(id, &error)
+            }
+            // A settled message gets no disposition, so ending the link is the only way to report this.
             _ if delivery.settled => return Err(error),
             _ => {}
         }
@@ -197,15 +200,15 @@ impl Inbound {
         target: Option<&Node>,
         delivery: Delivery,
         payload: &[u8],
-        outcomes: &mut Outcomes,
+        confirms: &mut Confirms,
         cx: &mut Context<'_>,
     ) -> Result<Taken, Error> {
-        let peer = &mut *cx.peer;
+        let (client, shared) = (&mut *cx.client, &mut *cx.shared);
         let publish =
-            Publish { settings: &peer.settings, user: &peer.user.name, stamp: peer.stamp };
-        let (message, mandatory) = publish.prepare(target, payload, &mut peer.scratch)?;
+            Publish { settings: &client.settings, user: client.user.name(), stamp: shared.stamp };
+        let (message, mandatory) = publish.prepare(target, payload, &mut shared.scratch)?;
         let mandatory = mandatory && !delivery.settled;
-        peer.user.authorize_publish(&message)?;
+        let authorized = client.user.authorize_publish(&message)?;
 
         // A link with a target had its queue made when it attached.
         let is_missing = target.is_none()
@@ -213,23 +216,25 @@ impl Inbound {
             && str::from_utf8(message.routing_key)
                 .is_ok_and(|queue| cx.shard.declaration(queue).is_none());
         if is_missing {
-            return self.relay_to_missing(delivery, payload, outcomes, cx);
+            return self.relay_to_missing(delivery, payload, confirms, cx);
         }
-        peer.traffic.published += 1;
+        client.traffic.published += 1;
 
         if let Some(id) = delivery.transaction {
             let unroutable = cx.shard.check_publish(&message, mandatory)?;
-            peer.transactions.publish(id, &message, unroutable)?;
+            shared.transactions.publish(
+                id,
+                authorized,
+                unroutable,
+                &mut client.traffic.transactions,
+            )?;
             self.answer(delivery, if unroutable { &RELEASED } else { &ACCEPTED }, cx);
             return Ok(Taken::Now);
         }
-        let published = cx.shard.publish(peer.client, &message, mandatory)?;
-        peer.traffic.last_receipt = Some(published.receipt);
+        let published = client.publish(authorized, mandatory, &mut cx.shard)?;
         if !delivery.settled {
-            if outcomes.is_empty() {
-                peer.confirming.insert(self.place.channel);
-            }
-            outcomes.push(delivery.id, published);
+            let (id, verdict) = (delivery.id.into(), outcomes::verdict(published));
+            client.confirm_later(self.place.channel, confirms, id, published.receipt, verdict);
         }
         Ok(Taken::Now)
     }
@@ -240,17 +245,18 @@ impl Inbound {
         &self,
         delivery: Delivery,
         payload: &[u8],
-        outcomes: &mut Outcomes,
+        confirms: &mut Confirms,
         cx: &mut Context<'_>,
     ) -> Result<Taken, Error> {
-        let node = cx.peer.scratch.relayed_to().expect("the message was just relayed").clone();
+        let node = cx.shared.scratch.relayed_to().expect("the message was just relayed").clone();
         match (&node, &self.declared) {
             (_, Some(Err(refused))) => Err(refused.clone()),
             (Node::Queue { name, create: true }, None) if !name.starts_with("amq.") => {
-                Ok(Taken::NotBefore(Box::new(missing_queue(name, true, cx)?)))
+                let declare = cx.client.user.authorize(missing_queue(name, true, cx)?)?;
+                Ok(Taken::NotBefore(Box::new(declare)))
             }
             // It is unroutable, as on a link whose queue has been deleted.
-            _ => self.publish(Some(&node), delivery, payload, outcomes, cx),
+            _ => self.publish(Some(&node), delivery, payload, confirms, cx),
         }
     }
 
@@ -258,7 +264,7 @@ impl Inbound {
     fn answer(&self, delivery: Delivery, outcome: &dyn Encode, cx: &mut Context<'_>) {
         let mut send =
             |state: &dyn Encode| outcomes::answer(self.place.channel, delivery.id, state, cx.out);
-        match delivery.transaction.filter(|&id| cx.peer.transactions.is_open(id)) {
+        match delivery.transaction.filter(|&id| cx.shared.transactions.is_open(id)) {
             _ if delivery.settled => {}
             Some(id) => {
                 send(&Composite(code::TRANSACTIONAL_STATE, &[&Binary(&id.to_be_bytes()), &outcome]))
@@ -277,7 +283,7 @@ pub(super) fn discard(transfer: &Transfer<'_>, cx: &mut Context<'_>) -> Taken {
 /// A transaction must not commit without a message that was sent in it.
 fn lose(transaction: Option<u32>, why: &Error, cx: &mut Context<'_>) {
     if let Some(id) = transaction {
-        cx.peer.transactions.spoil(id, why);
+        cx.shared.transactions.spoil(id, why);
     }
 }
 

@@ -1,4 +1,4 @@
-//! A link's life. Attaching and detaching are each a list of requests to the engine, and the peer
+//! A link's life. Attaching and detaching are each a list of requests to the engine, and the client
 //! gets its answer once the last of them is done.
 
 mod answers;
@@ -12,27 +12,26 @@ mod terminus;
 
 use std::{collections::VecDeque, mem};
 
+use topicmesh_engine::{ConsumerId, Refusal, Reply, Request};
+use topicmesh_session::{Action, Authorized, Confirms};
+
+use crate::{
+    context::{Asker, Context, Place, Step},
+    error::{Condition, Error},
+    window::Window,
+    wire::{Attach, Flow, PutFrame, Transfer, code},
+};
 use answers::Answers;
 use inbound::{Inbound, Taken};
 use outbound::Outbound;
 use refusal::IfRefused;
-use topicmesh_amqp091::Action;
-use topicmesh_engine::{Refusal, Reply, Request};
-
-use crate::{
-    error::{Condition, Error},
-    outcomes::Outcomes,
-    peer::{Asker, Context, Place, Step},
-    window::Window,
-    wire::{Attach, Flow, PutFrame, Transfer, code},
-};
 
 pub(crate) struct Link {
     place: Place,
     role: Role,
     state: State,
     /// What is still to be asked of the engine.
-    steps: VecDeque<Request>,
+    steps: VecDeque<Authorized<Request>>,
     is_asking: bool,
     if_refused: IfRefused,
     cleanup: Cleanup,
@@ -50,9 +49,9 @@ enum Role {
 enum State {
     Attaching(Answers),
     Attached,
-    /// We have sent `detach`, and the peer has not.
+    /// We have sent `detach`, and the client has not.
     Failed,
-    /// The peer has sent `detach`, and we have not.
+    /// The client has sent `detach`, and we have not.
     Detaching {
         closed: bool,
     },
@@ -79,7 +78,7 @@ struct Plan {
     role: Role,
     /// Our end of the link as we grant it, encoded.
     terminus: Vec<u8>,
-    steps: Vec<Request>,
+    steps: Vec<Authorized<Request>>,
     cleanup: Cleanup,
 }
 
@@ -114,7 +113,7 @@ impl Link {
 
     /// Whether the engine owes it an answer.
     pub(crate) fn is_busy(&self, cx: &Context<'_>) -> bool {
-        self.is_asking || self.is_coordinator() && cx.peer.transactions.is_committing(self.place)
+        self.is_asking || self.is_coordinator() && cx.shared.transactions.is_committing(self.place)
     }
 
     pub(crate) fn is_outbound(&self) -> bool {
@@ -173,7 +172,7 @@ impl Link {
         Ok(())
     }
 
-    /// Takes the next step, or gives the peer its answer.
+    /// Takes the next step, or gives the client its answer.
     fn advance(&mut self, window: &mut Window, cx: &mut Context<'_>) {
         if self.is_asking {
             return;
@@ -187,7 +186,7 @@ impl Link {
                 if let Role::Inbound(inbound) = &mut self.role {
                     inbound.top_up(window, cx);
                 }
-                // They may have changed while the requests were under way.
+                // The user's rights may have changed while the requests were under way.
                 self.check_rights(window, cx);
                 self.apply_credit(cx);
             }
@@ -199,10 +198,10 @@ impl Link {
         }
     }
 
-    fn ask(&mut self, request: Request, cx: &mut Context<'_>) {
+    fn ask(&mut self, request: Authorized<Request>, cx: &mut Context<'_>) {
         self.is_asking = true;
         self.if_refused = IfRefused::of(&request);
-        cx.request(Asker::Link(self.place), request);
+        cx.request(Asker::Link(self.place).tag(), request);
     }
 
     pub(crate) fn detach(&mut self, closed: bool, window: &mut Window, cx: &mut Context<'_>) {
@@ -237,10 +236,10 @@ impl Link {
     /// Cleans up with nobody waiting for it.
     pub(crate) fn abandon(&mut self, window: &mut Window, cx: &mut Context<'_>) {
         self.give_back(false, window, cx);
-        self.steps.drain(..).for_each(|request| cx.request(Asker::Nobody, request));
+        self.steps.drain(..).for_each(|request| cx.request(Asker::Nobody.tag(), request));
     }
 
-    /// Leaves in `steps` what that still takes.
+    /// Gives back what the link holds, and leaves in `steps` the requests that finish the job.
     fn give_back(&mut self, closed: bool, window: &mut Window, cx: &mut Context<'_>) {
         self.steps.clear();
         match mem::replace(&mut self.role, Role::Spent) {
@@ -261,7 +260,9 @@ impl Link {
             Cleanup::Durable { queue, .. } if closed => (queue.clone(), true),
             Cleanup::Durable { .. } | Cleanup::Keep => return,
         };
-        self.steps.push_back(cx.peer.user.deletion(name, if_unused, false));
+        // A user who has lost the right to the queue leaves it as it is.
+        let user = &cx.client.user;
+        self.steps.extend(user.authorize(user.deletion(name, if_unused, false)));
     }
 
     fn send_detach(&self, closed: bool, error: Option<&Error>, cx: &mut Context<'_>) {
@@ -270,9 +271,9 @@ impl Link {
 
     pub(crate) fn check_rights(&mut self, window: &mut Window, cx: &mut Context<'_>) {
         if let (Role::Outbound(outbound), State::Attached) = (&self.role, &self.state)
-            && let Err(error) = cx.peer.authorize(Action::UseQueue { queue: &outbound.queue })
+            && let Err(error) = cx.client.user.require(Action::UseQueue { queue: &outbound.queue })
         {
-            self.fail(&error, window, cx);
+            self.fail(&error.into(), window, cx);
         }
     }
 
@@ -304,19 +305,24 @@ impl Link {
         }
     }
 
-    pub(crate) fn wake(&mut self, cx: &mut Context<'_>) {
-        if let Role::Outbound(outbound) = &mut self.role {
-            outbound.wake(cx);
+    pub(crate) fn consumer(&self) -> Option<ConsumerId> {
+        match &self.role {
+            Role::Outbound(outbound) => outbound.consumer,
+            Role::Inbound(_) | Role::Spent => None,
         }
     }
 
-    pub(crate) fn deliver(&mut self, window: &mut Window, cx: &mut Context<'_>) {
-        let Role::Outbound(outbound) = &mut self.role else { return };
-        match outbound.deliver(window, cx) {
-            Err(error) => self.fail(&error, window, cx),
-            Ok(()) if outbound.wants_drain() => self.apply_credit(cx),
-            Ok(()) => {}
+    /// Sends one run, and gives whether it sent any of it.
+    pub(crate) fn deliver(&mut self, window: &mut Window, cx: &mut Context<'_>) -> bool {
+        let Role::Outbound(outbound) = &mut self.role else { return false };
+        let result = outbound.deliver(window, cx);
+        match &result {
+            Err(error) => self.fail(error, window, cx),
+            Ok(_) if outbound.wants_drain() => self.apply_credit(cx),
+            Ok(_) => {}
         }
+        // The messages before the one that failed have been sent.
+        result.unwrap_or(true)
     }
 
     #[inline]
@@ -324,14 +330,14 @@ impl Link {
         &mut self,
         transfer: &Transfer<'_>,
         window: &mut Window,
-        outcomes: &mut Outcomes,
+        confirms: &mut Confirms,
         cx: &mut Context<'_>,
     ) -> Result<Step, Error> {
         let result = match &mut self.role {
             // Some clients send before they have our answer.
             Role::Inbound(_) if self.is_asking => return Ok(Step::Stalled),
             Role::Inbound(inbound) if inbound.must_wait(transfer, cx) => return Ok(Step::Stalled),
-            Role::Inbound(inbound) => inbound.transfer(transfer, outcomes, cx),
+            Role::Inbound(inbound) => inbound.transfer(transfer, confirms, cx),
             Role::Outbound(_) => Err(Condition::IllegalState.because("a receiver cannot send")),
             Role::Spent => Ok(inbound::discard(transfer, cx)),
         };

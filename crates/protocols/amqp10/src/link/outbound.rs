@@ -1,20 +1,17 @@
-//! A link on which we send. The peer's credit goes on to the queue's home, so that a link without
+//! A link on which we send. The client's credit goes on to the queue's home, so that a link without
 //! any keeps no messages from the queue's other consumers.
 
 use std::mem;
 
 use bytes::Bytes;
-use topicmesh_amqp091::shared::{
-    Body,
-    limits::{RUN_BYTES, RUN_MESSAGES},
-};
 use topicmesh_engine::{ConsumerId, Outcome, Request, Run};
+use topicmesh_session::{Authorized, Body};
 
 use crate::{
+    context::{Asker, Context, Place},
     error::{Condition, Error},
     message::{History, put_head},
-    peer::{Asker, Context, Place},
-    unsettled::Sent,
+    unsettled::{Sent, Terms},
     window::{LinkFlow, Window},
     wire::{Attach, Flow},
 };
@@ -25,7 +22,7 @@ const SENDER_SETTLES: u8 = 1;
 pub(super) struct Outbound {
     pub(super) queue: String,
     place: Place,
-    consumer: Option<ConsumerId>,
+    pub(super) consumer: Option<ConsumerId>,
     presettled: bool,
     default_outcome: Outcome,
     max_message_bytes: u64,
@@ -39,8 +36,6 @@ pub(super) struct Outbound {
     sent_before_drain: u64,
     /// A run that the session had no room for, and how much of it was sent.
     rest: Option<(Run, u64)>,
-    /// It is among the peer's `deliverable`.
-    is_awake: bool,
 }
 
 /// "Send what there is, and give up the rest of the credit."
@@ -77,27 +72,23 @@ impl Outbound {
             sent: 0,
             sent_before_drain: 0,
             rest: None,
-            is_awake: false,
         }
     }
 
     pub(super) fn start(&mut self, consumer: ConsumerId, cx: &mut Context<'_>) {
         self.consumer = Some(consumer);
-        cx.peer.owners.insert(consumer, self.place);
+        cx.client.consumers.insert(consumer, self.place);
     }
 
     /// Cancels the consumer, if there is one, and returns what it holds outside transactions.
     pub(super) fn stop(self, asker: Asker, window: &mut Window, cx: &mut Context<'_>) -> bool {
         window.forget(self.place.handle);
-        if self.is_awake {
-            cx.peer.deliverable.retain(|place| *place != self.place);
-        }
         let Some(consumer) = self.consumer else { return false };
-        cx.peer.owners.remove(&consumer);
-        cx.request(asker, Request::Cancel(consumer));
-        // Not with the source's default outcome: Qpid JMS makes that a failure, and leaves unsettled
-        // all that it has prefetched.
-        for sent in cx.peer.unsettled.take_all(self.place.channel, consumer) {
+        cx.client.consumers.remove(consumer);
+        cx.request(asker.tag(), Authorized::cancel(consumer));
+        // These are given back, and not settled with the source's default outcome. Qpid JMS sets that
+        // to a failure, which would count against all that it had merely prefetched.
+        for sent in cx.shared.unsettled.take_all(self.place.channel, consumer) {
             cx.shard.give_back(consumer, sent.claim);
         }
         if let Some((run, done)) = self.rest {
@@ -115,16 +106,16 @@ impl Outbound {
     }
 
     /// Tells the engine of the credit, and gives the request that a drain needs.
-    pub(super) fn apply_credit(&mut self, cx: &mut Context<'_>) -> Option<Request> {
+    pub(super) fn apply_credit(&mut self, cx: &mut Context<'_>) -> Option<Authorized<Request>> {
         let consumer = self.consumer?;
-        self.wake(cx);
+        cx.client.consumers.wake(consumer);
         if self.drain == Drain::Fetched {
             return None;
         }
         cx.shard.grant(consumer, self.sent + u64::from(self.credit));
         (self.drain == Drain::Wanted).then(|| {
             (self.drain, self.sent_before_drain) = (Drain::Asked, self.sent);
-            Request::Drain(consumer)
+            Authorized::drain(consumer)
         })
     }
 
@@ -145,29 +136,20 @@ impl Outbound {
         window.send_flow(Some(LinkFlow { handle, delivery_count, credit, drain }), cx.out);
     }
 
-    pub(super) fn wake(&mut self, cx: &mut Context<'_>) {
-        if !mem::replace(&mut self.is_awake, true) {
-            cx.peer.deliverable.push_back(self.place);
-        }
-    }
-
-    /// Sends one run. An error ends the link.
+    /// Sends one run, and gives whether there was one and room for it. An error ends the link.
     pub(super) fn deliver(
         &mut self,
         window: &mut Window,
         cx: &mut Context<'_>,
-    ) -> Result<(), Error> {
-        self.is_awake = false;
-        let Some(consumer) = self.consumer else { return Ok(()) };
+    ) -> Result<bool, Error> {
+        let Some(consumer) = self.consumer else { return Ok(false) };
         if self.rest.is_none() && self.credit > 0 {
-            let most = RUN_MESSAGES.min(self.credit.into());
-            let max_bytes = RUN_BYTES.min(cx.peer.traffic.deliveries.buffer_bytes());
-            self.rest = cx.shard.next_run(consumer, most, max_bytes).map(|run| (run, 0));
+            let run = cx.client.next_run(consumer, self.credit.into(), &mut cx.shard);
+            self.rest = run.map(|run| (run, 0));
         }
         let has_more = self.rest.is_some() && self.credit > 0;
         if has_more && window.has_room() {
-            self.wake(cx);
-            return self.send_rest(consumer, window, cx);
+            return self.send_rest(consumer, window, cx).map(|()| true);
         } else if has_more || window.is_sending(self.place.handle) {
             window.wait(self.place.handle);
         } else if self.drain == Drain::Fetched
@@ -181,7 +163,7 @@ impl Outbound {
             self.send_flow(window, cx);
             self.drain = Drain::No;
         }
-        Ok(())
+        Ok(false)
     }
 
     fn send_rest(
@@ -200,7 +182,7 @@ impl Outbound {
             if !window.has_room() {
                 break;
             }
-            let head = &mut cx.peer.head;
+            let head = &mut cx.shared.head;
             head.clear();
             put_head(&message, history, head);
             let (size, limit) = ((head.len() + message.body.len()) as u64, self.max_message_bytes);
@@ -218,16 +200,16 @@ impl Outbound {
         let count = window.next_delivery_id - first_id;
         let claim = run.claim.slice(start..start + count);
         if !self.presettled {
-            let (channel, default_outcome) = (self.place.channel, self.default_outcome);
-            cx.peer.unsettled.insert(Sent { channel, first_id, consumer, claim, default_outcome });
+            let terms =
+                Terms { channel: self.place.channel, default_outcome: self.default_outcome };
+            cx.shared.unsettled.insert(Sent { first_id, consumer, claim, terms });
         } else if count > 0 {
             cx.shard.settle(consumer, claim, Outcome::Ack);
         }
         self.delivery_count = self.delivery_count.wrapping_add(count as u32);
         self.credit -= count as u32;
         self.sent += count;
-        cx.peer.traffic.delivered += count;
-        cx.peer.traffic.deliveries.set(cx.out.unsent_bytes());
+        cx.client.traffic.delivered += count;
         self.rest = (start + count < run.claim.len()).then_some((run, start + count));
         result
     }

@@ -3,8 +3,8 @@
 use topicmesh_engine::{Binding, Destination, Refusal, RefusalKind, Request};
 
 use crate::{
+    context::{Asker, Context},
     error::{Condition, Error},
-    peer::{Asker, Context},
 };
 
 /// What it means if the engine refuses the current request.
@@ -39,10 +39,10 @@ impl IfRefused {
                     .because(format!("another receiver is attached: {refusal}"));
             }
             Self::Unbound(name) => {
-                cx.request(
-                    Asker::Nobody,
-                    Request::DeleteQueue { name, if_unused: true, if_empty: true },
-                );
+                let delete = Request::DeleteQueue { name, if_unused: true, if_empty: true };
+                if let Ok(delete) = cx.client.user.authorize(delete) {
+                    cx.request(Asker::Nobody.tag(), delete);
+                }
             }
             Self::InUse(_) | Self::Report => {}
         }

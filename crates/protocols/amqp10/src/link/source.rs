@@ -1,6 +1,5 @@
 //! What a receiver's `attach` asks for.
 
-use topicmesh_amqp091::Action;
 use topicmesh_engine::{ConsumeOptions, Request};
 use topicmesh_selector::Selector;
 
@@ -12,9 +11,9 @@ use super::{
 };
 use crate::{
     address::Node,
+    context::{Context, Place},
     error::{Condition, Error},
     message::Stamp,
-    peer::{Context, Place},
     wire::{Attach, Encode, Malformed, Raw, State, code, put_map},
 };
 
@@ -40,13 +39,14 @@ pub(super) fn plan(place: Place, attach: &Attach<'_>, cx: &mut Context<'_>) -> R
         false => resolve(&source, attach, cx)?,
     };
     let Supply { queue, mut steps, exclusive, cleanup } = supply;
-    cx.peer.authorize(Action::UseQueue { queue: &queue })?;
     let priority =
         ["priority", "rabbitmq:priority"].iter().find_map(|name| attach.properties.get(name));
     let priority =
         priority.and_then(Raw::integer).unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32;
     let options = ConsumeOptions { metered: Some(0), exclusive, priority, ..Default::default() };
     steps.push(Request::Consume { queue: queue.clone(), options });
+    let steps =
+        steps.into_iter().map(|step| cx.client.user.authorize(step)).collect::<Result<_, _>>()?;
     let default_outcome = State::decode(source.default_outcome())?.outcome;
     let role = Role::Outbound(Outbound::new(place, queue, attach, default_outcome));
     Ok(Plan { role, terminus, steps, cleanup })
@@ -60,7 +60,7 @@ fn resolve(
     let filters = Filters::decode(source.filters())?;
     let node = if source.is_dynamic() { None } else { source.node(cx)? };
     if let Some(Node::Topic { exchange, key, .. }) = node {
-        let selector = filters.selector(source.is_durable(), cx.peer.stamp);
+        let selector = filters.selector(source.is_durable(), cx.shared.stamp);
         let interest = Interest { exchange, key: key.unwrap_or_else(|| "#".to_owned()), selector };
         let supply = subscription::subscribe(interest, source, attach, cx)?;
         return Ok((supply, source.grant(None, &filters)));

@@ -1,8 +1,8 @@
 //! Subscriptions to a topic. Each is a queue with one binding, so it is stored, taken over and shown
 //! like any other queue, and all that there is to know about it is on every shard.
 
-use topicmesh_amqp091::{Action, shared::Names};
 use topicmesh_engine::{Binding, Destination, QueueDeclaration, Request, Table, Value};
+use topicmesh_session::{Action, Names};
 
 use super::{
     Cleanup,
@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     address,
+    context::Context,
     error::{Condition, Error},
-    peer::Context,
     wire::{Attach, Composite, Described, Encode, Map, Symbol, Symbols, code},
 };
 
@@ -33,11 +33,12 @@ pub(super) fn subscribe(
     attach: &Attach<'_>,
     cx: &mut Context<'_>,
 ) -> Result<Supply, Error> {
-    cx.peer.authorize(Action::Bind { exchange: &exchange, key: &key })?;
+    // The right is needed even where the subscription has its binding already.
+    cx.client.user.require(Action::Bind { exchange: &exchange, key: &key })?;
     let (durable, shared) = (source.is_durable(), source.can("shared"));
     let queue = match (durable, shared) {
-        (false, false) => cx.peer.names.next(Names::QUEUE_PREFIX),
-        (_, false) => queue_name(true, &cx.peer.container, attach.name),
+        (false, false) => cx.client.user.names.next(Names::QUEUE_PREFIX),
+        (_, false) => queue_name(true, &cx.shared.container, attach.name),
         (_, true) => shared_name(durable, source.can("global"), attach, cx),
     };
     if queue.len() > 255 {
@@ -65,7 +66,7 @@ pub(super) fn subscribe(
         steps.push(Request::InspectExchange { name: binding.source.clone() });
         if !bindings.is_empty() {
             // JMS: with another topic or selector it is a new subscription, in place of the old.
-            steps.push(cx.peer.user.deletion(queue.clone(), true, false));
+            steps.push(cx.client.user.deletion(queue.clone(), true, false));
         }
         steps.push(Request::DeclareQueue(declaration(&queue, durable)));
         steps.push(Request::Bind(binding));
@@ -84,13 +85,13 @@ pub(super) fn look_up(
     cx: &mut Context<'_>,
 ) -> Result<(Supply, Vec<u8>), Error> {
     let names =
-        [queue_name(true, &cx.peer.container, attach.name), shared_name(true, false, attach, cx)];
+        [queue_name(true, &cx.shared.container, attach.name), shared_name(true, false, attach, cx)];
     let found = names.into_iter().find_map(|queue| Some((cx.shard.bindings(&queue).pop()?, queue)));
     let Some((binding, queue)) = found else {
         let reason = format!("there is no durable subscription '{}'", attach.name);
         return Err(Condition::NotFound.because(reason));
     };
-    let address = address::of_topic(&binding.source, &binding.key, &cx.peer.settings.address);
+    let address = address::of_topic(&binding.source, &binding.key, &cx.client.settings.address);
     let selector = match binding.arguments.get(SELECTOR_ARGUMENT) {
         Some(Value::Text(text)) => Some(Described(code::SELECTOR_FILTER, text.as_str())),
         _ => None,
@@ -117,7 +118,7 @@ pub(super) fn look_up(
 fn shared_name(durable: bool, is_global: bool, attach: &Attach<'_>, cx: &Context<'_>) -> String {
     let (name, suffix) = attach.name.split_once('|').unwrap_or((attach.name, ""));
     let is_global = is_global || attach.desired.has("global") || suffix.starts_with("global");
-    queue_name(durable, if is_global { "" } else { &cx.peer.container }, name)
+    queue_name(durable, if is_global { "" } else { &cx.shared.container }, name)
 }
 
 fn queue_name(durable: bool, container: &str, name: &str) -> String {

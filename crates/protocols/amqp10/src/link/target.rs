@@ -1,6 +1,7 @@
 //! What a sender's `attach` asks for.
 
 use topicmesh_engine::{Message, Request};
+use topicmesh_session::Authorized;
 
 use super::{
     Cleanup, Plan, Role,
@@ -9,8 +10,8 @@ use super::{
 };
 use crate::{
     address::Node,
+    context::{Context, Place},
     error::Error,
-    peer::{Context, Place},
     wire::{Attach, Composite, Encode, Symbols, code},
 };
 
@@ -34,7 +35,11 @@ pub(super) fn plan(place: Place, attach: &Attach<'_>, cx: &mut Context<'_>) -> R
         let (name, address, declare) = dynamic_queue(cx);
         let target = Target::Node(Node::Queue { name: name.clone(), create: false });
         let plan = plan(target, terminus.grant(Some(&address), &()));
-        return Ok(Plan { steps: vec![declare], cleanup: Cleanup::Temporary(name), ..plan });
+        return Ok(Plan {
+            steps: vec![cx.client.user.authorize(declare)?],
+            cleanup: Cleanup::Temporary(name),
+            ..plan
+        });
     }
     let granted = terminus.grant(None, &());
     let Some(node) = terminus.node(cx)? else { return Ok(plan(Target::Relay, granted)) };
@@ -43,7 +48,7 @@ pub(super) fn plan(place: Place, attach: &Attach<'_>, cx: &mut Context<'_>) -> R
 }
 
 /// Refuses now what would be refused for every message. Gives what must be made first.
-fn check(node: &Node, cx: &mut Context<'_>) -> Result<Option<Request>, Error> {
+fn check(node: &Node, cx: &mut Context<'_>) -> Result<Option<Authorized<Request>>, Error> {
     let (exchange, key) = match node {
         Node::Topic { exchange, key, .. } => (exchange.as_bytes(), key.as_ref()),
         Node::Queue { name, .. } => (&[][..], Some(name)),
@@ -51,10 +56,12 @@ fn check(node: &Node, cx: &mut Context<'_>) -> Result<Option<Request>, Error> {
     let routing_key = key.map(String::as_bytes).unwrap_or_default();
     let probe = Message { exchange, routing_key, ..Message::default() };
     if key.is_some() {
-        cx.peer.user.authorize_publish(&probe)?;
+        cx.client.user.authorize_publish(&probe)?;
     }
     match (node, cx.shard.check_publish(&probe, exchange.is_empty())?) {
-        (Node::Queue { name, create }, true) => missing_queue(name, *create, cx).map(Some),
+        (Node::Queue { name, create }, true) => {
+            Ok(Some(cx.client.user.authorize(missing_queue(name, *create, cx)?)?))
+        }
         _ => Ok(None),
     }
 }

@@ -1,12 +1,12 @@
 //! A source or a target, which start with the same fields.
 
-use topicmesh_amqp091::{Action, shared::REPLY_QUEUE_PREFIX};
 use topicmesh_engine::{QueueDeclaration, Request};
+use topicmesh_session::REPLY_QUEUE_PREFIX;
 
 use crate::{
     address::{self, Hint, Node},
+    context::Context,
     error::{Condition, Error},
-    peer::Context,
     wire::{Composite, Encode, Malformed, Raw, code},
 };
 
@@ -42,7 +42,7 @@ impl<'a> Terminus<'a> {
             _ => Hint::None,
         };
         let address = self.fields[ADDRESS].text().filter(|address| !address.is_empty());
-        address.map(|address| Node::parse(address, hint, &cx.peer.settings.address)).transpose()
+        address.map(|address| Node::parse(address, hint, &cx.client.settings.address)).transpose()
     }
 
     pub(super) fn is_dynamic(&self) -> bool {
@@ -57,22 +57,22 @@ impl<'a> Terminus<'a> {
         self.fields[self.len() - 1].has(capability)
     }
 
-    /// Of a source: whether it asks for copies, and for the messages to stay.
+    /// Whether a source asks for copies, and for the messages to stay.
     pub(super) fn wants_copies(&self) -> bool {
         self.fields[DISTRIBUTION_MODE].has("copy")
     }
 
-    /// Of a source.
+    /// Only a source has these.
     pub(super) fn filters(&self) -> Raw<'a> {
         self.fields[FILTER]
     }
 
-    /// Of a source.
+    /// Only a source has one.
     pub(super) fn default_outcome(&self) -> Raw<'a> {
         self.fields[DEFAULT_OUTCOME]
     }
 
-    /// The same again, with the address that we have made up and only the filters that we apply.
+    /// Encodes the terminus for our answer, with the address that we have made up and only the filters that we apply.
     pub(super) fn grant(&self, address: Option<&str>, filters: &dyn Encode) -> Vec<u8> {
         let mut fields = self.fields.each_ref().map(|field| field as &dyn Encode);
         fields[FILTER] = filters;
@@ -90,7 +90,7 @@ impl<'a> Terminus<'a> {
 /// A dynamic node: its queue, its address, and the request that makes it. The name is that of a
 /// direct reply-to queue, so whoever is given it may send to it.
 pub(super) fn dynamic_queue(cx: &mut Context<'_>) -> (String, String, Request) {
-    let name = cx.peer.names.next(REPLY_QUEUE_PREFIX);
+    let name = cx.client.user.names.next(REPLY_QUEUE_PREFIX);
     (name.clone(), address::of_queue(&name), exclusive_queue(name))
 }
 
@@ -101,12 +101,11 @@ pub(super) fn exclusive_queue(name: String) -> Request {
 /// For a queue that an address names and that is missing: the request that makes it, if it may be made.
 pub(super) fn missing_queue(name: &str, create: bool, cx: &Context<'_>) -> Result<Request, Error> {
     if !create || name.starts_with("amq.") {
-        let own = &cx.peer.settings.address;
+        let own = &cx.client.settings.address;
         return Err(Condition::NotFound.because(format!(
             "there is no queue '{name}'; declare it, or use the topic '{own}' or '{own}/SUBTOPIC'"
         )));
     }
-    cx.peer.authorize(Action::UseQueue { queue: name })?;
     Ok(Request::DeclareQueue(QueueDeclaration {
         name: name.to_owned(),
         durable: true,

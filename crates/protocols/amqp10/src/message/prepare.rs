@@ -1,8 +1,8 @@
 //! Turns what a client sent into the engine's message.
 
-use topicmesh_amqp091::{Settings, shared::Notable};
 use topicmesh_engine::{Format, Message};
 use topicmesh_properties::RawField;
+use topicmesh_session::{Notable, Settings};
 
 use super::{DEFAULT_PRIORITY, Head, Stamp, body_sections, fields::borrow};
 use crate::{

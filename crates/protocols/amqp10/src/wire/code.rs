@@ -1,4 +1,4 @@
-//! The descriptors that we know. A peer may give each as a number or as a name.
+//! The descriptors that we know. A client may give each as a number or as a name.
 
 macro_rules! descriptors {
     ($($constant:ident = $number:literal, $name:literal;)*) => {

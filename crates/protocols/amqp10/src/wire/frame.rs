@@ -1,6 +1,6 @@
 //! Frames: a size, a type and a channel, then a performative and its payload.
 
-use topicmesh_amqp091::shared::Output;
+use topicmesh_session::Output;
 
 use super::{Composite, Encode, Malformed, code};
 

@@ -32,7 +32,7 @@ pub(crate) struct Open<'a> {
 pub(crate) struct Attach<'a> {
     pub(crate) name: &'a str,
     pub(crate) handle: u32,
-    /// The peer's role.
+    /// The client's role.
     pub(crate) receives: bool,
     pub(crate) sender_mode: u8,
     pub(crate) receiver_mode: u8,
@@ -72,7 +72,7 @@ pub(crate) struct Transfer<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Disposition<'a> {
-    /// The peer's role.
+    /// The client's role.
     pub(crate) receives: bool,
     pub(crate) first: u32,
     pub(crate) last: u32,
@@ -171,7 +171,7 @@ impl Flow {
         let [next, window, _, _, handle, count, credit, _, drain, echo, properties] =
             list.fields()?;
         Ok(Self {
-            // Absent until the peer has seen our begin, where we start at 0.
+            // Absent until the client has seen our begin, where we start at 0.
             next_incoming_id: next.uint().unwrap_or(0),
             incoming_window: need(window.uint(), "an incoming-window")?,
             handle: handle.uint(),

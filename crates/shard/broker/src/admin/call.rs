@@ -5,10 +5,16 @@ use std::{sync::Arc, time::Duration};
 use axum::http::StatusCode;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use topicmesh_admin::{Count, MAX_PAGE};
-use topicmesh_engine::{Reply, Request, Shard};
+use topicmesh_engine::{Reply, Request};
+use topicmesh_session::{Action, Names, Rights, User};
 
 use super::{Fault, State, login::Proof};
-use crate::{Broker, accounts::Account, host::Caller};
+use crate::{
+    Broker,
+    accounts::Account,
+    host::{Caller, GuardedShard},
+    random,
+};
 
 const DEFAULT_PAGE: usize = 100;
 /// Changes wait for `copies` shards, and some for the subscription service, which may be down.
@@ -30,34 +36,53 @@ impl Call {
         &self.account.user.name
     }
 
-    pub fn require(&self, has_it: bool, right: &str, name: &str) -> Result<(), Fault> {
-        if has_it {
+    /// The user, for authorizing what is sent to the shard. `names` says which queues are private.
+    pub fn acting_user(&self, names: Names) -> User {
+        User::new(self.user().to_owned(), self.account.clone(), names)
+    }
+
+    /// A route calls this before it looks at anything. The refusal names what `spec.users` lacks.
+    pub fn require(&self, action: Action<'_>) -> Result<(), Fault> {
+        if self.account.allows(action) {
             return Ok(());
         }
+        let (right, name) = match action {
+            Action::Publish { exchange, .. } | Action::DeclareExchange { exchange } => {
+                ("publish", exchange)
+            }
+            Action::Bind { exchange: name, .. } | Action::UseQueue { queue: name } => {
+                ("subscribe", name)
+            }
+            Action::AdministerQueue { queue: name } | Action::AlterExchange { exchange: name } => {
+                ("admin", name)
+            }
+            Action::AdministerAddress => ("admin", self.broker().identity.name.as_str()),
+        };
         let user = self.user();
         let text =
             format!("user '{user}' has no {right} right on '{name}'; grant it in spec.users");
         Err(Fault::new(StatusCode::FORBIDDEN, text))
     }
 
-    pub fn require_admin(&self, name: &str) -> Result<(), Fault> {
-        self.require(self.account.user.may_admin(name), "admin", name)
+    pub fn require_admin(&self, queue: &str) -> Result<(), Fault> {
+        self.require(Action::AdministerQueue { queue })
     }
 
     /// For what belongs to no one queue.
     pub fn require_address_admin(&self) -> Result<(), Fault> {
-        self.require_admin(&self.broker().identity.name)
+        self.require(Action::AdministerAddress)
     }
 
     /// Looks something up in this shard's tables.
     pub async fn read<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&mut Shard) -> Result<T, Fault> + Send + 'static,
+        look: impl FnOnce(&mut GuardedShard) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         self.broker().host.ask(|host| look(&mut host.shard)).await?
     }
 
     pub async fn request(&self, request: Request) -> Result<Reply, Fault> {
+        let request = self.acting_user(fresh_names()).authorize(request)?;
         in_time(async { Ok(Caller::connect(&self.broker().host).await?.request(request).await??) })
             .await
     }
@@ -81,6 +106,11 @@ impl Call {
         );
         Count { count }
     }
+}
+
+/// For a user that has no private queue.
+pub fn fresh_names() -> Names {
+    Names::new(u128::from_le_bytes(random()))
 }
 
 pub async fn in_time<T>(change: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {

@@ -5,7 +5,7 @@ use topicmesh_admin::{
     DeadGroup, DeadLetter, ListDeadLetters, MAX_PAGE, Message, Page, PurgeDeadLetters, REASONS,
     Redrive, ShowDeadLetter,
 };
-use topicmesh_engine::{DeadLetterInfo, Position, Request, Shard};
+use topicmesh_engine::{DeadLetterInfo, Position, Request};
 use topicmesh_log::Origin;
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
     message::{Reader, timestamp},
     subscriptions::find,
 };
+use crate::host::GuardedShard;
 
 /// How many rows one page looks at, however few of them match. Clients wait meanwhile.
 const ROWS_PER_PAGE: usize = 10_000;
@@ -35,7 +36,7 @@ pub async fn list(call: Call, request: ListDeadLetters) -> Outcome<ListDeadLette
 }
 
 fn page(
-    shard: &mut Shard,
+    shard: &mut GuardedShard,
     request: &ListDeadLetters,
     mut after: Option<Position>,
 ) -> Page<DeadLetter> {
@@ -66,7 +67,7 @@ fn page(
     Page { items, next: None }
 }
 
-fn mentions(shard: &mut Shard, row: &DeadLetterInfo, text: &str) -> bool {
+fn mentions(shard: &mut GuardedShard, row: &DeadLetterInfo, text: &str) -> bool {
     row.detail.contains(text)
         || shard.read(row.id).is_some_and(|stored| {
             let message = stored.message();

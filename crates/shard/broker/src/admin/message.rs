@@ -6,8 +6,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 use topicmesh_admin::Encoding;
-use topicmesh_engine::{Format, Message, Position, Shard, Table, Value};
+use topicmesh_engine::{Format, Message, Position, Table, Value};
 use topicmesh_properties::{Field, Properties};
+
+use crate::{host::GuardedShard, protocol::TRANSLATE};
 
 const DEFAULT_BODY_BYTES: usize = 4096;
 /// A page ends once this much of the log was read for it.
@@ -29,7 +31,11 @@ impl Reader {
     }
 
     /// `None` if this shard does not have the message.
-    pub fn read(&mut self, shard: &mut Shard, id: Position) -> Option<topicmesh_admin::Message> {
+    pub fn read(
+        &mut self,
+        shard: &mut GuardedShard,
+        id: Position,
+    ) -> Option<topicmesh_admin::Message> {
         let stored = shard.read(id)?;
         Some(self.view(id, stored.time_ms(), &stored.message()))
     }
@@ -41,9 +47,8 @@ impl Reader {
         message: &Message<'_>,
     ) -> topicmesh_admin::Message {
         self.read_bytes += message.properties.len() + message.body.len();
-        // One that came over AMQP 1.0 is shown as a 0-9-1 consumer would get it.
-        let translated =
-            (message.format == Format::Amqp10).then(|| topicmesh_amqp10::to_amqp091(message));
+        // One that came over another protocol is shown as a 0-9-1 consumer would get it.
+        let translated = (message.format != Format::Amqp091).then(|| TRANSLATE(message));
         let message = translated.as_ref().map_or(*message, |(properties, body)| Message {
             properties,
             body,

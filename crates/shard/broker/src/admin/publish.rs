@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use topicmesh_admin::{MAX_PAGE, NewMessage, Publish, Published};
-use topicmesh_amqp091::{Scratch, Settings, prepare};
-use topicmesh_engine::{ClientEvent, ClientId, Message, Refusal, Shard};
+use topicmesh_amqp091::{Scratch, prepare};
+use topicmesh_engine::{ClientEvent, Message, Refusal};
 use topicmesh_properties::Properties;
+use topicmesh_session::{Action, Gate, Settings, User};
 
-use super::{Call, Fault, Outcome, call::in_time, message::field_from_json};
+use super::{
+    Call, Fault, Outcome,
+    call::{fresh_names, in_time},
+    message::field_from_json,
+};
 use crate::host::{Caller, Until};
 
 const PERSISTENT: u8 = 2;
@@ -15,20 +20,20 @@ const PERSISTENT: u8 = 2;
 pub async fn publish(call: Call, request: Publish) -> Outcome<Publish> {
     let broker = call.broker();
     let exchange = request.exchange.unwrap_or_else(|| broker.identity.name.clone());
-    call.require(call.account.user.may_publish(&exchange), "publish", &exchange)?;
+    call.require(Action::Publish { exchange: &exchange, routing_key: "#" })?;
     if request.messages.len() > MAX_PAGE {
         return Err(Fault::invalid(format!("send at most {MAX_PAGE} messages at a time")));
     }
     let batch = Batch {
         drafts: request.messages.into_iter().map(Draft::new).collect::<Result<_, _>>()?,
         settings: broker.limits.protocol.clone(),
-        user: call.user().to_owned(),
         exchange,
     };
+    let mut user = call.acting_user(fresh_names());
     in_time(async {
         let mut caller = Caller::connect(&broker.host).await?;
         caller.wait(Until::Uncongested).await?;
-        let sent = caller.with_shard(move |shard, client| batch.publish(shard, client)).await??;
+        let sent = caller.with_gate(move |shard| batch.publish(&mut user, shard)).await??;
         let mut rejected = 0;
         for _ in sent.iter().filter(|message| message.awaits_verdict) {
             if let ClientEvent::Verdict { accepted: false, .. } = caller.event().await? {
@@ -46,7 +51,6 @@ pub async fn publish(call: Call, request: Publish) -> Outcome<Publish> {
 
 struct Batch {
     settings: Arc<Settings>,
-    user: String,
     exchange: String,
     drafts: Vec<Draft>,
 }
@@ -61,24 +65,29 @@ impl Batch {
     /// Checks every message first, so that a refused request can be mended and sent again whole.
     fn publish(
         &self,
-        shard: &mut Shard,
-        client: ClientId,
+        user: &mut User,
+        shard: &mut Gate<'_>,
     ) -> Result<Vec<topicmesh_engine::Published>, Refusal> {
         let mut scratch = Scratch::default();
         for draft in &self.drafts {
-            shard.check_publish(&self.message(draft, &mut scratch)?, false)?;
+            let message = self.message(draft, user, &mut scratch)?;
+            shard.check_publish(*user.authorize_publish(&message)?, false)?;
         }
-        let publish = |draft| shard.publish(client, &self.message(draft, &mut scratch)?, true);
+        let publish = |draft| {
+            let message = self.message(draft, user, &mut scratch)?;
+            shard.publish(user.authorize_publish(&message)?, true)
+        };
         self.drafts.iter().map(publish).collect()
     }
 
     fn message<'a>(
         &'a self,
         draft: &'a Draft,
+        user: &User,
         scratch: &'a mut Scratch,
     ) -> Result<Message<'a>, Refusal> {
         let (exchange, key) = (self.exchange.as_bytes(), draft.routing_key.as_bytes());
-        prepare(&self.settings, &self.user, exchange, key, &draft.properties, &draft.body, scratch)
+        prepare(&self.settings, user.name(), exchange, key, &draft.properties, &draft.body, scratch)
     }
 }
 

@@ -1,14 +1,15 @@
 //! What only each shard knows or can do, asked of this one or of a peer in the same way.
 
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use topicmesh_admin::{Consumer, Link, ShardReport};
 use topicmesh_engine::{PeerInfo, Request};
+use topicmesh_session::{AllRights, User};
 
-use super::{Fault, problems};
+use super::{Fault, call::fresh_names, problems};
 use crate::{
     Broker,
     host::{Caller, Handle, Host},
@@ -93,10 +94,7 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
         }
         Question::CloseConnection { number, user } => {
             let reason = format!("closed by the administrator '{user}'");
-            let close = move |host: &mut Host| {
-                host.connections.close_client(number, &reason, &mut host.shard, host.now_ms)
-            };
-            json!(host.ask(close).await?)
+            json!(host.ask(move |host| host.close_client(number, &reason)).await?)
         }
         Question::Compact => json!(compact(host).await?),
     })
@@ -107,7 +105,9 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
 async fn compact(host: &Handle) -> Result<u64, Fault> {
     let used_bytes = || host.ask(|host| host.shard.status().disk_used_bytes);
     let before = used_bytes().await?;
-    Caller::connect(host).await?.request(Request::Compact).await??;
+    // The shard that was asked has checked the rights of whoever asked it.
+    let peer = User::new("peer".to_owned(), Arc::new(AllRights), fresh_names());
+    Caller::connect(host).await?.request(peer.authorize(Request::Compact)?).await??;
     Ok(before.saturating_sub(used_bytes().await?))
 }
 

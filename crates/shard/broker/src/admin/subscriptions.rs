@@ -7,7 +7,8 @@ use topicmesh_admin::{
     ListSubscriptions, Page, Peek, PurgeSubscription, ShowSubscription, Sort, Subscription,
     SubscriptionDetail,
 };
-use topicmesh_engine::{GroupInfo, QueueInfo, Reply, Request, Shard};
+use topicmesh_engine::{GroupInfo, QueueInfo, Reply, Request};
+use topicmesh_session::{Action, Rights};
 
 use super::{
     Call, Fault, Outcome,
@@ -16,7 +17,7 @@ use super::{
     problems,
     shards::{self, Question},
 };
-use crate::host::{scan_queues, with_ages};
+use crate::host::{GuardedShard, scan_queues, with_ages};
 
 pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscriptions> {
     let ListSubscriptions { search, having, sort, after, limit } = request;
@@ -32,7 +33,7 @@ pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscri
             Some(Having::Groups) => queue.declaration.arguments.contains_key("x-group-mode"),
         };
         has_it
-            && call.account.user.may_admin(name)
+            && call.account.allows(Action::AdministerQueue { queue: name })
             && search.as_ref().is_none_or(|text| name.to_lowercase().contains(text))
     };
     let keep_first = |queues: &mut Vec<QueueInfo>| {
@@ -148,7 +149,7 @@ async fn require_queue(call: &Call, queue: &str) -> Result<(), Fault> {
     call.read(move |shard| find(shard, &queue).map(drop)).await
 }
 
-pub fn find(shard: &mut Shard, queue: &str) -> Result<QueueInfo, Fault> {
+pub fn find(shard: &mut GuardedShard, queue: &str) -> Result<QueueInfo, Fault> {
     shard.queue(queue).ok_or_else(|| Fault::no_queue(queue))
 }
 

@@ -16,8 +16,8 @@ use tokio::{
     time::{Instant, sleep_until, timeout_at},
 };
 use topicmesh_admin::{CloseTail, Count, Message, OpenTail, ReadTail};
-use topicmesh_amqp091::{Action, Rights};
-use topicmesh_engine::{Claim, ClientEvent, ConsumerId, Outcome as Settlement, Refusal, Shard};
+use topicmesh_engine::{Claim, ClientEvent, ConsumerId, Outcome as Settlement, Refusal};
+use topicmesh_session::{Action, Gate};
 
 use super::{
     Call, Fault, Outcome, State,
@@ -117,7 +117,7 @@ pub async fn read(call: Call, request: ReadTail) -> Outcome<ReadTail> {
     tail.acknowledge(u64::MAX).await?;
     loop {
         let (claims, messages) =
-            tail.caller.with_shard(move |shard, _| take(shard, consumer, limit)).await?;
+            tail.caller.with_gate(move |shard| take(shard, consumer, limit)).await?;
         if !messages.is_empty() {
             tail.unacked = claims;
             return Ok(messages);
@@ -146,7 +146,7 @@ impl Tail {
     /// Acknowledges at most `count` messages of the last read, and gives back the rest.
     async fn acknowledge(&mut self, count: u64) -> Result<u64, Fault> {
         let (consumer, claims) = (self.consumer, mem::take(&mut self.unacked));
-        let settle = move |shard: &mut Shard, _| {
+        let settle = move |shard: &mut Gate<'_>| {
             let mut acked = 0;
             for claim in claims {
                 let cut = claim.len().min(count - acked);
@@ -161,7 +161,7 @@ impl Tail {
             }
             acked
         };
-        Ok(self.caller.with_shard(settle).await?)
+        Ok(self.caller.with_gate(settle).await?)
     }
 }
 
@@ -175,13 +175,12 @@ fn pattern(request: &OpenTail) -> &str {
 
 fn authorize(call: &Call, request: &OpenTail) -> Result<(), Fault> {
     let exchange = exchange(call, request);
-    let may_bind = call.account.allows(Action::Bind { exchange, key: pattern(request) });
-    call.require(may_bind, "subscribe", exchange)?;
+    call.require(Action::Bind { exchange, key: pattern(request) })?;
     let Some(queue) = &request.queue else { return Ok(()) };
-    call.require(call.account.allows(Action::UseQueue { queue }), "subscribe", queue)
+    call.require(Action::UseQueue { queue })
 }
 
-fn take(shard: &mut Shard, consumer: ConsumerId, limit: usize) -> (Vec<Claim>, Vec<Message>) {
+fn take(shard: &mut Gate<'_>, consumer: ConsumerId, limit: usize) -> (Vec<Claim>, Vec<Message>) {
     let (mut claims, mut messages) = (Vec::new(), Vec::new());
     let mut reader = Reader::new(Some(usize::MAX));
     while messages.len() < limit

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use topicmesh_amqp091::{Login, RelayConnection, Rights};
+use topicmesh_amqp091::RelayConnection;
 use topicmesh_engine::{ClientId, Phase, Shard};
+use topicmesh_session::{Login, Rights};
 
 use super::{Connection, Connections, socket::Socket};
 use crate::{
@@ -23,7 +24,7 @@ impl Connections {
             id,
             remote,
             opened: Timestamp::now(),
-            protocol: match role {
+            endpoint: match role {
                 Role::Client => protocol::for_client(header, id, limits.protocol.clone(), now_ms),
                 Role::Forwarder => {
                     Box::new(RelayConnection::new(&identity.token.current(), now_ms))
@@ -42,14 +43,14 @@ impl Connections {
             (Role::Forwarder, _) => self.forwarders.push(connection.id),
             (Role::Client, Some(reason)) => {
                 self.counts.refused += 1;
-                connection.protocol.close(&reason, shard, now_ms);
+                connection.endpoint.close(&reason, shard, now_ms);
             }
             (Role::Client, None) => {
                 self.counts.open += 1;
                 self.counts.opened += 1;
             }
         }
-        connection.protocol.handle_input(&header, shard, now_ms);
+        connection.endpoint.handle_input(&header, shard, now_ms);
         self.agenda.make_due(connection);
     }
 
@@ -75,10 +76,10 @@ impl Connections {
             return;
         }
         for connection in self.table.iter() {
-            let Some(client) = connection.protocol.client() else { continue };
+            let Some(client) = connection.endpoint.client() else { continue };
             match client.user().map(|name| roster.get(name)) {
                 Some(Some(account)) => client.set_rights(account.clone()),
-                Some(None) => connection.protocol.close("the user was removed", shard, now_ms),
+                Some(None) => connection.endpoint.close("the user was removed", shard, now_ms),
                 None => continue,
             }
             self.agenda.make_due(connection);
@@ -86,7 +87,7 @@ impl Connections {
         self.roster = roster;
     }
 
-    fn answer_login(
+    pub fn answer_login(
         &mut self,
         id: ClientId,
         checked: Option<Arc<Account>>,
@@ -98,7 +99,7 @@ impl Connections {
         let account = checked.and_then(|checked| self.roster.get(&checked.user.name).cloned());
         let Some(connection) = self.table.get(id) else { return };
         connection.login = None;
-        if let Some(client) = connection.protocol.client() {
+        if let Some(client) = connection.endpoint.client() {
             client.handle_login(account.map(|account| account as Arc<dyn Rights>));
         }
         self.agenda.make_due(connection);
@@ -108,9 +109,6 @@ impl Connections {
 pub fn check_login(id: ClientId, login: Login, broker: Arc<Broker>) -> Task {
     Task::spawn(async move {
         let account = broker.accounts.log_in(&login.user, &login.password).await;
-        let answer = move |host: &mut crate::Host| {
-            host.connections.answer_login(id, account, &mut host.shard, host.now_ms);
-        };
-        broker.host.tell(answer).await;
+        broker.host.tell(move |host| host.answer_login(id, account)).await;
     })
 }

@@ -78,15 +78,15 @@ impl Agenda {
         if connection.has_unread_input() {
             self.readable.push(connection.id);
         }
-        if connection.protocol.client().is_some_and(|client| client.awaits_shard()) {
+        if connection.endpoint.client().is_some_and(|client| client.awaits_shard()) {
             self.saw_congestion |= shard.congested();
             if !mem::replace(&mut connection.is_parked, true) {
-                let is_stalled = !connection.protocol.wants_input();
+                let is_stalled = !connection.endpoint.wants_input();
                 if is_stalled { &mut self.stalled } else { &mut self.waiting }.push(connection.id);
             }
         }
         // A heartbeat's deadline moves with every frame. An early timer saves moving it too.
-        if let Some(at_ms) = connection.protocol.deadline()
+        if let Some(at_ms) = connection.endpoint.deadline()
             && connection.timer_ms.is_none_or(|timer_ms| at_ms < timer_ms)
         {
             self.cancel_timer(connection);

@@ -1,18 +1,19 @@
-//! One AMQP connection: a socket, and the protocol that makes sense of it.
+//! One AMQP connection: a socket, and the endpoint that makes sense of it.
 
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use topicmesh_engine::{ClientId, Shard};
+use topicmesh_session::Endpoint;
 
 use super::socket::Socket;
-use crate::{Task, protocol::Protocol};
+use crate::Task;
 
 pub struct Connection {
     pub id: ClientId,
     pub remote: SocketAddr,
     pub opened: Timestamp,
-    pub protocol: Box<dyn Protocol>,
+    pub endpoint: Box<dyn Endpoint>,
     pub socket: Socket,
     /// Counts toward `limits.maxConnections`.
     pub is_admitted: bool,
@@ -30,24 +31,24 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Hands the protocol one buffer of input at most, so that every connection gets its share of a turn.
+    /// Hands the endpoint one buffer of input at most, so that every connection gets its share of a turn.
     pub fn receive(&mut self, buffer: &mut [u8], shard: &mut Shard, now_ms: u64) {
-        if self.protocol.wants_input() {
+        if self.endpoint.wants_input() {
             let bytes = self.socket.read(buffer);
             if !bytes.is_empty() {
-                self.protocol.handle_input(bytes, shard, now_ms);
+                self.endpoint.handle_input(bytes, shard, now_ms);
             }
         }
     }
 
-    /// Drives the protocol and writes what it says. Gives whether it has more to say at once.
+    /// Drives the endpoint and writes what it says. Gives whether it has more to say at once.
     pub fn respond(&mut self, shard: &mut Shard, now_ms: u64) -> bool {
         // A client that is not being read, and cannot be written to, would never be seen to leave.
         let is_gone =
-            self.socket.has_ended || self.socket.is_broken && !self.protocol.wants_input();
+            self.socket.has_ended || self.socket.is_broken && !self.endpoint.wants_input();
         if is_gone && !self.was_told_of_eof {
             self.was_told_of_eof = true;
-            self.protocol.handle_eof(shard, now_ms);
+            self.endpoint.handle_eof(shard, now_ms);
         }
         if self.socket.unsent_bytes() == 0 {
             self.flowed_ms = now_ms;
@@ -55,10 +56,10 @@ impl Connection {
         self.drive(shard, now_ms);
         let sent = self.socket.flush();
         if sent == 0 {
-            return self.socket.is_broken && !self.was_told_of_eof && !self.protocol.wants_input();
+            return self.socket.is_broken && !self.was_told_of_eof && !self.endpoint.wants_input();
         }
         self.flowed_ms = now_ms;
-        let Some(client) = self.protocol.client() else { return false };
+        let Some(client) = self.endpoint.client() else { return false };
         client.handle_sent(sent);
         // The room that this made may let deliveries go on.
         let was_drained = self.socket.unsent_bytes() == 0;
@@ -67,12 +68,12 @@ impl Connection {
     }
 
     pub fn has_unread_input(&self) -> bool {
-        self.socket.may_have_input && !self.socket.has_ended && self.protocol.wants_input()
+        self.socket.may_have_input && !self.socket.has_ended && self.endpoint.wants_input()
     }
 
     fn drive(&mut self, shard: &mut Shard, now_ms: u64) {
-        self.protocol.drive(shard, now_ms);
-        while let Some(piece) = self.protocol.poll_output() {
+        self.endpoint.drive(shard, now_ms);
+        while let Some(piece) = self.endpoint.poll_output() {
             self.socket.queue(piece);
         }
     }

@@ -16,7 +16,7 @@ impl Connections {
             .collect();
         connections.sort_unstable_by_key(|connection| connection.id);
         let describe = |connection: &mut Connection| {
-            let info = connection.protocol.client()?.info();
+            let info = connection.endpoint.client()?.info();
             Some(admin::Connection {
                 id: connection_id(shard, connection),
                 shard,
@@ -46,7 +46,7 @@ impl Connections {
             connection: connection.as_deref().map(|connection| connection_id(shard, connection)),
             remote: connection.as_deref().map(|connection| connection.remote.to_string()),
             name: connection.and_then(|connection| {
-                let info = connection.protocol.client()?.info();
+                let info = connection.endpoint.client()?.info();
                 info.name.or(info.product)
             }),
             unacked: consumer.unsettled,

@@ -76,7 +76,7 @@ impl Connections {
         for id in ids.drain(..) {
             let Some(connection) = self.table.get(id) else { continue };
             let may_stall = connection
-                .protocol
+                .endpoint
                 .client()
                 .is_some_and(|c| shard.congested() || c.user().is_none());
             let room = if may_stall { CAUTIOUS_READ_BYTES } else { READ_BYTES };
@@ -95,7 +95,7 @@ impl Connections {
         shard: &mut Shard,
     ) -> Option<ClientEvent> {
         let Some(connection) = self.table.get(id) else { return Some(event) };
-        connection.protocol.client()?.handle_event(event, shard);
+        connection.endpoint.client()?.handle_event(event, shard);
         self.agenda.make_due(connection);
         None
     }
@@ -121,13 +121,13 @@ impl Connections {
             return;
         }
         let has_more = connection.respond(shard, now_ms);
-        if connection.protocol.is_finished() {
+        if connection.endpoint.is_finished() {
             if let Some(connection) = self.remove(id, shard) {
                 connection.socket.close_gently();
             }
             return;
         }
-        if let Some(login) = connection.protocol.client().and_then(|client| client.poll_login()) {
+        if let Some(login) = connection.endpoint.client().and_then(|client| client.poll_login()) {
             connection.login = Some(admission::check_login(id, login, self.broker.clone()));
         }
         if has_more {
@@ -151,8 +151,8 @@ impl Connections {
         let (number, remote) = (table::serial(id), connection.remote);
         // A shard that stops serving has said so once, for all of its clients.
         let is_serving = shard.phase() == Phase::Serving;
-        let failure = connection.protocol.failure().map(str::to_owned);
-        match (connection.protocol.client(), failure) {
+        let failure = connection.endpoint.failure().map(str::to_owned);
+        match (connection.endpoint.client(), failure) {
             (None, reason) => {
                 self.forwarders.retain(|&forwarder| forwarder != id);
                 tracing::debug!(%remote, reason, "a forwarder has left");
@@ -166,7 +166,7 @@ impl Connections {
                 tracing::debug!(connection = number, %remote, reason, "a client has left")
             }
         }
-        connection.protocol.disconnect(shard);
+        connection.endpoint.disconnect(shard);
         Some(connection)
     }
 }

@@ -33,7 +33,7 @@ impl Connections {
             total -= bytes;
             if let Some(connection) = self.table.get(id) {
                 let reason = "it has stopped reading, and memory for unsent messages has run out";
-                connection.protocol.close(reason, shard, now_ms);
+                connection.endpoint.close(reason, shard, now_ms);
             }
             self.remove(id, shard);
         }
@@ -47,7 +47,7 @@ impl Connections {
     pub fn close_forwarders(&mut self, shard: &mut Shard, now_ms: u64) {
         let reason = "the shard starts its links afresh";
         self.close_where(
-            |connection| connection.protocol.client().is_none(),
+            |connection| connection.endpoint.client().is_none(),
             reason,
             shard,
             now_ms,
@@ -74,7 +74,7 @@ impl Connections {
         let mut count = 0;
         for connection in self.table.iter() {
             if is_chosen(connection) {
-                connection.protocol.close(reason, shard, now_ms);
+                connection.endpoint.close(reason, shard, now_ms);
                 self.agenda.make_due(connection);
                 count += 1;
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::sync::{mpsc, oneshot};
 use topicmesh_engine::{ClientEvent, ClientId, Phase, Receipt, Refusal, Reply, Request, Shard};
+use topicmesh_session::{Authorized, Gate};
 
 use super::{Handle, Host, Unavailable};
 
@@ -72,21 +73,21 @@ impl Caller {
         Ok(Self { id: host.ask(enrol).await??, host: host.clone(), events, last_tag: 0 })
     }
 
-    pub async fn with_shard<T: Send + 'static>(
+    pub async fn with_gate<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Shard, ClientId) -> T + Send + 'static,
+        work: impl FnOnce(&mut Gate<'_>) -> T + Send + 'static,
     ) -> Result<T, Unavailable> {
-        self.with_host(|host, id| work(&mut host.shard, id)).await
+        self.with_host(|host, id| work(&mut Gate::new(&mut host.shard.0, id))).await
     }
 
     /// Other events that come before the reply are dropped.
     pub async fn request(
         &mut self,
-        request: Request,
+        request: Authorized<Request>,
     ) -> Result<Result<Reply, Refusal>, Unavailable> {
         self.last_tag += 1;
         let asked = self.last_tag;
-        self.with_shard(move |shard, id| shard.request(id, asked, request)).await?;
+        self.with_gate(move |shard| shard.request(asked, request)).await?;
         loop {
             if let ClientEvent::Reply { tag, result } = self.event().await?
                 && tag == asked
@@ -121,6 +122,6 @@ impl Drop for Caller {
     fn drop(&mut self) {
         self.events.close();
         // If this is lost, the host's next upkeep does the same.
-        self.host.try_tell(|host| host.callers.forget_departed(&mut host.shard));
+        self.host.try_tell(|host| host.callers.forget_departed(&mut host.shard.0));
     }
 }

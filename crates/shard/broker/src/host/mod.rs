@@ -1,6 +1,7 @@
 //! The task that owns the shard, and runs it in turns.
 
 mod callers;
+mod guarded;
 mod handle;
 mod latency;
 
@@ -14,17 +15,19 @@ use std::{
 };
 
 use tokio::{sync::mpsc, task::coop, time::sleep_until};
-use topicmesh_engine::{Effect, Phase, Shard};
+use topicmesh_engine::{ClientId, Effect, Phase, Shard};
 use topicmesh_log::Written;
 
 use self::{callers::Callers, handle::Errand};
 pub use self::{
     callers::{Caller, Until},
+    guarded::GuardedShard,
     handle::{Handle, Unavailable, scan_queues, with_ages},
     latency::Latency,
 };
 use crate::{
-    Broker, clock::Clock, connections::Connections, peers::Sessions, registry, storage::Writer,
+    Broker, accept::Arrival, accounts::Account, clock::Clock, connections::Connections,
+    peers::Sessions, registry, storage::Writer,
 };
 
 const UPKEEP_MS: u64 = 500;
@@ -38,7 +41,7 @@ const SLOW_DISK_MS: u64 = 10_000;
 const STUCK_DISK_MS: u64 = 30_000;
 
 pub struct Host {
-    pub shard: Shard,
+    pub shard: GuardedShard,
     pub connections: Connections,
     pub sessions: Sessions,
     pub latency: Latency,
@@ -71,7 +74,7 @@ impl Host {
         clock: Clock,
     ) -> Self {
         Self {
-            shard,
+            shard: GuardedShard(shard),
             connections,
             sessions: Sessions::default(),
             latency: Latency::new(),
@@ -139,20 +142,20 @@ impl Host {
     fn turn(&mut self, errands: &mut Vec<Errand>) {
         let (now, started) = (self.clock.now(), Instant::now());
         self.now_ms = now.steady_ms;
-        self.shard.set_time(now);
+        self.shard.0.set_time(now);
         errands.drain(..).for_each(|errand| errand(self));
         if self.upkeep_ms <= self.now_ms {
             self.upkeep_ms = self.now_ms + UPKEEP_MS;
-            self.connections.upkeep(&mut self.shard, self.now_ms);
-            self.callers.forget_departed(&mut self.shard);
+            self.connections.upkeep(&mut self.shard.0, self.now_ms);
+            self.callers.forget_departed(&mut self.shard.0);
             self.watch_disk();
         }
         // A client that the errands have closed must not be read first.
         self.apply_effects();
-        self.connections.receive(&mut self.shard, self.now_ms);
-        self.shard.finish_turn();
+        self.connections.receive(&mut self.shard.0, self.now_ms);
+        self.shard.0.finish_turn();
         self.apply_effects();
-        self.connections.respond(&mut self.shard, self.now_ms);
+        self.connections.respond(&mut self.shard.0, self.now_ms);
         self.apply_effects();
         self.callers.release_waits(&self.shard);
         self.latency.follow_confirms(&self.shard, started);
@@ -160,8 +163,8 @@ impl Host {
     }
 
     pub fn apply_effects(&mut self) {
-        while let Some(effect) = self.shard.poll_effect() {
-            let (shard, now_ms) = (&mut self.shard, self.now_ms);
+        while let Some(effect) = self.shard.0.poll_effect() {
+            let (shard, now_ms) = (&mut self.shard.0, self.now_ms);
             match effect {
                 Effect::Write(job) => {
                     self.writing_ms = Some(0);
@@ -189,11 +192,25 @@ impl Host {
         }
     }
 
+    pub fn admit(&mut self, arrival: Arrival) {
+        self.connections.admit(arrival, &mut self.shard.0, self.now_ms);
+    }
+
+    /// `account` is the one whose password the client gave, if any.
+    pub fn answer_login(&mut self, id: ClientId, account: Option<Arc<Account>>) {
+        self.connections.answer_login(id, account, &mut self.shard.0, self.now_ms);
+    }
+
+    /// Gives how many clients have this number.
+    pub fn close_client(&mut self, number: u64, reason: &str) -> u64 {
+        self.connections.close_client(number, reason, &mut self.shard.0, self.now_ms)
+    }
+
     pub fn written(&mut self, result: io::Result<Written>, took: Duration) {
         self.writing_ms = None;
         self.latency.fsync.observe(took.as_secs_f64());
         match result {
-            Ok(written) => self.shard.written(written),
+            Ok(written) => self.shard.0.written(written),
             Err(error) => self.state = State::Failed(error),
         }
     }
@@ -209,7 +226,7 @@ impl Host {
     pub fn stop(&mut self) {
         if let State::Running = self.state {
             self.state = State::Stopping { until_ms: self.now_ms + STOP_MS };
-            self.shard.stop();
+            self.shard.0.stop();
         }
     }
 

@@ -7,6 +7,7 @@ use topicmesh_engine::{
     Binding, ConsumeOptions, ConsumerId, Destination, QueueDeclaration, Refusal, RefusalKind,
     Reply, Request, Table,
 };
+use topicmesh_session::{Names, User};
 
 use super::{Call, Fault, Tail, exchange, pattern};
 use crate::{host::Caller, random};
@@ -15,6 +16,7 @@ type Waiter = oneshot::Sender<Result<(Tail, OwnedSemaphorePermit), Fault>>;
 
 pub(super) struct Opening {
     caller: Caller,
+    user: User,
     queue: QueueDeclaration,
     binding: Binding,
     has_pattern: bool,
@@ -24,7 +26,8 @@ pub(super) struct Opening {
 
 impl Opening {
     pub(super) async fn new(call: &Call, request: &OpenTail) -> Result<Self, Fault> {
-        let made_up = || format!("amq.gen-tail-{:016x}", u64::from_le_bytes(random()));
+        let stem = format!("tail-{:016x}", u64::from_le_bytes(random()));
+        let made_up = || format!("{}{stem}", Names::QUEUE_PREFIX);
         let (name, durable) =
             (request.queue.clone().unwrap_or_else(made_up), request.queue.is_some());
         let binding = Binding {
@@ -35,6 +38,7 @@ impl Opening {
         };
         Ok(Self {
             caller: Caller::connect(&call.broker().host).await?,
+            user: call.acting_user(Names::with_stem(stem)),
             queue: QueueDeclaration { name, durable, exclusive: !durable, ..Default::default() },
             binding,
             has_pattern: request.pattern.is_some(),
@@ -49,9 +53,9 @@ impl Opening {
                 Ok((Tail { caller: self.caller, consumer, unacked: Vec::new() }, place))
             }
             Err(fault) => {
-                for request in self.undo.into_iter().rev() {
+                while let Some(request) = self.undo.pop() {
                     // A delete is refused if somebody else has begun to use the queue.
-                    let _ = self.caller.request(request).await;
+                    let _ = self.request(request).await;
                 }
                 Err(fault)
             }
@@ -71,16 +75,15 @@ impl Opening {
         // A binding outlasts the tail, so an application's queue gets one only if it was asked for.
         if is_new || self.has_pattern {
             let (queue, binding) = (name.clone(), self.binding.clone());
-            let bound = self.caller.with_shard(move |shard, _| shard.bindings(&queue)).await?;
+            let bound = self.caller.with_gate(move |shard| shard.bindings(&queue)).await?;
             let unbind = (!bound.contains(&binding)).then(|| Request::Unbind(binding.clone()));
             self.change(Request::Bind(binding), unbind, waiter).await?;
         }
         let options = ConsumeOptions { prefetch: MAX_PAGE as u32, ..ConsumeOptions::default() };
-        let consumer =
-            match self.caller.request(Request::Consume { queue: name, options }).await?? {
-                Reply::Consumer(consumer) => consumer,
-                other => unreachable!("expected a consumer, got {other:?}"),
-            };
+        let consumer = match self.request(Request::Consume { queue: name, options }).await?? {
+            Reply::Consumer(consumer) => consumer,
+            other => unreachable!("expected a consumer, got {other:?}"),
+        };
         self.undo.push(Request::Cancel(consumer));
         check_awaited(waiter).map(|()| consumer)
     }
@@ -88,7 +91,7 @@ impl Opening {
     /// Also brings this shard up to date, so that another client's queue or binding is not taken
     /// for ours and undone.
     async fn queue_exists(&mut self) -> Result<bool, Fault> {
-        match self.caller.request(Request::InspectQueue { name: self.queue.name.clone() }).await? {
+        match self.request(Request::InspectQueue { name: self.queue.name.clone() }).await? {
             Ok(_) => Ok(true),
             Err(Refusal { kind: RefusalKind::NotFound, .. }) => Ok(false),
             Err(refusal) => Err(refusal.into()),
@@ -101,9 +104,14 @@ impl Opening {
         undo: Option<Request>,
         waiter: &Waiter,
     ) -> Result<(), Fault> {
-        self.caller.request(request).await??;
+        self.request(request).await??;
         self.undo.extend(undo);
         check_awaited(waiter)
+    }
+
+    /// The inner error is the engine's refusal.
+    async fn request(&mut self, request: Request) -> Result<Result<Reply, Refusal>, Fault> {
+        Ok(self.caller.request(self.user.authorize(request)?).await?)
     }
 }
 

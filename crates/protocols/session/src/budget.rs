@@ -9,10 +9,10 @@ use std::sync::{
 /// that wait for their channel get a quarter as much.
 #[derive(Clone, Debug)]
 pub struct Budget {
-    pub partial: Pool,
-    pub transactions: Pool,
-    pub deliveries: Pool,
-    pub held: Pool,
+    pub(crate) partial: Pool,
+    pub(crate) transactions: Pool,
+    pub(crate) deliveries: Pool,
+    pub(crate) held: Pool,
 }
 
 impl Budget {
@@ -27,7 +27,7 @@ impl Budget {
 }
 
 #[derive(Clone, Debug)]
-pub struct Pool(Arc<Shared>);
+pub(crate) struct Pool(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -41,7 +41,7 @@ impl Pool {
         Self(Arc::new(Shared { limit, used: 0.into(), overdrawn: false.into() }))
     }
 
-    pub fn open_account(&self) -> Account {
+    pub(crate) fn open_account(&self) -> Account {
         Account { pool: self.0.clone(), bytes: 0, overdrawing: false }
     }
 }
@@ -55,9 +55,10 @@ pub struct Account {
 }
 
 impl Account {
-    /// What a connection may hold however little is left, so that the greedy cannot stop the modest.
+    /// What a connection may hold even if the pool is full, so that heavy users cannot stop light ones.
     const ASSURED_BYTES: usize = 64 << 10;
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -70,18 +71,19 @@ impl Account {
         self.bytes < Self::ASSURED_BYTES || !self.is_pool_full()
     }
 
-    /// Of the account for deliveries, which stop while this much output is unsent. When many slow
-    /// consumers have used up what all share, each goes on in small steps.
+    /// For the deliveries' account: how much output may be unsent before deliveries pause. Once slow
+    /// consumers have filled the pool, each connection goes on in small steps.
     #[inline]
-    pub fn buffer_bytes(&self) -> usize {
+    pub(crate) fn buffer_bytes(&self) -> usize {
         if self.is_pool_full() { 8 << 10 } else { 512 << 10 }
     }
 
+    #[inline]
     fn is_pool_full(&self) -> bool {
         self.pool.used.load(Relaxed) >= self.pool.limit
     }
 
-    /// A pool that is full of halves of messages would never empty, so one connection at a time
+    /// A pool that is full of half-received messages would never empty, so one connection at a time
     /// may go past the limit to finish what it has begun.
     pub fn has_room_or_overdraws(&mut self) -> bool {
         if self.overdrawing || self.has_room() {

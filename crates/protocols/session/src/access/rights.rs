@@ -16,12 +16,15 @@ pub enum Action<'a> {
     /// Declaring, binding, consuming, purging or deleting. Not asked for a passive declare, nor for
     /// the connection's own exclusive queues with generated names.
     UseQueue { queue: &'a str },
-    /// Deleting a queue that somebody applied as a `DurableSubscription`.
+    /// Deleting a queue that somebody applied as a `DurableSubscription`, and all that the admin
+    /// routes do with a queue.
     AdministerQueue { queue: &'a str },
     /// Ordinary publishers and subscribers do this when they start.
     DeclareExchange { exchange: &'a str },
     /// Deleting an exchange, or binding it to another as the destination.
     AlterExchange { exchange: &'a str },
+    /// What belongs to no one queue: connections, last values and the disk.
+    AdministerAddress,
 }
 
 /// Allows everything.
@@ -36,7 +39,7 @@ impl Rights for AllRights {
 
 impl Action<'_> {
     /// What a refusal says was attempted.
-    pub(crate) fn describe(self) -> String {
+    pub(super) fn describe(self) -> String {
         match self {
             Self::Publish { exchange, routing_key } => {
                 format!("publishing to exchange '{exchange}' with routing key '{routing_key}'")
@@ -48,6 +51,7 @@ impl Action<'_> {
             Self::AdministerQueue { queue } => format!("administering queue '{queue}'"),
             Self::DeclareExchange { exchange } => format!("declaring exchange '{exchange}'"),
             Self::AlterExchange { exchange } => format!("changing exchange '{exchange}'"),
+            Self::AdministerAddress => "administering the address".to_owned(),
         }
     }
 }

@@ -21,11 +21,11 @@ pub struct Settings {
     pub max_frame_bytes: u32,
     /// Only a suggestion: the client's answer wins.
     pub heartbeat_s: u16,
-    /// From the first byte to `connection.open`.
+    /// From the first byte until the connection is open.
     pub handshake_ms: u64,
     pub last_value: Option<LastValueHeaders>,
     pub budget: Budget,
-    /// By default such a message has no properties, and its body as it is stored.
+    /// The default gives another protocol's message no properties, and its body as it is stored.
     pub translate: Translate,
 }
 

@@ -15,7 +15,12 @@ impl Names {
     pub const QUEUE_PREFIX: &str = "amq.gen-";
 
     pub fn new(entropy: u128) -> Self {
-        Self { stem: URL_SAFE_NO_PAD.encode(entropy.to_le_bytes()), count: 0 }
+        Self::with_stem(URL_SAFE_NO_PAD.encode(entropy.to_le_bytes()))
+    }
+
+    /// Every generated name with `stem` after its prefix counts as ours, so the stem must be random.
+    pub fn with_stem(stem: String) -> Self {
+        Self { stem, count: 0 }
     }
 
     pub fn next(&mut self, prefix: &str) -> String {
@@ -23,7 +28,7 @@ impl Names {
         format!("{prefix}{}-{}", self.stem, self.count)
     }
 
-    pub fn is_own(&self, queue: &str) -> bool {
+    pub(super) fn is_own(&self, queue: &str) -> bool {
         let rest =
             queue.strip_prefix(Self::QUEUE_PREFIX).or(queue.strip_prefix(REPLY_QUEUE_PREFIX));
         rest.is_some_and(|rest| rest.starts_with(&self.stem))

@@ -7,7 +7,7 @@ use topicmesh_properties::{Put, RawField};
 
 use crate::LastValueHeaders;
 
-/// Is shown each of a message's headers, and keeps those that it knows.
+/// Collects the headers that the broker acts on, as the caller [notes](Self::note) each header.
 #[derive(Default)]
 pub struct Notable<'a> {
     cc: Option<RawField<'a>>,
@@ -45,11 +45,14 @@ impl<'a> Notable<'a> {
         }
     }
 
-    pub(crate) fn has_blind_copies(&self) -> bool {
+    #[inline]
+    pub fn has_blind_copies(&self) -> bool {
         self.bcc.is_some()
     }
 
-    pub(crate) fn extra_keys(&self, out: &'a mut Vec<u8>) -> Result<&'a [u8], Refusal> {
+    /// The routing keys in `CC` and `BCC`, encoded as the engine takes them.
+    #[inline]
+    pub fn extra_keys(&self, out: &'a mut Vec<u8>) -> Result<&'a [u8], Refusal> {
         out.clear();
         for (name, field) in [("CC", self.cc), ("BCC", self.bcc)] {
             let Some(field) = field else { continue };
@@ -65,13 +68,14 @@ impl<'a> Notable<'a> {
         Ok(out)
     }
 
+    #[inline]
     pub fn piece(&self, scratch: &'a mut Vec<u8>) -> Option<Piece<'a>> {
         let (group, last) =
             (identifier(self.group?, scratch)?, self.last.map_or(Some(false), truth));
         Some(Piece {
             group,
             sequence: self.sequence.map(number),
-            // A group that would never close must not wait in silence.
+            // With a bad `x-group-last` the group might never close, so it gets a size that is never valid.
             size: if last.is_some() { self.size.map(number) } else { Some(0) },
             last: last == Some(true),
         })

@@ -2,9 +2,9 @@
 
 use std::mem;
 
-use topicmesh_engine::{Claim, ConsumerId, Message, Outcome, Request, Shard, Transaction};
+use topicmesh_engine::{Claim, ConsumerId, Message, Outcome, Request, Transaction};
 
-use super::Account;
+use crate::{Account, Authorized, Gate};
 
 #[derive(Debug, Default)]
 pub struct Uncommitted {
@@ -33,7 +33,7 @@ impl Uncommitted {
     /// `other_bytes` is all that the caller keeps beside the transaction until it ends.
     pub fn publish(
         &mut self,
-        message: &Message<'_>,
+        message: Authorized<&Message<'_>>,
         other_bytes: usize,
         account: &mut Account,
     ) -> Result<(), TooLarge> {
@@ -41,13 +41,13 @@ impl Uncommitted {
             return Err(TooLarge::ForTheShard(account.limit()));
         }
         self.has_publishes = true;
-        self.work.publish(message);
+        self.work.publish(*message);
         let size_bytes = self.work.size_bytes() + other_bytes;
         account.add(size_bytes - mem::replace(&mut self.charged_bytes, size_bytes));
         self.check_size()
     }
 
-    pub fn settle(&mut self, id: ConsumerId, claim: Claim, outcome: Outcome, shard: &mut Shard) {
+    pub fn settle(&mut self, id: ConsumerId, claim: Claim, outcome: Outcome, shard: &mut Gate<'_>) {
         self.work.settle(id, claim, outcome);
         if outcome == Outcome::Ack {
             shard.stage(id, claim);
@@ -60,11 +60,11 @@ impl Uncommitted {
     }
 
     /// The memory stays charged until the engine has answered, and the caller [ends](Self::end) it.
-    pub fn commit(&mut self) -> Request {
-        Request::Commit(mem::take(&mut self.work))
+    pub fn commit(&mut self) -> Authorized<Request> {
+        Authorized::commit(mem::take(&mut self.work))
     }
 
-    /// For a transaction that is committed or rolled back.
+    /// Gives back the memory of a transaction that is committed or rolled back.
     pub fn end(&mut self, account: &mut Account) {
         account.remove(mem::take(self).charged_bytes);
     }

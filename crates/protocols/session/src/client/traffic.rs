@@ -2,29 +2,31 @@
 
 use topicmesh_engine::Receipt;
 
-use super::Account;
-use crate::{Budget, output::Output};
+use crate::{Account, Budget, Output};
 
 /// How long a half-received message may go without growing, while it holds memory that all share.
 const PARTIAL_MESSAGE_MS: u64 = 30_000;
 /// How long the answer to a close waits for the client's last publishes to be stored.
 const LINGER_MS: u64 = 2000;
-/// How much a connection may hold. Past it, the socket is not read.
+/// How many bytes of frames a connection may set aside. Past it, the socket is not read.
 const HELD_BYTES: usize = 4 << 20;
 /// How much of our answers a client may leave unread.
 const UNREAD_BYTES: usize = 1 << 20;
 
 pub struct Traffic {
-    pub now_ms: u64,
+    now_ms: u64,
     /// How many requests the engine has yet to answer.
-    pub requests: usize,
+    pub(crate) requests: usize,
     /// Half-received messages.
     pub partial: Account,
     /// What has been read and must wait its turn, while other frames pass it.
     pub held: Account,
     /// How much of the unsent output is there because of deliveries, at most.
     pub deliveries: Account,
-    pub last_receipt: Option<Receipt>,
+    /// Open transactions.
+    pub transactions: Account,
+    /// Of the latest publish outside a transaction.
+    pub(super) last_receipt: Option<Receipt>,
     pub published: u64,
     pub delivered: u64,
     partial_grew_ms: u64,
@@ -32,19 +34,29 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(budget: &Budget, now_ms: u64) -> Self {
+    pub(super) fn new(budget: &Budget, now_ms: u64) -> Self {
         Self {
             now_ms,
             requests: 0,
             partial: budget.partial.open_account(),
             held: budget.held.open_account(),
             deliveries: budget.deliveries.open_account(),
+            transactions: budget.transactions.open_account(),
             last_receipt: None,
             published: 0,
             delivered: 0,
             partial_grew_ms: now_ms,
             linger_until_ms: None,
         }
+    }
+
+    pub(crate) fn set_time(&mut self, now_ms: u64) {
+        self.now_ms = now_ms;
+    }
+
+    /// Whether the engine has yet to answer one of the client's requests.
+    pub fn awaits_reply(&self) -> bool {
+        self.requests > 0
     }
 
     /// Whether the client asks for answers and does not read them. Deliveries do not count: they
@@ -54,12 +66,13 @@ impl Traffic {
         out.unsent_bytes() > self.deliveries.bytes() + UNREAD_BYTES
     }
 
+    /// Whether there is room to set another frame aside.
     pub fn may_hold(&self) -> bool {
         self.held.bytes() < HELD_BYTES && self.held.has_room()
     }
 
     /// The socket has taken some of `out`.
-    pub fn sent(&mut self, out: &Output) {
+    pub(crate) fn sent(&mut self, out: &Output) {
         self.deliveries.set(out.unsent_bytes().min(self.deliveries.bytes()));
     }
 
@@ -77,7 +90,7 @@ impl Traffic {
     }
 
     /// Why the client must go, if it has stopped in the middle of a message.
-    pub fn check_partial_age(&self) -> Result<(), String> {
+    pub(crate) fn check_partial_age(&self) -> Result<(), String> {
         if self.partial_deadline().is_none_or(|deadline| self.now_ms < deadline) {
             return Ok(());
         }
@@ -86,7 +99,7 @@ impl Traffic {
 
     /// Whether the answer to the client's close must still wait. Scripts publish and close without
     /// confirms, and expect the messages to be there, so it waits a little for those.
-    pub fn linger(&mut self, confirmed: Receipt) -> bool {
+    pub(crate) fn linger(&mut self, confirmed: Receipt) -> bool {
         let lingers = self.last_receipt >= Some(confirmed)
             && self.now_ms < *self.linger_until_ms.get_or_insert(self.now_ms + LINGER_MS);
         if !lingers {
@@ -96,12 +109,12 @@ impl Traffic {
         lingers
     }
 
-    pub fn is_lingering(&self) -> bool {
+    pub(super) fn is_lingering(&self) -> bool {
         self.linger_until_ms.is_some()
     }
 
     /// When to [`linger`](Self::linger) or [`check_partial_age`](Self::check_partial_age) again.
-    pub fn deadline(&self) -> Option<u64> {
+    pub(crate) fn deadline(&self) -> Option<u64> {
         self.partial_deadline().into_iter().chain(self.linger_until_ms).min()
     }
 

@@ -2,6 +2,9 @@
 
 use topicmesh_engine::Run;
 
+/// A body this large is sent from the log's own copy, which all of its consumers then share.
+pub const LARGE_BODY_BYTES: usize = 64 << 10;
+
 /// Keeps a message's batch alive while the socket sends its body.
 pub struct Body {
     pub run: Run,

@@ -1,0 +1,163 @@
+//! AMQP 0-9-1's part in a client's connection.
+
+use std::sync::Arc;
+
+use topicmesh_engine::{ConsumerId, Refusal, Reply};
+use topicmesh_properties::Put;
+use topicmesh_session::{
+    Close, Confirm, Confirms, ConnectionInfo, HANDSHAKE_FRAME_BYTES, Lifecycle, Output, Protocol,
+    Read, Settings,
+};
+
+use crate::{
+    channels::Channels,
+    context::{Context, Shared},
+    exception::Exception,
+    framing::{Framing, Next},
+    output::PutFrames,
+    wire::{Tuning, id},
+};
+
+pub struct Amqp091 {
+    framing: Framing,
+    channels: Channels,
+    /// The client has published, and the shard blocks publishers.
+    is_blocked: bool,
+}
+
+impl Protocol for Amqp091 {
+    type Shared = Shared;
+    /// The channel of a consumer, or of the holder of what `basic.get` has fetched.
+    type Owner = u16;
+    type Error = Exception;
+
+    const FIRST_FRAME_BYTES: usize = HANDSHAKE_FRAME_BYTES;
+
+    fn new(settings: &Arc<Settings>, _: u128) -> Self {
+        let offer = Tuning {
+            channel_max: settings.max_channels,
+            frame_max: settings.max_frame_bytes,
+            heartbeat_s: settings.heartbeat_s,
+        };
+        let framing = Framing::new(&settings.address, offer);
+        Self { framing, channels: Channels::default(), is_blocked: false }
+    }
+
+    fn read_control(&mut self, bytes: &[u8], life: &mut Lifecycle, out: &mut Output) -> Read {
+        match self.framing.read(bytes, life, out) {
+            Next::Done(read) => read,
+            Next::OnChannel(_) => unreachable!("a connection opens only after its login"),
+        }
+    }
+
+    fn accept_login(&mut self, _: &mut Lifecycle, out: &mut Output) -> Shared {
+        self.framing.offer_tuning(out);
+        Shared { hears_cancel: self.framing.client.hears_cancel, ..Shared::default() }
+    }
+
+    fn refuse_login(&mut self, life: &mut Lifecycle, out: &mut Output) {
+        self.framing.refuse_login(life, out);
+    }
+
+    fn write_heartbeat(out: &mut Output) {
+        out.heartbeat();
+    }
+
+    fn close(&mut self, why: Close<'_, Exception>, life: &mut Lifecycle, out: &mut Output) {
+        self.framing.close(why, life, out);
+    }
+
+    fn leave(&mut self, cx: &mut Context<'_>) -> bool {
+        self.channels.iter_mut().for_each(|channel| channel.leave(cx));
+        !cx.client.traffic.awaits_reply()
+    }
+
+    fn drop_channels(&mut self) {
+        self.channels = Channels::default();
+    }
+
+    #[inline]
+    fn read(&mut self, bytes: &[u8], life: &mut Lifecycle, cx: &mut Context<'_>) -> Read {
+        match self.framing.read(bytes, life, cx.out) {
+            Next::Done(read) => read,
+            Next::OnChannel(frame) => {
+                let (rest, channel_max) =
+                    (&bytes[frame.size()..], self.framing.tuning().channel_max);
+                let flow = self.channels.receive(frame, rest, channel_max, cx);
+                Framing::conclude(frame, flow, life, cx.out)
+            }
+        }
+    }
+
+    fn is_holding(&self, shared: &Shared) -> bool {
+        !shared.holding.is_empty()
+    }
+
+    fn resume(&mut self, cx: &mut Context<'_>) -> Result<(), Exception> {
+        self.channels.resume(cx)
+    }
+
+    fn handle_reply(
+        &mut self,
+        tag: u64,
+        result: Result<Reply, Refusal>,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let number = tag.try_into().expect("a request's tag is its channel's number");
+        self.channels.handle_reply(number, result, cx)
+    }
+
+    fn confirms(&mut self, channel: u16) -> Option<&mut Confirms> {
+        self.channels.get(channel)?.confirms()
+    }
+
+    fn write_confirm(channel: u16, confirm: Confirm, out: &mut Output) {
+        out.confirm(channel, confirm);
+    }
+
+    fn announce_block(&mut self, cx: &mut Context<'_>) {
+        let blocked = cx.shard.blocked().filter(|_| cx.shared.is_publisher);
+        if blocked.is_some() == self.is_blocked {
+            return;
+        }
+        self.is_blocked = blocked.is_some();
+        match blocked {
+            _ if !self.framing.client.hears_blocked => {}
+            Some(why) => {
+                cx.out.method(0, id::CONNECTION_BLOCKED, |out| out.put_text(&why.to_string()))
+            }
+            None => cx.out.signal(0, id::CONNECTION_UNBLOCKED),
+        }
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.is_blocked
+    }
+
+    fn deliver(&mut self, id: ConsumerId, number: u16, cx: &mut Context<'_>) -> bool {
+        self.channels.get(number).is_some_and(|channel| channel.deliver(id, cx))
+    }
+
+    fn handle_cancelled(&mut self, id: ConsumerId, number: u16, cx: &mut Context<'_>) {
+        if let Some(channel) = self.channels.get(number) {
+            channel.handle_cancelled(id, cx);
+        }
+    }
+
+    fn handle_interrupted(&mut self, number: u16, cx: &mut Context<'_>) {
+        if let Some(channel) = self.channels.get(number) {
+            channel.handle_interrupted(cx);
+        }
+    }
+
+    fn cancel_forbidden(&mut self, cx: &mut Context<'_>) {
+        self.channels.iter_mut().for_each(|channel| channel.cancel_forbidden(cx));
+    }
+
+    fn describe(&self, _: Option<&Shared>, info: &mut ConnectionInfo) {
+        info.name = self.framing.client.name.clone();
+        info.product = self.framing.client.product.clone();
+        info.heartbeat_s = self.framing.tuning().heartbeat_s;
+        self.channels.describe(info);
+    }
+}

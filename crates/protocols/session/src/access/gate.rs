@@ -1,0 +1,94 @@
+//! The shard, as far as one client may act on it.
+
+use std::ops::Deref;
+
+use topicmesh_engine::{
+    Claim, ClientId, ConsumerId, Message, Outcome, Published, Refusal, Request, Run, Shard,
+};
+
+use super::Authorized;
+
+/// Each method is the [`Shard`]'s of that name. A consumer's id stands for the right to use it,
+/// since it comes only in the reply to an authorized request.
+pub struct Gate<'a> {
+    shard: &'a mut Shard,
+    client: ClientId,
+}
+
+/// Looking changes nothing, so all of the shard's `&self` methods are there.
+impl Deref for Gate<'_> {
+    type Target = Shard;
+
+    #[inline]
+    fn deref(&self) -> &Shard {
+        self.shard
+    }
+}
+
+impl<'a> Gate<'a> {
+    #[inline]
+    pub fn new(shard: &'a mut Shard, client: ClientId) -> Self {
+        Self { shard, client }
+    }
+
+    pub fn client(&self) -> ClientId {
+        self.client
+    }
+
+    pub fn request(&mut self, tag: u64, request: Authorized<Request>) {
+        self.shard.request(self.client, tag, request.0);
+    }
+
+    #[inline]
+    pub fn publish(
+        &mut self,
+        message: Authorized<&Message<'_>>,
+        mandatory: bool,
+    ) -> Result<Published, Refusal> {
+        self.shard.publish(self.client, message.0, mandatory)
+    }
+
+    #[inline]
+    pub fn check_publish(
+        &mut self,
+        message: &Message<'_>,
+        mandatory: bool,
+    ) -> Result<bool, Refusal> {
+        self.shard.check_publish(message, mandatory)
+    }
+
+    #[inline]
+    pub fn next_run(&mut self, id: ConsumerId, max_messages: u64, max_bytes: usize) -> Option<Run> {
+        self.shard.next_run(id, max_messages, max_bytes)
+    }
+
+    #[inline]
+    pub fn settle(&mut self, id: ConsumerId, claim: Claim, outcome: Outcome) {
+        self.shard.settle(id, claim, outcome);
+    }
+
+    pub(crate) fn stage(&mut self, id: ConsumerId, claim: Claim) {
+        self.shard.stage(id, claim);
+    }
+
+    pub fn give_back(&mut self, id: ConsumerId, claim: Claim) {
+        self.shard.give_back(id, claim);
+    }
+
+    #[inline]
+    pub fn grant(&mut self, id: ConsumerId, total: u64) {
+        self.shard.grant(id, total);
+    }
+
+    pub fn release(&mut self, id: ConsumerId) {
+        self.shard.release(id);
+    }
+
+    pub fn release_all(&mut self) {
+        self.shard.release_all(self.client);
+    }
+
+    pub fn abandon(&mut self, ids: &[ConsumerId]) {
+        self.shard.abandon(self.client, ids);
+    }
+}

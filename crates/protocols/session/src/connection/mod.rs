@@ -1,0 +1,308 @@
+//! Driving a client's connection: what is done in which order, for every protocol.
+
+mod deadlines;
+mod duties;
+mod input;
+mod lifecycle;
+mod output;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use topicmesh_engine::{ClientEvent, ClientId, Shard};
+
+pub use self::{
+    deadlines::Heartbeats,
+    input::{Input, Progress},
+    lifecycle::{HANDSHAKE_FRAME_BYTES, Lapse, Lifecycle, Phase, Read},
+    output::Output,
+};
+use crate::{
+    Client, ClientEndpoint, Close, ConnectionInfo, Context, Endpoint, Gate, Login, Names, Protocol,
+    Rights, Settings, Traffic, User,
+};
+
+/// A client's connection, in the protocol `P`.
+pub struct Connection<P: Protocol> {
+    id: ClientId,
+    settings: Arc<Settings>,
+    entropy: u128,
+    input: Input,
+    out: Output,
+    life: Lifecycle,
+    protocol: P,
+    /// From the login until the connection starts to close.
+    logged_in: Option<Box<LoggedIn<P>>>,
+    hung_up: bool,
+}
+
+impl<P: Protocol> Connection<P> {
+    /// `entropy` must be fresh random bits. Generated names and reply-to tokens are made from it.
+    pub fn new(id: ClientId, settings: Arc<Settings>, entropy: u128, now_ms: u64) -> Self {
+        Self {
+            id,
+            entropy,
+            input: Input::default(),
+            out: Output::new(P::FIRST_FRAME_BYTES),
+            life: Lifecycle::new(settings.handshake_ms, now_ms),
+            protocol: P::new(&settings, entropy),
+            settings,
+            logged_in: None,
+            hung_up: false,
+        }
+    }
+
+    fn set_time(&mut self, now_ms: u64) {
+        self.life.set_time(now_ms);
+        if let Some(logged_in) = &mut self.logged_in {
+            logged_in.client.traffic.set_time(now_ms);
+        }
+    }
+
+    fn traffic(&self) -> Option<&Traffic> {
+        self.logged_in.as_ref().map(|logged_in| &logged_in.client.traffic)
+    }
+
+    fn is_holding(&self) -> bool {
+        self.logged_in.as_ref().is_some_and(|logged_in| self.protocol.is_holding(&logged_in.shared))
+    }
+
+    /// Runs `work` if a client is logged in.
+    fn with_client<T>(
+        &mut self,
+        shard: &mut Shard,
+        work: impl FnOnce(&mut P, &mut Context<'_, P>) -> T,
+    ) -> Option<T> {
+        let cx = &mut self.logged_in.as_mut()?.context(&mut self.out, Gate::new(shard, self.id));
+        Some(work(&mut self.protocol, cx))
+    }
+
+    /// Handles bytes that have just arrived, or with `None` the input that had stalled.
+    fn read(&mut self, arrived: Option<&[u8]>, shard: &mut Shard) {
+        let Self { id, input, out, life, protocol, logged_in, .. } = self;
+        let pass = |bytes: &[u8]| match logged_in {
+            Some(logged_in) => {
+                let cx = &mut logged_in.context(out, Gate::new(shard, *id));
+                life.read(bytes, |bytes, life| protocol.read(bytes, life, cx))
+            }
+            None => life.read(bytes, |bytes, life| protocol.read_control(bytes, life, out)),
+        };
+        match arrived {
+            Some(bytes) => input.feed(bytes, pass),
+            None => input.resume(pass),
+        }
+        self.release_if_ended(shard);
+    }
+
+    /// A client that we have stopped reading cannot be timed out, unless it is the one at fault.
+    fn excuse_silence(&mut self) {
+        let is_holding = self.is_holding();
+        let Some(logged_in) = &mut self.logged_in else { return };
+        let traffic = &mut logged_in.client.traffic;
+        let is_paused = self.input.is_stalled() && !traffic.is_backed_up(&self.out);
+        if is_paused {
+            self.life.heard();
+        }
+        if is_paused || is_holding {
+            traffic.renew_partial();
+        }
+    }
+
+    /// Lets a client go once all that it sent is handled. One that has shut its half of the socket
+    /// may still be waiting for the answer to its close, as Qpid Proton does.
+    fn leave_if_done(&mut self, shard: &mut Shard) {
+        let is_busy = self.traffic().is_some_and(Traffic::awaits_reply) || self.is_holding();
+        if is_busy || self.input.is_stalled() && !self.life.has_ended() {
+            return;
+        }
+        if self.life.phase() == Phase::Leaving {
+            let has_left = self.with_client(shard, |protocol, cx| {
+                !cx.client.traffic.linger(cx.shard.confirmed()) && protocol.leave(cx)
+            });
+            if has_left == Some(false) {
+                return;
+            }
+            self.end(Close::Agreed);
+        }
+        if self.hung_up {
+            self.life.finish();
+        }
+    }
+
+    /// Sends heartbeats and enforces timeouts. It comes last, once all other output is written.
+    fn keep_deadlines(&mut self) {
+        if let Some(Err(why)) = self.traffic().map(Traffic::check_partial_age) {
+            self.end(Close::Unfinished(why));
+        }
+        match self.life.tick(&self.out) {
+            Some(Lapse::OurHeartbeat) => P::write_heartbeat(&mut self.out),
+            Some(Lapse::TheirHeartbeat) => self.end(Close::Silent),
+            None => {}
+        }
+    }
+
+    fn end(&mut self, why: Close<'_, P::Error>) {
+        self.protocol.close(why, &mut self.life, &mut self.out);
+    }
+
+    fn release_if_ended(&mut self, shard: &mut Shard) {
+        if self.life.has_ended() && self.logged_in.take().is_some() {
+            self.protocol.drop_channels();
+            shard.disconnect(self.id);
+        }
+    }
+}
+
+impl<P: Protocol> Endpoint for Connection<P> {
+    fn handle_input(&mut self, bytes: &[u8], shard: &mut Shard, now_ms: u64) {
+        self.set_time(now_ms);
+        self.life.heard();
+        self.read(Some(bytes), shard);
+    }
+
+    fn handle_eof(&mut self, _: &mut Shard, now_ms: u64) {
+        self.set_time(now_ms);
+        self.hung_up = true;
+        self.life.hurry();
+    }
+
+    fn close(&mut self, reason: &str, shard: &mut Shard, now_ms: u64) {
+        self.set_time(now_ms);
+        self.end(Close::Forced(reason));
+        shard.release_all(self.id);
+        self.release_if_ended(shard);
+    }
+
+    fn drive(&mut self, shard: &mut Shard, now_ms: u64) {
+        self.set_time(now_ms);
+        self.release_if_ended(shard);
+        self.excuse_silence();
+        if let Some(Err(error)) = self.with_client(shard, duties::resume) {
+            self.end(Close::Failed(error));
+        }
+        self.read(None, shard);
+
+        let (is_open, hung_up) = (self.life.phase() == Phase::Open, self.hung_up);
+        self.with_client(shard, |protocol, cx| {
+            if is_open {
+                protocol.announce_block(cx);
+            }
+            duties::confirm(protocol, cx);
+            if is_open && !hung_up {
+                duties::deliver(protocol, cx);
+            }
+        });
+        self.leave_if_done(shard);
+        self.keep_deadlines();
+        self.release_if_ended(shard);
+    }
+
+    fn poll_output(&mut self) -> Option<Bytes> {
+        self.out.poll()
+    }
+
+    fn wants_input(&self) -> bool {
+        !self.input.is_stalled() && !self.hung_up && !self.is_finished()
+    }
+
+    fn deadline(&self) -> Option<u64> {
+        self.life.deadline().into_iter().chain(self.traffic().and_then(Traffic::deadline)).min()
+    }
+
+    fn is_finished(&self) -> bool {
+        self.life.phase() == Phase::Finished
+    }
+
+    fn disconnect(&mut self, shard: &mut Shard) {
+        self.life.finish();
+        self.release_if_ended(shard);
+    }
+
+    fn failure(&self) -> Option<&str> {
+        self.life.failure()
+    }
+
+    fn client(&mut self) -> Option<&mut dyn ClientEndpoint> {
+        Some(self)
+    }
+}
+
+impl<P: Protocol> ClientEndpoint for Connection<P> {
+    fn handle_event(&mut self, event: ClientEvent, shard: &mut Shard) {
+        let result = self.with_client(shard, |protocol, cx| duties::dispatch(event, protocol, cx));
+        if let Some(Err(error)) = result {
+            self.end(Close::Failed(error));
+            self.release_if_ended(shard);
+        }
+    }
+
+    fn handle_sent(&mut self, bytes: usize) {
+        self.out.sent(bytes);
+        if let Some(logged_in) = &mut self.logged_in {
+            logged_in.client.traffic.sent(&self.out);
+        }
+    }
+
+    fn poll_login(&mut self) -> Option<Login> {
+        self.life.poll_login()
+    }
+
+    fn handle_login(&mut self, rights: Option<Arc<dyn Rights>>) {
+        if !self.life.answer_login(rights.is_some()) {
+            return;
+        }
+        let Some(rights) = rights else {
+            return self.protocol.refuse_login(&mut self.life, &mut self.out);
+        };
+        let user = User::new(self.life.login_name().to_owned(), rights, Names::new(self.entropy));
+        self.logged_in = Some(Box::new(LoggedIn {
+            client: Client::new(self.settings.clone(), user),
+            shared: self.protocol.accept_login(&mut self.life, &mut self.out),
+        }));
+    }
+
+    fn set_rights(&mut self, rights: Arc<dyn Rights>) {
+        if let Some(logged_in) = &mut self.logged_in {
+            logged_in.client.set_rights(rights);
+        }
+    }
+
+    fn awaits_shard(&self) -> bool {
+        self.logged_in.as_ref().is_some_and(|logged_in| {
+            self.input.is_stalled() || self.is_holding() || logged_in.client.awaits_confirms()
+        })
+    }
+
+    fn user(&self) -> Option<&str> {
+        self.life.is_logged_in().then(|| self.life.login_name())
+    }
+
+    fn info(&self) -> ConnectionInfo {
+        let mut info = ConnectionInfo {
+            user: self.user().map(str::to_owned),
+            state: match self.life.phase() {
+                Phase::Opening | Phase::AwaitingLogin => "opening",
+                Phase::Open if self.protocol.is_blocked() => "blocked",
+                Phase::Open => "running",
+                Phase::Leaving | Phase::Closing | Phase::Finished => "closing",
+            },
+            published: self.traffic().map_or(0, |traffic| traffic.published),
+            delivered: self.traffic().map_or(0, |traffic| traffic.delivered),
+            ..ConnectionInfo::default()
+        };
+        self.protocol
+            .describe(self.logged_in.as_ref().map(|logged_in| &logged_in.shared), &mut info);
+        info
+    }
+}
+
+struct LoggedIn<P: Protocol> {
+    client: Client<P::Owner>,
+    shared: P::Shared,
+}
+
+impl<P: Protocol> LoggedIn<P> {
+    fn context<'a>(&'a mut self, out: &'a mut Output, shard: Gate<'a>) -> Context<'a, P> {
+        Context { client: &mut self.client, shared: &mut self.shared, out, shard }
+    }
+}

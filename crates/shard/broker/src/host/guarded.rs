@@ -1,0 +1,60 @@
+//! The shard, as the tasks around the host may touch it.
+
+use std::ops::Deref;
+
+use topicmesh_engine::{CallId, Position, QueueInfo, RegistryReply, Shard, Stored};
+use topicmesh_proto::{peer::PeerMessage, v1::WatchEvent};
+
+/// Lets an errand look at the shard, and pass on what peers and the subscription service say. It
+/// has no way to make a request or to publish: that takes a [`Caller`](super::Caller), and a user's
+/// rights. Each method is the [`Shard`]'s of that name.
+pub struct GuardedShard(pub(super) Shard);
+
+impl Deref for GuardedShard {
+    type Target = Shard;
+
+    fn deref(&self) -> &Shard {
+        &self.0
+    }
+}
+
+/// These only look, but may read from the log into its cache.
+impl GuardedShard {
+    pub fn queue(&mut self, name: &str) -> Option<QueueInfo> {
+        self.0.queue(name)
+    }
+
+    pub fn peek(&mut self, queue: &str, limit: usize) -> Vec<Position> {
+        self.0.peek(queue, limit)
+    }
+
+    pub fn read(&mut self, position: Position) -> Option<Stored> {
+        self.0.read(position)
+    }
+}
+
+impl GuardedShard {
+    pub fn peer_connected(&mut self, ordinal: u32) {
+        self.0.peer_connected(ordinal);
+    }
+
+    pub fn peer_message(&mut self, ordinal: u32, message: PeerMessage) {
+        self.0.peer_message(ordinal, message);
+    }
+
+    pub fn peer_disconnected(&mut self, ordinal: u32) {
+        self.0.peer_disconnected(ordinal);
+    }
+
+    pub fn registry_event(&mut self, event: WatchEvent) {
+        self.0.registry_event(event);
+    }
+
+    pub fn registry_replied(&mut self, call: CallId, reply: RegistryReply) {
+        self.0.registry_replied(call, reply);
+    }
+
+    pub fn registry_lost(&mut self) {
+        self.0.registry_lost();
+    }
+}
