@@ -10,7 +10,7 @@ use crate::{
     wire::{Binary, Composite, Encode, Flow, PutFrame, code},
 };
 
-/// Ours is as good as endless, since link credit and the socket hold senders back.
+/// The window that we announce. It is as good as endless, since link credit and the socket hold senders back.
 pub(crate) const WINDOW: u32 = i32::MAX as u32;
 /// The most that a frame's header and our `transfer` take.
 const TRANSFER_BYTES: usize = 40;

@@ -75,7 +75,7 @@ impl<'a> Notable<'a> {
         Some(Piece {
             group,
             sequence: self.sequence.map(number),
-            // With a bad `x-group-last` the group might never close, so it gets a size that is never valid.
+            // With a bad `x-group-last` the group might never close, so its size is made invalid.
             size: if last.is_some() { self.size.map(number) } else { Some(0) },
             last: last == Some(true),
         })

@@ -15,7 +15,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Held {
     frames: BytesMut,
-    /// Some frame is not part of a publish, so that an ack might mean something else before it.
+    /// Some held frame is not part of a publish. An ack that passed it might change its meaning.
     has_commands: bool,
 }
 

@@ -1,4 +1,5 @@
-//! Our `attach`, which echoes the client's, and so is made ready before that frame is let go.
+//! Our answer to an `attach`. It echoes parts of the client's frame, which is gone by the time that
+//! the engine has replied, so it is encoded in advance.
 
 use crate::{
     context::Context,

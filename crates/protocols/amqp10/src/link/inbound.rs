@@ -15,7 +15,7 @@ use crate::{
     wire::{Binary, Composite, Encode, Malformed, Transfer, code},
 };
 
-/// Enough that a sender never waits for more. It is the socket that holds one back under congestion.
+/// Enough credit that a sender never waits for more. Under congestion we stop reading its socket instead.
 const CREDIT: u32 = 4096;
 
 pub(super) struct Inbound {
@@ -32,7 +32,7 @@ pub(super) struct Inbound {
 /// What became of a frame.
 pub(super) enum Taken {
     Now,
-    /// It ends a message for a queue that must be made first. Offer it again after that.
+    /// The frame ends a message for a queue that this request must make first. Offer it again then.
     NotBefore(Box<Authorized<Request>>),
 }
 

@@ -15,16 +15,18 @@ use std::{collections::VecDeque, mem};
 use topicmesh_engine::{ConsumerId, Refusal, Reply, Request};
 use topicmesh_session::{Action, Authorized, Confirms};
 
+use self::{
+    answers::Answers,
+    inbound::{Inbound, Taken},
+    outbound::Outbound,
+    refusal::IfRefused,
+};
 use crate::{
     context::{Asker, Context, Place, Step},
     error::{Condition, Error},
     window::Window,
     wire::{Attach, Flow, PutFrame, Transfer, code},
 };
-use answers::Answers;
-use inbound::{Inbound, Taken};
-use outbound::Outbound;
-use refusal::IfRefused;
 
 pub(crate) struct Link {
     place: Place,
@@ -312,7 +314,7 @@ impl Link {
         }
     }
 
-    /// Sends one run, and gives whether it sent any of it.
+    /// Sends one run, and gives whether there was one and room for it.
     pub(crate) fn deliver(&mut self, window: &mut Window, cx: &mut Context<'_>) -> bool {
         let Role::Outbound(outbound) = &mut self.role else { return false };
         let result = outbound.deliver(window, cx);
