@@ -4,11 +4,10 @@ use std::fmt;
 
 use bytes::BufMut;
 use topicmesh_engine::{Refusal, RefusalKind};
+use topicmesh_properties::{Malformed, Put};
+use topicmesh_session::TooLarge;
 
-use crate::{
-    shared::TooLarge,
-    wire::{Malformed, MethodId, Put},
-};
+use crate::wire::{BadFrame, MethodId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Code {
@@ -50,7 +49,7 @@ impl Code {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Exception {
+pub struct Exception {
     code: Code,
     detail: String,
     method: MethodId,
@@ -101,6 +100,12 @@ impl From<Malformed> for Exception {
             _ => Code::FrameError,
         };
         code.because(malformed.to_string())
+    }
+}
+
+impl From<BadFrame> for Exception {
+    fn from(bad: BadFrame) -> Self {
+        Code::FrameError.because(bad.to_string())
     }
 }
 

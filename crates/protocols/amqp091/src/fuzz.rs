@@ -1,13 +1,14 @@
 //! The entry point for fuzzing the codec.
 
 use topicmesh_engine::{Death, Dialect};
+use topicmesh_properties::{Amqp091Dialect, Properties, PropertyList, engine_table};
+use topicmesh_session::{LastValueHeaders, Settings};
 
 use crate::{
-    Amqp091Dialect, LastValueHeaders, Login, Properties, Scratch, Settings,
-    handshake::ClientProperties,
+    Scratch,
+    handshake::{ClientProperties, decode_login},
     prepare,
-    properties::engine_table,
-    wire::{ContentHeader, Frame, FrameKind, Method, Parsed, PropertyList},
+    wire::{ContentHeader, Frame, FrameKind, Method, Parsed},
 };
 
 /// Decodes `bytes` as frames, and also as one bare method and as bare properties, as deeply as the
@@ -29,7 +30,7 @@ fn check_method(payload: &[u8]) {
     let arguments = match Method::decode(payload) {
         Ok(Method::StartOk { properties, mechanism, response }) => {
             ClientProperties::decode(properties);
-            Login::decode(mechanism, response).ok();
+            decode_login(mechanism, response).ok();
             properties
         }
         Ok(Method::ExchangeDeclare { arguments, .. } | Method::QueueDeclare { arguments, .. }) => {

@@ -1,0 +1,141 @@
+//! Memory that clients can make a shard hold, bounded over all connections together.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
+
+/// The bound on each of half-received messages, open transactions and unsent deliveries. Frames
+/// that wait for their channel get a quarter as much.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub(crate) partial: Pool,
+    pub(crate) transactions: Pool,
+    pub(crate) deliveries: Pool,
+    pub(crate) held: Pool,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            partial: Pool::new(bytes),
+            transactions: Pool::new(bytes),
+            deliveries: Pool::new(bytes),
+            held: Pool::new(bytes / 4),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pool(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    limit: usize,
+    used: AtomicUsize,
+    overdrawn: AtomicBool,
+}
+
+impl Pool {
+    fn new(limit: usize) -> Self {
+        Self(Arc::new(Shared { limit, used: 0.into(), overdrawn: false.into() }))
+    }
+
+    pub(crate) fn open_account(&self) -> Account {
+        Account { pool: self.0.clone(), bytes: 0, overdrawing: false }
+    }
+}
+
+/// One connection's part of a pool, which is given back when it is dropped.
+#[derive(Debug)]
+pub struct Account {
+    pool: Arc<Shared>,
+    bytes: usize,
+    overdrawing: bool,
+}
+
+impl Account {
+    /// What a connection may hold even if the pool is full, so that heavy users cannot stop light ones.
+    const ASSURED_BYTES: usize = 64 << 10;
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn limit(&self) -> usize {
+        self.pool.limit
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.bytes < Self::ASSURED_BYTES || !self.is_pool_full()
+    }
+
+    /// For the deliveries' account: how much output may be unsent before deliveries pause. Once slow
+    /// consumers have filled the pool, each connection goes on in small steps.
+    #[inline]
+    pub(crate) fn buffer_bytes(&self) -> usize {
+        if self.is_pool_full() { 8 << 10 } else { 512 << 10 }
+    }
+
+    #[inline]
+    fn is_pool_full(&self) -> bool {
+        self.pool.used.load(Relaxed) >= self.pool.limit
+    }
+
+    /// A pool that is full of half-received messages would never empty, so one connection at a time
+    /// may go past the limit to finish what it has begun.
+    pub fn has_room_or_overdraws(&mut self) -> bool {
+        if self.overdrawing || self.has_room() {
+            return true;
+        }
+        self.overdrawing = !self.pool.overdrawn.swap(true, Relaxed);
+        self.overdrawing
+    }
+
+    pub fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.pool.used.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn set(&mut self, bytes: usize) {
+        match bytes.checked_sub(self.bytes) {
+            Some(more) => self.add(more),
+            None => self.remove(self.bytes - bytes),
+        }
+    }
+
+    pub fn remove(&mut self, bytes: usize) {
+        self.bytes -= bytes;
+        self.pool.used.fetch_sub(bytes, Relaxed);
+        if self.overdrawing && self.has_room() {
+            self.overdrawing = false;
+            self.pool.overdrawn.store(false, Relaxed);
+        }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.remove(self.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_account_at_a_time_overdraws_a_full_pool() {
+        let pool = Pool::new(1 << 20);
+        let [mut first, mut second, modest] = [(); 3].map(|()| pool.open_account());
+        first.add(1 << 20);
+        second.add(1 << 20);
+        assert!(modest.has_room());
+        assert!(first.has_room_or_overdraws());
+        assert!(!second.has_room_or_overdraws());
+        drop(first);
+        assert!(!second.has_room());
+        assert!(second.has_room_or_overdraws());
+    }
+}

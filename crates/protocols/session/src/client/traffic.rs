@@ -1,0 +1,139 @@
+//! What one logged-in client has under way, and how long it may take.
+
+use topicmesh_engine::Receipt;
+
+use crate::{Account, Budget, Output};
+
+/// How long a half-received message may go without growing, while it holds memory that all share.
+const PARTIAL_MESSAGE_MS: u64 = 30_000;
+/// How long the answer to a close waits for the client's last publishes to be stored.
+const LINGER_MS: u64 = 2000;
+/// How many bytes of frames a connection may set aside. Past it, the socket is not read.
+const HELD_BYTES: usize = 4 << 20;
+/// How much of our answers a client may leave unread.
+const UNREAD_BYTES: usize = 1 << 20;
+
+pub struct Traffic {
+    now_ms: u64,
+    /// How many requests the engine has yet to answer.
+    pub(crate) requests: usize,
+    /// Half-received messages.
+    pub partial: Account,
+    /// What has been read and must wait its turn, while other frames pass it.
+    pub held: Account,
+    /// How much of the unsent output is there because of deliveries, at most.
+    pub deliveries: Account,
+    /// Open transactions.
+    pub transactions: Account,
+    /// Of the latest publish outside a transaction.
+    pub(super) last_receipt: Option<Receipt>,
+    pub published: u64,
+    pub delivered: u64,
+    partial_grew_ms: u64,
+    linger_until_ms: Option<u64>,
+}
+
+impl Traffic {
+    pub(super) fn new(budget: &Budget, now_ms: u64) -> Self {
+        Self {
+            now_ms,
+            requests: 0,
+            partial: budget.partial.open_account(),
+            held: budget.held.open_account(),
+            deliveries: budget.deliveries.open_account(),
+            transactions: budget.transactions.open_account(),
+            last_receipt: None,
+            published: 0,
+            delivered: 0,
+            partial_grew_ms: now_ms,
+            linger_until_ms: None,
+        }
+    }
+
+    pub(crate) fn set_time(&mut self, now_ms: u64) {
+        self.now_ms = now_ms;
+    }
+
+    /// Whether the engine has yet to answer one of the client's requests.
+    pub fn awaits_reply(&self) -> bool {
+        self.requests > 0
+    }
+
+    /// Whether the client asks for answers and does not read them. Deliveries do not count: they
+    /// stop by themselves, and a client may well write for a while before it reads them.
+    #[inline]
+    pub fn is_backed_up(&self, out: &Output) -> bool {
+        out.unsent_bytes() > self.deliveries.bytes() + UNREAD_BYTES
+    }
+
+    /// Whether there is room to set another frame aside.
+    pub fn may_hold(&self) -> bool {
+        self.held.bytes() < HELD_BYTES && self.held.has_room()
+    }
+
+    /// The socket has taken some of `out`.
+    pub(crate) fn sent(&mut self, out: &Output) {
+        self.deliveries.set(out.unsent_bytes().min(self.deliveries.bytes()));
+    }
+
+    /// A half-received message has grown, or its sender cannot be blamed if it has not.
+    pub fn renew_partial(&mut self) {
+        self.partial_grew_ms = self.now_ms;
+    }
+
+    /// Why the client must go, if it has begun too many messages. There is always room for two.
+    pub fn check_partial_size(&self, max_message_bytes: usize) -> Result<(), &'static str> {
+        if self.partial.bytes() <= self.partial.limit().max(2 * max_message_bytes) {
+            return Ok(());
+        }
+        Err("too much of this connection's messages is unfinished; send fewer large ones at once")
+    }
+
+    /// Why the client must go, if it has stopped in the middle of a message.
+    pub(crate) fn check_partial_age(&self) -> Result<(), String> {
+        if self.partial_deadline().is_none_or(|deadline| self.now_ms < deadline) {
+            return Ok(());
+        }
+        Err(format!("a message was left unfinished for {} s", PARTIAL_MESSAGE_MS / 1000))
+    }
+
+    /// Whether the answer to the client's close must still wait. Scripts publish and close without
+    /// confirms, and expect the messages to be there, so it waits a little for those.
+    pub(crate) fn linger(&mut self, confirmed: Receipt) -> bool {
+        let lingers = self.last_receipt >= Some(confirmed)
+            && self.now_ms < *self.linger_until_ms.get_or_insert(self.now_ms + LINGER_MS);
+        if !lingers {
+            // The close may have more to wait for, and a deadline in the past would have it spin.
+            (self.last_receipt, self.linger_until_ms) = (None, None);
+        }
+        lingers
+    }
+
+    pub(super) fn is_lingering(&self) -> bool {
+        self.linger_until_ms.is_some()
+    }
+
+    /// When to [`linger`](Self::linger) or [`check_partial_age`](Self::check_partial_age) again.
+    pub(crate) fn deadline(&self) -> Option<u64> {
+        self.partial_deadline().into_iter().chain(self.linger_until_ms).min()
+    }
+
+    fn partial_deadline(&self) -> Option<u64> {
+        (self.partial.bytes() > 0).then(|| self.partial_grew_ms + PARTIAL_MESSAGE_MS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_linger_that_has_run_out_leaves_no_deadline_and_does_not_begin_again() {
+        let mut traffic = Traffic::new(&Budget::new(1 << 20), 0);
+        traffic.last_receipt = Some(Receipt(7));
+        assert!(traffic.linger(Receipt(7)));
+        traffic.now_ms = traffic.deadline().unwrap();
+        assert!(!traffic.linger(Receipt(7)) && !traffic.linger(Receipt(7)));
+        assert_eq!(traffic.deadline(), None);
+    }
+}
