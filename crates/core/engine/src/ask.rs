@@ -41,3 +41,16 @@ impl AskId {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_finds_only_its_own_asker() {
+        for id in [AskId::Attach(ConsumerId(7)), AskId::Verdict(7), AskId::Request(7)] {
+            assert_eq!(AskId::from_proto(id.to_proto()), Some(id));
+        }
+        assert_eq!(AskId::from_proto(NO_ANSWER), None);
+    }
+}

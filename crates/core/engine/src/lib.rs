@@ -26,10 +26,13 @@ mod cluster;
 mod config;
 mod consumer;
 mod consumers;
+mod death;
 mod delivery;
 mod effect;
 mod homes;
 mod info;
+#[cfg(test)]
+mod layers;
 mod life;
 mod message;
 mod outbox;
@@ -50,6 +53,7 @@ mod subscriptions;
 mod tables;
 mod topology;
 mod value;
+mod writers;
 
 pub use cluster::{LinkId, PackError};
 pub use config::{Backoff, Config, DeadLetterConfig, LastValueConfig, Now, WhenFull};

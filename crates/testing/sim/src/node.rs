@@ -65,7 +65,8 @@ impl Node {
     }
 
     pub fn start(&mut self, plan: &Plan, now_ms: u64, random: &mut Rng) -> Result<(), OpenError> {
-        let config = Config { ordinal: self.ordinal, checks_invariants: true, ..plan.config.clone() };
+        let config =
+            Config { ordinal: self.ordinal, checks_invariants: true, ..plan.config.clone() };
         self.writer = Writer::new(self.disk.clone());
         self.shard = Some(Shard::open(
             config,

@@ -7,12 +7,10 @@ use topicmesh_proto::records::{AddDeadLetters, control::Kind};
 use crate::{
     Death, Message, QueueId, Stored,
     base::Base,
+    death::{Alias, Dying, GROUP_BUDGET_BYTES, Reason},
     policy::Policy,
     position::PositionSet,
-    queue::{
-        Queue,
-        death::{Alias, Dying, GROUP_BUDGET_BYTES, Reason},
-    },
+    queue::Queue,
     record::flags,
     store::{Draft, Fetched},
     tables::dead_letters::selection,

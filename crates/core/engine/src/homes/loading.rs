@@ -7,7 +7,8 @@ use crate::{
     Position,
     position::{PositionSet, Vector},
     queue::Inherited,
-    tables::{QueueEntry, Saved, Tables, Writers},
+    tables::{QueueEntry, Saved, Tables},
+    writers::Writers,
 };
 
 /// Whom a new home has heard from.

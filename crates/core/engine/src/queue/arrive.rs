@@ -2,18 +2,14 @@
 
 use topicmesh_log::Header;
 
-use super::{
-    Context, Groups, Queue,
-    complete::Added,
-    death::{Dying, Reason},
-    lane::Head,
-};
+use super::{Context, Groups, Queue, complete::Added, lane::Head};
 use crate::{
     Message, Now, Position, Stored,
+    death::{Dying, Reason},
     policy::Overflow,
     position::{PositionSet, Span},
     record::flags,
-    tables::Writers,
+    writers::Writers,
 };
 
 /// How long a message that found the queue full waits for its publisher to ask.

@@ -8,12 +8,10 @@ use std::{
 
 use topicmesh_proto::peer;
 
-use super::{
-    death::{Dying, Reason},
-    sticky::GroupId,
-};
+use super::sticky::GroupId;
 use crate::{
     Piece, Position,
+    death::{Dying, Reason},
     position::{PositionSet, Span},
 };
 

@@ -1,13 +1,10 @@
 //! What never gets to a consumer: messages past a TTL or a length limit, superseded last values,
 //! and groups that time out.
 
-use super::{
-    Context, Groups, Queue,
-    death::{Dying, Reason},
-    lane::Head,
-};
+use super::{Context, Groups, Queue, lane::Head};
 use crate::{
     Message, Stored,
+    death::{Dying, Reason},
     policy::Overflow,
     position::{PositionSet, Span},
     record::flags,

@@ -13,7 +13,6 @@
 mod arrive;
 mod checkpoint;
 mod complete;
-pub(crate) mod death;
 mod delayed;
 mod dispatch;
 mod expiry;
@@ -35,7 +34,6 @@ use std::{
 
 pub(crate) use checkpoint::{Inherited, Resumed};
 use complete::Complete;
-use death::Dying;
 use delayed::Delayed;
 use fill::Fill;
 pub(crate) use lane::oldest;
@@ -50,6 +48,7 @@ use window::Window;
 
 use crate::{
     Config, Counters, Dialect, Now, Position, QueueId, Stored,
+    death::Dying,
     policy::{GroupMode, Policy},
     position::PositionSet,
     store::{Clocks, Reader},

@@ -29,3 +29,46 @@ impl Queue {
         assert_eq!(placed, self.pending, "the messages in some place are not the pending ones");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use topicmesh_log::Origin;
+    use topicmesh_proto::{records, v1::Member};
+
+    use super::*;
+    use crate::{
+        Now, Position, QueueDeclaration, QueueId,
+        tables::queues::{Queues, subscription},
+    };
+
+    const MESSAGE: Span = Span { origin: Origin(1), start: 0, end: 1 };
+
+    /// With one message, which is pending and ready.
+    fn queue() -> Queue {
+        let (id, mut queues) = (QueueId(1), Queues::default());
+        let subscription =
+            Some(subscription(id, &QueueDeclaration::default(), Member::default(), 1));
+        queues.apply(Position::default(), 0, records::Queue { subscription, owner: 0 }).unwrap();
+        let mut queue = Queue::new(queues.get(id).unwrap(), Now::default());
+        queue.pending.insert(MESSAGE);
+        queue.ready.lane(0).insert(MESSAGE);
+        queue.check_places();
+        queue
+    }
+
+    #[test]
+    #[should_panic(expected = "is in two places")]
+    fn a_message_that_is_sent_and_still_ready_is_found() {
+        let mut queue = queue();
+        queue.out.entry(0).or_default().insert(MESSAGE);
+        queue.check_places();
+    }
+
+    #[test]
+    #[should_panic(expected = "are not the pending ones")]
+    fn a_message_in_no_place_is_found() {
+        let mut queue = queue();
+        queue.ready.lane(0).remove(MESSAGE);
+        queue.check_places();
+    }
+}

@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::peer::Flow;
 
-use super::{
-    Context, Groups, Queue,
-    death::{Alias, Dying, Reason},
-    lane,
-};
+use super::{Context, Groups, Queue, lane};
 use crate::{
     Now, Outcome, Position,
+    death::{Alias, Dying, Reason},
     delivery::Settlement,
     position::{PositionSet, Span},
 };

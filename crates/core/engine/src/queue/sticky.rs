@@ -56,16 +56,6 @@ struct Group {
     is_resumed: bool,
 }
 
-impl Piece<'_> {
-    /// What the piece says of its group's size; 0 if it closes the group and has no number.
-    pub(crate) fn group_size(&self) -> Option<u64> {
-        let sequence = self.sequence.and_then(|sequence| u64::try_from(sequence).ok());
-        let closes = self.last || self.sequence == Some(-1);
-        let size = self.size.filter(|&size| size > 0).map(i64::unsigned_abs);
-        size.or(closes.then(|| sequence.unwrap_or(0)))
-    }
-}
-
 impl Sticky {
     pub fn new(exclusive: bool) -> Self {
         Self { exclusive, ..Self::default() }

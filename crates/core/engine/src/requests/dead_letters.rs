@@ -12,9 +12,9 @@ use super::{
 use crate::{
     Blocked, Message, Position, QueueId, Refusal, RefusalKind, Reply, Stored,
     base::Base,
+    death::{Alias, GROUP_BUDGET_BYTES},
     policy::{GroupMode, Policy},
     position::PositionSet,
-    queue::death::{Alias, GROUP_BUDGET_BYTES},
     record::flags,
     room::{Bulk, Room},
     store::{Draft, Fetched, Reads},

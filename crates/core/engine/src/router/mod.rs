@@ -22,7 +22,7 @@ use topic::{Patterns, States};
 use topicmesh_proto::records::{Bind, Matcher};
 pub(crate) use words::Words;
 
-use crate::{Dialect, Message, Position, QueueId, position::Vector, tables::Writers, value};
+use crate::{Dialect, Message, Position, QueueId, position::Vector, value, writers::Writers};
 
 /// The position of the record that made the binding.
 pub(crate) type EdgeId = Position;

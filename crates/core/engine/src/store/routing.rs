@@ -133,3 +133,63 @@ impl Routing {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use topicmesh_log::Origin;
+    use topicmesh_proto::records::{Bind, Matcher};
+
+    use super::*;
+    use crate::{DeadLettered, Death, Value, router::Edge, value};
+
+    /// Every message has every header. Counts how often it is asked for one.
+    #[derive(Default)]
+    struct Counting(AtomicUsize);
+
+    impl Dialect for Counting {
+        fn header(&self, _: &Message<'_>, _: &str) -> Option<Value> {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            Some(Value::Boolean(true))
+        }
+
+        fn dead_letter(&self, _: &Message<'_>, _: &Death<'_>) -> DeadLettered {
+            DeadLettered::default()
+        }
+    }
+
+    fn at(offset: u64) -> Position {
+        Position { origin: Origin(1), offset }
+    }
+
+    fn bind_by_header(tables: &mut Tables, to_queue: u64) {
+        let arguments = value::table_to_proto(&[("h".into(), Value::Boolean(true))].into());
+        let (source, matcher) = ("x".into(), Matcher::Headers.into());
+        let bind = Bind { source, matcher, arguments, to_queue, ..Bind::default() };
+        let id = Position { origin: Origin(2), offset: to_queue };
+        tables.router.insert(id, Edge { bind, start: None });
+    }
+
+    #[test]
+    fn a_publish_is_routed_again_only_if_the_tables_have_changed() {
+        let (mut tables, dialect) = (Tables::new("prices"), Counting::default());
+        let (mut routing, message) =
+            (Routing::default(), Message { exchange: b"x", ..Message::default() });
+        bind_by_header(&mut tables, 1);
+        for offset in 0..3 {
+            routing.route_new(&message, at(offset), &tables, &dialect);
+            assert_eq!(routing.keep(at(offset)).queues, [QueueId(1)]);
+        }
+        for offset in 0..2 {
+            let queues = routing.route_applied(&message, at(offset), &tables, &dialect);
+            assert_eq!(queues, Some(&[QueueId(1)][..]));
+        }
+        assert_eq!(dialect.0.load(Ordering::Relaxed), 3);
+
+        bind_by_header(&mut tables, 2);
+        routing.forget_all();
+        let queues = routing.route_applied(&message, at(2), &tables, &dialect);
+        assert_eq!(queues, Some(&[QueueId(1), QueueId(2)][..]));
+    }
+}

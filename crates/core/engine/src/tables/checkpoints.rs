@@ -17,7 +17,7 @@ use topicmesh_proto::records::{Checkpoint, QueueState, SavedCheckpoint, SavedPri
 use crate::{
     Position, QueueId,
     position::{Malformed, PositionSet, Vector},
-    tables::Writers,
+    writers::Writers,
 };
 
 #[derive(Debug, Default)]

@@ -11,8 +11,8 @@ use topicmesh_proto::records::{AddDeadLetters, SavedRemoval, Selection};
 
 use crate::{
     DeadLetterInfo, Position, QueueId,
+    death::Reason,
     position::{Malformed, PositionSet, Vector},
-    queue::death::Reason,
 };
 
 #[derive(Debug, Default)]

@@ -10,7 +10,6 @@ mod exchanges;
 pub(crate) mod last_values;
 pub(crate) mod queues;
 mod saved;
-mod writers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,12 +25,12 @@ use topicmesh_proto::{
     records::{Declared, Progress, control::Kind},
     v1::Members,
 };
-pub(crate) use writers::Writers;
 
 use crate::{
     Message, Position, QueueId,
     position::{Malformed, PositionSet, Vector},
     router::{Edge, EdgeId, Node, Router},
+    writers::Writers,
 };
 
 /// Past this many in a table, tombstones do not wait for slow clocks.

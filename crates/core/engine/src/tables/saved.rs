@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use topicmesh_proto::records::{self, SavedBinding, SavedUnbind};
 
-use super::{Checkpoints, DeadLetters, LastValues, Tables, Writers};
+use super::{Checkpoints, DeadLetters, LastValues, Tables};
 use crate::{
     Position, QueueId,
     position::{Malformed, Vector},
     router::Edge,
+    writers::Writers,
 };
 
 impl Tables {

@@ -13,6 +13,7 @@ mod new_volumes;
 mod repeated_binds;
 mod seeds;
 mod suspects;
+mod turns;
 mod unused;
 
 use topicmesh_engine::{
