@@ -38,6 +38,16 @@ def spawn(command, **options):
     )
 
 
+def secret(name, /, **passwords):
+    """A Secret for a `Cluster`'s `documents`. A user's key in it is `password` by default."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name},
+        "stringData": passwords,
+    }
+
+
 class Cluster:
     """Runs in `directory`, on loopback. `documents` are more resources for the manifest."""
 

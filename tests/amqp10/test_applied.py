@@ -3,18 +3,13 @@
 import pytest
 from proton.reactor import DurableSubscription
 
+from harness import secret
 from proton_tools import NULL_SOURCE, Refused
 
 QUEUE = "durable:app:audit"
 
 
 def test_a_subscriber_neither_closes_nor_replaces_an_applied_subscription(start_cluster, connect):
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": "reader"},
-        "stringData": {"password": "sesame"},
-    }
     applied = {
         "apiVersion": "topicmesh.io/v1alpha1",
         "kind": "DurableSubscription",
@@ -22,7 +17,9 @@ def test_a_subscriber_neither_closes_nor_replaces_an_applied_subscription(start_
         "spec": {"address": "prices", "queue": QUEUE, "bindings": [{"routingKey": "eu"}]},
     }
     user = {"name": "reader", "passwordSecretRef": {"name": "reader"}, "subscribe": ["*"]}
-    cluster = start_cluster({"users": [user]}, documents=[secret, applied])
+    cluster = start_cluster(
+        {"users": [user]}, documents=[secret("reader", password="sesame"), applied]
+    )
     [url] = cluster.urls
     cluster.run("publish", "eu", "kept")
     reader = connect(url.replace("guest:guest", "reader:sesame"), "app")

@@ -17,7 +17,7 @@ from proton.reactor import DurableSubscription
 from proton.utils import ConnectionClosed
 
 from frames import BEGIN, HEADER, OPEN, attach, frame, performative, string
-from harness import DEADLINE, wait_for
+from harness import DEADLINE, secret, wait_for
 from proton_tools import Refused, settle
 
 
@@ -69,19 +69,13 @@ def test_tls_carries_large_messages_and_proves_the_broker(start_cluster, connect
 
 
 def test_users_have_the_rights_and_limits_that_they_have_over_0_9_1(start_cluster, connect):
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": "logins"},
-        "stringData": {"password": "sesame"},
-    }
     login = {"passwordSecretRef": {"name": "logins"}}
     users = [
         {"name": "guest", **login, "publish": ["prices"]},
         {"name": "reader", **login, "subscribe": ["durable:app:*"]},
     ]
     spec = {"shards": 1, "users": users, "limits": {"maxMessageSize": "1Mi"}}
-    cluster = start_cluster(spec, documents=[secret])
+    cluster = start_cluster(spec, documents=[secret("logins", password="sesame")])
     url = without_login(cluster.urls[0])
     with pytest.raises(ConnectionException, match="Authentication failed"):
         connect(url)

@@ -7,7 +7,7 @@ from urllib.parse import urlencode, urlsplit
 
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from harness import DEADLINE, wait_for
+from harness import DEADLINE, secret, wait_for
 
 
 def basic(user, password=None):
@@ -90,13 +90,8 @@ def with_users(spec, **rights):
         {"name": name, "passwordSecretRef": {"name": "passwords", "key": name}, **theirs}
         for name, theirs in rights.items()
     ]
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": "passwords"},
-        "stringData": {name: name for name in rights},
-    }
-    return {"spec": {**spec, "users": users}, "documents": [secret]}
+    passwords = secret("passwords", **{name: name for name in rights})
+    return {"spec": {**spec, "users": users}, "documents": [passwords]}
 
 
 def write_certificate(certificate, directory):

@@ -9,18 +9,13 @@ import pytest
 from pamqp.commands import Channel, Queue
 from playwright.sync_api import expect
 
-from harness import DEADLINE, wait_for
+from harness import DEADLINE, secret, wait_for
 from pika_tools import Consumer, await_get, declare, drain, exists, publish
 from wire import Wire, method_frame
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;?#/"
 CLERK = {"name": "clerk", "passwordSecretRef": {"name": "clerk"}, "admin": ["clerk.*"]}
-CLERK_SECRET = {
-    "apiVersion": "v1",
-    "kind": "Secret",
-    "metadata": {"name": "clerk"},
-    "stringData": {"password": "pässword"},
-}
+CLERK_SECRET = secret("clerk", password="pässword")
 
 
 @pytest.fixture(scope="module")
