@@ -1,6 +1,7 @@
-"""A billing service that rejects what it cannot bill. Needs `topicmesh up examples/orders.yaml`.
+"""A billing service that rejects what it cannot bill.
 
-Its arguments are the currencies that it knows. It works off what is waiting, and stops.
+Needs `topicmesh up deploy/examples/orders.yaml`. Its arguments are the currencies that it knows.
+It works off what is waiting, and stops.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""A late subscriber still gets every rate. Needs `topicmesh up examples/rates.yaml`."""
+"""A late subscriber still gets every rate. Needs `topicmesh up deploy/examples/rates.yaml`."""
 
 from itertools import islice
 

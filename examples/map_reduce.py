@@ -1,8 +1,8 @@
 """Sums of squares, which stay exact while the workers and the reducer are killed at random.
 
-Needs `topicmesh up examples/orders.yaml`. Nothing but the broker remembers anything: each step
-acknowledges its input and publishes its output in one transaction, and the queue `reduce` holds a
-job's pieces until all are there.
+Needs `topicmesh up deploy/examples/orders.yaml`. Nothing but the broker remembers anything: each
+step acknowledges its input and publishes its output in one transaction, and the queue `reduce`
+holds a job's pieces until all are there.
 """
 
 import contextlib

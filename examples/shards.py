@@ -20,7 +20,7 @@ class Delivery(NamedTuple):
 
 def connect(shard: int) -> BlockingChannel:
     if not CLUSTER_FILE.exists():
-        sys.exit("Start `topicmesh up` in this directory first, with one of examples/*.yaml.")
+        sys.exit("Start `topicmesh up` in this directory first, on a file in deploy/examples.")
     shards = json.loads(CLUSTER_FILE.read_text())["shards"]
     url = shards[shard % len(shards)]["amqp"]
     return pika.BlockingConnection(pika.URLParameters(url)).channel()

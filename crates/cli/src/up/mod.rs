@@ -21,7 +21,7 @@ use crate::{logging, validate};
 pub const EXAMPLES: &str = "\
 Examples:
   topicmesh up deploy/examples/prices.yaml
-  topicmesh up examples/orders.yaml --data-dir orders --port 5682";
+  topicmesh up deploy/examples/orders.yaml --data-dir orders --port 5682";
 
 pub const DEFAULT_DATA_DIR: &str = ".topicmesh";
 

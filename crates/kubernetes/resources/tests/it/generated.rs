@@ -54,3 +54,12 @@ fn every_example_is_valid() {
         Manifest::load(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     }
 }
+
+/// Released docs show these paths.
+#[test]
+fn the_links_in_examples_lead_to_the_manifests() {
+    for name in ["orders.yaml", "rates.yaml"] {
+        let read = |folder| fs::read_to_string(in_repository(folder).join(name)).unwrap();
+        assert_eq!(read("examples"), read("deploy/examples"));
+    }
+}
