@@ -116,9 +116,9 @@ impl Pass<'_> {
                 format!("remove the annotation {PAUSED_ANNOTATION} to go on"),
             ));
         }
-        if self.address.status.as_ref().is_none_or(|status| status.seats.is_none()) {
+        if self.address.status.as_ref().is_none_or(|status| status.target_members.is_none()) {
             self.check_claim_names().await?;
-            let step = Step::SetSeats(self.state().first_seats());
+            let step = Step::SetTargetMembers(self.state().first_target_members());
             return Ok(Progress::underway("Starting", "creating the shards").then(step));
         }
 
@@ -145,7 +145,7 @@ impl Pass<'_> {
             name: self.address.name(),
             wanted: self.address.spec.shards,
             copies: self.address.copies_in_force(),
-            seats: status.and_then(|status| status.seats).unwrap_or(0),
+            target_members: status.and_then(|status| status.target_members).unwrap_or(0),
             members: membership
                 .map(|all| all.members.iter().map(|member| member.ordinal).collect()),
             draining: status.and_then(|status| status.draining.as_ref()),
@@ -154,7 +154,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Comes before the seats are raised, so that lowering `spec.shards` again is a way out.
+    /// Comes before the target is raised, so that lowering `spec.shards` again is a way out.
     async fn check_claim_names(&self) -> Result<(), Error> {
         let state = self.state();
         let shards = state.replicas().max(state.wanted);
@@ -247,8 +247,8 @@ impl Pass<'_> {
             Some(Step::DeleteClaim(ordinal)) => {
                 self.cluster.delete(&self.claims[&ordinal].object, DeleteParams::default()).await
             }
-            // The seats are part of the status.
-            Some(Step::SetSeats(_)) | None => Ok(()),
+            // The target is part of the status.
+            Some(Step::SetTargetMembers(_)) | None => Ok(()),
         }
     }
 

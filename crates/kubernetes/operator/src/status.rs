@@ -43,9 +43,9 @@ pub fn desired(
         copies: Some(copies),
         allow_plaintext_ignored: Some(allow_plaintext_ignored),
         selector: Some(names::shard_selector(address.name())),
-        seats: match progress.step {
-            Some(Step::SetSeats(seats)) => Some(seats),
-            _ => before.seats,
+        target_members: match progress.step {
+            Some(Step::SetTargetMembers(target_members)) => Some(target_members),
+            _ => before.target_members,
         },
         // A shard that has left is stopped before it can take back its last words.
         draining: before.draining.clone().filter(|_| !progress.is_settled()),

@@ -41,8 +41,8 @@ pub struct AddressStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
     /// How many shards should be members now. Scaling down lowers it by one at a time.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub seats: Option<u32>,
+    #[serde(rename = "seats", skip_serializing_if = "Option::is_none")]
+    pub target_members: Option<u32>,
     /// The volumes that hold the address, as the shards agreed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub membership: Option<Membership>,

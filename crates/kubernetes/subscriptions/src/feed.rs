@@ -22,7 +22,7 @@ pub type Changes = broadcast::Receiver<Arc<WatchEvent>>;
 
 #[derive(Default)]
 pub struct Feed {
-    seats: u32,
+    target_members: u32,
     members: Members,
     subscriptions: BTreeMap<String, Subscription>,
     deleted: VecDeque<u64>,
@@ -56,15 +56,15 @@ impl Feed {
         self.deleted.contains(&id)
     }
 
-    pub fn set_shards(&mut self, seats: u32, members: Members) {
-        if (seats, &members) != (self.seats, &self.members) {
-            (self.seats, self.members) = (seats, members);
+    pub fn set_shards(&mut self, target_members: u32, members: Members) {
+        if (target_members, &members) != (self.target_members, &self.members) {
+            (self.target_members, self.members) = (target_members, members);
             self.send(self.event());
         }
     }
 
     pub fn set_members(&mut self, members: Members) {
-        self.set_shards(self.seats, members);
+        self.set_shards(self.target_members, members);
     }
 
     pub fn put(&mut self, new: Subscription) {
@@ -124,7 +124,11 @@ impl Feed {
     }
 
     fn event(&self) -> WatchEvent {
-        WatchEvent { seats: self.seats, members: Some(self.members.clone()), ..Default::default() }
+        WatchEvent {
+            seats: self.target_members,
+            members: Some(self.members.clone()),
+            ..Default::default()
+        }
     }
 
     fn send(&mut self, event: WatchEvent) {

@@ -43,11 +43,11 @@ pub struct Args {
     #[arg(long, env = "TOPICMESH_TLS_DIR", required_unless_present = "file")]
     pub tls_dir: Option<PathBuf>,
     /// Keep one address in this file, in place of all addresses in the Kubernetes API.
-    #[arg(long, env = "TOPICMESH_FILE", requires_all = ["seats", "secrets_dir"])]
+    #[arg(long, env = "TOPICMESH_FILE", requires_all = ["target_members", "secrets_dir"])]
     pub file: Option<PathBuf>,
     /// How many shards the file's address should have.
-    #[arg(long, env = "TOPICMESH_SEATS", requires = "file")]
-    pub seats: Option<u32>,
+    #[arg(long = "seats", env = "TOPICMESH_SEATS", value_name = "COUNT", requires = "file")]
+    pub target_members: Option<u32>,
     /// A manifest whose DurableSubscriptions to add to the file.
     #[arg(long, env = "TOPICMESH_APPLY", requires = "file")]
     pub apply: Option<PathBuf>,
@@ -76,11 +76,11 @@ async fn open_and_serve(args: &Args) -> anyhow::Result<()> {
         (None, None) => anyhow::bail!("shards must prove who they are; pass --tls-dir"),
     };
     if let Some(path) = &args.file {
-        let seats = args.seats.context("--file needs --seats")?;
+        let target_members = args.target_members.context("--file needs --seats")?;
         let load =
             |path: &PathBuf| Manifest::load(path).with_context(|| path.display().to_string());
         let manifest = args.apply.as_ref().map(load).transpose()?;
-        let store = FileStore::open(path, seats, manifest.as_ref())?;
+        let store = FileStore::open(path, target_members, manifest.as_ref())?;
         return serve(args, credentials, store.clone(), keep_file(args, &store)).await;
     }
     let client = kube::Client::try_default().await.context("cannot reach Kubernetes")?;

@@ -19,7 +19,7 @@ impl World {
     pub(crate) fn strike(&mut self, fault: Fault) {
         let ordinal = match fault.is_destructive() {
             true => self.victims[self.random.usize(..self.victims.len())],
-            false => self.random.u32(..self.registry.seats()),
+            false => self.random.u32(..self.registry.target_members()),
         };
         let lasts_ms = [self.random.u64(..500), self.random.u64(..4000), self.random.u64(..12_000)]
             [self.random.usize(..3)];
@@ -89,13 +89,13 @@ impl World {
 
     /// As the operator does, it adds a shard or drains the last, one step at a time.
     fn scale(&mut self) {
-        let seats = self.registry.seats();
+        let shards = self.registry.target_members();
         let fewest = self.plan.config.copies.max(self.victims.len() as u32 + 1);
-        let wanted = if self.random.bool() { seats + 1 } else { seats - 1 };
-        let is_settled = self.nodes[seats as usize..].iter().all(|node| node.start_ms == u64::MAX);
-        if (fewest..=self.nodes.len() as u32).contains(&wanted) && (is_settled || wanted > seats) {
+        let wanted = if self.random.bool() { shards + 1 } else { shards - 1 };
+        let is_settled = self.nodes[shards as usize..].iter().all(|node| node.start_ms == u64::MAX);
+        if (fewest..=self.nodes.len() as u32).contains(&wanted) && (is_settled || wanted > shards) {
             self.trace(format_args!("scaling to {wanted}"));
-            self.registry.set_seats(wanted, self.now_ms, &mut self.random);
+            self.registry.set_target_members(wanted, self.now_ms, &mut self.random);
             let last = &mut self.nodes[wanted as usize - 1];
             last.start_ms = if last.start_ms == u64::MAX { self.now_ms } else { last.start_ms };
         }

@@ -12,7 +12,7 @@ use crate::network::Delayed;
 pub(crate) struct Registry {
     pub is_down: bool,
     pub members: Members,
-    seats: u32,
+    target_members: u32,
     subscriptions: BTreeMap<String, Subscription>,
     deleted: Vec<u64>,
     callers: BTreeMap<u32, Caller>,
@@ -26,12 +26,12 @@ struct Caller {
 }
 
 impl Registry {
-    pub fn seats(&self) -> u32 {
-        self.seats
+    pub fn target_members(&self) -> u32 {
+        self.target_members
     }
 
-    pub fn set_seats(&mut self, seats: u32, now_ms: u64, random: &mut Rng) {
-        self.seats = seats;
+    pub fn set_target_members(&mut self, target_members: u32, now_ms: u64, random: &mut Rng) {
+        self.target_members = target_members;
         self.announce(WatchEvent::default(), now_ms, random);
     }
 
@@ -149,7 +149,7 @@ impl Registry {
     }
 
     fn stamp(&self, event: WatchEvent) -> WatchEvent {
-        WatchEvent { seats: self.seats, members: Some(self.members.clone()), ..event }
+        WatchEvent { seats: self.target_members, members: Some(self.members.clone()), ..event }
     }
 
     fn announce(&mut self, event: WatchEvent, now_ms: u64, random: &mut Rng) {

@@ -178,7 +178,7 @@ impl Script {
     }
 
     pub fn scale(&mut self, shards: u32) {
-        self.world.registry.set_seats(shards, self.world.now_ms, &mut self.world.random);
+        self.world.registry.set_target_members(shards, self.world.now_ms, &mut self.world.random);
     }
 
     /// Has the subscription service list no member at this ordinal, as after it has lost its data.
@@ -186,7 +186,7 @@ impl Script {
         let members = &mut self.world.registry.members;
         members.members.retain(|member| member.ordinal != ordinal);
         members.version += 1;
-        self.scale(self.world.registry.seats());
+        self.scale(self.world.registry.target_members());
     }
 
     /// Has the subscription service lose all that it stores.

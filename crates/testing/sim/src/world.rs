@@ -78,7 +78,7 @@ impl World {
             .map(|ordinal| Node::new(ordinal, &plan, start_ms(ordinal, &mut random)))
             .collect();
         let mut registry = Registry::default();
-        registry.set_seats(plan.shards, 0, &mut random);
+        registry.set_target_members(plan.shards, 0, &mut random);
         let mut victims: Vec<_> = (0..plan.shards).collect();
         random.shuffle(&mut victims);
         victims.truncate(plan.config.copies as usize - 1);
@@ -280,7 +280,7 @@ impl World {
         {
             self.perform(ordinal, effect);
         }
-        if has_left && ordinal >= self.registry.seats() {
+        if has_left && ordinal >= self.registry.target_members() {
             self.kill(ordinal, false, 0);
             let node = &mut self.nodes[index];
             node.start_ms = u64::MAX;

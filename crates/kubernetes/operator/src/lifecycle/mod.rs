@@ -1,9 +1,9 @@
 //! Scaling and rolling, as a pure function from what is there to the next step.
 //!
-//! The only memory is `status.seats`: how many shards should be members now. The shards do the
-//! joining and draining themselves. To remove one, the operator
+//! The only memory is the target in the address's status: how many shards should be members now.
+//! The shards do the joining and draining themselves. To remove one, the operator
 //!
-//! 1. lowers the seats by one, once the shards that will stay are ready;
+//! 1. lowers the target by one, once the shards that will stay are ready;
 //! 2. keeps the pod for as long as it is a member;
 //! 3. deletes the claim once the pod is gone.
 
@@ -24,7 +24,8 @@ pub struct State<'a> {
     /// `spec.shards`.
     pub wanted: u32,
     pub copies: u32,
-    pub seats: u32,
+    /// Follows `wanted`: up at once, and down by one shard at a time.
+    pub target_members: u32,
     /// Absent until the shards have founded the address, or have put back what was lost.
     pub members: Option<BTreeSet<u32>>,
     pub draining: Option<&'a Draining>,
@@ -35,7 +36,7 @@ pub struct State<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
-    SetSeats(u32),
+    SetTargetMembers(u32),
     Restart(u32),
     DeleteClaim(u32),
 }
@@ -82,17 +83,21 @@ impl Progress {
 }
 
 impl State<'_> {
-    /// The seats of an address that has none yet. Volumes from an earlier address of this name
+    /// The target of an address that has none yet. Volumes from an earlier address of this name
     /// start alone: empty shards beside them might found a new address first.
-    pub fn first_seats(&self) -> u32 {
+    pub fn first_target_members(&self) -> u32 {
         let mut kept = self.claims.iter().filter(|(_, going)| !**going);
         kept.next_back().map_or(self.wanted, |(last, _)| last + 1)
     }
 
-    /// A member keeps its pod whatever the seats say, since it needs one to drain.
+    /// A member keeps its pod whatever the target says, since it needs one to drain.
     pub fn replicas(&self) -> u32 {
         let last_member = self.members.as_ref().and_then(BTreeSet::last);
-        if self.wanted == 0 { 0 } else { self.seats.max(last_member.map_or(0, |last| last + 1)) }
+        if self.wanted == 0 {
+            0
+        } else {
+            self.target_members.max(last_member.map_or(0, |last| last + 1))
+        }
     }
 
     pub fn next(&self) -> Progress {
@@ -102,14 +107,14 @@ impl State<'_> {
                 left => Progress::underway("Parking", format!("waiting for {left} shards to stop")),
             };
         }
-        let ready =
-            || Progress::settled("Ready", format!("{0} of {0} shards are in sync", self.seats));
+        let count = self.target_members;
+        let ready = || Progress::settled("Ready", format!("{count} of {count} shards are in sync"));
         self.clear_away()
             .or_else(|| self.grow())
             .or_else(|| self.roll())
             .or_else(|| self.await_drain())
             .or_else(|| self.shrink())
-            .or_else(|| self.await_ready(self.seats, "ShardsNotReady"))
+            .or_else(|| self.await_ready(count, "ShardsNotReady"))
             .unwrap_or_else(ready)
     }
 
@@ -127,10 +132,11 @@ impl State<'_> {
     }
 
     fn grow(&self) -> Option<Progress> {
-        let may_grow = self.members.is_some() || self.seats == 0;
-        let message = format!("going from {} to {} shards", self.seats, self.wanted);
-        (self.wanted > self.seats && may_grow)
-            .then(|| Progress::underway("ScalingUp", message).then(Step::SetSeats(self.wanted)))
+        let may_grow = self.members.is_some() || self.target_members == 0;
+        let message = format!("going from {} to {} shards", self.target_members, self.wanted);
+        (self.wanted > self.target_members && may_grow).then(|| {
+            Progress::underway("ScalingUp", message).then(Step::SetTargetMembers(self.wanted))
+        })
     }
 
     fn roll(&self) -> Option<Progress> {
@@ -151,7 +157,7 @@ impl State<'_> {
         }
         // A surplus shard that cannot start must not hold up the roll that precedes its removal.
         let never_joined = |ordinal: &u32| *ordinal >= self.wanted && !self.is_member(*ordinal);
-        let needed = (0..self.seats).rev().find(|ordinal| !never_joined(ordinal));
+        let needed = (0..self.target_members).rev().find(|ordinal| !never_joined(ordinal));
         let waiting = self.await_ready(needed.map_or(0, |last| last + 1), "Rolling");
         match self.shards.iter().find(|(_, shard)| shard.stopping) {
             _ if waiting.is_some() => waiting,
@@ -161,7 +167,7 @@ impl State<'_> {
     }
 
     fn await_drain(&self) -> Option<Progress> {
-        let &ordinal = self.members.as_ref()?.range(self.seats..).next_back()?;
+        let &ordinal = self.members.as_ref()?.range(self.target_members..).next_back()?;
         let detail = match self.draining.filter(|draining| draining.ordinal == ordinal) {
             _ if !self.shards.get(&ordinal).is_some_and(|s| s.running) => self.describe(ordinal),
             Some(draining) => draining.waiting_for.clone(),
@@ -172,7 +178,7 @@ impl State<'_> {
     }
 
     fn shrink(&self) -> Option<Progress> {
-        let leaver = self.seats.checked_sub(1).filter(|&last| last >= self.wanted)?;
+        let leaver = self.target_members.checked_sub(1).filter(|&last| last >= self.wanted)?;
         if let Some(waiting) = self.await_ready(self.wanted, "ScalingDown") {
             return Some(waiting);
         }
@@ -182,7 +188,7 @@ impl State<'_> {
             return Some(Progress::underway("ScalingDown", self.describe(leaver)));
         }
         let message = format!("asking {} to drain", self.pod(leaver));
-        Some(Progress::underway("Draining", message).then(Step::SetSeats(leaver)))
+        Some(Progress::underway("Draining", message).then(Step::SetTargetMembers(leaver)))
     }
 
     /// Waits for the first `count` shards, and for them to have told who the members are.

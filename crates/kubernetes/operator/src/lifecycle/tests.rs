@@ -9,7 +9,7 @@ fn settled(count: u32) -> State<'static> {
         name: "prices",
         wanted: count,
         copies: 2,
-        seats: count,
+        target_members: count,
         members: Some((0..count).collect()),
         draining: None,
         shards: (0..count).map(|ordinal| (ordinal, ready())).collect(),
@@ -32,7 +32,7 @@ fn settle(state: &mut State) -> Vec<Step> {
         let replicas = state.replicas();
         let members = state.members.get_or_insert_default();
         match progress.step {
-            Some(Step::SetSeats(seats)) => state.seats = seats,
+            Some(Step::SetTargetMembers(target_members)) => state.target_members = target_members,
             Some(Step::Restart(ordinal)) => drop(state.shards.remove(&ordinal)),
             Some(Step::DeleteClaim(ordinal)) => {
                 assert!(!members.contains(&ordinal) && !state.shards.contains_key(&ordinal));
@@ -40,7 +40,7 @@ fn settle(state: &mut State) -> Vec<Step> {
             }
             None if progress.is_settled() => return steps,
             None => {
-                members.retain(|&ordinal| ordinal < state.seats);
+                members.retain(|&ordinal| ordinal < state.target_members);
                 state.shards.retain(|&ordinal, _| ordinal < replicas);
                 if let Some(new) = (0..replicas).find(|ordinal| !state.shards.contains_key(ordinal))
                 {
@@ -56,12 +56,12 @@ fn settle(state: &mut State) -> Vec<Step> {
 
 #[test]
 fn shards_leave_one_at_a_time_and_parking_keeps_all_volumes() {
-    use Step::{DeleteClaim, SetSeats};
+    use Step::{DeleteClaim, SetTargetMembers};
     let mut state = settled(4);
     for (wanted, expected) in [
         (0, &[][..]),
-        (2, &[SetSeats(3), DeleteClaim(3), SetSeats(2), DeleteClaim(2)]),
-        (5, &[SetSeats(5)]),
+        (2, &[SetTargetMembers(3), DeleteClaim(3), SetTargetMembers(2), DeleteClaim(2)]),
+        (5, &[SetTargetMembers(5)]),
     ] {
         state.wanted = wanted;
         assert_eq!(settle(&mut state), expected);
@@ -72,7 +72,7 @@ fn shards_leave_one_at_a_time_and_parking_keeps_all_volumes() {
 #[test]
 fn a_shard_that_cannot_drain_keeps_its_pod_and_says_why() {
     let draining = Draining { ordinal: 2, waiting_for: "shard 1 lacks 5 records".into() };
-    let state = State { wanted: 1, seats: 2, draining: Some(&draining), ..settled(3) };
+    let state = State { wanted: 1, target_members: 2, draining: Some(&draining), ..settled(3) };
     assert_eq!((state.replicas(), state.next().step), (3, None));
     assert!(state.next().message.ends_with("shard 1 lacks 5 records"));
 }
@@ -81,7 +81,7 @@ fn a_shard_that_cannot_drain_keeps_its_pod_and_says_why() {
 fn nothing_is_removed_or_added_while_the_members_are_unknown() {
     for wanted in [1, 5] {
         let mut state = State { wanted, members: None, ..settled(3) };
-        assert_eq!(state.first_seats(), 3);
+        assert_eq!(state.first_target_members(), 3);
         state.claims.insert(3, false);
         assert_eq!((state.replicas(), state.next().step), (3, None));
         assert!(!state.next().is_settled());
@@ -97,9 +97,9 @@ fn no_shard_is_asked_to_drain_into_one_that_is_down() {
 
 #[test]
 fn a_shard_that_never_started_can_be_scaled_away() {
-    let mut state = State { wanted: 3, seats: 4, ..outdated(3) };
+    let mut state = State { wanted: 3, target_members: 4, ..outdated(3) };
     state.shards.insert(3, Shard::default());
-    assert_eq!(settle(&mut state).last(), Some(&Step::SetSeats(3)));
+    assert_eq!(settle(&mut state).last(), Some(&Step::SetTargetMembers(3)));
 }
 
 #[test]

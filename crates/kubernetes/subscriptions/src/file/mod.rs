@@ -43,9 +43,13 @@ struct State {
 }
 
 impl FileStore {
-    pub fn open(path: &Path, seats: u32, manifest: Option<&Manifest>) -> anyhow::Result<Self> {
+    pub fn open(
+        path: &Path,
+        target_members: u32,
+        manifest: Option<&Manifest>,
+    ) -> anyhow::Result<Self> {
         let mut feed = Feed::default();
-        feed.set_shards(seats, Members::default());
+        feed.set_shards(target_members, Members::default());
         Journal::read(path)?.into_iter().for_each(|change| apply(&mut feed, change));
         let applied = manifest.map(|manifest| apply_manifest(&mut feed, manifest)).transpose()?;
         let unreported = watch::Sender::new(applied.unwrap_or_default());

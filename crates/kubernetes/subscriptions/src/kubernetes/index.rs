@@ -35,7 +35,7 @@ pub struct Address {
 pub struct LiveAddress {
     pub uid: String,
     /// Absent until the operator has seen the address.
-    pub seats: Option<u32>,
+    pub target_members: Option<u32>,
     pub draining: Option<topicmesh_resources::Draining>,
 }
 
@@ -80,8 +80,8 @@ impl Index {
             address.feed.start_over();
             self.stale_status.extend(address.queues.keys().map(|q| (key.clone(), q.clone())));
         }
-        match live.seats {
-            Some(seats) => address.feed.set_shards(seats, members),
+        match live.target_members {
+            Some(target_members) => address.feed.set_shards(target_members, members),
             None => address.feed.interrupt(),
         }
         address.live = Some(live);
@@ -221,7 +221,7 @@ mod tests {
     /// A queue that a client declared with id 7, and then somebody applied with a binding.
     fn declared_then_applied() -> Index {
         let mut index = Index::default();
-        let live = LiveAddress { uid: "address".into(), seats: Some(1), draining: None };
+        let live = LiveAddress { uid: "address".into(), target_members: Some(1), draining: None };
         index.put_address(&key(), live, Members::default());
         let new = Subscription { name: "orders".into(), id: 7, epoch: 1, ..Default::default() };
         let mut declared = record::declared(&key(), "address", &new);
@@ -265,7 +265,7 @@ mod tests {
         assert!(index.get(&key()).unwrap().feed.was_deleted(7));
 
         index.remove_address(&key());
-        let live = LiveAddress { uid: "restored".into(), seats: Some(1), draining: None };
+        let live = LiveAddress { uid: "restored".into(), target_members: Some(1), draining: None };
         index.put_address(&key(), live, Members::default());
         assert!(!index.get(&key()).unwrap().feed.was_deleted(7));
     }

@@ -83,7 +83,7 @@ impl KubernetesStore {
             return Err(Status::unavailable("waiting for the Kubernetes API"));
         }
         let live = self.index().get(key).and_then(|address| address.live.clone());
-        live.filter(|live| live.seats.is_some()).ok_or_else(|| {
+        live.filter(|live| live.target_members.is_some()).ok_or_else(|| {
             let AddressRef { namespace, name } = key;
             Status::unavailable(format!("the address {namespace}/{name} is not set up, or is gone"))
         })

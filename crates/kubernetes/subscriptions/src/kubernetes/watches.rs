@@ -104,7 +104,11 @@ impl KubernetesStore {
             self.index().remove_address(&key);
         } else {
             let uid = metadata.uid.unwrap_or_default();
-            let live = LiveAddress { uid, seats: status.seats, draining: status.draining };
+            let live = LiveAddress {
+                uid,
+                target_members: status.target_members,
+                draining: status.draining,
+            };
             let members = record::members_to_proto(status.membership.as_ref());
             self.index().put_address(&key, live, members);
         }

@@ -39,7 +39,7 @@ impl Fixture {
             http: None,
             tls_dir: None,
             file: Some(self.file()),
-            seats: Some(3),
+            target_members: Some(3),
             apply: self.manifest.clone(),
             secrets_dir: Some(self.dir.path().into()),
             run_dir: Some(self.dir.path().into()),
