@@ -1,4 +1,7 @@
 //! The checks that span fields. On Kubernetes the CEL rules of [`crate::crd`] make them at apply.
+//!
+//! kube's `cel` feature cannot stand in for these: it fails to evaluate the rule on `maxLag`, and a
+//! rule's message lacks the value that was found.
 
 use std::collections::BTreeSet;
 
