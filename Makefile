@@ -107,6 +107,6 @@ e2e-figures: python ## Measure the operator and the subscription service on Kube
 	TOPICMESH_BIN=$(TARGET)/release/topicmesh PYTHONPATH=tests \
 		tests/e2e/run.sh $(VENV)/python tests/e2e/figures.py
 
-generate: ## Write the CRDs, docs/reference.md and deploy/topicmesh.yaml again; needs helm
+generate: ## Write the CRDs, docs/reference.md, deploy/topicmesh.yaml and the console's types; needs helm
 	GENERATE=1 cargo test $(WORKSPACE) generated::
 	deploy/render.sh >$(TARGET)/topicmesh.yaml && mv $(TARGET)/topicmesh.yaml deploy

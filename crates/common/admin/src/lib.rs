@@ -1,12 +1,14 @@
 //! The admin routes' requests and replies, and a client for them.
 //!
 //! Each request type is a [`Route`]. The broker serves them and the command line calls them, so
-//! the two cannot disagree. Names travel as parameters and never in paths, where `.` and `..`
-//! would not survive.
+//! the two cannot disagree. `make generate` writes the console's types from the replies. Names
+//! travel as parameters and never in paths, where `.` and `..` would not survive.
 
 mod address;
 mod client;
 mod dead_letters;
+#[cfg(test)]
+mod generated;
 mod last_values;
 mod message;
 mod subscriptions;
@@ -66,6 +68,7 @@ pub(crate) use requests;
 macro_rules! replies {
     ($($item:item)*) => {$(
         #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(test, derive(ts_rs::TS))]
         #[serde(rename_all = "camelCase")]
         $item
     )*};
@@ -74,6 +77,7 @@ pub(crate) use replies;
 
 /// Part of a list. It may be short, even empty, and still have a `next`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Page<T> {
     pub items: Vec<T>,
     /// The `after` for the next page; absent on the last.

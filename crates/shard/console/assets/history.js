@@ -12,10 +12,10 @@ export const series = { published: [], delivered: [], backlog: [], deadLetters: 
 /** Each shard's latest rates, a second. @type {Map<number, Rates>} */
 export const rates = new Map();
 
-/** @type {{status: Status, time: number} | null} */
+/** @type {{status: AddressStatus, time: number} | null} */
 let previous = null;
 
-/** @param {Status} status */
+/** @param {AddressStatus} status */
 export function record(status) {
   const time = Date.now();
   if (previous && time - previous.time < MIN_INTERVAL_MS) return;
@@ -43,7 +43,7 @@ export function append(points, value) {
   );
 }
 
-/** @param {Status} before @param {Status} after @param {number} seconds */
+/** @param {AddressStatus} before @param {AddressStatus} after @param {number} seconds */
 function measure(before, after, seconds) {
   rates.clear();
   for (const { ordinal, report } of after.shards) {

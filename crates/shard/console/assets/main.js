@@ -16,7 +16,7 @@ import { subscriptions } from "./views/subscriptions.js";
 
 const REFRESH_MS = 2000;
 
-/** @type {{path: string, name: string, open(queue: string | null): View, count?(status: Status): number | null}[]} */
+/** @type {{path: string, name: string, open(queue: string | null): View, count?(status: AddressStatus): number | null}[]} */
 const PAGES = [
   { path: "", name: "Overview", open: overview },
   {
@@ -91,7 +91,7 @@ async function refresh() {
   timer = setTimeout(refresh, REFRESH_MS);
 }
 
-/** @param {Status} status @param {(typeof PAGES)[number]} current */
+/** @param {AddressStatus} status @param {(typeof PAGES)[number]} current */
 function showFrame(status, current) {
   const about = `${status.namespace} · via shard ${status.servedBy}`;
   update(byId("address"), h("strong", {}, status.name), h("span", { class: "muted" }, about));

@@ -1,131 +1,12 @@
-// What the console uses of the replies in crates/common/admin.
-
-interface Page<T> {
-  items: T[];
-  next: string | null;
-}
-
-interface Status {
-  name: string;
-  namespace: string;
-  servedBy: number;
-  time: string;
-  copies: number;
-  subscriptions: number;
-  backlog: number;
-  deadLetters: number;
-  lastValues: number | null;
-  shards: Shard[];
-  problems: string[];
-}
-
-interface Shard {
-  ordinal: number;
-  report: ShardReport | null;
-}
-
-interface ShardReport {
-  phase: string;
-  connections: number;
-  diskUsedBytes: number;
-  diskLimitBytes: number;
-  published: number;
-  delivered: number;
-  forwardedBytes: number;
-  peers: Link[];
-}
-
-interface Link {
-  ordinal: number;
-  inSync: boolean;
-  linked: boolean;
-  lagBytes: number;
-}
-
-interface Connection {
-  id: string;
-  remote: string;
-  tls: boolean;
-  opened: string;
-  user: string | null;
-  name: string | null;
-  product: string | null;
-  state: string;
-  consumers: number;
-  unacked: number;
-  published: number;
-  delivered: number;
-}
-
-interface Subscription {
-  name: string;
-  durable: boolean;
-  exclusive: boolean;
-  autoDelete: boolean;
-  arguments: Record<string, unknown>;
-  home: number;
-  backlog: number;
-  consumers: number;
-  deadLetters: number;
-  oldest: string | null;
-}
-
-interface SubscriptionDetail extends Subscription {
-  bindings: { exchange: string; key: string; arguments: Record<string, unknown> }[];
-  notes: string[];
-}
-
-interface Consumer {
-  shard: number;
-  connection: string | null;
-  remote: string | null;
-  name: string | null;
-  unacked: number;
-  prefetch: number;
-}
-
-interface Group {
-  id: string;
-  ageMs: number;
-  pieces: number;
-  size: number | null;
-  gaps: string;
-}
-
-interface Message {
-  id: string;
-  time: string;
-  exchange: string;
-  routingKey: string;
-  properties: Record<string, unknown>;
-  headers: Record<string, unknown>;
-  sizeBytes: number;
-  body: string;
-  encoding: "text" | "base64";
-  truncated: boolean;
-}
-
-interface DeadLetter {
-  id: string;
-  reason: string;
-  detail: string;
-  time: string;
-  deliveries: number;
-  message: Message | null;
-}
-
-interface LastValue {
-  key: string;
-  message: Message | null;
-}
+// Written by `make generate` from crates/common/admin.
 
 interface Reads {
-  "/status": Status;
+  "/status": AddressStatus;
   "/connections": Page<Connection>;
   "/subscriptions": Page<Subscription>;
   "/subscriptions/show": SubscriptionDetail;
-  "/subscriptions/consumers": Consumer[];
-  "/subscriptions/peek": Message[];
+  "/subscriptions/consumers": Array<Consumer>;
+  "/subscriptions/peek": Array<Message>;
   "/groups": Page<Group>;
   "/dead-letters": Page<DeadLetter>;
   "/dead-letters/show": DeadLetter;
@@ -134,37 +15,273 @@ interface Reads {
 }
 
 interface Changes {
-  "/publish": { confirmed: number; unroutable: number; rejected: number };
-  "/connections/close": { count: number };
-  "/subscriptions/purge": { count: number };
-  "/subscriptions/delete": { count: number };
-  "/dead-letters/redrive": { count: number };
-  "/dead-letters/purge": { count: number };
-  "/last-values/remove": { count: number };
+  "/connections/close": Count;
+  "/subscriptions/purge": Count;
+  "/subscriptions/delete": Count;
+  "/dead-letters/redrive": Count;
+  "/dead-letters/purge": Count;
+  "/last-values/remove": Count;
+  "/publish": Published;
 }
 
-// The console's own shapes.
+type Reasons = ["rejected", "delivery_limit", "expired", "maxlen", "group_timeout", "bad_sequence", "late_sequence"];
 
-/** Text is always inserted as text. `null` and `false` stand for nothing. */
-type Content = Node | string | null | false | Content[];
+type AddressStatus = {
+  name: string,
+  namespace: string,
+  /**
+   * The shard that answered.
+   */
+  servedBy: number,
+  time: string,
+  copies: number,
+  subscriptions: number,
+  /**
+   * Over all subscriptions.
+   */
+  backlog: number,
+  deadLetters: number,
+  /**
+   * Absent unless the address keeps last values.
+   */
+  lastValues: number | null,
+  shards: Array<Shard>,
+  /**
+   * What is wrong, and what to do about it.
+   */
+  problems: Array<string>,
+};
 
-/** One page. It is built once, and refreshed with each new status. */
-interface View {
-  title: string;
-  content: Content;
-  refresh?(status: Status): Promise<void>;
-}
+type Binding = {
+  exchange: string,
+  key: string,
+  arguments: { [key in string]: JsonValue },
+};
 
-interface Column<T> {
-  title: string;
-  cell(row: T): Content;
-  kind?: "number" | "code" | "tight";
-}
+type Connection = {
+  /**
+   * The shard's ordinal and a number, as in `1.42`.
+   */
+  id: string,
+  shard: number,
+  remote: string,
+  tls: boolean,
+  opened: string,
+  user: string | null,
+  name: string | null,
+  product: string | null,
+  /**
+   * `opening`, `running`, `blocked` or `closing`.
+   */
+  state: string,
+  channels: number,
+  consumers: number,
+  unacked: number,
+  unconfirmed: number,
+  published: number,
+  delivered: number,
+};
 
-interface Cursor {
-  after: string | null;
-  limit: number;
-}
+type Consumer = {
+  shard: number,
+  /**
+   * The id of its [`Connection`](crate::Connection). A tail has none.
+   */
+  connection: string | null,
+  remote: string | null,
+  /**
+   * The connection's name, or else its client library's.
+   */
+  name: string | null,
+  unacked: number,
+  /**
+   * It is sent no more while this many are unacknowledged. 0 is no limit.
+   */
+  prefetch: number,
+};
 
-/** A time in milliseconds, and a value. */
-type Point = [number, number];
+type Count = {
+  count: number,
+};
+
+type DeadGroup = {
+  /**
+   * The id of its first row.
+   */
+  first: string,
+  rows: number,
+};
+
+type DeadLetter = {
+  id: string,
+  queue: string,
+  /**
+   * One of [`REASONS`].
+   */
+  reason: string,
+  /**
+   * More about the reason, such as a group's missing numbers.
+   */
+  detail: string,
+  time: string,
+  deliveries: number,
+  /**
+   * Absent if it was not asked for, or has not reached this shard yet.
+   */
+  message: Message | null,
+  /**
+   * If it failed with a group, whose rows are redriven and purged together.
+   */
+  group: DeadGroup | null,
+};
+
+type Encoding = "text" | "base64";
+
+type Group = {
+  queue: string,
+  id: string,
+  ageMs: number,
+  pieces: number,
+  /**
+   * Known once the group is closed.
+   */
+  size: number | null,
+  /**
+   * The missing sequence numbers, as in `2, 5-7`.
+   */
+  gaps: string,
+};
+
+type JsonValue = number | string | boolean | Array<JsonValue> | { [key in string]: JsonValue } | null;
+
+type LastValue = {
+  key: string,
+  /**
+   * Absent while it is being fetched from another shard.
+   */
+  message: Message | null,
+};
+
+type Link = {
+  ordinal: number,
+  inSync: boolean,
+  /**
+   * Whether the forwarder reaches it.
+   */
+  linked: boolean,
+  /**
+   * What it does not have yet.
+   */
+  lagBytes: number,
+  clockSkewMs: number,
+};
+
+type Message = {
+  id: string,
+  time: string,
+  exchange: string,
+  routingKey: string,
+  /**
+   * Those that are set, such as `contentType`.
+   */
+  properties: { [key in string]: JsonValue },
+  headers: { [key in string]: JsonValue },
+  /**
+   * Of the whole body.
+   */
+  sizeBytes: number,
+  body: string,
+  encoding: Encoding,
+  /**
+   * Whether `body` is only the start.
+   */
+  truncated: boolean,
+};
+
+type Page<T> = {
+  items: Array<T>,
+  /**
+   * The `after` for the next page; absent on the last.
+   */
+  next: string | null,
+};
+
+type Published = {
+  confirmed: number,
+  /**
+   * Of those confirmed, how many reached no queue.
+   */
+  unroutable: number,
+  /**
+   * Refused by a full queue.
+   */
+  rejected: number,
+};
+
+type Shard = {
+  ordinal: number,
+  /**
+   * Absent if the shard did not answer.
+   */
+  report: ShardReport | null,
+};
+
+type ShardReport = {
+  /**
+   * `starting`, `rebuilding`, `serving`, `draining` or `stopping`.
+   */
+  phase: string,
+  connections: number,
+  diskUsedBytes: number,
+  diskLimitBytes: number,
+  published: number,
+  delivered: number,
+  forwardedBytes: number,
+  peers: Array<Link>,
+  problems: Array<string>,
+};
+
+type Subscription = {
+  name: string,
+  durable: boolean,
+  exclusive: boolean,
+  autoDelete: boolean,
+  arguments: { [key in string]: JsonValue },
+  home: number,
+  epoch: number,
+  /**
+   * Messages not yet acknowledged, whether or not a consumer has them.
+   */
+  backlog: number,
+  consumers: number,
+  deadLetters: number,
+  /**
+   * When the oldest message of the backlog was published.
+   */
+  oldest: string | null,
+};
+
+type SubscriptionDetail = {
+  bindings: Array<Binding>,
+  /**
+   * Why it may be behind, in plain words.
+   */
+  notes: Array<string>,
+  name: string,
+  durable: boolean,
+  exclusive: boolean,
+  autoDelete: boolean,
+  arguments: { [key in string]: JsonValue },
+  home: number,
+  epoch: number,
+  /**
+   * Messages not yet acknowledged, whether or not a consumer has them.
+   */
+  backlog: number,
+  consumers: number,
+  deadLetters: number,
+  /**
+   * When the oldest message of the backlog was published.
+   */
+  oldest: string | null,
+};

@@ -17,6 +17,7 @@ import {
 import { DETAIL_BYTES, describe, PREVIEW_BYTES, preview } from "../parts/message.js";
 import { pagedTable } from "../parts/table.js";
 
+/** @type {Reasons} */
 const REASONS = [
   "rejected",
   "delivery_limit",

@@ -30,7 +30,7 @@ export function lastValues() {
   });
   const tools = toolbar(prefix);
 
-  /** @param {Status} status */
+  /** @param {AddressStatus} status */
   async function refresh(status) {
     tools.hidden = status.lastValues === null;
     if (!tools.hidden) return list.refresh();

@@ -36,7 +36,7 @@ const SHARD_COLUMNS = [
 export function overview() {
   const [top, backlogs, shards] = [h("div", { class: "stack" }), h("div"), h("div")];
 
-  /** @param {Status} status */
+  /** @param {AddressStatus} status */
   async function refresh(status) {
     const flow = plot([
       { name: "Published", points: series.published, color: "first" },
@@ -67,7 +67,7 @@ export function overview() {
   return { title: "Overview", content, refresh };
 }
 
-/** @param {Status} status */
+/** @param {AddressStatus} status */
 function health({ problems, shards, copies }) {
   if (problems.length > 0) return warnings(problems);
   const storing = `A message is confirmed once ${copies} of ${format.count(shards.length, "shard")}`;

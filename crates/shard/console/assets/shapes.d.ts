@@ -1,0 +1,25 @@
+// The console's own types. Those of the admin routes are in types.d.ts.
+
+/** Text is always inserted as text. `null` and `false` stand for nothing. */
+type Content = Node | string | null | false | Content[];
+
+/** One page. It is built once, and refreshed with each new status. */
+interface View {
+  title: string;
+  content: Content;
+  refresh?(status: AddressStatus): Promise<void>;
+}
+
+interface Column<T> {
+  title: string;
+  cell(row: T): Content;
+  kind?: "number" | "code" | "tight";
+}
+
+interface Cursor {
+  after: string | null;
+  limit: number;
+}
+
+/** A time in milliseconds, and a value. */
+type Point = [number, number];
