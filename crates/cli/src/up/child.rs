@@ -7,18 +7,22 @@ use std::{
 };
 
 use anyhow::Context;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::plan::{Plan, Role};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(LONGEST_PAUSE)
+    .without_max_times();
 
 pub struct Child {
     pub role: Role,
     state: State,
-    /// Grows while the process keeps failing by itself.
-    pause: Duration,
+    /// They grow while the process keeps failing by itself.
+    pauses: ExponentialBackoff,
 }
 
 enum State {
@@ -29,7 +33,7 @@ enum State {
 
 impl Child {
     pub fn new(role: Role) -> Self {
-        Self { role, state: State::Due(Instant::now()), pause: SHORTEST_PAUSE }
+        Self { role, state: State::Due(Instant::now()), pauses: PAUSES.build() }
     }
 
     pub fn pid(&self) -> Option<u32> {
@@ -59,8 +63,11 @@ impl Child {
         let status = process.try_wait().ok()??;
         let failing =
             status.code().is_some_and(|code| code != 0) && since.elapsed() < LONGEST_PAUSE;
-        self.pause = if failing { LONGEST_PAUSE.min(self.pause * 2) } else { SHORTEST_PAUSE };
-        self.state = if restart { State::Due(Instant::now() + self.pause) } else { State::Ended };
+        if !failing {
+            self.pauses = PAUSES.build();
+        }
+        let pause = self.pauses.next().unwrap_or(LONGEST_PAUSE);
+        self.state = if restart { State::Due(Instant::now() + pause) } else { State::Ended };
         // Its ports may go to someone else now. The file is missing if it died early.
         let _ = fs::remove_file(plan.dir.run().join(self.role.run_file()));
         Some(status)

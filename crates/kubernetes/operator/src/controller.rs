@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, channel::mpsc};
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
@@ -39,6 +40,11 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
 const UPKEEP_GAP: Duration = Duration::from_secs(10);
 const RETRY_GAP: Duration = Duration::from_millis(500);
+const LONGEST_RETRY_GAP: Duration = Duration::from_secs(32);
+const RETRY_GAPS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(RETRY_GAP)
+    .with_max_delay(LONGEST_RETRY_GAP)
+    .without_max_times();
 /// Also how long a watch can stall without being noticed.
 const WATCH_SECONDS: u32 = 60;
 
@@ -146,7 +152,7 @@ async fn reconcile(address: Arc<Address>, context: Arc<Context>) -> Result<Actio
     let outcome = outcome.unwrap_or_else(|late| Err(kube::Error::Service(late.into()).into()));
     context.metrics.record_pass(outcome.as_ref().err().map(Error::reason), started.elapsed());
     let next = outcome?;
-    reconciler.memory().failures = 0;
+    reconciler.memory().retry_gaps = None;
     Ok(Action::requeue(next))
 }
 
@@ -156,9 +162,8 @@ fn retry(address: Arc<Address>, error: &Error, context: Arc<Context>) -> Action 
         tracing::warn!(namespace, name, %error, "cannot reconcile an address");
     }
     let reconciler = context.reconciler(&address);
-    let mut memory = reconciler.memory();
-    memory.failures = (memory.failures + 1).min(7);
-    Action::requeue(RETRY_GAP * (1 << (memory.failures - 1)))
+    let gap = reconciler.memory().retry_gaps.get_or_insert_with(|| RETRY_GAPS.build()).next();
+    Action::requeue(gap.unwrap_or(LONGEST_RETRY_GAP))
 }
 
 /// Keeps the installation's certificates current, and forgets addresses that are gone.

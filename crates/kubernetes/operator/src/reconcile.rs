@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use backon::ExponentialBackoff;
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{Pod, Secret, Service, ServiceAccount},
@@ -44,7 +45,8 @@ pub struct Reconciler {
 #[derive(Default)]
 pub struct Memory {
     pub referenced_secrets: HashSet<String>,
-    pub failures: u32,
+    /// Present while passes fail.
+    pub retry_gaps: Option<ExponentialBackoff>,
     verified_passwords: HashSet<Fingerprint>,
 }
 

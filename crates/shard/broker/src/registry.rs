@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -14,9 +15,12 @@ use topicmesh_proto::v1::{self, AddressRef, WatchRequest, registry_client::Regis
 use crate::{Args, Broker};
 
 const DEADLINE: Duration = Duration::from_secs(6);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 /// Failing over a queue waits for the service, so we are quick to find that it is back.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(25))
+    .with_max_delay(LONGEST_PAUSE)
+    .without_max_times();
 const MAX_EVENT_BYTES: usize = 64 << 20;
 
 type Client = RegistryClient<grpc::Channel>;
@@ -67,13 +71,14 @@ impl Registry {
 
 /// Feeds the shard the service's events, and opens the watch again whenever it ends.
 pub async fn follow(broker: Arc<Broker>) -> anyhow::Result<()> {
-    let (mut pause, mut last_problem) = (SHORTEST_PAUSE, String::new());
+    let (mut pauses, mut last_problem) = (PAUSES.build(), String::new());
     loop {
         let Err(error) = watch_once(&broker).await;
         if broker.registry.client.send_replace(None).is_some() {
             broker.host.tell(|host| host.shard.registry_lost()).await;
-            (pause, last_problem) = (SHORTEST_PAUSE, String::new());
+            (pauses, last_problem) = (PAUSES.build(), String::new());
         }
+        let pause = pauses.next().unwrap_or(LONGEST_PAUSE);
         let problem = format!("{error:#}");
         // The first attempts often just come before the service has started.
         if pause == LONGEST_PAUSE && problem != last_problem {
@@ -81,7 +86,6 @@ pub async fn follow(broker: Arc<Broker>) -> anyhow::Result<()> {
             last_problem = problem;
         }
         sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::{convert::Infallible, io, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 use crate::metrics::LinkMetrics;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_FIRST_PAUSE: Duration = Duration::from_millis(50);
 
 /// How long a link waits before it starts again.
 #[derive(Debug, Clone, Copy)]
@@ -79,13 +81,19 @@ pub(crate) async fn keep_up<F>(
 where
     F: Future<Output = Result<Infallible, LinkError>>,
 {
-    let (mut pause, mut last_problem) = (SHORTEST_PAUSE, String::new());
+    // The jitter makes a pause up to twice as long.
+    let backoff = ExponentialBuilder::new()
+        .with_jitter()
+        .with_min_delay(LONGEST_FIRST_PAUSE / 2)
+        .with_max_delay(longest_pause / 2)
+        .without_max_times();
+    let (mut pauses, mut last_problem) = (backoff.build(), String::new());
     loop {
         let forwarded = metrics.messages.get();
         let Err(error) = attempt().await;
         let was_up = metrics.failed(&error);
         if metrics.messages.get() > forwarded {
-            pause = SHORTEST_PAUSE;
+            pauses = backoff.build();
         }
         // A target that stays down is one line in the log, not four a second.
         let problem = error.to_string();
@@ -93,8 +101,6 @@ where
             tracing::warn!(peer = metrics.peer, "link is down, and will be retried: {problem}");
             last_problem = problem;
         }
-        let jitter = (pause - SHORTEST_PAUSE).mul_f32(fastrand::f32() / 2.0);
-        tokio::time::sleep(pause - jitter).await;
-        pause = longest_pause.min(pause * 2);
+        tokio::time::sleep(pauses.next().unwrap_or(longest_pause)).await;
     }
 }
