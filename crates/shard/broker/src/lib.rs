@@ -23,10 +23,7 @@ mod storage;
 
 use std::sync::Arc;
 
-use tokio::{
-    sync::watch,
-    task::{JoinHandle, JoinSet},
-};
+use tokio::{sync::watch, task::JoinSet};
 use topicmesh_amqp10::BothDialects;
 use topicmesh_net::{Peers, shutdown_signal};
 
@@ -98,21 +95,6 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     tokio::select! {
         result = host => result?,
         Some(result) = tasks.join_next() => result?,
-    }
-}
-
-/// A task that ends with its owner.
-struct Task(JoinHandle<()>);
-
-impl Task {
-    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio_util::task::AbortOnDropHandle;
 use topicmesh_amqp091::{Login, RelayConnection, Rights};
 use topicmesh_engine::{ClientId, Phase, Shard};
 
 use super::{Connection, Connections, socket::Socket};
 use crate::{
-    Broker, Task,
+    Broker,
     accept::{Arrival, Role},
     accounts::Account,
     protocol,
@@ -105,12 +106,12 @@ impl Connections {
     }
 }
 
-pub fn check_login(id: ClientId, login: Login, broker: Arc<Broker>) -> Task {
-    Task::spawn(async move {
+pub fn check_login(id: ClientId, login: Login, broker: Arc<Broker>) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
         let account = broker.accounts.log_in(&login.user, &login.password).await;
         let answer = move |host: &mut crate::Host| {
             host.connections.answer_login(id, account, &mut host.shard, host.now_ms);
         };
         broker.host.tell(answer).await;
-    })
+    }))
 }

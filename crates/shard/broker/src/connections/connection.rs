@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
+use tokio_util::task::AbortOnDropHandle;
 use topicmesh_engine::{ClientId, Shard};
 
 use super::socket::Socket;
-use crate::{Task, protocol::Protocol};
+use crate::protocol::Protocol;
 
 pub struct Connection {
     pub id: ClientId,
@@ -17,7 +18,7 @@ pub struct Connection {
     /// Counts toward `limits.maxConnections`.
     pub is_admitted: bool,
     /// Checks its password.
-    pub login: Option<Task>,
+    pub login: Option<AbortOnDropHandle<()>>,
     /// When the socket last took output, or had none waiting.
     pub flowed_ms: u64,
     /// Its entry among the timers, which may be earlier than its deadline.

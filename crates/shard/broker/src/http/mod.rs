@@ -18,9 +18,10 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
 use topicmesh_net::{Stream, Tls, monitor::OPEN_METRICS};
 
-use crate::{Broker, Task, admin, host::Unavailable, metrics};
+use crate::{Broker, admin, host::Unavailable, metrics};
 
 /// Past this the oldest connection is closed, so that idle ones cannot shut out a probe.
 const MAX_CONNECTIONS: usize = 512;
@@ -65,19 +66,19 @@ async fn listen<'a>(
     tls: Option<Tls>,
     routes_for: impl Fn(SocketAddr) -> &'a Router,
 ) -> anyhow::Result<()> {
-    let mut connections = VecDeque::<Task>::new();
+    let mut connections = VecDeque::<AbortOnDropHandle<()>>::new();
     loop {
         let (socket, remote) = topicmesh_net::accept(&listener).await;
-        connections.retain(|task| !task.0.is_finished());
+        connections.retain(|task| !task.is_finished());
         if connections.len() == MAX_CONNECTIONS {
             connections.pop_front();
         }
         let connection = answer(socket, tls.clone(), routes_for(remote).clone());
-        connections.push_back(Task::spawn(async move {
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
             if let Err(error) = connection.await {
                 tracing::debug!(%remote, %error, "an HTTP connection failed");
             }
-        }));
+        })));
     }
 }
 

@@ -12,12 +12,13 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Request;
 use topicmesh_net::{Peers, grpc};
 use topicmesh_proto::peer::{AdminJson, admin_client::AdminClient, shard_client::ShardClient};
 
 use super::{FROM, MAX_MESSAGE_BYTES, TO, sessions};
-use crate::{Broker, Task, identity::Identity};
+use crate::{Broker, identity::Identity};
 
 /// Short, because a shard that has restarted cannot serve until it hears from its peers.
 const RETRY: Duration = Duration::from_millis(50);
@@ -66,15 +67,17 @@ impl Neighbours {
 /// Keeps a session with every shard of a lower ordinal. The higher ones dial us.
 pub async fn dial_lower(broker: Arc<Broker>) -> anyhow::Result<()> {
     let mut peers = broker.neighbours.peers.clone();
-    let mut diallers = BTreeMap::<(u32, String), Task>::new();
+    let mut diallers = BTreeMap::<(u32, String), _>::new();
     loop {
         let wanted = peers.borrow_and_update().clone();
         // A session outlives its dialler, until it fails or a new one replaces it.
         diallers
             .retain(|(ordinal, at), _| wanted.get(ordinal).is_some_and(|peer| peer.grpc == *at));
         for (&ordinal, peer) in wanted.range(..broker.identity.ordinal) {
-            let dial = || Task::spawn(keep_session(broker.clone(), ordinal, peer.grpc.clone()));
-            diallers.entry((ordinal, peer.grpc.clone())).or_insert_with(dial);
+            diallers.entry((ordinal, peer.grpc.clone())).or_insert_with(|| {
+                let dialler = keep_session(broker.clone(), ordinal, peer.grpc.clone());
+                AbortOnDropHandle::new(tokio::spawn(dialler))
+            });
         }
         peers.changed().await.context("peer discovery has stopped")?;
     }
