@@ -11,6 +11,7 @@ permissions:
 
 env:
   CARGO_INCREMENTAL: "0"
+  CARGO_PROFILE_DEV_DEBUG: "false"
   RUSTUP_TOOLCHAIN: "1.95"
 
 jobs:
