@@ -27,8 +27,8 @@ build: ## Build the binary and the tests
 
 test: test-rust test-clients test-amqp10 test-broker test-features ## Run every test that needs no cluster
 
-test-rust: build rabbitmq ## Run the Rust tests; ONLY=word selects some
-	cargo test $(WORKSPACE) --no-fail-fast $(ONLY)
+test-rust: build rabbitmq ## Run the Rust tests; ONLY=word selects some, and SKIP=word leaves some out
+	cargo test $(WORKSPACE) --no-fail-fast $(ONLY) -- $(addprefix --skip=,$(SKIP))
 
 test-amqp10: build python ## Test AMQP 1.0 with Qpid Proton and rhea
 	cd tests/amqp10 && npm ci --no-audit --no-fund
@@ -107,6 +107,6 @@ e2e-figures: python ## Measure the operator and the subscription service on Kube
 	TOPICMESH_BIN=$(TARGET)/release/topicmesh PYTHONPATH=tests \
 		tests/e2e/run.sh $(VENV)/python tests/e2e/figures.py
 
-generate: ## Write the CRDs, docs/reference.md and deploy/topicmesh.yaml again; needs helm
+generate: ## Write the CRDs, docs/reference.md, deploy/topicmesh.yaml and the console's types; needs helm
 	GENERATE=1 cargo test $(WORKSPACE) generated::
 	deploy/render.sh >$(TARGET)/topicmesh.yaml && mv $(TARGET)/topicmesh.yaml deploy

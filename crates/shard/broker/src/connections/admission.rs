@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio_util::task::AbortOnDropHandle;
 use topicmesh_amqp091::RelayConnection;
 use topicmesh_engine::{ClientId, Phase, Shard};
 use topicmesh_session::{Login, Rights};
 
 use super::{Connection, Connections, socket::Socket};
 use crate::{
-    Broker, Task,
+    Broker,
     accept::{Arrival, Role},
     accounts::Account,
     protocol,
@@ -106,9 +107,9 @@ impl Connections {
     }
 }
 
-pub fn check_login(id: ClientId, login: Login, broker: Arc<Broker>) -> Task {
-    Task::spawn(async move {
+pub fn check_login(id: ClientId, login: Login, broker: Arc<Broker>) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
         let account = broker.accounts.log_in(&login.user, &login.password).await;
         broker.host.tell(move |host| host.answer_login(id, account)).await;
-    })
+    }))
 }
