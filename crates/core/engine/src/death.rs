@@ -57,7 +57,7 @@ pub(crate) struct Dying {
     pub deliveries: u32,
     /// They are one group.
     pub whole: bool,
-    /// If it is a closed one.
+    /// For a closed group: the id under which it is sent again.
     pub alias: Option<Alias>,
 }
 

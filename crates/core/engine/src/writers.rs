@@ -18,9 +18,9 @@ pub(crate) struct Writer {
     /// How far it has routed for the queues whose checkpoint is its own.
     pub frontier: Arc<Vector>,
     /// Some of its records are lost, so its later checkpoints cannot be trusted.
-    pub frozen: bool,
-    /// What it had seen from each of these offsets on.
-    unbinds: BTreeMap<u64, Arc<Vector>>,
+    pub has_lost_records: bool,
+    /// What it had applied from each of these offsets on, noted where that included an unbind.
+    seen_from: BTreeMap<u64, Arc<Vector>>,
     /// The record that said that the origin will never grow again.
     retired: Option<Position>,
 }
@@ -58,7 +58,7 @@ impl Writers {
         vector.merge(&seen.applied);
         vector.raise(position.origin, position.offset);
         if seen.unbinds {
-            writer.unbinds.insert(position.offset, writer.seen.clone());
+            writer.seen_from.insert(position.offset, writer.seen.clone());
         }
     }
 
@@ -69,7 +69,7 @@ impl Writers {
         }
         let seen = self
             .get(message.origin)
-            .and_then(|writer| writer.unbinds.range(..message.offset).next_back());
+            .and_then(|writer| writer.seen_from.range(..message.offset).next_back());
         seen.is_some_and(|(_, seen)| seen.contains(record))
     }
 
@@ -83,8 +83,8 @@ impl Writers {
     /// Forgets what only messages below `floor` could ask for, and retired writers.
     pub fn prune(&mut self, floor: &Vector, horizon: &Vector, in_use: impl Fn(Origin) -> bool) {
         self.0.retain(|&origin, writer| {
-            if let Some((&current, _)) = writer.unbinds.range(..floor.end(origin)).next_back() {
-                writer.unbinds = writer.unbinds.split_off(&current);
+            if let Some((&current, _)) = writer.seen_from.range(..floor.end(origin)).next_back() {
+                writer.seen_from = writer.seen_from.split_off(&current);
             }
             in_use(origin) || !writer.retired.is_some_and(|retired| horizon.contains(retired))
         });
@@ -99,8 +99,8 @@ impl Writers {
             volume: writer.volume,
             seen: writer.seen.to_proto(),
             frontier: writer.frontier.to_proto(),
-            unbinds: writer.unbinds.iter().map(vector).collect(),
-            frozen: writer.frozen,
+            unbinds: writer.seen_from.iter().map(vector).collect(),
+            frozen: writer.has_lost_records,
             retired: writer.retired.map(Into::into),
         };
         self.0.iter().map(save).collect()
@@ -113,8 +113,8 @@ impl Writers {
                 volume: saved.volume,
                 seen: vector(&saved.seen),
                 frontier: vector(&saved.frontier),
-                frozen: saved.frozen,
-                unbinds: saved
+                has_lost_records: saved.frozen,
+                seen_from: saved
                     .unbinds
                     .iter()
                     .map(|(&offset, seen)| (offset, vector(&seen.ends)))

@@ -125,7 +125,7 @@ impl Feed {
 
     fn event(&self) -> WatchEvent {
         WatchEvent {
-            seats: self.target_members,
+            target_members: self.target_members,
             members: Some(self.members.clone()),
             ..Default::default()
         }

@@ -149,7 +149,11 @@ impl Registry {
     }
 
     fn stamp(&self, event: WatchEvent) -> WatchEvent {
-        WatchEvent { seats: self.target_members, members: Some(self.members.clone()), ..event }
+        WatchEvent {
+            target_members: self.target_members,
+            members: Some(self.members.clone()),
+            ..event
+        }
     }
 
     fn announce(&mut self, event: WatchEvent, now_ms: u64, random: &mut Rng) {

@@ -66,7 +66,7 @@ impl Registry {
         }
         self.hear_members(members);
         self.is_current = self.is_current && !event.reset || event.complete;
-        self.places = Some(event.seats).filter(|&places| places > 0).or(self.places);
+        self.places = Some(event.target_members).filter(|&places| places > 0).or(self.places);
     }
 
     pub fn lose_watch(&mut self) {

@@ -178,7 +178,7 @@ fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) ->
                 .iter()
                 .for_each(|(&consumer, &credit)| queue.add_credit(named(consumer), credit));
         }
-        Kind::Farewell(consumer) => queue.farewell(named(*consumer)),
+        Kind::Farewell(consumer) => queue.finish_detach(named(*consumer)),
         Kind::Drain(consumer) => queue.drop_credit(named(*consumer)),
         Kind::Get(consumer) => {
             answer.refused = !queue.get(named(*consumer), cx);

@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use super::loading::{Company, Hearing};
+use super::loading::{Heard, InReach};
 use crate::{
     Position, QueueId,
     base::Base,
@@ -17,7 +17,7 @@ pub(super) struct Gatherings {
     newcomers: Vec<QueueId>,
     under_way: Vec<Gathering>,
     /// Until then, nothing goes on without the peers whose sessions this shard has ended.
-    meeting_ms: u64,
+    await_peers_ms: u64,
     has_work: bool,
 }
 
@@ -43,7 +43,7 @@ impl Gatherings {
     }
 
     pub fn await_peers_until(&mut self, until_ms: u64) {
-        self.meeting_ms = until_ms;
+        self.await_peers_ms = until_ms;
     }
 
     pub fn has_work(&self) -> bool {
@@ -51,9 +51,9 @@ impl Gatherings {
     }
 
     /// Gives the queues that can now be loaded.
-    pub fn advance(&mut self, base: &mut Base) -> Vec<(Vec<QueueId>, Hearing)> {
+    pub fn advance(&mut self, base: &mut Base) -> Vec<(Vec<QueueId>, Heard)> {
         self.has_work = false;
-        if base.now.steady_ms < self.meeting_ms && company(base) != Company::All {
+        if base.now.steady_ms < self.await_peers_ms && in_reach(base) != InReach::All {
             return Vec::new();
         }
         if !self.newcomers.is_empty() {
@@ -65,8 +65,8 @@ impl Gatherings {
         }
         let mut done = Vec::new();
         self.under_way.retain_mut(|gathering| {
-            let Some(hearing) = gathering.poll(base) else { return true };
-            done.push((mem::take(&mut gathering.queues), hearing));
+            let Some(heard) = gathering.poll(base) else { return true };
+            done.push((mem::take(&mut gathering.queues), heard));
             false
         });
         done
@@ -74,34 +74,34 @@ impl Gatherings {
 }
 
 impl Gathering {
-    fn poll(&mut self, base: &mut Base) -> Option<Hearing> {
+    fn poll(&mut self, base: &mut Base) -> Option<Heard> {
         let peers = base.cluster.peers_mut();
         if self.gather.is_none() && peers.has_spread(self.spread, base.now) {
             self.gather = Some(peers.gather(base.now));
         }
         let gathered = self.gather.as_mut()?.poll(peers, &base.store.tables().applied, base.now);
-        gathered.is_over().then(|| Hearing {
-            company: company(base),
+        gathered.is_over().then(|| Heard {
+            in_reach: in_reach(base),
             is_quorate: gathered == Gathered::All && is_quorate(base),
             announcement: self.announcement,
         })
     }
 }
 
-fn company(base: &Base) -> Company {
+fn in_reach(base: &Base) -> InReach {
     let cluster = &base.cluster;
     let absent =
         cluster.membership().others().filter(|&member| cluster.peers().of(member).is_none());
-    let company = absent.map(|member| match cluster.has_handed_over(member.ordinal) {
-        true => Company::SomeLeft,
-        false => Company::SomeMissing,
+    let each = absent.map(|member| match cluster.has_handed_over(member.ordinal) {
+        true => InReach::SomeLeft,
+        false => InReach::SomeMissing,
     });
-    company.max().unwrap_or(Company::All)
+    each.max().unwrap_or(InReach::All)
 }
 
 /// Whether the shards in reach include one of any that a checkpoint may be stored on.
 fn is_quorate(base: &Base) -> bool {
     let (membership, peers) = (base.cluster.membership(), base.cluster.peers());
-    let in_reach = 1 + membership.others().filter_map(|member| peers.of(member)).count();
-    in_reach + membership.checkpoint_copies() > membership.size()
+    let count = 1 + membership.others().filter_map(|member| peers.of(member)).count();
+    count + membership.checkpoint_copies() > membership.size()
 }

@@ -13,8 +13,8 @@ use crate::{
 
 /// Whom a new home has heard from.
 #[derive(Clone, Copy)]
-pub(super) struct Hearing {
-    pub company: Company,
+pub(super) struct Heard {
+    pub in_reach: InReach,
     /// So many shards have answered that it has every checkpoint which an earlier home saw stored.
     pub is_quorate: bool,
     /// The record with which it announced itself. Earlier homes sent nothing written after that.
@@ -23,7 +23,7 @@ pub(super) struct Hearing {
 
 /// Which of the other members are in reach.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Company {
+pub(super) enum InReach {
     All,
     /// Those that are not were last seen stopping in good order.
     SomeLeft,
@@ -49,10 +49,10 @@ pub(super) struct Loading {
 
 impl Loading {
     /// A queue as it was last checkpointed, and how far it had been routed then.
-    pub fn of(entry: &QueueEntry, tables: &Tables, hearing: Hearing) -> (Arc<Vector>, Self) {
-        let blank = Self { announcement: hearing.announcement, ..Self::default() };
+    pub fn of(entry: &QueueEntry, tables: &Tables, heard: Heard) -> (Arc<Vector>, Self) {
+        let blank = Self { announcement: heard.announcement, ..Self::default() };
         let Some(saved) = tables.checkpoints.get(entry.id) else {
-            return (Arc::default(), Self { window: hearing.is_quorate.then_some(0), ..blank });
+            return (Arc::default(), Self { window: heard.is_quorate.then_some(0), ..blank });
         };
         let maybe_sent_before = saved.state.maybe_sent_before.map(Into::into);
         let loading = Self { was_filling: saved.state.filling, maybe_sent_before, ..blank };
@@ -60,7 +60,7 @@ impl Loading {
             return (prior.frontier.clone(), Self { pending: prior.pending.clone(), ..loading });
         }
         let (pending, sent) = (saved.pending.clone(), saved.sent.clone());
-        let window = window(entry, saved, tables, hearing);
+        let window = window(entry, saved, tables, heard);
         (saved.frontier(&tables.writers), Self { pending, sent, window, ..loading })
     }
 
@@ -90,19 +90,19 @@ impl Loading {
 }
 
 /// The checkpoint's window, unless some home may have gone by a later one.
-fn window(entry: &QueueEntry, saved: &Saved, tables: &Tables, hearing: Hearing) -> Option<u64> {
+fn window(entry: &QueueEntry, saved: &Saved, tables: &Tables, heard: Heard) -> Option<u64> {
     // Another home may have sent more: one in between, one that we have not heard of, or the same
     // one after a restart.
     let was_handed_over = saved.handover.is_some()
-        && match hearing.company {
-            Company::All => entry.epoch == saved.epoch || entry.epoch == saved.epoch + 1,
-            Company::SomeLeft => entry.epoch == saved.epoch + 1,
-            Company::SomeMissing => false,
+        && match heard.in_reach {
+            InReach::All => entry.epoch == saved.epoch || entry.epoch == saved.epoch + 1,
+            InReach::SomeLeft => entry.epoch == saved.epoch + 1,
+            InReach::SomeMissing => false,
         };
-    let is_damaged = tables.writers.get(saved.origin).is_some_and(|writer| writer.frozen);
+    let is_damaged = tables.writers.get(saved.origin).is_some_and(|writer| writer.has_lost_records);
     let window = match was_handed_over {
         true => Some(0),
-        false => saved.window.filter(|_| hearing.is_quorate && !is_damaged),
+        false => saved.window.filter(|_| heard.is_quorate && !is_damaged),
     };
     window.filter(|_| tables.applied.covers(&saved.frontier(&tables.writers).0))
 }

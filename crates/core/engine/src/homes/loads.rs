@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 use topicmesh_proto::records::control::Kind;
 
 use super::{
-    loading::{Hearing, Loading},
+    loading::{Heard, Loading},
     reroute::{Rerouter, scan},
 };
 use crate::{
@@ -35,9 +35,9 @@ impl Loads {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, queues: Vec<QueueId>, hearing: Hearing, tables: &Tables) {
+    pub fn add(&mut self, queues: Vec<QueueId>, heard: Heard, tables: &Tables) {
         for entry in queues.into_iter().filter_map(|id| tables.queues.get(id)) {
-            let (frontier, loading) = Loading::of(entry, tables, hearing);
+            let (frontier, loading) = Loading::of(entry, tables, heard);
             // A takeover brings its queues a few at a time, and each load reads all the traffic.
             let is_shared = |load: &Load| !load.has_begun && load.frontier == frontier;
             let index = self.0.iter().position(is_shared).unwrap_or_else(|| {

@@ -1,6 +1,6 @@
 //! The queues that are at home on this shard.
 //!
-//! A queue that has lived elsewhere is goes through `gatherings` and `loads`, and is then one of the
+//! A queue that has lived elsewhere goes through `gatherings` and `loads`, and is then one of the
 //! `residents` until its last checkpoint. Its consumers, on whichever shard, reach it only by `asks`.
 
 mod agenda;
@@ -152,7 +152,7 @@ impl Homes {
                 }
             }
             Change::Declared { queue, passive } => self.note_use(queue, !passive, base.now),
-            Change::RowsRemoved(queue) => _ = self.residents.touch(queue),
+            Change::DeadLettersRemoved(queue) => _ = self.residents.touch(queue),
             Change::Checkpointed(_) | Change::Members => {}
         }
     }
@@ -181,11 +181,11 @@ impl Homes {
         self.residents.cut_off(ordinal, now);
     }
 
-    /// The shard has begun to serve. Its queues wait for absent peers until `meeting_ms`, if given.
-    pub fn start(&mut self, meeting_ms: Option<u64>, base: &Base) {
+    /// The shard has begun to serve. Its queues wait for absent peers until `await_peers_ms`, if given.
+    pub fn start(&mut self, await_peers_ms: Option<u64>, base: &Base) {
         let own = base.tables().queues.iter().filter(|entry| base.cluster.is_home_of(entry));
         own.for_each(|entry| self.gatherings.add(entry.id));
-        meeting_ms.inspect(|&until_ms| self.gatherings.await_peers_until(until_ms));
+        await_peers_ms.inspect(|&until_ms| self.gatherings.await_peers_until(until_ms));
     }
 
     /// The shard serves no longer. Each queue leaves with its next checkpoint.
@@ -249,8 +249,8 @@ impl Homes {
     pub fn begin_turn(&mut self, base: &mut Base) {
         checkpoints::release(&mut self.residents, base);
         self.residents.begin_turn(base.now);
-        for (queues, hearing) in self.gatherings.advance(base) {
-            self.loads.add(queues, hearing, base.tables());
+        for (queues, heard) in self.gatherings.advance(base) {
+            self.loads.add(queues, heard, base.tables());
         }
     }
 

@@ -37,8 +37,8 @@ impl<'a> Rerouter<'a> {
     }
 
     /// The queues that a message reaches, less those that it surely reached when only the records
-    /// in `routed` were known. With `late`, that edge is all that has been learnt since: those
-    /// after it get a turn of their own, and count on this one.
+    /// in `routed` were known. With `late`, only that binding is added. Each later one has its own
+    /// rescan.
     pub fn gains(
         &mut self,
         message: &Message<'_>,

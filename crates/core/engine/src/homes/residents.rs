@@ -141,7 +141,7 @@ impl Residents {
 
     /// False while messages could still join the queue out of order.
     pub fn may_dispatch(&self, id: QueueId) -> bool {
-        self.get(id).is_some_and(|queue| !queue.awaits_farewell())
+        self.get(id).is_some_and(|queue| !queue.is_detaching())
             && !self.is_departing(id)
             && !self.is_rescanned(id)
     }

@@ -109,7 +109,8 @@ pub(crate) struct Queue {
     provisional: BTreeMap<Position, PositionSet>,
     dying: VecDeque<Dying>,
     groups: Groups,
-    /// The parked and the resting once more, in order, unless groups must stay whole.
+    /// A second, ordered index of the parked and the resting, for TTLs and length limits. It is
+    /// empty if groups must stay whole.
     delayed: Delayed,
     /// Some messages are also where they no longer belong. One sort mends any number of them.
     is_disordered: bool,
@@ -139,7 +140,7 @@ pub(crate) struct Queue {
     last_used_ms: u64,
     /// When an auto-delete queue goes, unless it gets a consumer.
     abandoned_ms: Option<u64>,
-    /// The lapse at which it stayed for its dead letters.
+    /// When it was due for deletion, but was kept because it has dead letters.
     retired_ms: Option<u64>,
     sequence: u64,
     /// Another origin has written a checkpoint in this epoch, which ours must outrank.
@@ -252,11 +253,11 @@ impl Queue {
     }
 
     /// All that was on its way to a detached consumer has come back.
-    pub fn farewell(&mut self, consumer: ConsumerRef) {
+    pub fn finish_detach(&mut self, consumer: ConsumerRef) {
         self.leavers.remove(&consumer);
     }
 
-    pub fn awaits_farewell(&self) -> bool {
+    pub fn is_detaching(&self) -> bool {
         !self.leavers.is_empty()
     }
 

@@ -32,7 +32,7 @@ pub(super) struct Notes {
     pub since_ms: u64,
     /// This shard has applied what the others had written when the request came.
     pub is_caught_up: bool,
-    /// With the one under way.
+    /// So far, including this one.
     pub attempts: u32,
     /// The last answer from a queue's home.
     pub answer: Option<(QueueId, Answer)>,

@@ -15,7 +15,8 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) enum Wait {
     Nothing,
-    /// For a tick, a new home, or a reply from the subscription service, after this many of those.
+    /// For a tick, a new home, or a reply from the subscription service: until [`Signals::news`]
+    /// passes this value.
     News(u64),
     Barrier(Barrier),
     /// For the peers to apply what was written, and with `durable` to store it.

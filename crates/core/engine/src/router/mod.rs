@@ -84,7 +84,7 @@ pub(crate) struct Query<'a> {
     pub is_last_value: bool,
     /// Lets the caller ask what the result was without some edges.
     pub uses: &'a dyn Fn(EdgeId) -> bool,
-    /// And without the unbinds that lie beyond this.
+    /// If set, unbinds outside this vector are ignored.
     pub unbinds: Option<&'a Vector>,
 }
 
@@ -103,7 +103,7 @@ pub(crate) struct Routes {
     /// Sorted, without repeats.
     pub queues: Vec<QueueId>,
     /// The result depends on more than exchange and key, so it cannot be used for the next message.
-    pub particular: bool,
+    pub is_per_message: bool,
     matched: Vec<EdgeId>,
     states: States,
 }
@@ -133,11 +133,11 @@ impl Router {
     ) {
         let message = query.message;
         routes.queues.clear();
-        routes.particular = message.target.is_some() || !message.extra_keys.is_empty();
+        routes.is_per_message = message.target.is_some() || !message.extra_keys.is_empty();
         if let Some(queue) = message.target {
             // Through the default binding, so that every way into a queue has a start.
             let mut own = self.edges_into(Node::Queue(queue), Some("")).map(|(id, _)| id);
-            if own.any(|id| self.admits(id, query, writers, &mut routes.particular)) {
+            if own.any(|id| self.admits(id, query, writers, &mut routes.is_per_message)) {
                 routes.queues.push(queue);
             }
             return;
@@ -171,7 +171,7 @@ impl Router {
         dialect: &dyn Dialect,
         routes: &mut Routes,
     ) {
-        let Routes { matched, states, particular, .. } = routes;
+        let Routes { matched, states, is_per_message, .. } = routes;
         matched.clear();
         matched.extend(&source.fanout);
         let message = query.message;
@@ -184,21 +184,24 @@ impl Router {
             matched.extend(BTreeSet::from_iter(message.keys()).into_iter().flat_map(direct));
         }
         for (&id, wanted) in &source.headers {
-            *particular = true;
+            *is_per_message = true;
             if wanted.matches(|name| dialect.header(query.message, name)) {
                 matched.push(id);
             }
         }
-        matched.retain(|&id| self.admits(id, query, writers, particular));
+        matched.retain(|&id| self.admits(id, query, writers, is_per_message));
         if !source.filters.is_empty() {
-            *particular = true;
+            *is_per_message = true;
             let passes =
                 |filter: &Filter| filter.matches(|name| dialect.header(query.message, name));
             matched.retain(|id| source.filters.get(id).is_none_or(passes));
         }
         if matched.is_empty() {
             matched.extend(
-                source.fallback.iter().filter(|&&id| self.admits(id, query, writers, particular)),
+                source
+                    .fallback
+                    .iter()
+                    .filter(|&&id| self.admits(id, query, writers, is_per_message)),
             );
         }
     }
@@ -209,7 +212,7 @@ impl Router {
         id: EdgeId,
         query: &Query<'_>,
         writers: &Writers,
-        particular: &mut bool,
+        is_per_message: &mut bool,
     ) -> bool {
         let had_seen = |&end: &Position| {
             query.unbinds.is_none_or(|known| known.contains(end))
@@ -220,7 +223,7 @@ impl Router {
         }
         let edge = &self.edges[&id];
         let early = edge.start.as_ref().is_some_and(|start| start.contains(query.position));
-        *particular |= early && edge.bind.last_values;
+        *is_per_message |= early && edge.bind.last_values;
         !early || (edge.bind.last_values && query.is_last_value)
     }
 

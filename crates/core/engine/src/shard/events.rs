@@ -61,7 +61,7 @@ impl Shard {
             // A queue that was kept only for its dead letters must not go as soon as they are redriven.
             store::Event::Targeted(queue) => self.homes.note_use(queue, true, base.now),
             store::Event::Changed(record, change) => self.follow_change(record, &change),
-            store::Event::Held => self.homes.signal(Awaited::Copies),
+            store::Event::FsyncReported => self.homes.signal(Awaited::Copies),
             store::Event::Awaited(origin) => base.cluster.peers_mut().owe_status_to(origin),
             store::Event::Unreadable => base.outbox.count().lost_records += 1,
             store::Event::DiskChanged => {

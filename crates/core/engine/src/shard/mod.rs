@@ -119,7 +119,7 @@ impl Shard {
         self.homes.begin_turn(&mut self.base);
         self.hand_on();
         self.homes.replay(&mut self.base);
-        while self.exchange() {}
+        while self.run_round() {}
         self.homes.write_checkpoints(&mut self.base);
         self.hand_on();
         self.send_statuses();
@@ -154,7 +154,7 @@ impl Shard {
 
     /// Takes requests, acks and deliveries as far as they go, in the order in which one leads to the
     /// next. Gives whether that has woken a request or an ask that was waiting.
-    fn exchange(&mut self) -> bool {
+    fn run_round(&mut self) -> bool {
         self.base.cluster.peers_mut().pass_barriers(&self.base.store.tables().applied);
         self.requests.begin_round();
         self.advance_requests();

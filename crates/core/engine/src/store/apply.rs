@@ -28,7 +28,7 @@ pub(crate) enum Event {
     /// The control record at this position has changed the tables.
     Changed(Position, Change),
     /// A shard has said how much it has fsynced.
-    Held,
+    FsyncReported,
     /// The writer of this origin waits to hear that its batch is applied here.
     Awaited(Origin),
     /// A control record made no sense.
@@ -75,7 +75,7 @@ impl Run {
 }
 
 #[derive(Clone, Copy)]
-struct Manner {
+struct Options {
     routes: bool,
     /// Whether to stop after each control record, and when events pile up.
     pauses: bool,
@@ -86,7 +86,7 @@ impl Store {
     /// that record left them. `routes` is false while no queue lives here, which saves the routing.
     #[inline]
     pub fn poll_event(&mut self, routes: bool) -> Option<Event> {
-        while self.backlog.events.is_empty() && self.apply_next(Manner { routes, pauses: true }) {}
+        while self.backlog.events.is_empty() && self.apply_next(Options { routes, pauses: true }) {}
         self.backlog.events.pop_front()
     }
 
@@ -121,17 +121,17 @@ impl Store {
     /// Applies at once, so that a writer finds its own records in the tables.
     pub(super) fn apply_backlog(&mut self) {
         assert!(self.backlog.paused.is_none(), "a part has written while it handled an event");
-        while self.apply_next(Manner { routes: true, pauses: false }) {}
+        while self.apply_next(Options { routes: true, pauses: false }) {}
     }
 
     /// False if there is nothing to apply.
     #[inline]
-    fn apply_next(&mut self, manner: Manner) -> bool {
+    fn apply_next(&mut self, options: Options) -> bool {
         let Some((batch, from)) = self.backlog.paused.take().or_else(|| self.next_batch()) else {
             return false;
         };
         self.routing.forget_last();
-        match self.apply_records(&batch, from, manner) {
+        match self.apply_records(&batch, from, options) {
             Some(next) => self.backlog.paused = Some((batch, next)),
             None => self.end_batch(batch.header()),
         }
@@ -155,7 +155,7 @@ impl Store {
     }
 
     /// Gives the index to go on from, if it has paused.
-    fn apply_records(&mut self, batch: &Batch, from: usize, manner: Manner) -> Option<usize> {
+    fn apply_records(&mut self, batch: &Batch, from: usize, options: Options) -> Option<usize> {
         let header = batch.header();
         self.tables.clock = self.tables.clock.max(header.clock);
         let mut run = Run::default();
@@ -165,7 +165,7 @@ impl Store {
                 Some(message) => {
                     if !self.note_last_value(&message, position, header) {
                         run.end(header, &mut self.backlog);
-                    } else if manner.routes {
+                    } else if options.routes {
                         self.add_to_run(&message, position, header, &mut run);
                     }
                     self.backlog.events.len() >= MAX_EVENTS
@@ -176,7 +176,7 @@ impl Store {
                     !self.backlog.events.is_empty()
                 }
             };
-            if must_pause && manner.pauses {
+            if must_pause && options.pauses {
                 run.end(header, &mut self.backlog);
                 return Some(index + 1);
             }
@@ -241,7 +241,7 @@ impl Store {
         let kind = decode_control(record)
             .inspect(|kind| tracing::trace!(%position, clock, ?kind, "applied"));
         if matches!(kind, Ok(Kind::Progress(_))) {
-            self.backlog.push(Event::Held);
+            self.backlog.push(Event::FsyncReported);
         }
         match kind.and_then(|kind| self.tables.apply(position, clock, kind)) {
             Ok(None) => {}

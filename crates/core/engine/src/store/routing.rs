@@ -127,7 +127,7 @@ impl Routing {
             return false;
         }
         tables.router.route(query, &tables.writers, dialect, &mut self.routes);
-        self.is_reusable = !self.routes.particular;
+        self.is_reusable = !self.routes.is_per_message;
         message.exchange.clone_into(&mut self.exchange);
         message.routing_key.clone_into(&mut self.key);
         true

@@ -39,7 +39,7 @@ const MAX_WAITING: usize = 100_000;
 #[derive(Debug)]
 pub(crate) struct Tables {
     pub applied: Vector,
-    /// Where each origin's last batch ends that was more than holdings and frontiers.
+    /// The end of each origin's last [`SIGNIFICANT`](crate::record::flags::SIGNIFICANT) batch.
     pub significant: Vector,
     /// What every member has fsynced, as the collector last worked it out.
     pub stable: Vector,
@@ -82,7 +82,7 @@ pub(crate) enum Change {
         passive: bool,
     },
     /// The queue has fewer dead letters, which may have been all that kept it.
-    RowsRemoved(QueueId),
+    DeadLettersRemoved(QueueId),
 }
 
 impl Tables {
@@ -163,13 +163,13 @@ impl Tables {
                 if !self.is_deleted(queue) {
                     self.dead_letters.remove(position, queue, &positions);
                 }
-                return Ok(Some(Change::RowsRemoved(queue)));
+                return Ok(Some(Change::DeadLettersRemoved(queue)));
             }
             Kind::Flushed(flushed) => match flushed.key {
                 Some(key) => self.last_values.remove(&key, clock, position),
                 None => self.last_values.flush(clock),
             },
-            Kind::Lost(_) => self.writers.entry(position.origin).frozen = true,
+            Kind::Lost(_) => self.writers.entry(position.origin).has_lost_records = true,
         }
         Ok(None)
     }
@@ -224,7 +224,7 @@ impl Tables {
         progress: Progress,
     ) -> Result<Option<Change>, Malformed> {
         self.held.entry(progress.volume).or_default().merge(&progress.held);
-        if self.writers.entry(position.origin).frozen {
+        if self.writers.entry(position.origin).has_lost_records {
             return Ok(None);
         }
         let mut queues = Vec::new();
@@ -263,8 +263,8 @@ impl Tables {
             .retain(|&queue, position| may_return(queue) || !horizon.contains(*position));
     }
 
-    /// Drops what a late write still needs: the bindings of its time, and the removals that outrank
-    /// it. Those that outrank by their clock stay if it is `clock` or later.
+    /// Drops ended bindings and tombstones once no late write can need them. A tombstone that wins
+    /// by its logical clock stays if that is `clock` or later.
     pub fn prune_removals(&mut self, horizon: &Vector, clock: u64, key_bytes: u64) {
         // Last values are sent on behalf of the first binding, though it has been renewed since.
         self.router.prune(horizon, |bind| {

@@ -134,7 +134,7 @@ async fn a_call_with_an_old_id_changes_nothing_and_a_deleted_id_stays_deleted() 
     let mut fixture = Fixture::new();
     let mut shard = fixture.start().await;
     let (listing, mut events) = shard.watch().await;
-    assert!(listing.reset && listing.complete && listing.seats == 3);
+    assert!(listing.reset && listing.complete && listing.target_members == 3);
 
     shard.create("orders", 1).await;
     shard.delete(1).await;
