@@ -104,7 +104,19 @@ const TARGET: u8 = 1 << 5;
 const HOPS_MARK: u8 = u8::MAX;
 
 /// The first byte of a log record that is a message.
-pub(crate) const MESSAGE_RECORD: u8 = 1;
+const MESSAGE_RECORD: u8 = 1;
+
+/// Whether a record of the log is a message, without decoding it.
+#[inline]
+pub(crate) fn is_message(record: &[u8]) -> bool {
+    record.first() == Some(&MESSAGE_RECORD)
+}
+
+/// Whether a record is a message with a last-value key, without decoding it.
+#[inline]
+pub(crate) fn has_last_value(record: &[u8]) -> bool {
+    matches!(record, [MESSAGE_RECORD, flags, ..] if flags & LAST_VALUE != 0)
+}
 
 impl<'a> Message<'a> {
     /// The routing key, then the extra ones.

@@ -8,6 +8,7 @@ mod clocks;
 mod collect;
 mod confirms;
 mod draft;
+mod events;
 mod floor;
 mod mend;
 mod open;
@@ -23,13 +24,13 @@ use topicmesh_proto::v1::Member;
 
 pub use self::open::OpenError;
 use self::{
-    apply::Backlog, collect::Collector, confirms::Confirms, routing::Routing, space::Space,
-    write::Journal,
+    apply::Backlog, collect::Collector, confirms::Confirms, events::Events, routing::Routing,
+    space::Space, write::Journal,
 };
 pub(crate) use self::{
-    apply::Event,
     clocks::Clocks,
     draft::Draft,
+    events::Event,
     floor::InUse,
     reader::{Fetched, Reader},
     routing::Destinations,
@@ -48,6 +49,7 @@ pub(crate) struct Store {
     journal: Journal,
     routing: Routing,
     backlog: Backlog,
+    events: Events,
     confirms: Confirms,
     space: Space,
     collector: Collector,

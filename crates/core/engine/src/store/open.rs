@@ -61,6 +61,7 @@ impl Store {
             journal: Journal::new(origin),
             routing: Default::default(),
             backlog: Default::default(),
+            events: Default::default(),
             confirms: Default::default(),
             space: Default::default(),
             collector: Default::default(),

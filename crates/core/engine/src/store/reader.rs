@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use topicmesh_log::{Log, Lookup, Origin};
 
-use crate::{Position, Stored, message::MESSAGE_RECORD, position::Span};
+use crate::{Position, Stored, message::is_message, position::Span};
 
 /// A read fills the log's cache, so it needs `&mut Log`, which would also allow a write. This
 /// lends out the reads alone.
@@ -32,7 +32,7 @@ impl Reader {
                 index if index == batch.len() => batch.header().end,
                 index if batch.offset(index) != offset => batch.offset(index),
                 // Such as the record that stands in for messages which are lost.
-                index if batch.record(index).first() != Some(&MESSAGE_RECORD) => offset + 1,
+                index if !is_message(batch.record(index)) => offset + 1,
                 index => return Fetched::Here(Stored { batch, index }),
             },
             Lookup::Missing(range) => range.start,

@@ -5,6 +5,8 @@
 
 use std::{collections::VecDeque, ops::Range};
 
+use topicmesh_log::Origin;
+
 use crate::{
     Dialect, Message, Position, QueueId,
     position::Span,
@@ -42,7 +44,12 @@ impl Routing {
         self.is_reusable = false;
     }
 
-    /// The tables have changed, or the open batch is applied.
+    /// The messages of a batch have all been routed, or need not be.
+    pub fn forget_batch(&mut self, origin: Origin) {
+        self.kept.retain(|(span, _)| span.origin != origin);
+    }
+
+    /// The tables have changed.
     pub fn forget_all(&mut self) {
         self.forget_last();
         self.kept.clear();
@@ -138,7 +145,6 @@ impl Routing {
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    use topicmesh_log::Origin;
     use topicmesh_proto::records::{Bind, Matcher};
 
     use super::*;

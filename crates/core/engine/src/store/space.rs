@@ -110,7 +110,7 @@ impl Store {
                 "the disk has crossed the limit at which publishers are blocked"
             );
             self.space.is_full = is_full;
-            self.backlog.push(Event::DiskChanged);
+            self.events.push(Event::DiskChanged);
         }
     }
 
