@@ -1,6 +1,6 @@
 //! A simulated address that does as a test says, for cases that random runs seldom reach.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use topicmesh_engine::{
     ClientEvent, ClientId, Config, Message, Outcome, Phase, Refusal, Reply, Request, Shard,
@@ -107,6 +107,11 @@ impl Script {
             answer.is_some()
         });
         answer.expect("awaited above")
+    }
+
+    /// What the script's client has been told, since this or an answer was last asked for.
+    pub fn events(&mut self) -> Vec<ClientEvent> {
+        mem::take(&mut self.world.clients.scripted)
     }
 
     /// Waits for the confirm.

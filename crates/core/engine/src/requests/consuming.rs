@@ -116,7 +116,7 @@ fn own_consumer(
 }
 
 fn consumes(id: ConsumerId, queue: QueueId, cx: &Attempt<'_>) -> bool {
-    cx.consumers.get(id).is_some_and(|consumer| consumer.queue == queue)
+    cx.consumers.get(id).is_some_and(|it| it.queue == queue && it.state != State::Cancelled)
 }
 
 fn wait_for(id: ConsumerId, goal: Goal, patience_ms: u64, cx: &Attempt<'_>) -> Wait {

@@ -59,7 +59,7 @@ struct Pending {
     request: Request,
     wait: Wait,
     /// Ready, and sent once the wait is over.
-    result: Option<Result<Reply, Refusal>>,
+    reply: Option<Reply>,
     notes: Notes,
 }
 
@@ -88,7 +88,7 @@ impl Requests {
             Wait::Nothing
         };
         let notes = Notes::new(client, base.now.steady_ms, catches_up);
-        self.round.push_back(Pending { tag, request, wait, result: None, notes });
+        self.round.push_back(Pending { tag, request, wait, reply: None, notes });
     }
 
     /// Begins a round for every request.
@@ -98,9 +98,9 @@ impl Requests {
         self.is_woken = false;
     }
 
-    /// Makes one attempt or sends one reply, so that what that has written can be handed on before
+    /// Takes one request one step further, so that what that has written can be handed on before
     /// the next. False once the round is over.
-    pub fn step(&mut self, parts: Parts<'_>) -> bool {
+    pub fn step(&mut self, parts: &mut Parts<'_>) -> bool {
         while let Some(pending) = self.round.pop_front() {
             if pending.wait.is_over(&self.signals, parts.consumers, parts.base) {
                 self.advance(pending, parts);
@@ -170,7 +170,7 @@ impl Requests {
     }
 
     /// For a request whose wait is over.
-    fn advance(&mut self, mut pending: Pending, parts: Parts<'_>) {
+    fn advance(&mut self, mut pending: Pending, parts: &mut Parts<'_>) {
         match mem::replace(&mut pending.wait, Wait::Nothing) {
             Wait::RollCallAndSpread { durable, .. } => {
                 pending.wait = Wait::spread(durable, parts.base);
@@ -182,21 +182,23 @@ impl Requests {
             }
             _ => {}
         }
-        if let Some(result) = pending.result {
-            return reply(pending.tag, result, &pending.notes, parts);
-        }
-        match self.attempt(&pending.request, &mut pending.notes, parts) {
-            Ok(Step::Reply(reply)) => pending.result = Some(Ok(reply)),
+        let outcome = match pending.reply.take() {
+            Some(reply) => Ok(Step::Reply(reply)),
+            None => self.attempt(&pending.request, &mut pending.notes, parts),
+        };
+        match outcome {
+            // In this same step, or a new consumer could be cancelled before its client knows it.
+            Ok(Step::Reply(reply)) => return finish(pending.tag, Ok(reply), &pending.notes, parts),
+            Err(refusal) => return finish(pending.tag, Err(refusal), &pending.notes, parts),
             Ok(Step::ReplyAfter(wait, reply)) => {
-                (pending.wait, pending.result) = (wait, Some(Ok(reply)))
+                (pending.wait, pending.reply) = (wait, Some(reply))
             }
             Ok(Step::RetryAfter(wait)) => pending.wait = wait,
-            Err(refusal) => pending.result = Some(Err(refusal)),
         }
         self.round.push_front(pending);
     }
 
-    fn attempt(&mut self, request: &Request, notes: &mut Notes, parts: Parts<'_>) -> Outcome {
+    fn attempt(&mut self, request: &Request, notes: &mut Notes, parts: &mut Parts<'_>) -> Outcome {
         let Parts { consumers, listing, topology, base } = parts;
         notes.attempts = notes.attempts.saturating_add(1);
         guard_applied(request, listing, base.tables())?;
@@ -239,7 +241,7 @@ impl Requests {
     }
 }
 
-fn reply(tag: u64, result: Result<Reply, Refusal>, notes: &Notes, parts: Parts<'_>) {
+fn finish(tag: u64, result: Result<Reply, Refusal>, notes: &Notes, parts: &mut Parts<'_>) {
     let Parts { consumers, base, .. } = parts;
     if let Some(unclaimed) = notes.consumer {
         consumers.release(unclaimed, &mut base.read_only());

@@ -34,7 +34,7 @@ impl Shard {
         if self.base.store.open_bytes() >= BATCH_BYTES {
             self.seal();
         }
-        self.has_input = true;
+        self.is_turn_due = true;
         Ok(published)
     }
 
@@ -66,7 +66,7 @@ impl Shard {
         self.seal();
         self.requests.add(client, tag, request, &mut self.base);
         self.advance_requests();
-        self.has_input = true;
+        self.is_turn_due = true;
     }
 
     /// The consumer's next messages: at least one, even if it is larger than `max_bytes`.
@@ -118,7 +118,7 @@ impl Shard {
             self.seal();
             self.topology.delete_queue(queue, &mut self.base);
             self.hand_on();
-            self.has_input = true;
+            self.is_turn_due = true;
         }
     }
 }

@@ -31,6 +31,9 @@ use crate::{
 
 /// How often timeouts are looked at. Nothing on a message's way waits for it.
 const TICK_MS: u64 = 50;
+/// A turn goes on until nothing is woken, which takes a few rounds. Time stands still meanwhile, so
+/// past this many the rest waits for the next turn, where timeouts can end it.
+const MAX_ROUNDS: usize = 64;
 
 /// One shard of an address. Its shell runs it in turns:
 ///
@@ -52,8 +55,8 @@ pub struct Shard {
     requests: Requests,
     life: Life,
     tick_ms: u64,
-    /// An input has come since the last turn was finished.
-    has_input: bool,
+    /// An input has come since the last turn, or that turn was cut short.
+    is_turn_due: bool,
 }
 
 impl Shard {
@@ -80,7 +83,7 @@ impl Shard {
             requests: Requests::new(random),
             life: Life::default(),
             tick_ms: 0,
-            has_input: true,
+            is_turn_due: true,
         };
         shard.life.begin_phase(now);
         shard.hand_on();
@@ -104,7 +107,7 @@ impl Shard {
         self.base.store.written(written);
         self.base.cluster.confirm(&mut self.base.store);
         self.homes.signal(Awaited::Room);
-        self.has_input = true;
+        self.is_turn_due = true;
     }
 
     pub fn finish_turn(&mut self) {
@@ -119,14 +122,14 @@ impl Shard {
         self.homes.begin_turn(&mut self.base);
         self.hand_on();
         self.homes.replay(&mut self.base);
-        while self.run_round() {}
+        let is_settled = (0..MAX_ROUNDS).any(|_| !self.run_round());
         self.homes.write_checkpoints(&mut self.base);
         self.hand_on();
         self.send_statuses();
         if let Some(job) = self.base.store.poll_job() {
             self.base.outbox.push(Effect::Write(job));
         }
-        self.has_input = false;
+        self.is_turn_due = !is_settled;
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
@@ -135,7 +138,7 @@ impl Shard {
 
     /// When the next turn is due if no input comes, in [`Now::steady_ms`].
     pub fn deadline(&self) -> u64 {
-        let has_work = self.has_input
+        let has_work = self.is_turn_due
             || self.base.outbox.has_local_mail()
             || self.base.cluster.roll_calls().has_work()
             || self.homes.has_work()
@@ -171,7 +174,7 @@ impl Shard {
     }
 
     fn advance_requests(&mut self) {
-        while self.requests.step(Parts {
+        while self.requests.step(&mut Parts {
             consumers: &mut self.consumers,
             listing: self.subscriptions.listing(),
             topology: &mut self.topology,

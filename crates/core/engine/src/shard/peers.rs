@@ -94,7 +94,7 @@ impl Shard {
 
     fn end_input(&mut self) {
         self.hand_on();
-        self.has_input = true;
+        self.is_turn_due = true;
     }
 }
 
@@ -126,7 +126,7 @@ impl Shard {
     /// The receiver has fsynced the link's oldest unacked pack.
     pub fn pack_stored(&mut self, link: LinkId) {
         self.base.cluster.pack_stored(link, &mut self.base.store);
-        self.has_input = true;
+        self.is_turn_due = true;
     }
 
     /// Whether there is room for another pack.
@@ -139,7 +139,7 @@ impl Shard {
     pub fn store_pack(&mut self, pack: Bytes) -> Result<u64, PackError> {
         let result = cluster::store_pack(&mut self.base.store, pack);
         self.records_came();
-        self.has_input = true;
+        self.is_turn_due = true;
         result.map(|()| self.base.store.log().appended())
     }
 
@@ -155,7 +155,7 @@ impl Shard {
         self.subscriptions.hear_watch(event, &mut self.base);
         self.base.cluster.confirm(&mut self.base.store);
         self.homes.signal(Awaited::Copies);
-        self.has_input = true;
+        self.is_turn_due = true;
     }
 
     /// The `Watch` has ended. The next one starts with a whole listing.

@@ -14,7 +14,7 @@ impl Shard {
     pub fn stop(&mut self) {
         if self.phase() != Phase::Stopping {
             self.enter(Phase::Stopping);
-            self.has_input = true;
+            self.is_turn_due = true;
         }
     }
 

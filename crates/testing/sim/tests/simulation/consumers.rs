@@ -1,6 +1,6 @@
 //! Consumers that are not on their queue's home.
 
-use topicmesh_engine::{ConsumeOptions, Message, Reply, Request, Value};
+use topicmesh_engine::{ClientEvent, ConsumeOptions, Message, Reply, Request, Value};
 use topicmesh_sim::Script;
 
 use crate::{declare, to_queue};
@@ -50,4 +50,26 @@ fn what_a_consumer_takes_after_it_has_lost_its_home_is_flagged() {
     script.pass(4000);
     assert_eq!(script.take_all(0, "jobs"), ["job"]);
     assert!(script.shard(1).next_run(id, 1, usize::MAX).unwrap().redelivered);
+}
+
+#[test]
+fn a_consumer_that_starts_late_is_not_cancelled_before_its_client_knows_it() {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 0, "jobs", &[]);
+    let consume = |exclusive| Request::Consume {
+        queue: "jobs".into(),
+        options: ConsumeOptions { exclusive, ..ConsumeOptions::default() },
+    };
+    script.request(0, consume(true));
+
+    // The silent peer holds the request up for so long that it does not wait for the home's refusal.
+    script.set_paused(2, true);
+    script.begin(0, consume(false));
+    script.pass(5000);
+    let events = script.events();
+    let [ClientEvent::Reply { result: Ok(Reply::Consumer(id)), .. }, cancelled] = &events[..]
+    else {
+        panic!("{events:?}")
+    };
+    assert_eq!(*cancelled, ClientEvent::Cancelled(*id));
 }
