@@ -101,7 +101,11 @@ impl Cluster {
         };
         let Some(laggard) = membership.all().find(lags) else { return };
         let staying = membership.workers().filter(|&ordinal| ordinal != laggard.ordinal);
-        if staying.count() >= membership.copies() && self.registry.may_swap(self.now) {
+        // A shard that has just heard of its own eviction still serves, and is not one of those staying.
+        if self.is_member()
+            && staying.count() >= membership.copies()
+            && self.registry.may_swap(self.now)
+        {
             tracing::warn!(
                 ordinal = laggard.ordinal,
                 "evicting a member that is past limits.maxLag; it will have to rebuild"

@@ -279,3 +279,27 @@ fn a_repeated_bind_that_cannot_be_copied_is_on_disk_before_it_is_answered() {
     assert!(!effects.iter().any(is_reply));
     assert!(effects.iter().any(|effect| matches!(effect, Effect::Write(_))));
 }
+
+/// It would count itself among those that remain, and leave fewer members than `copies`.
+#[test]
+fn a_shard_that_has_just_lost_its_membership_evicts_nobody() {
+    let evictions = |script: &mut Script| script.shard(1).status().counters.evictions;
+    // Shard 2 must fall behind between two of the looks that shard 1 takes, every 500 ms.
+    let lagging = (0..500).step_by(100).find_map(|delay_ms| {
+        let mut script = Script::start(3, Config { max_lag_bytes: 8 << 10, ..Script::config(2) });
+        script.kill(2);
+        script.cut(0, Script::REGISTRY);
+        script.pass(delay_ms);
+        script.publish(1, to_queue("nobody", &".".repeat(32 << 10))).unwrap();
+        script.pass(250);
+        (evictions(&mut script) == 0).then_some(script)
+    });
+    let mut script = lagging.expect("some delay fits");
+
+    script.set_paused(1, true);
+    script.forget_member(1);
+    script.pass(600);
+    script.set_paused(1, false);
+    script.until("it to stop serving", |script| script.shard(1).phase() != Phase::Serving);
+    assert_eq!(evictions(&mut script), 0);
+}
