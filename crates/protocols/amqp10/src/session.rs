@@ -70,6 +70,7 @@ impl Session {
             return Step::Stalled;
         }
         cx.shared.links -= self.links.len();
+        cx.shared.unsettled.forget(self.channel);
         cx.out.send(self.channel, code::END, &[]);
         Step::Done
     }

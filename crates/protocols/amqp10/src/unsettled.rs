@@ -35,6 +35,11 @@ impl Unsettled {
         self.0.get_mut(&channel)?.take(ids)
     }
 
+    /// For a session whose links have all given back what they held.
+    pub(crate) fn forget(&mut self, channel: u16) {
+        self.0.remove(&channel);
+    }
+
     /// Removes what one consumer holds.
     pub(crate) fn take_all(
         &mut self,

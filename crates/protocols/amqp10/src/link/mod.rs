@@ -207,6 +207,8 @@ impl Link {
     }
 
     pub(crate) fn detach(&mut self, closed: bool, window: &mut Window, cx: &mut Context<'_>) {
+        // A user who has just lost the right to a subscription must hear that closing did not end it.
+        self.check_rights(window, cx);
         if matches!(self.state, State::Failed) {
             self.state = State::Detached;
             return;

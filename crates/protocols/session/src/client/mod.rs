@@ -42,7 +42,7 @@ impl<Owner: Copy> Client<Owner> {
         Self {
             user,
             consumers: Consumers::new(),
-            traffic: Traffic::new(&settings.budget, 0),
+            traffic: Traffic::new(&settings.budget),
             confirming: BTreeSet::new(),
             rights_changed: false,
             settings,

@@ -34,9 +34,9 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub(super) fn new(budget: &Budget, now_ms: u64) -> Self {
+    pub(super) fn new(budget: &Budget) -> Self {
         Self {
-            now_ms,
+            now_ms: 0,
             requests: 0,
             partial: budget.partial.open_account(),
             held: budget.held.open_account(),
@@ -45,7 +45,7 @@ impl Traffic {
             last_receipt: None,
             published: 0,
             delivered: 0,
-            partial_grew_ms: now_ms,
+            partial_grew_ms: 0,
             linger_until_ms: None,
         }
     }
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_linger_that_has_run_out_leaves_no_deadline_and_does_not_begin_again() {
-        let mut traffic = Traffic::new(&Budget::new(1 << 20), 0);
+        let mut traffic = Traffic::new(&Budget::new(1 << 20));
         traffic.last_receipt = Some(Receipt(7));
         assert!(traffic.linger(Receipt(7)));
         traffic.now_ms = traffic.deadline().unwrap();
