@@ -28,7 +28,7 @@ build: ## Build the binary and the tests
 test: test-rust test-clients test-amqp10 test-broker test-features ## Run every test that needs no cluster
 
 test-rust: build rabbitmq ## Run the Rust tests; ONLY=word selects some, and SKIP=word leaves some out
-	cargo test $(WORKSPACE) --no-fail-fast $(ONLY) -- $(addprefix --skip=,$(SKIP))
+	cargo test $(WORKSPACE) --no-fail-fast -- $(ONLY) $(addprefix --skip=,$(SKIP))
 
 test-amqp10: build python ## Test AMQP 1.0 with Qpid Proton and rhea
 	cd tests/amqp10 && npm ci --no-audit --no-fund
