@@ -44,8 +44,9 @@ impl Publishers {
         }
         let destinations = base.store.publish_routed(message);
         published.unroutable = mandatory && destinations.queues.is_empty();
-        published.awaits_verdict = !destinations.refusing.is_empty();
-        for queue in destinations.refusing.to_vec() {
+        let refusing = destinations.refusing.to_vec();
+        published.awaits_verdict = !refusing.is_empty();
+        for queue in refusing {
             self.verdicts.ask(queue, position, client, consumers, base);
         }
         Ok(published)
