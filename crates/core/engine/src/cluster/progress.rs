@@ -1,4 +1,4 @@
-//! How far the other members have got. Every question about that is answered here.
+//! How far the other members have got: what is confirmed, what is durable, and who lags.
 //!
 //! Three things tell, and each says what the others cannot:
 //!

@@ -67,7 +67,7 @@ impl World {
         dead.keys().try_for_each(|&role| self.check_received(role, &dead))
     }
 
-    /// The rows that any shard could redrive. With two homes, one may bury a message that the other
+    /// The rows that any shard could redrive. With two homes, one may reject a message that the other
     /// has seen acked and has collected, so the rest do not count as kept.
     fn readable(&mut self, rows: &[Position]) -> Result<BTreeSet<u64>, Violation> {
         let mut ids = BTreeSet::new();
