@@ -5,6 +5,7 @@ TOOLS := $(TARGET)/tools
 VENV := $(TOOLS)/venv/bin
 export RABBITMQ_HOME ?= $(TOOLS)/rabbitmq
 export RABBITMQ_3_HOME ?= $(TOOLS)/rabbitmq-3
+export E2E_OLD_RELEASE ?= $(TOOLS)/release-0.1
 export TOPICMESH_BIN ?= $(TARGET)/debug/topicmesh
 
 # Every build selects the whole workspace. Selecting less changes the features of the
@@ -16,7 +17,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 .PHONY: python rabbitmq rabbitmq-3 actionlint
 .PHONY: test-features feature-figures screenshot
 .PHONY: test-amqp10 test-clients client-suites
-.PHONY: e2e e2e-figures generate
+.PHONY: old-release e2e e2e-figures generate
 .PHONY: simulate fuzz
 
 help: ## List the targets
@@ -99,12 +100,15 @@ screenshot: build python ## Take docs/console.png again
 check-install: ## Check that `cargo install` of the last commit gives a binary that runs `up`
 	tests/check-install.sh $(TARGET)/install
 
-e2e: build python ## Test on Kubernetes, as root or with E2E_CONTEXT and E2E_IMAGE; ONLY=word selects
+old-release:
+	tests/e2e/old-release.sh $(E2E_OLD_RELEASE)
+
+e2e: build python $(if $(E2E_CONTEXT),,old-release) ## Test on Kubernetes, as root or with E2E_CONTEXT and E2E_IMAGE; ONLY=word selects
 	tests/e2e/run.sh $(VENV)/pytest tests/e2e -k '$(ONLY)'
 
 e2e-figures: python ## Measure the operator and the subscription service on Kubernetes
 	cargo build $(WORKSPACE) --release --bins
-	TOPICMESH_BIN=$(TARGET)/release/topicmesh PYTHONPATH=tests \
+	TOPICMESH_BIN=$(TARGET)/release/topicmesh PYTHONPATH=tests E2E_OLD_RELEASE= \
 		tests/e2e/run.sh $(VENV)/python tests/e2e/figures.py
 
 generate: ## Write the CRDs, docs/reference.md, deploy/topicmesh.yaml and the console's types; needs helm

@@ -73,6 +73,11 @@ class Cluster:
 
     def start(self):
         """Starts on whatever data is there. The system picks new ports each time."""
+        self.launch()
+        self.wait_started()
+
+    def launch(self):
+        """As `start`, without waiting for the address to be ready."""
         address = {
             "apiVersion": "topicmesh.io/v1alpha1",
             "kind": "MulticastAddress",
@@ -81,11 +86,13 @@ class Cluster:
         }
         manifest = self.directory / "manifest.yaml"
         manifest.write_text("".join(f"---\n{json.dumps(d)}\n" for d in [address, *self.documents]))
-        ready = self.data_dir / "cluster.json"
-        ready.unlink(missing_ok=True)
+        (self.data_dir / "cluster.json").unlink(missing_ok=True)
         with open(self.directory / "up.log", "ab") as log:
             command = [BINARY, "up", manifest, "--data-dir", self.data_dir, *self.flags]
             self.process = spawn(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def wait_started(self):
+        ready = self.data_dir / "cluster.json"
         wait_for("the address", lambda: ready.exists() or self.process.poll() is not None)
         assert self.process.poll() is None, f"`up` ended:\n{self.log()}"
 
@@ -174,16 +181,13 @@ class Cluster:
         os.kill(old, number)
         wait_for(f"`up` to notice shard {shard}", lambda: self.pid(shard) != old)
 
-    @contextlib.contextmanager
     def paused(self, shard):
         """Stops a broker's process for as long as the block lasts."""
-        pid = self.pid(shard)
-        os.kill(pid, signal.SIGSTOP)
-        try:
-            wait_for(f"shard {shard} to stop", lambda: _state(pid) == "T")
-            yield
-        finally:
-            os.kill(pid, signal.SIGCONT)
+        return _paused(self.pid(shard))
+
+    def without_service(self):
+        """Stops the subscription service for as long as the block lasts."""
+        return _paused(self.state()["registryPid"])
 
     def wait_ready(self, shard):
         def is_ready():
@@ -195,11 +199,35 @@ class Cluster:
 
         wait_for(f"shard {shard} to be ready", is_ready)
 
+    def wait_view(self, members):
+        """Waits until just `members` make up the view, and all of them serve."""
+
+        def attempt():
+            with contextlib.suppress(OSError):
+                status = self.api(members[0], "/status")
+                reports = {each["ordinal"]: each["report"] or {} for each in status["shards"]}
+                serve = all(reports.get(member, {}).get("phase") == "serving" for member in members)
+                return serve and status["view"]["members"] == members and status["view"]
+
+        return wait_for(f"a view of {members}", attempt)
+
     def wait_backlog(self, queue, count):
         wait_for(f"a backlog of {count}", lambda: self.subscription(queue)["backlog"] == count)
 
     def log(self):
         return (self.directory / "up.log").read_text(errors="replace")
+
+
+@contextlib.contextmanager
+def _paused(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_for(f"process {pid} to stop", lambda: _state(pid) == "T")
+        yield
+    finally:
+        # The block may have killed it.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def _is_alive(pid):

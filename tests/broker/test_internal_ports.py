@@ -1,5 +1,6 @@
 """The relay and gRPC ports serve only the shards of the same address."""
 
+import json
 import socket
 import ssl
 
@@ -15,6 +16,14 @@ def test_a_broker_with_another_token_gets_no_session(start_broker):
     start_broker(0, "ours")
     _, log = start_broker(1, "theirs")
     wait_for("the refusal", lambda: "does not carry this address's token" in log())
+
+
+def test_a_peer_of_another_release_is_named_in_the_log(start_broker, cluster, tmp_path):
+    # Like a broker from before views, the subscription service has gRPC and no `Meet`.
+    stranger = json.loads((cluster.data_dir / "run/registry.json").read_text())
+    (tmp_path / "shard-0.json").write_text(json.dumps({**stranger, "relay": "", "http": ""}))
+    _, log = start_broker(1, "ours")
+    wait_for("the error", lambda: "start them on the same release" in log())
 
 
 def test_the_relay_port_wants_this_addresss_certificate(start_broker, tmp_path):

@@ -214,7 +214,7 @@ def test_an_auto_delete_queue_that_lost_its_shard_stays_if_it_is_declared_again(
 @pytest.mark.differs
 def test_a_home_that_wakes_deletes_nothing_that_is_in_use_elsewhere(start_cluster, open_channel):
     cluster = start_cluster({"shards": 3})
-    stale, other = open_channel(cluster, 0), open_channel(cluster, 1)
+    stale, other, watcher = (open_channel(cluster, shard) for shard in range(3))
     declare(stale, "expiring", expires=3000)
     stale.exchange_declare("events", "fanout", auto_delete=True)
     stale.queue_declare("shared", auto_delete=True)
@@ -226,11 +226,13 @@ def test_a_home_that_wakes_deletes_nothing_that_is_in_use_elsewhere(start_cluste
         # Its client gives up on it, which is the first that it hears when it wakes.
         stale.connection._impl._transport._sock.shutdown(socket.SHUT_RDWR)
         expiring, shared = Consumer(other, "expiring"), Consumer(other, "shared")
+        wait_for("its exclusive queue to go", lambda: not exists(watcher, "own"))
+        other.exchange_declare("events", "fanout", auto_delete=True)
         other.queue_bind("shared", "events")
         wait_for("a new home", lambda: counts(other, "expiring") == (0, 1))
 
+    cluster.wait_view([0, 1, 2])
     woken = open_channel(cluster, 0)
-    wait_for("the exclusive queue to go", lambda: not exists(woken, "own"))
     publish(woken, "", "expiring", "direct")
     publish(woken, "events", "", "routed")
     assert (expiring.wait(1), shared.wait(1)) == (["direct"], ["routed"])

@@ -64,7 +64,7 @@ def test_a_reducer_gets_the_rest_of_its_group_and_nothing_twice(on, lose_home, n
     assert flags(reducer)[:3] == [False] * 3
 
 
-def test_a_reducer_whose_group_went_to_another_loses_its_channel(on, restarting, name):
+def test_a_reducer_whose_group_went_to_another_loses_its_connection(on, restarting, name):
     declare(home := on(0), name, group_mode="complete")
     send(home, name, "a", 1, 2, size=2)
     cut_off = Consumer(on(1, prefetch=1), name)
@@ -72,9 +72,10 @@ def test_a_reducer_whose_group_went_to_another_loses_its_channel(on, restarting,
     heir = Consumer(on(2), name)
     with restarting.paused(1):
         assert heir.wait(2) == ["a1", "a2"]
-    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="went to another"):
+    with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="320"):
         cut_off.channel.start_consuming()
     assert len(cut_off.deliveries) == 1
+    restarting.wait_view([0, 1, 2])
 
 
 def test_the_active_consumer_stays_active(on, lose_home, name):

@@ -209,7 +209,7 @@ def test_the_settings_rename_the_headers_and_lift_the_refusals(start_cluster, op
     assert Consumer(open_channel(cluster, 2), "durable").wait(2) == ["cached", "keyless but live"]
 
 
-def test_shards_converge_after_forwarding_was_cut(start_cluster, open_channel):
+def test_shards_converge_while_their_forwarders_hang(start_cluster, open_channel):
     cluster = start_cluster({**CACHING, "copies": 1})
     left, right = open_channel(cluster, 0), open_channel(cluster, 2)
     put(left, "removed", "before")
@@ -224,11 +224,12 @@ def test_shards_converge_after_forwarding_was_cut(start_cluster, open_channel):
         put(left, "b", "newer")
         put(left, "removed", "older")
         put(right, "removed", "", retain=False)
-        assert cache(cluster, 0) != cache(cluster, 2)
+        await_cache(cluster, {"a": "newer", "b": "newer"})
     finally:
         for pid in forwarders:
             os.kill(pid, signal.SIGCONT)
-    await_cache(cluster, {"a": "newer", "b": "newer"})
+    put(left, "c", "later")
+    await_cache(cluster, {"a": "newer", "b": "newer", "c": "later"})
 
 
 def test_the_cache_survives_compaction_restarts_and_new_shards(start_cluster, open_channel):

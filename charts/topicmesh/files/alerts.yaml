@@ -81,7 +81,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.address }} cannot create queues or fail them over."
+          summary: "{{ $labels.namespace }}/{{ $labels.address }} cannot fail over."
       - alert: TopicmeshOperatorDown
         expr: absent(topicmesh_operator_leader == 1)
         for: 10m

@@ -30,6 +30,14 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Status
       type: string
+    - jsonPath: .status.membership.active.epoch
+      name: Epoch
+      priority: 1
+      type: integer
+    - jsonPath: .status.membership.active.leader
+      name: Leader
+      priority: 1
+      type: integer
     - jsonPath: .status.endpoint
       name: Endpoint
       type: string
@@ -45,7 +53,7 @@ spec:
             description: 'What the address should be. Every field is optional: `spec: {}` gives one shard.'
             properties:
               copies:
-                description: How many shards must have fsynced a persistent message before it is confirmed. The default is 2 from three shards up, else 1; scaling down to two shards keeps 2.
+                description: How many shards must have fsynced a persistent message before it is confirmed, if a majority of the view is fewer. The default is 2 from three shards up, else 1; scaling down to two shards keeps 2.
                 format: int32
                 maximum: 32
                 minimum: 1
@@ -177,7 +185,7 @@ spec:
                     minimum: 1
                     type: integer
                   maxLag:
-                    description: How far a shard may fall behind before it is evicted, so that it cannot fill the others' disks. It rebuilds when it returns. From 1Mi to `storage.size`; the default is a quarter of `storage.size`.
+                    description: How much log the others keep for a shard that is behind or away, so that it cannot fill their disks. Past that it copies a peer. From 1Mi to `storage.size`; the default is a quarter of `storage.size`.
                     maxLength: 24
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
                     x-kubernetes-int-or-string: true
@@ -983,7 +991,7 @@ spec:
                 description: 'Whether `tls.allowPlaintext: true` counts as absent, because it may be only the default that an earlier CRD stored. It counts as true once `kubectl apply` has set it.'
                 type: boolean
               conditions:
-                description: '`Ready`: the address is as its spec says, with every shard in sync. `Available`: enough shards are in sync to confirm messages.'
+                description: '`Ready`: the address is as its spec says, with every shard in the view. `Available`: enough of the view''s members are ready to confirm messages. `Mirrored`: no queue lacks its DurableSubscription.'
                 items:
                   properties:
                     lastTransitionTime:
@@ -1012,7 +1020,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               copies:
-                description: The `copies` in force.
+                description: The `copies` in force, which is the active view's.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
@@ -1036,11 +1044,99 @@ spec:
               endpoint:
                 description: Where clients in the cluster connect.
                 type: string
+              founding:
+                description: Present while an address that began without volumes waits for its first view.
+                type: boolean
+              halted:
+                additionalProperties:
+                  type: string
+                description: By pod, why a shard cannot go on by itself, and the remedy.
+                type: object
               membership:
-                description: The volumes that hold the address, as the shards agreed.
+                description: The shards that make up the address, as they agreed.
                 properties:
+                  active:
+                    description: The view in force.
+                    properties:
+                      copies:
+                        description: How many members must have fsynced a message before it is confirmed, if a majority is fewer.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      epoch:
+                        description: Rises with each view of a lineage.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      follows:
+                        description: The `id` of the view before; 0 for the first of a lineage.
+                        pattern: ^[0-9a-f]{1,16}$
+                        type: string
+                      format:
+                        description: The latest storage format that every member can read.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      heirs:
+                        description: Volumes from before this lineage that may still join it.
+                        items:
+                          pattern: ^[0-9a-f]{1,16}$
+                          type: string
+                        type: array
+                      id:
+                        description: Tells this view from every other.
+                        pattern: ^[0-9a-f]{1,16}$
+                        type: string
+                      leader:
+                        description: The number of the shard that writes queues, exchanges and bindings.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      lineage:
+                        description: Shared by views that follow one another. Founding and recovering each start a new one.
+                        pattern: ^[0-9a-f]{1,16}$
+                        type: string
+                      members:
+                        description: The shards that take part. One that is down is not among them.
+                        items:
+                          properties:
+                            ordinal:
+                              description: The shard's number.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            volume:
+                              description: The volume's identity.
+                              pattern: ^[0-9a-f]{1,16}$
+                              type: string
+                          required:
+                          - ordinal
+                          - volume
+                          type: object
+                        type: array
+                      places:
+                        description: How many shards there should have been when the view was proposed.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                    required:
+                    - copies
+                    - epoch
+                    - follows
+                    - format
+                    - id
+                    - leader
+                    - lineage
+                    - members
+                    - places
+                    type: object
                   members:
-                    description: One entry for each volume.
+                    description: The members of the active view. Until an upgraded address has one, those that it had before.
                     items:
                       properties:
                         ordinal:
@@ -1050,7 +1146,7 @@ spec:
                           minimum: 0
                           type: integer
                         volume:
-                          description: The volume's identity; 0 until a founding shard has first started.
+                          description: The volume's identity.
                           pattern: ^[0-9a-f]{1,16}$
                           type: string
                       required:
@@ -1058,8 +1154,88 @@ spec:
                       - volume
                       type: object
                     type: array
+                  proposed:
+                    description: The view that the shards are changing to, with the same fields as `active`.
+                    properties:
+                      copies:
+                        description: How many members must have fsynced a message before it is confirmed, if a majority is fewer.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      epoch:
+                        description: Rises with each view of a lineage.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      follows:
+                        description: The `id` of the view before; 0 for the first of a lineage.
+                        pattern: ^[0-9a-f]{1,16}$
+                        type: string
+                      format:
+                        description: The latest storage format that every member can read.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      heirs:
+                        description: Volumes from before this lineage that may still join it.
+                        items:
+                          pattern: ^[0-9a-f]{1,16}$
+                          type: string
+                        type: array
+                      id:
+                        description: Tells this view from every other.
+                        pattern: ^[0-9a-f]{1,16}$
+                        type: string
+                      leader:
+                        description: The number of the shard that writes queues, exchanges and bindings.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      lineage:
+                        description: Shared by views that follow one another. Founding and recovering each start a new one.
+                        pattern: ^[0-9a-f]{1,16}$
+                        type: string
+                      members:
+                        description: The shards that take part. One that is down is not among them.
+                        items:
+                          properties:
+                            ordinal:
+                              description: The shard's number.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            volume:
+                              description: The volume's identity.
+                              pattern: ^[0-9a-f]{1,16}$
+                              type: string
+                          required:
+                          - ordinal
+                          - volume
+                          type: object
+                        type: array
+                      places:
+                        description: How many shards there should have been when the view was proposed.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                    required:
+                    - copies
+                    - epoch
+                    - follows
+                    - format
+                    - id
+                    - leader
+                    - lineage
+                    - members
+                    - places
+                    type: object
                   version:
-                    description: Rises with every change.
+                    description: Rises by one with every write. A change of view takes two.
                     pattern: ^[0-9a-f]{1,16}$
                     type: string
                 required:
@@ -1070,6 +1246,9 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              oldRelease:
+                description: Present while the subscription service refuses shards of a release from before views.
+                type: boolean
               readyShards:
                 description: How many shards are in sync and serve clients.
                 format: int32
@@ -1087,6 +1266,15 @@ spec:
                 type: string
               shards:
                 description: How many shards have a pod.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              unmirrored:
+                description: Which queues have no DurableSubscription, and why. They work all the same.
+                type: string
+              wantedCopies:
+                description: '`spec.copies`, or its default. It comes into force once the view has that many members.'
                 format: int32
                 maximum: 2147483647
                 minimum: 0

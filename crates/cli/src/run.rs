@@ -20,12 +20,12 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Component {
     /// A shard's broker, which stores messages and serves clients
-    Broker(topicmesh_broker::Args),
+    Broker(Box<topicmesh_broker::Args>),
     /// A shard's sidecar, which copies its messages to the other shards
     Forwarder(topicmesh_forwarder::Args),
     /// The Kubernetes operator, which runs each MulticastAddress
     Operator(topicmesh_operator::Args),
-    /// The subscription service, which records each queue's home
+    /// The subscription service, which stores each address's view
     Registry(topicmesh_subscriptions::Args),
 }
 
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Component::Broker(args) => block_on(async {
             let (name, namespace) = (args.address.name(), args.address.namespace_or_default());
             let peers = discovery::start(name, namespace, args.run_dir.as_deref());
-            topicmesh_broker::run(args, peers).await
+            topicmesh_broker::run(*args, peers).await
         }),
         Component::Forwarder(args) => block_on(topicmesh_forwarder::run(args)),
         Component::Operator(args) => block_on(topicmesh_operator::run(args)),

@@ -24,10 +24,16 @@ impl Caution {
         format: Format,
         change: impl Future<Output = anyhow::Result<u64>>,
     ) -> anyhow::Result<()> {
+        let is_agreed = self.agrees(&planned.question())?;
+        planned.carry_out(!is_agreed, format, change).await
+    }
+
+    /// Gives false for a dry run, and an error if the user says no.
+    pub fn agrees(&self, question: &str) -> anyhow::Result<bool> {
         if !self.dry_run && !self.yes {
-            ask(&planned.question())?;
+            ask(question)?;
         }
-        planned.carry_out(self.dry_run, format, change).await
+        Ok(!self.dry_run)
     }
 }
 

@@ -12,13 +12,13 @@ use anyhow::anyhow;
 use output::{Format, safe};
 use target::Target;
 use verbs::{
-    compact, connections, console, dead_letters, groups, last_values, publish, status,
+    compact, connections, console, dead_letters, groups, last_values, publish, recover, status,
     subscriptions, tail,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Show the shards, their lag and disk, and what is wrong
+    /// Show the view, the shards, their lag and disk, and what is wrong
     #[command(after_help = status::EXAMPLES)]
     Status(With<status::Args>),
     /// Open the web console
@@ -48,6 +48,9 @@ pub enum Verb {
     /// Give back the disk that is no longer needed, now
     #[command(after_help = compact::EXAMPLES)]
     Compact(With<compact::Args>),
+    /// Go on from the shards that are left, when too many are gone for good
+    #[command(after_help = recover::EXAMPLES)]
+    Recover(With<recover::Args>),
 }
 
 /// A verb's own arguments, and those that all share.
@@ -75,6 +78,7 @@ pub async fn run(verb: Verb) -> anyhow::Result<()> {
         Verb::Groups(with) => groups::run(with.args, with.target, with.output).await,
         Verb::LastValues(with) => last_values::run(with.args, with.target, with.output).await,
         Verb::Compact(with) => compact::run(with.target, with.output).await,
+        Verb::Recover(with) => recover::run(with.args, with.target, with.output).await,
     };
     result.or_else(|error| match error.downcast_ref::<io::Error>() {
         // A reader such as `head` has seen enough.

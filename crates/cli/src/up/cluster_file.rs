@@ -1,20 +1,20 @@
-//! `cluster.json`, which tells scripts and the admin verbs where everything is.
+//! `cluster.json`, which tells scripts where everything is.
 
 use std::fmt::Write;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{data_dir::GUEST, plan::Plan};
 
 /// A process id is null once the process is dead and will not be restarted.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
     pub shards: Vec<Shard>,
     pub registry_pid: Option<u32>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Shard {
     pub amqp: String,

@@ -1,6 +1,7 @@
 //! The directory that `up` owns while it runs.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, DirBuilder, File, TryLockError},
     io,
     os::unix::fs::DirBuilderExt,
@@ -9,12 +10,13 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use topicmesh_net::run_dir;
+use topicmesh_net::run_dir::{self, ShardAddresses};
 use topicmesh_resources::{Manifest, MulticastAddress, User, Users};
 
 pub const GUEST: &str = "guest";
 pub const CLUSTER_FILE: &str = "cluster.json";
 const OWNER_FILE: &str = "address.json";
+const RUN_DIR: &str = "run";
 const LAYOUT_VERSION: u32 = 1;
 
 pub struct DataDir {
@@ -80,7 +82,7 @@ impl DataDir {
     }
 
     pub fn run(&self) -> PathBuf {
-        self.root.join("run")
+        self.root.join(RUN_DIR)
     }
 
     pub fn subscriptions(&self) -> PathBuf {
@@ -150,6 +152,11 @@ impl Drop for DataDir {
 pub fn address_in(root: &Path) -> Option<String> {
     let owner: Owner = serde_json::from_slice(&fs::read(root.join(OWNER_FILE)).ok()?).ok()?;
     Some(owner.address.split_once('/')?.1.to_owned())
+}
+
+/// The brokers that run on a directory. Unlike `cluster.json`, this need not wait until all are ready.
+pub fn shards_in(root: &Path) -> BTreeMap<u32, ShardAddresses> {
+    run_dir::shards(&root.join(RUN_DIR))
 }
 
 fn qualified_name(address: &MulticastAddress) -> String {

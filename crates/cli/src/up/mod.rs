@@ -4,14 +4,14 @@ mod child;
 mod cluster_file;
 mod data_dir;
 mod plan;
+mod readiness;
 mod supervisor;
 
 use std::path::PathBuf;
 
 use anyhow::Context;
-pub use cluster_file::Cluster;
 use data_dir::DataDir;
-pub use data_dir::{CLUSTER_FILE, GUEST, address_in};
+pub use data_dir::{GUEST, address_in, shards_in};
 use plan::Plan;
 use supervisor::Supervisor;
 use topicmesh_net::shutdown_signal;

@@ -20,8 +20,9 @@ const ANY_PORT: &str = "127.0.0.1:0";
 /// The children of an `up` that was just killed need a moment to let go of their ports.
 const BUSY_PORT_GRACE: Duration = Duration::from_secs(1);
 /// Environment twins of flags that we leave out on purpose.
-const UNWANTED_SETTINGS: [&str; 6] = [
+const UNWANTED_SETTINGS: [&str; 7] = [
     "TOPICMESH_AMQPS",
+    "TOPICMESH_CLAIM",
     "TOPICMESH_CLIENT_TLS_DIR",
     "TOPICMESH_HTTPS",
     "TOPICMESH_LOCAL",

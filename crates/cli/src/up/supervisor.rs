@@ -1,13 +1,9 @@
 //! Starts the children, keeps them running, and stops them in order.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 use topicmesh_net::run_dir;
 
 use super::{
@@ -15,11 +11,11 @@ use super::{
     cluster_file::Cluster,
     data_dir::CLUSTER_FILE,
     plan::{Plan, Role},
+    readiness::{self, Readiness},
 };
 use crate::process;
 
 const TICK: Duration = Duration::from_millis(25);
-const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 const APPLY_DEADLINE: Duration = Duration::from_secs(30);
 /// A broker promises to exit within ten seconds.
 const STOP_DEADLINE: Duration = Duration::from_secs(12);
@@ -39,9 +35,7 @@ impl<'a> Supervisor<'a> {
 
     /// Returns only if the address cannot start or cannot go on.
     pub async fn run(&mut self) -> anyhow::Result<()> {
-        while !self.is_ready().await {
-            self.tick_while_starting().await?;
-        }
+        self.await_readiness().await?;
         // A message that is published before its subscription is bound would go nowhere.
         let served = Instant::now();
         while !run_dir::is_applied(&self.plan.dir.run()) {
@@ -68,13 +62,20 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Brokers go first, since they need the others in order to finish their work.
+    /// The subscription service goes first, or the brokers would leave the view one by one, and the
+    /// last would hold the only volume that counts. They need their forwarders to finish their work.
     pub async fn stop(&mut self) {
         let plan = self.plan;
-        let (brokers, others) = std::mem::take(&mut self.children)
-            .into_iter()
-            .partition::<Vec<_>, _>(|child| matches!(child.role, Role::Broker(_)));
-        for mut group in [brokers, others] {
+        let mut groups: [Vec<Child>; 3] = Default::default();
+        for child in self.children.drain(..) {
+            let turn = match child.role {
+                Role::Registry => 0,
+                Role::Broker(_) => 1,
+                Role::Forwarder(_) => 2,
+            };
+            groups[turn].push(child);
+        }
+        for mut group in groups {
             group.iter().for_each(Child::terminate);
             let exits = async {
                 for child in &mut group {
@@ -131,15 +132,33 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    async fn is_ready(&self) -> bool {
+    /// A halted address is waited for too, since it can be recovered only while it runs.
+    async fn await_readiness(&mut self) -> anyhow::Result<()> {
+        let mut has_told = false;
+        loop {
+            match self.readiness().await {
+                Readiness::Ready => return Ok(()),
+                Readiness::Halted(why) if !has_told => {
+                    has_told = true;
+                    process::print(&halt_notice(self.plan, &why))?;
+                }
+                _ => {}
+            }
+            self.tick_while_starting().await?;
+        }
+    }
+
+    async fn readiness(&self) -> Readiness {
+        let (mut is_ready, mut halt) = (self.cluster.registry_pid.is_some(), None);
         for shard in &self.cluster.shards {
-            let Some(address) = shard.http.strip_prefix("http://") else { return false };
-            let answer = timeout(PROBE_DEADLINE, answers_ready(address)).await;
-            if shard.forwarder_pid.is_none() || !matches!(answer, Ok(Ok(true))) {
-                return false;
+            match readiness::probe(&shard.http).await {
+                Readiness::Ready => is_ready &= shard.forwarder_pid.is_some(),
+                Readiness::Absent => return Readiness::Absent,
+                Readiness::NotYet => is_ready = false,
+                halted @ Readiness::Halted(_) => halt = halt.or(Some(halted)),
             }
         }
-        self.cluster.registry_pid.is_some()
+        halt.unwrap_or(if is_ready { Readiness::Ready } else { Readiness::NotYet })
     }
 
     fn publish(&self) -> anyhow::Result<()> {
@@ -149,10 +168,11 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-async fn answers_ready(address: &str) -> io::Result<bool> {
-    let mut socket = TcpStream::connect(address).await?;
-    socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
-    let mut status = [0; b"HTTP/1.0 200".len()];
-    socket.read_exact(&mut status).await?;
-    Ok(status.ends_with(b" 200"))
+fn halt_notice(plan: &Plan, why: &str) -> String {
+    let (name, dir) = (plan.address.name(), plan.dir.root.display());
+    format!(
+        "\n{name} is halted: {why}\n\n\
+         Either stop, and put back the shards' directories in {dir}; or leave this running, and \
+         in another terminal run\n\n  topicmesh recover --data-dir {dir}\n\n"
+    )
 }

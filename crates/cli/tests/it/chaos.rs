@@ -2,40 +2,26 @@
 
 use std::fs;
 
-use topicmesh_load::{Load, Workload};
+use topicmesh_load::Workload;
 use topicmesh_testbed::{
-    Cluster,
     Process::{Broker, Forwarder, Registry},
-    Setup, Signal, Topic,
+    Setup, Signal, Topic, wait_for, wait_until,
 };
 
-use crate::{Result, assert_audit_is_whole, keeps_flowing, shards};
-
-/// A publisher and a subscription on each shard, whose clients reconnect.
-fn steady(cluster: &Cluster) -> Result<Workload> {
-    Ok(Workload {
-        publishers: 3,
-        subscriptions: 3,
-        rate: Some(1500.0),
-        reconnect: true,
-        ..Workload::new(cluster.endpoints()?)
-    })
-}
-
-fn start(workload: Workload) -> Result<Load> {
-    let mut load = Load::start(workload)?;
-    keeps_flowing(&mut load)?;
-    Ok(load)
-}
+use crate::{Result, assert_audit_is_whole, keeps_flowing, shards, start, steady};
 
 #[test]
 fn killed_brokers_lose_nothing_and_flag_what_they_repeat() -> Result {
     let cluster = shards(3).start()?;
-    let mut load = start(steady(&cluster)?)?;
+    let mut load = start(steady(cluster.endpoints()?))?;
     for shard in [0, 1, 2, 0] {
         cluster.kill(Broker(shard))?;
         keeps_flowing(&mut load)?;
         cluster.wait_ready(shard)?;
+    }
+    for role in 0..2 {
+        cluster.kill(Broker(cluster.leader_and_follower()?[role]))?;
+        keeps_flowing(&mut load)?;
     }
     let report = load.finish()?;
     assert!(report.verdict.is_at_least_once() && report.reconnects > 0, "{report}");
@@ -45,10 +31,11 @@ fn killed_brokers_lose_nothing_and_flag_what_they_repeat() -> Result {
 #[test]
 fn killed_and_paused_forwarders_never_show() -> Result {
     let cluster = shards(3).start()?;
-    let mut load = start(Workload { reconnect: false, ..steady(&cluster)? })?;
+    let mut load = start(Workload { reconnect: false, ..steady(cluster.endpoints()?) })?;
     for shard in 0..3 {
         cluster.kill(Forwarder(shard))?;
         keeps_flowing(&mut load)?;
+        cluster.wait_whole()?;
         cluster.signal(Forwarder(shard), Signal::STOP)?;
         keeps_flowing(&mut load)?;
         cluster.signal(Forwarder(shard), Signal::CONT)?;
@@ -64,7 +51,7 @@ fn clients_go_on_and_reconnect_while_the_subscription_service_is_away() -> Resul
     let endpoints = cluster.endpoints()?;
     let topic = Topic::new("offline");
     let subscription = topic.connect(&endpoints[0])?.subscribe("audit")?;
-    let mut load = start(Workload { reconnect: false, ..steady(&cluster)? })?;
+    let mut load = start(Workload { reconnect: false, ..steady(cluster.endpoints()?) })?;
 
     cluster.signal(Registry, Signal::STOP)?;
     for endpoint in &endpoints {
@@ -87,18 +74,41 @@ fn clients_go_on_and_reconnect_while_the_subscription_service_is_away() -> Resul
 }
 
 #[test]
-fn a_paused_home_is_taken_over_and_loses_nothing_when_it_wakes() -> Result {
+fn a_paused_leader_or_follower_leaves_the_view_and_loses_nothing_when_it_wakes() -> Result {
     let cluster = shards(3).start()?;
-    let mut load = start(steady(&cluster)?)?;
-    cluster.signal(Broker(0), Signal::STOP)?;
-    // Twice, since the first may count deliveries that were already on their way.
-    keeps_flowing(&mut load)?;
-    keeps_flowing(&mut load)?;
-    cluster.signal(Broker(0), Signal::CONT)?;
-    cluster.wait_ready(0)?;
-    keeps_flowing(&mut load)?;
+    let mut load = start(steady(cluster.endpoints()?))?;
+    for role in 0..2 {
+        let paused = cluster.leader_and_follower()?[role];
+        cluster.signal(Broker(paused), Signal::STOP)?;
+        wait_until("a view without it", || {
+            let view = cluster.status((paused + 1) % 3).ok().and_then(|status| status.view);
+            view.is_some_and(|view| !view.members.contains(&(paused as u32)))
+        })?;
+        keeps_flowing(&mut load)?;
+        cluster.signal(Broker(paused), Signal::CONT)?;
+        cluster.wait_whole()?;
+        keeps_flowing(&mut load)?;
+    }
     let report = load.finish()?;
-    assert!(report.verdict.is_lossless() && report.reconnects > 0, "{report}");
+    assert!(report.verdict.is_at_least_once() && report.reconnects > 0, "{report}");
+    Ok(())
+}
+
+#[test]
+fn five_shards_lose_leader_after_leader_down_to_two() -> Result {
+    let cluster = Setup { restart: false, ..shards(5) }.start()?;
+    let mut load = start(steady(cluster.endpoints()?))?;
+    let mut alive = vec![0, 1, 2, 3, 4];
+    while alive.len() > 2 {
+        let view = wait_for("a view of those that live", || {
+            cluster.status(alive[0] as usize).ok()?.view.filter(|view| view.members == alive)
+        })?;
+        cluster.kill(Broker(view.leader as usize))?;
+        alive.retain(|&shard| shard != view.leader);
+        keeps_flowing(&mut load)?;
+    }
+    let report = load.finish()?;
+    assert!(report.verdict.is_at_least_once(), "{report}");
     Ok(())
 }
 
@@ -108,7 +118,7 @@ fn subscriptions_outlive_a_shard_that_is_gone_for_good() -> Result {
     let topic = Topic::new("offline");
     let mut client = topic.connect(&cluster.endpoints()?[0])?;
     let offline = client.subscribe("audit")?;
-    let mut load = start(steady(&cluster)?)?;
+    let mut load = start(steady(cluster.endpoints()?))?;
     client.publish(1000)?;
 
     cluster.kill(Broker(0))?;
@@ -129,7 +139,7 @@ fn every_shard_in_turn_is_rebuilt_from_an_empty_directory() -> Result {
     let mut client = topic.connect(&cluster.endpoints()?[0])?;
     let offline = client.subscribe("audit")?;
     client.publish(1000)?;
-    let mut load = start(steady(&cluster)?)?;
+    let mut load = start(steady(cluster.endpoints()?))?;
 
     for shard in 0..3 {
         cluster.signal(Broker(shard), Signal::STOP)?;
@@ -153,7 +163,7 @@ fn several_failures_at_once_lose_nothing() -> Result {
         |name, default| std::env::var(name).map_or(Ok(default), |text| text.parse::<u64>());
     let mut random = fastrand::Rng::with_seed(setting("CHAOS_SEED", 1)?);
     let cluster = shards(3).start()?;
-    let mut load = start(Workload { consumers: 2, ..steady(&cluster)? })?;
+    let mut load = start(Workload { consumers: 2, ..steady(cluster.endpoints()?) })?;
     let mut processes: Vec<_> = (0..3).flat_map(|i| [Broker(i), Forwarder(i)]).collect();
     processes.push(Registry);
 
@@ -167,6 +177,6 @@ fn several_failures_at_once_lose_nothing() -> Result {
         keeps_flowing(&mut load)?;
     }
     let report = load.finish()?;
-    assert!(report.verdict.is_lossless(), "{report}");
+    assert!(report.verdict.is_at_least_once(), "{report}");
     Ok(())
 }

@@ -2,19 +2,17 @@
 
 use std::{env, fs, path::Path, process::Command};
 
-use futures::StreamExt;
-use lapin::{
-    BasicProperties, Channel, Confirmation, Connection, Consumer,
-    message::Delivery,
-    options::{BasicRejectOptions, QueueDeclareOptions},
-    types::{AMQPValue, FieldTable},
-};
+use lapin::options::BasicRejectOptions;
 use serde_json::json;
 use topicmesh_testbed::{Cluster, Setup, wait_until};
 
-use crate::{Result, block_on, output, shards, topicmesh};
+use crate::{
+    Result, block_on, output, shards,
+    stock::{Client, bodies, next, table, text},
+    topicmesh,
+};
 
-const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
+pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 /// The rest of a data directory is made anew on each start.
 const STORED: [&str; 3] = ["address.json", "subscriptions.journal", "shard-0"];
 
@@ -79,14 +77,13 @@ fn tar(mode: &str, archive: &Path, cluster: &Cluster) -> Result {
 /// Leaves one more of each: a dead letter, a waiting message, a last value and a piece of a group.
 fn fill(cluster: &Cluster, round: i32) -> Result {
     block_on(async {
-        let client = Client::connect(cluster).await?;
-        let channel = &client.channel;
+        let client = Client::connect(&cluster.urls()?[0]).await?;
         for (queue, arguments) in [
             ("backlog", table([])),
             ("failing", table([])),
             ("groups", table([("x-group-mode", text("complete"))])),
         ] {
-            channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments).await?;
+            client.declare(queue, arguments).await?;
             client.bind(queue, "amq.topic", &format!("{queue}.*")).await?;
         }
         client.publish("amq.topic", "failing.a", &format!("poison {round}"), table([])).await?;
@@ -95,14 +92,14 @@ fn fill(cluster: &Cluster, round: i32) -> Result {
         client.publish("amq.topic", "backlog.a", &format!("waiting {round}"), table([])).await?;
         let key = table([("LVCacheKey", text(&format!("key {round}")))]);
         client.publish("prices", "fx", &format!("value {round}"), key).await?;
-        client.publish_piece(round).await
+        client.publish_piece("amq.topic", "groups.a", round).await
     })?;
     wait_until("the dead letter to be stored", || {
         cluster.status(0).is_ok_and(|status| status.dead_letters == round as u64)
     })?;
     // Its confirm shows that all before it is on disk.
     block_on(async {
-        Client::connect(cluster).await?.publish("amq.topic", "x", "", table([])).await
+        Client::connect(&cluster.urls()?[0]).await?.publish("amq.topic", "x", "", table([])).await
     })
 }
 
@@ -110,13 +107,11 @@ fn find_everything(cluster: &Cluster) -> Result {
     let mut redrive = topicmesh(&["dead-letters", "redrive", "--queue", "failing", "--data-dir"]);
     output(redrive.arg(cluster.data_dir()))?;
     block_on(async {
-        let client = Client::connect(cluster).await?;
-        let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
-        client.channel.queue_declare("ticker".into(), exclusive, table([])).await?;
-        client.bind("ticker", "prices", "#").await?;
+        let client = Client::connect(&cluster.urls()?[0]).await?;
+        client.declare_ticker("ticker").await?;
         // These arrive only if the bindings were kept.
         client.publish("amq.topic", "backlog.b", "waiting 3", table([])).await?;
-        client.publish_piece(3).await?;
+        client.publish_piece("amq.topic", "groups.a", 3).await?;
 
         for (queue, word, count) in [
             ("backlog", "waiting", 3),
@@ -124,10 +119,7 @@ fn find_everything(cluster: &Cluster) -> Result {
             ("failing", "poison", 2),
             ("ticker", "value", 2),
         ] {
-            let (mut consumer, mut bodies) = (client.consume(queue).await?, Vec::new());
-            for _ in 0..count {
-                bodies.push(String::from_utf8(next(&mut consumer).await?.data)?);
-            }
+            let mut bodies = bodies(&mut client.consume(queue).await?, count).await?;
             if matches!(queue, "failing" | "ticker") {
                 bodies.sort();
             }
@@ -135,63 +127,4 @@ fn find_everything(cluster: &Cluster) -> Result {
         }
         Ok(())
     })
-}
-
-struct Client {
-    channel: Channel,
-    _connection: Connection,
-}
-
-impl Client {
-    async fn connect(cluster: &Cluster) -> Result<Self> {
-        let connection = Connection::connect(&cluster.urls()?[0], Default::default()).await?;
-        let channel = connection.create_channel().await?;
-        channel.confirm_select(Default::default()).await?;
-        Ok(Self { channel, _connection: connection })
-    }
-
-    async fn bind(&self, queue: &str, exchange: &str, key: &str) -> Result {
-        let (queue, exchange, key) = (queue.into(), exchange.into(), key.into());
-        Ok(self.channel.queue_bind(queue, exchange, key, Default::default(), table([])).await?)
-    }
-
-    async fn consume(&self, queue: &str) -> Result<Consumer> {
-        Ok(self
-            .channel
-            .basic_consume(queue.into(), "".into(), Default::default(), table([]))
-            .await?)
-    }
-
-    async fn publish(&self, exchange: &str, key: &str, body: &str, headers: FieldTable) -> Result {
-        let properties = BasicProperties::default().with_delivery_mode(2).with_headers(headers);
-        let (exchange, key, body) = (exchange.into(), key.into(), body.as_bytes());
-        let confirm =
-            self.channel.basic_publish(exchange, key, Default::default(), body, properties);
-        assert_eq!(confirm.await?.await?, Confirmation::Ack(None));
-        Ok(())
-    }
-
-    /// Of a group of three.
-    async fn publish_piece(&self, number: i32) -> Result {
-        let headers = table([
-            ("JMSXGroupID", text("job")),
-            ("JMSXGroupSeq", AMQPValue::LongInt(number)),
-            ("x-group-size", AMQPValue::LongInt(3)),
-        ]);
-        self.publish("amq.topic", "groups.a", &format!("piece {number}"), headers).await
-    }
-}
-
-async fn next(consumer: &mut Consumer) -> Result<Delivery> {
-    Ok(consumer.next().await.expect("the consumer lives")?)
-}
-
-fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
-    let mut table = FieldTable::default();
-    fields.into_iter().for_each(|(name, value)| _ = table.insert(name.into(), value));
-    table
-}
-
-fn text(text: &str) -> AMQPValue {
-    AMQPValue::LongString(text.into())
 }

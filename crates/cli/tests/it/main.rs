@@ -7,14 +7,17 @@ mod delivery;
 mod fe2o3;
 mod formats;
 mod lapin_client;
+mod partitions;
 mod pitfalls;
+mod stock;
 mod storage;
 mod up;
+mod upgrades;
 mod validate;
 
 use std::process::{Command, Output};
 
-use topicmesh_load::{Endpoint, Load};
+use topicmesh_load::{Endpoint, Load, Workload};
 use topicmesh_testbed::{DEADLINE, Setup, Topic};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_topicmesh");
@@ -47,6 +50,24 @@ fn assert_refused(command: &mut Command, words: &[&str]) {
     for word in words {
         assert!(message.contains(word), "{word:?} is not in: {message}");
     }
+}
+
+/// A publisher and a subscription on each of three shards, whose clients reconnect.
+fn steady(endpoints: Vec<Endpoint>) -> Workload {
+    Workload {
+        publishers: 3,
+        subscriptions: 3,
+        rate: Some(1500.0),
+        reconnect: true,
+        ..Workload::new(endpoints)
+    }
+}
+
+/// Starts a load, and waits until it flows.
+fn start(workload: Workload) -> Result<Load> {
+    let mut load = Load::start(workload)?;
+    keeps_flowing(&mut load)?;
+    Ok(load)
 }
 
 /// Waits until more is confirmed, and every subscription has had more deliveries.

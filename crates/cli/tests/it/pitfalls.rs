@@ -5,7 +5,6 @@ use std::{
     fs,
     io::{self, Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
-    process::Command,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -14,128 +13,118 @@ use std::{
 };
 
 use serde_json::json;
-use topicmesh_load::{Endpoint, Load, Workload};
+use topicmesh_load::{Load, Workload};
 use topicmesh_net::run_dir;
 use topicmesh_testbed::{
-    Client, Cluster, Group,
+    Client, Node, Pods,
     Process::{Broker, Forwarder, Registry},
     Setup, Signal, Topic, probe, wait_for, wait_until,
 };
 
-use crate::{Result, assert_audit_is_whole, shards};
+use crate::{Result, assert_audit_is_whole, output, shards, topicmesh};
 
 const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
 
 #[test]
-fn three_shards_start_in_every_order_and_take_messages_at_once() -> Result {
-    let mut cluster = shards(3).start()?;
-    let endpoints = cluster.endpoints()?;
-    let mut pods = Pods::take_from(&mut cluster)?;
-
+fn three_shards_start_in_every_order_and_take_messages_once_all_are_there() -> Result {
+    let mut pods = Pods::take_over(shards(3).start()?)?;
     for order in ORDERS {
-        (0..3).try_for_each(|shard| fs::remove_dir_all(cluster.shard_dir(shard)))?;
-        fs::remove_file(cluster.data_dir().join("subscriptions.journal"))?;
-        let (mut group, topic) = (pods.begin(&cluster, order)?, Topic::new("early"));
-        let mut start = |shard: usize| pods.start(&mut group, shard, &topic, &endpoints[shard]);
+        eprintln!("starting {order:?}");
+        (0..3).try_for_each(|shard| fs::remove_dir_all(pods.cluster.shard_dir(shard)))?;
+        fs::remove_file(pods.cluster.data_dir().join("subscriptions.journal"))?;
+        pods.start(Node::Registry)?;
+        // The shard that is missing might hold the address's data.
+        order[..2].iter().try_for_each(|&shard| start_unready(&mut pods, shard))?;
+        pods.start(Node::Shard(order[2]))?;
 
-        let subscription = thread::scope(|scope| {
-            // Alone, the first shard has too few copies to answer.
-            let mut first = start(order[0])?;
-            let first = scope.spawn(move || {
-                let subscription = first.subscribe("audit")?;
-                first.publish(100).map(|()| subscription)
-            });
-            let mut second = start(order[1])?;
-            second.publish(100)?;
-            let subscription = first.join().expect("the first client")?;
-            second.publish(100).map(|()| subscription)
-        })?;
-        start(order[2])?.publish(100)?;
-        assert_audit_is_whole(&topic, subscription, &endpoints[order[2]])?;
-        group.show_log(false);
+        let topic = Topic::new("early");
+        let subscription = connect(&pods, &topic, order[0])?.subscribe("audit")?;
+        order.into_iter().try_for_each(|shard| connect(&pods, &topic, shard)?.publish(100))?;
+        assert_audit_is_whole(&topic, subscription, &pods.endpoints[order[2]])?;
+        pods.crash()?;
     }
     Ok(())
 }
 
 #[test]
-fn three_shards_restart_in_every_order_and_lose_nothing_that_the_first_takes_alone() -> Result {
-    let mut cluster = shards(3).start()?;
-    let (endpoints, topic) = (cluster.endpoints()?, Topic::new("early"));
-    let subscription = topic.connect(&endpoints[0])?.subscribe("audit")?;
-    let mut pods = Pods::take_from(&mut cluster)?;
-
-    for order in ORDERS {
-        let mut group = pods.begin(&cluster, order)?;
-        thread::scope(|scope| {
-            let mut publishers = Vec::new();
-            for shard in order {
-                let mut client = pods.start(&mut group, shard, &topic, &endpoints[shard])?;
-                publishers.push(scope.spawn(move || client.publish(100)));
-            }
-            publishers.into_iter().try_for_each(|publisher| publisher.join().expect("a publisher"))
-        })?;
-        group.show_log(false);
+fn three_shards_restart_in_every_order_and_lose_nothing_that_the_first_two_take() -> Result {
+    let (cluster, topic) = (shards(3).start()?, Topic::new("early"));
+    let subscription = topic.connect(&cluster.endpoints()?[0])?.subscribe("audit")?;
+    let mut pods = Pods::take_over(cluster)?;
+    for [first, second, third] in ORDERS {
+        eprintln!("starting {first}, {second}, {third}");
+        pods.start(Node::Registry)?;
+        start_unready(&mut pods, first)?;
+        pods.start(Node::Shard(second))?;
+        [first, second]
+            .into_iter()
+            .try_for_each(|shard| connect(&pods, &topic, shard)?.publish(100))?;
+        pods.start(Node::Shard(third))?;
+        connect(&pods, &topic, third)?.publish(100)?;
+        pods.crash()?;
     }
-    cluster.up()?;
-    assert_audit_is_whole(&topic, subscription, &endpoints[1])
+    pods.cluster.up()?;
+    assert_audit_is_whole(&topic, subscription, &pods.endpoints[1])
 }
 
-/// The commands of a stopped cluster, to start its processes one by one.
-struct Pods {
-    registry: Command,
-    shards: Vec<[Command; 2]>,
+fn start_unready(pods: &mut Pods, shard: usize) -> Result {
+    pods.start(Node::Shard(shard))?;
+    wait_until("the shard to say what it waits for", || {
+        pods.readiness(shard).is_err_and(|why| why.to_string().contains("waits for"))
+    })
 }
 
-impl Pods {
-    fn take_from(cluster: &mut Cluster) -> Result<Self> {
-        let registry = cluster.command_of(Registry)?;
-        let pod = |i| Ok([cluster.command_of(Broker(i))?, cluster.command_of(Forwarder(i))?]);
-        let shards = (0..3).map(pod).collect::<Result<_>>()?;
-        cluster.interrupt()?;
-        Ok(Self { registry, shards })
-    }
-
-    fn begin(&mut self, cluster: &Cluster, order: [usize; 3]) -> Result<Group> {
-        eprintln!("starting {order:?}");
-        fs::remove_dir_all(cluster.data_dir().join("run"))?;
-        let mut group = Group::new(&cluster.dir().join(format!("{order:?}.log")))?;
-        group.spawn(&mut self.registry)?;
-        Ok(group)
-    }
-
-    fn start<'t>(
-        &mut self,
-        group: &mut Group,
-        shard: usize,
-        topic: &'t Topic,
-        endpoint: &Endpoint,
-    ) -> Result<Client<'t>> {
-        self.shards[shard].iter_mut().try_for_each(|command| group.spawn(command).map(drop))?;
-        wait_for("a shard to accept clients", || topic.connect(endpoint).ok())
-    }
+fn connect<'t>(pods: &Pods, topic: &'t Topic, shard: usize) -> Result<Client<'t>> {
+    wait_for("a shard to accept clients", || topic.connect(&pods.endpoints[shard]).ok())
 }
 
 #[test]
 fn confirms_wait_while_there_are_too_few_copies() -> Result {
-    let cluster = shards(3).start()?;
+    let cluster = Setup { spec: json!({ "shards": 3, "copies": 3 }), ..shards(3) }.start()?;
     let endpoints = cluster.endpoints()?;
     let topic = Topic::new("waiting");
     let mut publisher = topic.connect(&endpoints[0])?;
     let subscription = publisher.subscribe("audit")?;
-    [1, 2].into_iter().try_for_each(|shard| cluster.signal(Broker(shard), Signal::STOP))?;
+    cluster.signal(Broker(2), Signal::STOP)?;
 
     thread::scope(|scope| {
         let publishing = scope.spawn(|| publisher.publish(1));
-        wait_until("shard 0 to give up on the others", || {
-            let own = cluster.status(0).ok().and_then(|mut status| status.shards.remove(0).report);
-            own.is_some_and(|own| own.published == 1 && own.peers.iter().all(|p| !p.in_sync))
+        wait_until("the others to give up on shard 2", || {
+            let Ok(status) = cluster.status(0) else { return false };
+            status.view.is_some_and(|view| view.members == [0, 1])
+                && status.problems.iter().any(|problem| problem.contains("they need 3 shards"))
         })?;
-        assert!(!publishing.is_finished(), "one copy was enough for a confirm");
+        assert!(!publishing.is_finished(), "two copies were enough for a confirm");
         cluster.signal(Broker(2), Signal::CONT)?;
         publishing.join().expect("the publisher")
     })?;
-    cluster.wait_ready(2)?;
+    cluster.wait_level()?;
     assert_audit_is_whole(&topic, subscription, &endpoints[2])
+}
+
+#[test]
+fn a_scale_up_that_is_stuck_shows_the_copies_in_force() -> Result {
+    let mut cluster = shards(1).start()?;
+    let mut first = [cluster.command_of(Registry)?, cluster.command_of(Broker(0))?];
+    cluster.interrupt()?;
+    // What the operator does first on the way to three shards. The other two never come.
+    for command in &mut first {
+        let words = command.get_args().map(|word| word.to_string_lossy());
+        let words = words.collect::<Vec<_>>().join("\n");
+        let words =
+            words.replace("--seats\n1", "--seats\n3").replace("\"copies\":1", "\"copies\":2");
+        cluster.group.spawn(&mut topicmesh(&words.lines().collect::<Vec<_>>()))?;
+    }
+    let (topic, endpoint) =
+        (Topic::new("stuck"), format!("amqp://127.0.0.1:{}", cluster.port).parse()?);
+    wait_for("the shard", || topic.connect(&endpoint).ok())?.publish(1)?;
+
+    let status = output(topicmesh(&["status", "--data-dir"]).arg(cluster.data_dir()))?;
+    assert!(
+        status.contains("1 of 1 shard,") && status.contains("on 1 of the 2 shards"),
+        "{status}"
+    );
+    Ok(())
 }
 
 #[test]
@@ -205,8 +194,8 @@ fn behind_and_back(max_lag: &str) -> Result {
 
     cluster.signal(Broker(2), Signal::CONT)?;
     cluster.wait_level()?;
-    let rebuilds = cluster.metric(Broker(2), "topicmesh_broker_rebuilds_total");
-    assert_eq!(rebuilds.map(|count| count > 0.0), Some(max_lag == "16Mi"));
+    let evictions = cluster.metric(Broker(0), "topicmesh_broker_evictions_total");
+    assert_eq!(evictions.map(|count| count > 0.0), Some(max_lag == "16Mi"));
     assert_audit_is_whole(&topic, subscription, &endpoints[2])
 }
 

@@ -40,7 +40,9 @@ fn a_torn_tail_survives_a_restart_more_messages_and_another_restart() -> Result 
             file.set_len(end + torn_bytes as u64)?;
         }
         cluster.up()?;
-        assert_eq!(cluster.group.log().matches("cut short").count(), round + 1);
+        wait_until("the warning", || {
+            cluster.group.log().matches("cut short").count() == round + 1
+        })?;
     }
     topic.connect(&endpoint)?.publish(1000)?;
     cluster.crash()?;
@@ -95,7 +97,7 @@ fn a_shard_restored_from_an_old_backup_catches_up_and_reuses_no_position() -> Re
 }
 
 #[test]
-fn what_the_subscription_service_has_forgotten_is_adopted_again() -> Result {
+fn what_the_subscription_service_has_forgotten_is_mirrored_again() -> Result {
     let mut cluster = shards(3).start()?;
     let endpoints = cluster.endpoints()?;
     let topic = Topic::new("forgotten");
@@ -107,10 +109,9 @@ fn what_the_subscription_service_has_forgotten_is_adopted_again() -> Result {
     let file = cluster.data_dir().join("subscriptions.journal");
     fs::remove_file(&file)?;
     cluster.up()?;
-    wait_until("the adoption", || {
+    wait_until("the mirror", || {
         fs::read(&file).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("audit"))
     })?;
-    assert!(cluster.group.log().contains("does not know this queue"));
     assert_audit_is_whole(&topic, subscription, &endpoints[1])
 }
 

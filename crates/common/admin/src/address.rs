@@ -46,7 +46,10 @@ replies! {
         /// The shard that answered.
         pub served_by: u32,
         pub time: Timestamp,
+        /// How many shards store a message before it is confirmed, in the view that is in force.
         pub copies: u32,
+        /// Absent until the address is founded.
+        pub view: Option<View>,
         pub subscriptions: u64,
         /// Over all subscriptions.
         pub backlog: u64,
@@ -56,6 +59,16 @@ replies! {
         pub shards: Vec<Shard>,
         /// What is wrong, and what to do about it.
         pub problems: Vec<String>,
+    }
+
+    /// The shards that make up the address for now.
+    pub struct View {
+        pub name: String,
+        /// It rises with each change.
+        pub epoch: u64,
+        pub members: Vec<u32>,
+        /// The member that writes queues, exchanges and bindings.
+        pub leader: u32,
     }
 
     pub struct Shard {

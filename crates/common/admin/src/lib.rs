@@ -11,6 +11,7 @@ mod dead_letters;
 mod generated;
 mod last_values;
 mod message;
+mod recovery;
 mod subscriptions;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -20,6 +21,7 @@ pub use client::{Client, Connector, Error, Io};
 pub use dead_letters::*;
 pub use last_values::*;
 pub use message::*;
+pub use recovery::*;
 pub use subscriptions::*;
 
 /// What every route's path starts with.

@@ -1,7 +1,7 @@
 //! Where the processes under `topicmesh up` say which ports the system gave them, and how far
 //! they have started.
 
-use std::{fs, io, path::Path};
+use std::{collections::BTreeMap, fs, io, path::Path};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -53,14 +53,18 @@ pub fn is_applied(dir: &Path) -> bool {
 }
 
 /// Every shard that has published its addresses.
-pub fn peers(dir: &Path) -> Peers {
-    let peer = |entry: io::Result<fs::DirEntry>| {
+pub fn shards(dir: &Path) -> BTreeMap<u32, ShardAddresses> {
+    let published = |entry: io::Result<fs::DirEntry>| {
         let name = entry.ok()?.file_name();
         let ordinal = name.to_str()?.strip_prefix("shard-")?.strip_suffix(".json")?.parse().ok()?;
-        let ShardAddresses { relay, grpc, .. } = shard(dir, ordinal)?;
-        Some((ordinal, Peer { relay, grpc }))
+        Some((ordinal, shard(dir, ordinal)?))
     };
-    fs::read_dir(dir).into_iter().flatten().filter_map(peer).collect()
+    fs::read_dir(dir).into_iter().flatten().filter_map(published).collect()
+}
+
+pub fn peers(dir: &Path) -> Peers {
+    let peer = |(ordinal, ShardAddresses { relay, grpc, .. })| (ordinal, Peer { relay, grpc });
+    shards(dir).into_iter().map(peer).collect()
 }
 
 /// Replaces `dir/name` by a rename, so that a reader never sees half of it.

@@ -50,9 +50,9 @@ impl Base {
         self.cluster.home_of(self.queue(id)?)
     }
 
-    /// Whether a record is known to be on `copies` disks.
-    pub fn is_durable(&self, record: Position) -> bool {
-        self.cluster.progress(&self.store).is_durable(record)
+    /// Whether a record is known to be as durable as a confirmed message.
+    pub fn is_confirmed(&self, record: Position) -> bool {
+        self.cluster.progress(&self.store).is_confirmed(record)
     }
 
     /// A shard that is into its reserve, and so blocks publishers everywhere.

@@ -5,25 +5,40 @@ pub struct Config {
     /// The address's name, which is also the name of its ready-made topic exchange.
     pub name: String,
     pub ordinal: u32,
-    /// How many shards must have fsynced a message before it is confirmed.
+    /// Stands for the claim under which the volume is mounted, or is 0. Under another claim than
+    /// before, a volume is a copy, perhaps an old one, and so not the member that it was.
+    pub claim: u64,
+    /// How many shards should have fsynced a message before it is confirmed. The view says how many do.
     pub copies: u32,
     /// The most that the log may occupy. Publishers are blocked a reserve short of it.
     pub storage_bytes: u64,
     /// For the read cache and for batches on their way to disk, together.
     pub memory_bytes: u64,
-    /// How far a member may fall behind before it is evicted and has to rebuild.
+    /// How much log is kept for a shard that is behind. Past that it has to copy another.
     pub max_lag_bytes: u64,
     /// For the keys of the last values, and as much again for each queue's open groups.
     pub key_bytes: u64,
-    /// How long a removed key or exchange is remembered for a shard that was restored from a backup:
-    /// twice as long as the clocks may be apart.
-    pub skew_allowance_ms: u64,
     pub max_queues: usize,
     pub max_bindings: usize,
     pub dead_letters: DeadLetterConfig,
     pub last_value: Option<LastValueConfig>,
     /// Whether to check the invariants that take a look at everything. The cheap ones always are.
     pub checks_invariants: bool,
+    #[cfg(feature = "flaws")]
+    pub flaw: Option<Flaw>,
+}
+
+/// A bug that the simulator can plant. Without the feature `flaws`, there is no way to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// A shard that has said what it holds for a new view goes on sending and taking records.
+    SkipSeal,
+    /// Records are taken from a shard that is out of the view.
+    AcceptStaleOrigin,
+    /// A change of topology is answered before every member has it.
+    AnswerBindEarly,
+    /// A frontier is written without the checkpoints that go with it.
+    LoseCheckpoint,
 }
 
 #[derive(Clone, Debug)]
@@ -81,12 +96,12 @@ impl Config {
         Self {
             name: name.into(),
             ordinal: 0,
+            claim: 0,
             copies: 1,
             storage_bytes: 10 << 30,
             memory_bytes: 48 << 20,
             max_lag_bytes: (10 << 30) / 4,
             key_bytes: 4 << 30,
-            skew_allowance_ms: 300_000,
             max_queues: 100_000,
             max_bindings: 1_000_000,
             dead_letters: DeadLetterConfig {
@@ -97,7 +112,19 @@ impl Config {
             },
             last_value: None,
             checks_invariants: cfg!(debug_assertions),
+            #[cfg(feature = "flaws")]
+            flaw: None,
         }
+    }
+
+    #[cfg(feature = "flaws")]
+    pub(crate) fn has(&self, flaw: Flaw) -> bool {
+        self.flaw == Some(flaw)
+    }
+
+    #[cfg(not(feature = "flaws"))]
+    pub(crate) fn has(&self, _: Flaw) -> bool {
+        false
     }
 
     pub(crate) fn segment_bytes(&self) -> u64 {
@@ -114,10 +141,10 @@ impl Config {
         (self.storage_bytes / 5).min(1 << 30)
     }
 
-    /// How far publishers that do not wait for confirms may run ahead of the copies. Every shard's
-    /// share must fit in the others' reserve when they meet again.
-    pub(crate) fn unconfirmed_bytes(&self) -> u64 {
-        (self.reserve_bytes() / 8).min(64 << 20)
+    /// How far publishers that do not wait for confirms may run ahead of the copies. The shares of
+    /// all these shards together fit in half the reserve, so each can take what it must commit.
+    pub(crate) fn unconfirmed_bytes(&self, shards: usize) -> u64 {
+        (self.reserve_bytes() / 2 / shards.max(4) as u64).min(64 << 20)
     }
 
     /// How much may be on its way to the disk before publishers wait.

@@ -14,8 +14,6 @@ pub(crate) enum Reason {
     LateSequence,
     Expired,
     MaxLength,
-    /// Not a death: the queue is being merged into another of its name.
-    Merged,
 }
 
 impl Reason {
@@ -28,7 +26,6 @@ impl Reason {
             Self::LateSequence => "late_sequence",
             Self::Expired => "expired",
             Self::MaxLength => "maxlen",
-            Self::Merged => "merged",
         }
     }
 

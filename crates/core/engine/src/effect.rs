@@ -36,6 +36,10 @@ pub enum Effect {
     },
     /// Close every forwarder's connection. The shard has already forgotten their links.
     CloseLinks,
+    /// The log has a record that this release does not know. End the process with this error.
+    Halt {
+        reason: String,
+    },
     /// After [`Shard::stop`](crate::Shard::stop): everything is handed over, and the process may exit.
     Stopped,
 }
@@ -60,6 +64,7 @@ pub enum ClientEvent {
 pub struct ClientId(pub u64);
 
 /// Names a publish. It is confirmed once it is below [`Shard::confirmed`](crate::Shard::confirmed).
+/// Receipts may start again after [`Effect::CloseClients`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Receipt(pub u64);
 
@@ -79,20 +84,17 @@ pub struct CallId(pub(crate) u64);
 /// The shell fills in the address.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RegistryRequest {
-    SwapMembers(v1::SwapMembersRequest),
-    Create(v1::CreateRequest),
-    Claim(v1::ClaimRequest),
-    Delete(v1::DeleteRequest),
+    SwapViews(v1::SwapViewsRequest),
+    Mirror(v1::MirrorRequest),
+    Remove(v1::RemoveRequest),
     Report(v1::ReportRequest),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RegistryReply {
-    Members(v1::Members),
-    /// To `Create` and `Claim`.
-    Subscription(Option<v1::Subscription>),
-    /// To `Delete` and `Report`.
+    Views(v1::Views),
+    /// To any other call.
     Done,
     /// An error or a timeout: the call may or may not have had its effect.
-    Failed,
+    Failed(String),
 }

@@ -8,7 +8,7 @@ use crate::{ClientId, Message, Position, QueueDeclaration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// Joining the members, or catching up with them.
+    /// Out of the view, catching up with it, or out of reach of a majority.
     Starting,
     /// Copying a peer's snapshot and records.
     Rebuilding,
@@ -49,7 +49,13 @@ pub struct Status {
     /// What the shard is waiting for before it serves or leaves, in plain words.
     pub waiting_for: Option<String>,
     pub blocked: Option<Blocked>,
-    /// The other members.
+    /// The latest active one that this shard has heard of.
+    pub view: Option<ViewInfo>,
+    /// Why the address, or this volume, cannot go on by itself, and the remedy.
+    pub halted: Option<String>,
+    /// This volume has records of a lineage that the address does not go on from.
+    pub is_foreign: bool,
+    /// The other shards, whether or not they are in the view.
     pub peers: Vec<PeerInfo>,
     pub disk_used_bytes: u64,
     /// Damaged or not yet copied, and being fetched from a peer.
@@ -58,9 +64,18 @@ pub struct Status {
     pub bindings: usize,
     pub dead_letters: u64,
     pub last_values: u64,
-    /// Queues that the subscription service does not list, and is being told of again.
-    pub unregistered_queues: usize,
+    /// On the leader: the queues that the subscription service does not list.
+    pub unmirrored_queues: usize,
     pub counters: Counters,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ViewInfo {
+    pub name: String,
+    pub epoch: u64,
+    pub members: Vec<u32>,
+    pub leader: u32,
+    pub copies: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +107,11 @@ pub struct Counters {
     pub repeated_pieces: u64,
     pub forwarded_bytes: u64,
     pub takeovers: u64,
+    /// The views that it has been a member of.
+    pub view_changes: u64,
+    /// Messages that a change of view voided, and that it published again.
+    pub republished: u64,
+    /// Times that it stopped keeping the log for a shard that was out of the view.
     pub evictions: u64,
     pub rebuilds: u64,
     /// Damaged stretches found in the log.

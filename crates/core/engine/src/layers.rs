@@ -6,12 +6,15 @@ use std::{
 };
 
 /// Each may use only those before it. Modules that are not named here may use none of them.
-const PARTS: [&str; 15] = [
+const PARTS: [&str; 18] = [
     "outbox",
     "store",
+    "migration",
     "cluster",
     "base",
+    "intake",
     "recovery",
+    "views",
     "topology",
     "subscriptions",
     "queue",

@@ -13,10 +13,13 @@
 //! | `publishers` | publishes, and when publishers must wait |
 //! | `consumers` | the consumers that are connected here; `consumer` is one of them |
 //! | `homes` | the queues that live here; `queue` is one of them |
-//! | `subscriptions` | keeping in line with the subscription service |
-//! | `topology` | changing queues, exchanges and bindings |
+//! | `subscriptions` | following applied resources, and mirroring queues as such |
+//! | `topology` | the leader's changes to queues, exchanges and bindings |
+//! | `views` | having the subscription service change the view |
 //! | `recovery` | repairing and rebuilding from peers |
-//! | `cluster` | members, peers and forwarders' links |
+//! | `intake` | taking in other shards' batches |
+//! | `cluster` | this shard's view, peers and forwarders' links |
+//! | `migration` | converting volumes of format 1 |
 //! | `store` | the log, and the `tables` and `router` that are built from it |
 //! | `outbox` | effects, mail to this shard itself, ids and counters |
 
@@ -31,10 +34,12 @@ mod delivery;
 mod effect;
 mod homes;
 mod info;
+mod intake;
 #[cfg(test)]
 mod layers;
 mod life;
 mod message;
+mod migration;
 mod outbox;
 mod policy;
 mod position;
@@ -53,21 +58,24 @@ mod subscriptions;
 mod tables;
 mod topology;
 mod value;
+mod views;
 mod writers;
 
 pub use cluster::{LinkId, PackError};
-pub use config::{Backoff, Config, DeadLetterConfig, LastValueConfig, Now, WhenFull};
+pub use config::{Backoff, Config, DeadLetterConfig, Flaw, LastValueConfig, Now, WhenFull};
 pub use delivery::{Claim, ConsumerId, Outcome, Run};
 pub use effect::{
     CallId, ClientEvent, ClientId, Effect, Published, Receipt, RegistryReply, RegistryRequest,
 };
 pub use info::{
     Blocked, ConsumerInfo, Counters, DeadLetterInfo, GroupInfo, PeerInfo, Phase, QueueInfo, Status,
-    Stored,
+    Stored, ViewInfo,
 };
+pub use intake::PackTicket;
 pub use message::{DeadLettered, Death, Dialect, Format, LastValueKey, Message, Piece};
 pub use policy::{KNOWN_ARGUMENTS, check_queue};
 pub use position::{BadPosition, Position};
+pub use record::FORMAT;
 pub use request::{
     Binding, ConsumeOptions, Destination, ExchangeDeclaration, QueueDeclaration, Refusal,
     RefusalKind, Reply, Request, Transaction,
@@ -76,6 +84,7 @@ pub use resource::{check_desired_binding, desired_queue};
 pub use shard::Shard;
 pub use store::OpenError;
 pub use value::{Table, Value};
+pub use views::RecoveryPlan;
 
 /// Never used twice: a queue that is deleted and declared again has a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

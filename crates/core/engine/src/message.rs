@@ -98,18 +98,18 @@ const TTL: u8 = 1 << 2;
 const PIECE: u8 = 1 << 3;
 const LAST_VALUE: u8 = 1 << 4;
 const TARGET: u8 = 1 << 5;
+const KNOWN_FLAGS: u8 = AMQP10 | EXTRA_KEYS | TTL | PIECE | LAST_VALUE | TARGET;
 
-/// `hops` is stored after the extra keys, as a key of this length that is cut short. A release that
-/// does not know the field stops reading keys there, so it can still read the record.
+/// `hops` is stored after the extra keys, as a key of this length that is cut short.
 const HOPS_MARK: u8 = u8::MAX;
 
 /// The first byte of a log record that is a message.
 const MESSAGE_RECORD: u8 = 1;
 
-/// Whether a record of the log is a message, without decoding it.
+/// Whether a record of the log is a message that this release can read, without decoding it.
 #[inline]
 pub(crate) fn is_message(record: &[u8]) -> bool {
-    record.first() == Some(&MESSAGE_RECORD)
+    matches!(record, [MESSAGE_RECORD, flags, ..] if flags & !KNOWN_FLAGS == 0)
 }
 
 /// Whether a record is a message with a last-value key, without decoding it.

@@ -71,11 +71,6 @@ pub fn check_queue(queue: &QueueDeclaration) -> Result<(), Refusal> {
 }
 
 impl Policy {
-    /// For a queue that is in the log, and so was checked when it was declared.
-    pub fn read(queue: &QueueDeclaration) -> Self {
-        Self::check(queue).unwrap_or_default()
-    }
-
     pub fn check(queue: &QueueDeclaration) -> Result<Self, Refusal> {
         let arguments = Arguments(queue);
         let unsupported =

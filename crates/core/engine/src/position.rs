@@ -146,6 +146,11 @@ impl Vector {
         other.0.iter().for_each(|(&origin, &end)| self.raise(origin, end));
     }
 
+    pub fn lower(&mut self, origin: Origin, end: u64) {
+        let before = self.0.remove(&origin).unwrap_or(0);
+        self.raise(origin, end.min(before));
+    }
+
     pub fn lower_to(&mut self, other: &Self) {
         self.0.retain(|&origin, end| {
             *end = other.end(origin).min(*end);
@@ -158,16 +163,21 @@ impl Vector {
     }
 
     /// Raises this vector to `target`, and returns the entries that it changed.
-    pub fn catch_up(&mut self, target: &BTreeMap<Origin, u64>) -> Vec<records::Position> {
-        let ahead = target.iter().filter(|&(&origin, &end)| end > self.end(origin));
-        let changes: Vec<_> =
-            ahead.map(|(&origin, &offset)| Position { origin, offset }.into()).collect();
+    pub fn catch_up(&mut self, target: impl Iterator<Item = Position>) -> Vec<records::Position> {
+        let ahead = target.filter(|end| end.offset > self.end(end.origin));
+        let changes: Vec<_> = ahead.map(Into::into).collect();
         self.merge(&changes);
         changes
     }
 
+    /// The part of `other` that goes past this vector.
+    pub fn lacks(&self, other: &Self) -> Self {
+        let ahead = other.0.iter().filter(|&(&origin, &end)| end > self.end(origin));
+        Self(ahead.map(|(&origin, &end)| (origin, end)).collect())
+    }
+
     pub fn to_proto(&self) -> Vec<records::Position> {
-        Self::default().catch_up(&self.0)
+        ends(&self.0).map(Into::into).collect()
     }
 
     pub fn from_proto(ends: &[records::Position]) -> Self {
@@ -175,6 +185,11 @@ impl Vector {
         vector.merge(ends);
         vector
     }
+}
+
+/// The first position that is not included, of each origin.
+pub(crate) fn ends(vector: &BTreeMap<Origin, u64>) -> impl Iterator<Item = Position> {
+    vector.iter().map(|(&origin, &offset)| Position { origin, offset })
 }
 
 /// An origin, and the upper 32 bits of an offset.

@@ -1,12 +1,17 @@
-//! What the engine puts in batches: messages, and control records.
+//! What the engine puts in batches: a preface, messages, and control records.
 
 use prost::Message as _;
-use topicmesh_proto::records::{Control, control::Kind};
+use topicmesh_log::Batch;
+use topicmesh_proto::records::{Control, Preface, control::Kind};
 
 use crate::{
     Message, Position, Stored,
     position::{Malformed, Span},
 };
+
+/// The latest format of records that this release can read. A view's format is one that all of its
+/// members can, and nothing later may be written in it.
+pub const FORMAT: u32 = 2;
 
 /// What a batch contains, so that most batches need no look at each record.
 pub(crate) mod flags {
@@ -17,8 +22,11 @@ pub(crate) mod flags {
     pub const AWAITED: u8 = 1 << 1;
     pub const TTL: u8 = 1 << 2;
     pub const GROUPS: u8 = 1 << 3;
-    /// Every other shard notes in its own origin when it has applied this, as for an unbind.
-    pub const WITNESSED: u8 = 1 << 4;
+    /// Only messages that clients published outside transactions.
+    pub const PUBLISHED: u8 = 1 << 5;
+    /// Its messages were in a batch that became void or was lost. Consumers may have had them from that.
+    pub const REPEATED: u8 = 1 << 6;
+    pub(super) const KNOWN: u8 = SIGNIFICANT | AWAITED | TTL | GROUPS | PUBLISHED | REPEATED;
 
     pub fn of(message: &crate::Message<'_>) -> u8 {
         let ttl = if message.ttl_ms.is_some() { TTL } else { 0 };
@@ -27,8 +35,8 @@ pub(crate) mod flags {
     }
 }
 
-/// The first byte of a log record that is a [`Control`].
-const CONTROL_RECORD: u8 = 2;
+/// The first byte of a log record that is a [`Control`]. In format 1 it was 2.
+const CONTROL_RECORD: u8 = 3;
 
 pub(crate) fn encode_control(kind: Kind, out: &mut Vec<u8>) {
     out.push(CONTROL_RECORD);
@@ -37,7 +45,25 @@ pub(crate) fn encode_control(kind: Kind, out: &mut Vec<u8>) {
 
 pub(crate) fn decode_control(record: &[u8]) -> Result<Kind, Malformed> {
     let [CONTROL_RECORD, control @ ..] = record else { return Err(Malformed) };
-    Control::decode(control).ok().and_then(|control| control.kind).ok_or(Malformed)
+    decode_whole::<Control>(control)?.kind.ok_or(Malformed)
+}
+
+/// Refuses a batch with a flag or a field that this release does not know.
+pub(crate) fn check_preface(batch: &Batch) -> Result<Preface, Malformed> {
+    match batch.header().flags & !flags::KNOWN {
+        0 => decode_whole(batch.preface()),
+        _ => Err(Malformed),
+    }
+}
+
+/// For a batch that has been applied, or is checked when it is. One from before views has none.
+pub(crate) fn preface(batch: &Batch) -> Preface {
+    Preface::decode(batch.preface()).unwrap_or_default()
+}
+
+/// Protobuf skips the fields that it does not know, which shows in the length.
+fn decode_whole<T: prost::Message + Default>(bytes: &[u8]) -> Result<T, Malformed> {
+    T::decode(bytes).ok().filter(|it| it.encoded_len() == bytes.len()).ok_or(Malformed)
 }
 
 impl Stored {
@@ -62,5 +88,21 @@ impl Stored {
         span.positions().zip(self.index..).filter_map(|(position, index)| {
             Some((position, Message::decode(self.batch.record(index))?))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use topicmesh_proto::records::Lost;
+
+    use super::*;
+
+    #[test]
+    fn a_record_with_a_field_of_a_later_release_is_refused() {
+        let mut record = Vec::new();
+        encode_control(Kind::Lost(Lost {}), &mut record);
+        assert_eq!(decode_control(&record), Ok(Kind::Lost(Lost {})));
+        prost::encoding::uint64::encode(99, &1, &mut record);
+        assert_eq!(decode_control(&record), Err(Malformed));
     }
 }

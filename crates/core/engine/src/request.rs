@@ -54,6 +54,9 @@ pub enum Request {
     /// Answered once the queues' homes have heard all that this shard's consumers have said, so
     /// that what they gave back comes before whatever the client does next. Never refused.
     Flush,
+    /// Answered once this shard has all that was confirmed before, on any shard. What a connection
+    /// publishes after that is delivered after those messages.
+    CatchUp,
     /// Fetches one message. Answered with [`Reply::Got`] or [`Reply::Empty`].
     ///
     /// A channel's gets from one queue share a consumer, which holds their messages: pass the one
@@ -155,13 +158,6 @@ pub struct QueueDeclaration {
     pub exclusive: bool,
     pub auto_delete: bool,
     pub arguments: Table,
-}
-
-impl QueueDeclaration {
-    /// Whether the broker chose the name, so that no other client can be asking for it.
-    pub(crate) fn has_made_up_name(&self) -> bool {
-        self.name.starts_with("amq.gen-") || self.name.starts_with(REPLY_QUEUE_PREFIX)
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -5,13 +5,18 @@ use topicmesh_proto::v1::{DesiredBinding, Subscription};
 use crate::{
     QueueDeclaration, Refusal,
     router::{Filter, HeaderMatch},
-    tables::queues::declaration,
     value,
 };
 
 /// The declare that the resource stands for, to be given to [`check_queue`](crate::check_queue).
 pub fn desired_queue(subscription: &Subscription) -> QueueDeclaration {
-    declaration(subscription, false)
+    QueueDeclaration {
+        name: subscription.name.clone(),
+        durable: subscription.durable,
+        exclusive: false,
+        auto_delete: subscription.auto_delete,
+        arguments: value::table_from_proto(&subscription.arguments),
+    }
 }
 
 /// Whether a bind with these arguments would be accepted, whatever the type of its exchange.

@@ -10,13 +10,17 @@
 //! | 4, 4 | checksum and length of the body |
 //! | 8, 8, 8 | origin, first offset, end offset |
 //! | 8, 8 | logical clock, wall time in milliseconds |
+//! | in version 2 | 4 bytes of length, and a preface that belongs to the caller; both count as body |
 //! | body | per record: 4 bytes of length, 4 of distance from the first offset, the record |
 
 use std::{fmt, ops::Range};
 
 use bytes::{Buf, BufMut, Bytes};
 
-pub(crate) const MAGIC: [u8; 3] = [0xF7, 0x6D, 1];
+pub(crate) const MAGIC: [u8; 2] = [0xF7, 0x6D];
+/// The versions of a batch without a preface, and with one.
+const PLAIN: u8 = 1;
+const PREFACED: u8 = 2;
 pub(crate) const HEADER_BYTES: usize = 56;
 const RECORD_PREFIX_BYTES: usize = 8;
 
@@ -61,7 +65,9 @@ impl Header {
     /// Verifies the header at the start of `bytes`, and gives it with the batch's whole length.
     pub(crate) fn parse(bytes: &[u8]) -> Option<(Self, usize)> {
         let head = bytes.get(..HEADER_BYTES)?;
-        if head[..3] != MAGIC || head[4..8] != header_checksum(head).to_le_bytes() {
+        if !(head[..2] == MAGIC && matches!(head[2], PLAIN | PREFACED))
+            || head[4..8] != header_checksum(head).to_le_bytes()
+        {
             return None;
         }
         let mut fields = &head[12..];
@@ -113,6 +119,12 @@ impl Batch {
         &self.bytes
     }
 
+    /// Empty if it has none.
+    #[inline]
+    pub fn preface(&self) -> &[u8] {
+        &self.bytes[find_preface(&self.bytes).expect("found when it was verified")]
+    }
+
     /// The number of records.
     pub fn len(&self) -> usize {
         self.records.len()
@@ -160,7 +172,7 @@ impl Batch {
             let distance = (self.offset(index) - self.header.first) as u32;
             builder.push_at(distance, |out| out.put_slice(self.record(index)));
         }
-        builder.finish(self.header)
+        builder.finish_with(self.header, self.preface())
     }
 
     /// What holding the batch costs.
@@ -175,8 +187,17 @@ impl Batch {
     }
 }
 
+/// The records start where it ends.
+fn find_preface(bytes: &[u8]) -> Option<Range<usize>> {
+    if bytes[2] == PLAIN {
+        return Some(HEADER_BYTES..HEADER_BYTES);
+    }
+    let start = HEADER_BYTES + 4;
+    Some(start..start + u32_at(bytes, HEADER_BYTES)? as usize)
+}
+
 fn find_records(header: &Header, bytes: &[u8]) -> Option<Vec<u32>> {
-    let (mut records, mut at, mut lowest) = (Vec::new(), HEADER_BYTES, 0);
+    let (mut records, mut at, mut lowest) = (Vec::new(), find_preface(bytes)?.end, 0);
     while at < bytes.len() {
         let distance = u64::from(u32_at(bytes, at + 4)?);
         if distance < lowest || distance >= header.end - header.first {
@@ -223,22 +244,35 @@ impl BatchBuilder {
 
     /// Makes a batch of the records so far, and starts again.
     pub fn finish(&mut self, header: Header) -> Batch {
+        self.finish_with(header, &[])
+    }
+
+    /// As [`finish`](Self::finish), with a preface that stays with the batch however it is compacted.
+    pub fn finish_with(&mut self, header: Header, preface: &[u8]) -> Batch {
         const KEPT_BYTES: usize = 1 << 20;
         assert!(self.len() as u64 <= header.end - header.first, "{header:?} is too narrow");
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + self.body.len());
+        let lead_bytes = if preface.is_empty() { 0 } else { 4 + preface.len() };
+        let body_bytes = lead_bytes + self.body.len();
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + body_bytes);
         bytes.put_slice(&MAGIC);
+        bytes.put_u8(if preface.is_empty() { PLAIN } else { PREFACED });
         bytes.put_u8(header.flags);
-        bytes.put_u32_le(0);
-        bytes.put_u32_le(crc32fast::hash(&self.body));
-        bytes.put_u32_le(u32::try_from(self.body.len()).expect("a batch is far below 4 GiB"));
+        bytes.put_u64_le(0);
+        bytes.put_u32_le(u32::try_from(body_bytes).expect("a batch is far below 4 GiB"));
         for field in [header.origin.0, header.first, header.end, header.clock, header.time_ms] {
             bytes.put_u64_le(field);
         }
+        if !preface.is_empty() {
+            bytes.put_u32_le(preface.len() as u32);
+            bytes.put_slice(preface);
+        }
+        bytes.put_slice(&self.body);
+        let checksum = crc32fast::hash(&bytes[HEADER_BYTES..]);
+        bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
         let checksum = header_checksum(&bytes);
         bytes[4..8].copy_from_slice(&checksum.to_le_bytes());
-        bytes.put_slice(&self.body);
-
-        let batch = Batch { header, bytes: bytes.into(), records: self.records.clone() };
+        let records = self.records.iter().map(|at| at + lead_bytes as u32).collect();
+        let batch = Batch { header, bytes: bytes.into(), records };
         self.records.clear();
         self.body.clear();
         self.body.shrink_to(KEPT_BYTES);
@@ -265,7 +299,8 @@ mod tests {
         for record in [&b"one"[..], b"", b"three"] {
             builder.push(|out| out.put_slice(record));
         }
-        builder.finish(Header { origin: Origin(7), first: 10, end: 13, ..Header::default() })
+        let header = Header { origin: Origin(7), first: 10, end: 13, ..Header::default() };
+        builder.finish_with(header, b"preface")
     }
 
     #[test]
@@ -282,11 +317,11 @@ mod tests {
     }
 
     #[test]
-    fn a_compacted_batch_keeps_its_range_and_offsets() {
+    fn a_compacted_batch_keeps_its_range_its_preface_and_its_offsets() {
         let compacted = sample().filter(|offset| offset == 12);
         let batch = Batch::take(&mut compacted.bytes().clone()).unwrap();
         assert_eq!(batch.header().range(), 10..13);
         assert_eq!([10, 11, 12].map(|offset| batch.index_of(offset)), [None, None, Some(0)]);
-        assert_eq!(batch.record(0), b"three");
+        assert_eq!((batch.preface(), batch.record(0)), (&b"preface"[..], &b"three"[..]));
     }
 }

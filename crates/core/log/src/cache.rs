@@ -59,6 +59,11 @@ impl Cache {
         }
     }
 
+    /// Forgets an origin's batches that go past `end`.
+    pub fn truncate(&mut self, origin: Origin, end: u64) {
+        self.batches.retain(|key, batch| key.0 != origin || batch.header().end <= end);
+    }
+
     fn admit(&mut self, batch: Arc<Batch>) {
         self.evictable_bytes += self.weight(&batch);
         while self.evictable_bytes > self.limit_bytes

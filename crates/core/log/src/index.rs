@@ -1,6 +1,6 @@
 //! Where each origin's batches lie, and which are missing.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use crate::{Batch, Origin};
 
@@ -40,6 +40,11 @@ pub(crate) struct Extent {
 impl Extent {
     pub fn key(&self) -> (Origin, u64) {
         (Origin(self.origin), self.first)
+    }
+
+    /// Whether these batches of its range are all that it has.
+    pub fn is_all_in<'a>(&self, batches: impl Iterator<Item = &'a Arc<Batch>>) -> bool {
+        batches.map(|batch| batch.bytes().len() as u64).sum::<u64>() >= self.size_bytes
     }
 }
 

@@ -18,6 +18,7 @@ mod read;
 mod recover;
 mod scan;
 mod snapshot;
+mod truncate;
 mod writer;
 
 pub use batch::{Batch, BatchBuilder, BatchError, Header, Origin};

@@ -9,6 +9,7 @@ use crate::{
     batch::HEADER_BYTES,
     cache::Cache,
     index::{Extent, Index, Place, raise},
+    scan,
     snapshot::Snapshot,
     writer::Step,
 };
@@ -34,7 +35,9 @@ pub struct Log {
     pub(crate) synced_head: Place,
     pub(crate) synced_ends: BTreeMap<Origin, u64>,
     pub(crate) snapshot_sequence: u64,
+    pub(crate) note: Bytes,
     pub(crate) damaged: u64,
+    pub(crate) may_lack_ends: bool,
     /// The extents whose read has failed, and how often each has been tried again.
     pub(crate) unreadable: BTreeMap<(Origin, u64), u32>,
     steps: Vec<Step>,
@@ -76,7 +79,9 @@ impl Log {
             synced_head: Place::default(),
             synced_ends: BTreeMap::new(),
             snapshot_sequence: 0,
+            note: Bytes::new(),
             damaged: 0,
+            may_lack_ends: false,
             unreadable: BTreeMap::new(),
             steps: Vec::new(),
             running: None,
@@ -102,19 +107,42 @@ impl Log {
     }
 
     pub(crate) fn store(&mut self, batch: Arc<Batch>) {
-        let size_bytes = batch.bytes().len() as u64;
-        self.make_room(size_bytes);
-        match self.steps.last_mut() {
-            Some(Step::Commit { batches, .. }) => batches.push(batch.bytes().clone()),
-            _ => self
-                .steps
-                .push(Step::Commit { start: self.head, batches: vec![batch.bytes().clone()] }),
-        }
+        self.make_room(batch.bytes().len() as u64);
         self.index.insert(&batch, self.head);
+        self.put(batch.bytes().clone());
         self.cache.insert_unsynced(batch);
+        self.unsynced_batches += 1;
+    }
+
+    /// The last that was [set](Self::set_note), or empty.
+    pub fn note(&self) -> &Bytes {
+        &self.note
+    }
+
+    /// Stores a few bytes that are in no origin, for the price of one commit. They reach the disk
+    /// no sooner than what was appended before.
+    pub fn set_note(&mut self, note: Bytes) {
+        // No peer can repair it, so there are two copies.
+        for _ in 0..2 {
+            self.make_room(scan::note(self.head, &note).len() as u64);
+            self.put(scan::note(self.head, &note));
+        }
+        self.note = note;
+    }
+
+    /// As [`set_note`](Self::set_note), for a caller that is about to take a snapshot.
+    pub fn set_note_for_snapshot(&mut self, note: Bytes) {
+        self.note = note;
+    }
+
+    fn put(&mut self, batch: Bytes) {
+        let size_bytes = batch.len() as u64;
+        match self.steps.last_mut() {
+            Some(Step::Commit { batches, .. }) => batches.push(batch),
+            _ => self.steps.push(Step::Commit { start: self.head, batches: vec![batch] }),
+        }
         self.head.at += size_bytes;
         self.tail_bytes += size_bytes;
-        self.unsynced_batches += 1;
         self.appended += 1;
     }
 
@@ -175,6 +203,7 @@ impl Log {
             ends: by_number(&self.index.ends),
             collected: by_number(&self.index.collected),
             tables,
+            note: self.note.clone(),
         };
         let file = snapshot.to_file();
         (self.snapshot_bytes, self.tail_bytes) = (file.len() as u64, 0);
@@ -328,6 +357,11 @@ impl Log {
 
     pub fn unsynced_bytes(&self) -> u64 {
         self.cache.unsynced_bytes()
+    }
+
+    /// Whether opening found damage that may have hidden the last batches of an origin.
+    pub fn may_lack_ends(&self) -> bool {
+        self.may_lack_ends
     }
 
     /// How many damaged stretches have been found since the log was opened.

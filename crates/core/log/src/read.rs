@@ -97,34 +97,35 @@ impl Log {
     /// An extent's batches, in order. If some are damaged, the sound ones are appended again, the
     /// rest become missing, and the result is `None`.
     pub(crate) fn load(&mut self, extent: &Extent) -> io::Result<Option<Vec<Arc<Batch>>>> {
-        let origin = Origin(extent.origin);
+        let mut batches = self.find(extent)?;
+        if !extent.is_all_in(batches.values()) {
+            // The end of the extent may still be on its way to the disk.
+            let on_disk = Place { segment: extent.segment, at: extent.end_at } <= self.synced_head;
+            for batch in self.cached(extent) {
+                batches.entry(batch.header().first).or_insert(batch);
+            }
+            if on_disk || !extent.is_all_in(batches.values()) {
+                self.salvage(extent, batches.into_values());
+                return Ok(None);
+            }
+        }
+        Ok(Some(batches.into_values().collect()))
+    }
+
+    /// The sound batches of an extent that are on disk, by their first offset.
+    pub(crate) fn find(&self, extent: &Extent) -> io::Result<BTreeMap<u64, Arc<Batch>>> {
         let start = Place { segment: extent.segment, at: extent.start_at };
         let mut batches = BTreeMap::new();
         for (_, found) in scan::scan(&self.read_synced(start, extent.end_at)?, start) {
             if let Found::Batch(header, bytes) = found
-                && header.origin == origin
+                && header.origin.0 == extent.origin
                 && (extent.first..extent.end).contains(&header.first)
                 && let Some(batch) = scan::verify(bytes)
             {
                 batches.insert(header.first, Arc::new(batch));
             }
         }
-        let is_whole = |batches: &BTreeMap<u64, Arc<Batch>>| {
-            batches.values().map(|batch| batch.bytes().len() as u64).sum::<u64>()
-                >= extent.size_bytes
-        };
-        if !is_whole(&batches) {
-            // The end of the extent may still be on its way to the disk.
-            let on_disk = Place { at: extent.end_at, ..start } <= self.synced_head;
-            for batch in self.cached(extent) {
-                batches.entry(batch.header().first).or_insert(batch);
-            }
-            if on_disk || !is_whole(&batches) {
-                self.salvage(extent, batches.into_values());
-                return Ok(None);
-            }
-        }
-        Ok(Some(batches.into_values().collect()))
+        Ok(batches)
     }
 
     fn read_synced(&self, start: Place, end_at: u64) -> io::Result<Vec<u8>> {

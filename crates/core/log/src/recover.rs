@@ -77,7 +77,7 @@ impl Log {
         let by_origin = |(&origin, &offset): (&u64, &u64)| (Origin(origin), offset);
         let segment =
             |(&id, &size_bytes): (&u64, &u64)| (id, Segment { size_bytes, live_bytes: u64::MAX });
-        self.snapshot_sequence = snapshot.sequence;
+        (self.snapshot_sequence, self.note) = (snapshot.sequence, snapshot.note.clone());
         self.segments = snapshot.segments.iter().map(segment).collect();
         self.index.extents =
             snapshot.extents.iter().map(|extent| (extent.key(), *extent)).collect();
@@ -112,6 +112,7 @@ impl Log {
                 Found::Batch(_, bytes) if let Some(batch) = scan::verify(bytes) => {
                     unproven.push(batch)
                 }
+                Found::Note(Some(note)) => self.note = note,
                 Found::Rubble(bytes) if is_zeros(bytes) => break,
                 _ => {
                     tracing::warn!(
@@ -127,6 +128,10 @@ impl Log {
     }
 
     fn replay_synced(&mut self, place: Place, found: Found<'_>, snapshot: &Snapshot) {
+        if let Found::Note(Some(note)) = found {
+            return self.note = note;
+        }
+        self.may_lack_ends |= matches!(found, Found::Rubble(_));
         if let Found::Batch(header, bytes) = found {
             self.index.expect(header.origin, header.first);
             match scan::verify(bytes) {

@@ -8,7 +8,7 @@ use crate::{
     index::Place,
 };
 
-/// The origin of marks, which no broker uses.
+/// The origin of marks and notes, which no broker uses.
 const MARKS: Origin = Origin(0);
 
 /// An empty batch that is written after each sync, and so proves that all before it was synced.
@@ -28,8 +28,21 @@ fn mark_header(place: Place) -> Header {
     }
 }
 
+/// A batch of one record, which like a mark names its own place.
+pub(crate) fn note(place: Place, note: &[u8]) -> Bytes {
+    let mut builder = BatchBuilder::default();
+    builder.push(|out| out.extend_from_slice(note));
+    builder.finish(note_header(place)).bytes().clone()
+}
+
+fn note_header(place: Place) -> Header {
+    Header { end: place.at + 1, ..mark_header(place) }
+}
+
 pub(crate) enum Found<'a> {
     Mark,
+    /// `None` if it is damaged.
+    Note(Option<Bytes>),
     /// A sound header, and the bytes of its batch, which are yet to be verified.
     Batch(Header, &'a [u8]),
     /// Bytes up to the next sound header.
@@ -44,6 +57,10 @@ pub(crate) fn scan(bytes: &[u8], start: Place) -> impl Iterator<Item = (Place, F
         let place = Place { at: start.at + at as u64, ..start };
         let (found, length) = match Header::parse(rest) {
             Some((header, _)) if header == mark_header(place) => (Found::Mark, HEADER_BYTES),
+            Some((header, length)) if header == note_header(place) => {
+                let batch = rest.get(..length).and_then(verify).filter(|batch| !batch.is_empty());
+                (Found::Note(batch.map(|batch| Bytes::copy_from_slice(batch.record(0)))), length)
+            }
             Some((header, length)) if header.origin != MARKS => {
                 (Found::Batch(header, &rest[..length.min(rest.len())]), length)
             }

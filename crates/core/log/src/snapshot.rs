@@ -13,7 +13,8 @@ use crate::{Disk, OpenError, index::Extent};
 const NAMES: [&str; 2] = ["snapshot.a", "snapshot.b"];
 const TEMPORARY: &str = "snapshot.tmp";
 const MAGIC: &[u8; 8] = b"topicmsh";
-const VERSION: u32 = 1;
+/// Version 1 differs only in that it has no note, and in what its tables are.
+const VERSION: u32 = 2;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Snapshot {
@@ -38,6 +39,8 @@ pub(crate) struct Snapshot {
     pub collected: BTreeMap<u64, u64>,
     #[prost(bytes = "bytes", tag = "9")]
     pub tables: Bytes,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub note: Bytes,
 }
 
 impl Snapshot {
@@ -61,7 +64,7 @@ impl Snapshot {
         let (version, stated) = (file.get_u32_le(), file.get_u32_le());
         if stated != checksum(version, &file) {
             Ok(None)
-        } else if version != VERSION {
+        } else if version > VERSION {
             Err(OpenError::LaterVersion { version })
         } else {
             Ok(Self::decode(file).ok().filter(Self::makes_sense))

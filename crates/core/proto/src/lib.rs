@@ -14,3 +14,8 @@ pub mod records {
 pub mod peer {
     tonic::include_proto!("topicmesh.peer");
 }
+
+/// What format 1 stored.
+pub mod version1 {
+    tonic::include_proto!("topicmesh.version1");
+}

@@ -48,12 +48,6 @@ impl Cluster {
         list.into_iter().map(typed).collect()
     }
 
-    /// For kinds that the operator may list but not get.
-    pub async fn find<K: Kind>(&self, name: &str) -> Result<Option<K>, Error> {
-        let named = ListParams::default().fields(&format!("metadata.name={name}"));
-        self.api::<K>().list(&named).await?.into_iter().next().map(typed).transpose()
-    }
-
     /// Makes the object so, by server-side apply. `desired` needs no `apiVersion` or `kind`.
     pub async fn apply<K: Kind>(&self, mut desired: Value) -> Result<K, Error> {
         desired["apiVersion"] = json!(K::api_version(&()));

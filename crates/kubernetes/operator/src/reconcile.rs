@@ -7,6 +7,7 @@ use std::{
 };
 
 use backon::ExponentialBackoff;
+use futures::future::try_join_all;
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{Pod, Secret, Service, ServiceAccount},
@@ -17,7 +18,7 @@ use k8s_openapi::api::{
 use kube::{Resource, ResourceExt, api::DeleteParams};
 use serde_json::json;
 use topicmesh_resources::{
-    MulticastAddress, Stored,
+    AddressStatus, MulticastAddress, Stored, merge_patch,
     names::{self, PAUSED_ANNOTATION},
 };
 
@@ -76,7 +77,7 @@ impl Reconciler {
     pub async fn reconcile(&self, name: &str, context: &Context) -> Result<Duration, Error> {
         let cluster = &self.cluster;
         let (our_pods, our_claims) = (names::shard_selector(name), names::selector(name));
-        // The members are read last: a shard that has no pod here cannot have joined since.
+        // The views are read last: a shard that has no pod here cannot have joined since.
         let (mut pods, claims) =
             tokio::try_join!(cluster.list::<Pod>(&our_pods), cluster.list(&our_claims))?;
         pods.retain(|pod| names::ordinal_of_shard(name, &pod.metadata).is_some());
@@ -134,33 +135,25 @@ impl Pass<'_> {
         };
 
         let progress = State { shards, ..self.state() }.next();
-        self.take(progress.step).await?;
+        self.take(progress.step.as_ref()).await?;
         let problem = secret_problem.map(|problem| Progress::stuck("SecretNotUsable", problem));
         Ok(problem.or(growth).filter(|_| progress.is_settled()).unwrap_or(progress))
     }
 
-    /// The lifecycle's view, as yet without the pods.
+    /// As yet without its shards.
     fn state(&self) -> State<'_> {
-        let status = self.address.status.as_ref();
-        let membership = status.and_then(|status| status.membership.as_ref());
-        State {
-            name: self.address.name(),
-            wanted: self.address.spec.shards,
-            copies: self.address.copies_in_force(),
-            target_members: status.and_then(|status| status.target_members).unwrap_or(0),
-            members: membership
-                .map(|all| all.members.iter().map(|member| member.ordinal).collect()),
-            draining: status.and_then(|status| status.draining.as_ref()),
-            shards: BTreeMap::new(),
-            claims: self.claims.iter().map(|(&ordinal, claim)| (ordinal, claim.going)).collect(),
-        }
+        observed::state(&self.address, &self.pods, &self.claims)
     }
 
     /// Comes before the target is raised, so that lowering `spec.shards` again is a way out.
     async fn check_claim_names(&self) -> Result<(), Error> {
+        volumes::check_names(self.cluster, &self.address, &self.claims, self.places()).await
+    }
+
+    /// How many shards there are, or are about to be.
+    fn places(&self) -> u32 {
         let state = self.state();
-        let shards = state.replicas().max(state.wanted);
-        volumes::check_names(self.cluster, &self.address, &self.claims, shards).await
+        state.replicas().max(state.wanted)
     }
 
     async fn apply_surroundings(&self) -> Result<(), Error> {
@@ -168,7 +161,7 @@ impl Pass<'_> {
         cluster.apply::<Service>(desired::client_service(address)).await?;
         cluster.apply::<Service>(desired::peer_service(address)).await?;
         cluster.apply::<ServiceAccount>(desired::service_account(address)).await?;
-        cluster.apply::<Role>(desired::role(address)).await?;
+        cluster.apply::<Role>(desired::role(address, self.places())).await?;
         cluster.apply::<RoleBinding>(desired::role_binding(address)).await?;
         cluster.apply::<PodDisruptionBudget>(desired::disruption_budget(address)).await?;
         match desired::network_policy(address) {
@@ -238,16 +231,18 @@ impl Pass<'_> {
             .map(Some)
     }
 
-    async fn take(&self, step: Option<Step>) -> Result<(), Error> {
+    async fn take(&self, step: Option<&Step>) -> Result<(), Error> {
         match step {
-            Some(Step::Restart(ordinal)) => {
-                let name = names::pod(self.address.name(), ordinal);
-                let pod =
-                    self.pods.iter().find(|pod| pod.name_any() == name).ok_or(Error::Outdated)?;
-                self.cluster.delete(pod, DeleteParams::default()).await
+            Some(Step::Restart(ordinals)) => {
+                let restart = async |&ordinal| {
+                    let name = names::pod(self.address.name(), ordinal);
+                    let pod = self.pods.iter().find(|pod| pod.name_any() == name);
+                    self.cluster.delete(pod.ok_or(Error::Outdated)?, DeleteParams::default()).await
+                };
+                try_join_all(ordinals.iter().map(restart)).await.map(drop)
             }
             Some(Step::DeleteClaim(ordinal)) => {
-                self.cluster.delete(&self.claims[&ordinal].object, DeleteParams::default()).await
+                self.cluster.delete(&self.claims[ordinal].object, DeleteParams::default()).await
             }
             // The target is part of the status.
             Some(Step::SetTargetMembers(_)) | None => Ok(()),
@@ -257,9 +252,14 @@ impl Pass<'_> {
     async fn report(&self, progress: &Progress) -> Result<(), Error> {
         let address = &self.address;
         self.context.metrics.set_address(address, progress.is_settled());
-        let status = status::desired(address, &self.pods, progress, self.allow_plaintext_ignored);
-        if address.status.as_ref() != Some(&status) {
-            self.cluster.merge_status(address, status::patch(&status)).await?;
+        let status = AddressStatus {
+            allow_plaintext_ignored: Some(self.allow_plaintext_ignored),
+            ..status::desired(address, &self.pods, &self.state(), progress)
+        };
+        let before = address.status.clone().unwrap_or_default();
+        if status != before {
+            // The views are the same in both, so the patch does not name them.
+            self.cluster.merge_status(address, merge_patch(&before, &status)).await?;
         }
         if let Some(event) = status::event(address, progress) {
             tracing::info!(reason = progress.reason, "{}", progress.message);

@@ -33,6 +33,18 @@ use crate::{AddressStatus, ByteSize, NetworkPolicy, Pods, Service, ServiceType, 
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
     ),
+    printcolumn(
+        name = "Epoch",
+        type_ = "integer",
+        json_path = ".status.membership.active.epoch",
+        priority = "1"
+    ),
+    printcolumn(
+        name = "Leader",
+        type_ = "integer",
+        json_path = ".status.membership.active.leader",
+        priority = "1"
+    ),
     printcolumn(name = "Endpoint", type_ = "string", json_path = ".status.endpoint"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -42,8 +54,9 @@ pub struct AddressSpec {
     /// keeps its data.
     #[schemars(range(max = 32))]
     pub shards: u32,
-    /// How many shards must have fsynced a persistent message before it is confirmed. The default
-    /// is 2 from three shards up, else 1; scaling down to two shards keeps 2.
+    /// How many shards must have fsynced a persistent message before it is confirmed, if a majority
+    /// of the view is fewer. The default is 2 from three shards up, else 1; scaling down to two
+    /// shards keeps 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 32))]
     pub copies: Option<u32>,
@@ -152,10 +165,11 @@ impl MulticastAddress {
 
     /// The `copies` to run with. Unlike [`AddressSpec::copies`] this remembers the status, so that
     /// scaling down does not weaken confirms while there are shards enough.
-    pub fn copies_in_force(&self) -> u32 {
-        let before = self.status.as_ref().and_then(|status| status.copies).unwrap_or(1);
+    pub fn wanted_copies(&self) -> u32 {
+        // Releases from before views kept it in `copies`.
+        let before = self.status.as_ref().and_then(|status| status.wanted_copies.or(status.copies));
         match (self.spec.copies, self.spec.shards) {
-            (None, 0 | 2) => before.clamp(1, 2),
+            (None, 0 | 2) => before.unwrap_or(1).clamp(1, 2),
             _ => self.spec.copies(),
         }
     }
@@ -163,7 +177,7 @@ impl MulticastAddress {
     /// The address with the defaults that depend on other fields filled in.
     pub fn resolved(&self) -> Self {
         let mut address = self.clone();
-        address.spec.copies = Some(self.copies_in_force());
+        address.spec.copies = Some(self.wanted_copies());
         address.spec.limits.max_lag = Some(ByteSize::new(self.spec.max_lag_bytes()));
         address
     }
@@ -176,7 +190,7 @@ impl MulticastAddress {
             "kind": "MulticastAddress",
             "metadata": {"name": self.name(), "namespace": self.namespace_or_default()},
             "spec": {
-                "copies": self.copies_in_force(),
+                "copies": self.wanted_copies(),
                 "storage": {"size": spec.storage.size},
                 "limits": spec.limits,
                 "deadLetters": spec.dead_letters,
@@ -232,8 +246,8 @@ pub struct Limits {
     /// Bindings in the address.
     #[schemars(range(min = 1))]
     pub max_bindings: u32,
-    /// How far a shard may fall behind before it is evicted, so that it cannot fill the others'
-    /// disks. It rebuilds when it returns. From 1Mi to `storage.size`; the default is a quarter of
+    /// How much log the others keep for a shard that is behind or away, so that it cannot fill their
+    /// disks. Past that it copies a peer. From 1Mi to `storage.size`; the default is a quarter of
     /// `storage.size`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_lag: Option<ByteSize>,

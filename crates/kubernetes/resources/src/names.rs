@@ -6,6 +6,8 @@ use kube::api::ObjectMeta;
 pub const ADDRESS_LABEL: &str = "topicmesh.io/address";
 /// With the value `true` on an address, makes the operator leave its objects alone.
 pub const PAUSED_ANNOTATION: &str = "topicmesh.io/paused";
+/// With a view's name on an address that is halted in it, makes the shards that are left go on.
+pub const RECOVER_ANNOTATION: &str = "topicmesh.io/recover";
 /// Where a client-side `kubectl apply` keeps the manifest as it was written.
 pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 

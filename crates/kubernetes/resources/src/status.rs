@@ -1,5 +1,7 @@
 //! What the operator and the subscription service report.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
     jiff::Timestamp,
@@ -7,7 +9,7 @@ use k8s_openapi::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Hex;
+use crate::{Membership, View};
 
 /// What the address is now.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,8 +18,9 @@ pub struct AddressStatus {
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// `Ready`: the address is as its spec says, with every shard in sync. `Available`: enough
-    /// shards are in sync to confirm messages.
+    /// `Ready`: the address is as its spec says, with every shard in the view. `Available`: enough
+    /// of the view's members are ready to confirm messages. `Mirrored`: no queue lacks its
+    /// DurableSubscription.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -30,9 +33,12 @@ pub struct AddressStatus {
     /// How many shards are in sync and serve clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_shards: Option<u32>,
-    /// The `copies` in force.
+    /// The `copies` in force, which is the active view's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copies: Option<u32>,
+    /// `spec.copies`, or its default. It comes into force once the view has that many members.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wanted_copies: Option<u32>,
     /// Whether `tls.allowPlaintext: true` counts as absent, because it may be only the default that
     /// an earlier CRD stored. It counts as true once `kubectl apply` has set it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,28 +49,31 @@ pub struct AddressStatus {
     /// How many shards should be members now. Scaling down lowers it by one at a time.
     #[serde(rename = "seats", skip_serializing_if = "Option::is_none")]
     pub target_members: Option<u32>,
-    /// The volumes that hold the address, as the shards agreed.
+    /// Present while an address that began without volumes waits for its first view.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub founding: bool,
+    /// The shards that make up the address, as they agreed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub membership: Option<Membership>,
     /// What a leaving shard last said that it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub draining: Option<Draining>,
+    /// By pod, why a shard cannot go on by itself, and the remedy.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub halted: BTreeMap<String, String>,
+    /// Which queues have no DurableSubscription, and why. They work all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmirrored: Option<String>,
+    /// Present while the subscription service refuses shards of a release from before views.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub old_release: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Membership {
-    /// Rises with every change.
-    pub version: Hex,
-    /// One entry for each volume.
-    pub members: Vec<Member>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Member {
-    /// The shard's number.
-    pub ordinal: u32,
-    /// The volume's identity; 0 until a founding shard has first started.
-    pub volume: Hex,
+impl AddressStatus {
+    /// The view in force.
+    pub fn view(&self) -> Option<&View> {
+        self.membership.as_ref()?.active.as_ref()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -9,11 +9,11 @@ use futures::{Stream, stream};
 use prost::Message;
 use tokio::sync::broadcast;
 use tonic::Status;
-use topicmesh_proto::v1::{Members, Subscription, WatchEvent};
+use topicmesh_proto::v1::{Subscription, Views, WatchEvent};
 
 /// A watcher that falls further behind gets a new listing.
 const BUFFERED_CHANGES: usize = 1024;
-/// A shard that was away while more queues than this were deleted adopts the oldest again.
+/// A shard that was away while more queues than this were deleted mirrors the oldest again.
 const REMEMBERED_DELETIONS: usize = 4096;
 /// Well below gRPC's limit of 4 MiB for a message.
 const EVENT_BYTES: usize = 1 << 20;
@@ -22,12 +22,20 @@ pub type Changes = broadcast::Receiver<Arc<WatchEvent>>;
 
 #[derive(Default)]
 pub struct Feed {
-    target_members: u32,
-    members: Members,
+    shards: Shards,
     subscriptions: BTreeMap<String, Subscription>,
     deleted: VecDeque<u64>,
     /// Absent until somebody watches, so that a parked address costs no buffer.
     watchers: Option<broadcast::Sender<Arc<WatchEvent>>>,
+}
+
+/// What every event says about the shards.
+#[derive(Clone, Default, PartialEq)]
+pub struct Shards {
+    pub target_members: u32,
+    pub views: Views,
+    pub parked: bool,
+    pub recover: String,
 }
 
 /// Why a subscription is no longer stored.
@@ -35,13 +43,13 @@ pub struct Feed {
 pub enum Removal {
     /// Shards delete the queue and its messages.
     OnPurpose,
-    /// Shards keep the queue, and store it again.
+    /// Shards keep the queue, and mirror it again.
     Lost,
 }
 
 impl Feed {
-    pub fn members(&self) -> &Members {
-        &self.members
+    pub fn views(&self) -> &Views {
+        &self.shards.views
     }
 
     pub fn get(&self, name: &str) -> Option<&Subscription> {
@@ -56,15 +64,15 @@ impl Feed {
         self.deleted.contains(&id)
     }
 
-    pub fn set_shards(&mut self, target_members: u32, members: Members) {
-        if (target_members, &members) != (self.target_members, &self.members) {
-            (self.target_members, self.members) = (target_members, members);
+    pub fn set_shards(&mut self, shards: Shards) {
+        if shards != self.shards {
+            self.shards = shards;
             self.send(self.event());
         }
     }
 
-    pub fn set_members(&mut self, members: Members) {
-        self.set_shards(self.target_members, members);
+    pub fn set_views(&mut self, views: Views) {
+        self.set_shards(Shards { views, ..self.shards.clone() });
     }
 
     pub fn put(&mut self, new: Subscription) {
@@ -124,11 +132,8 @@ impl Feed {
     }
 
     fn event(&self) -> WatchEvent {
-        WatchEvent {
-            target_members: self.target_members,
-            members: Some(self.members.clone()),
-            ..Default::default()
-        }
+        let Shards { target_members, views, parked, recover } = self.shards.clone();
+        WatchEvent { target_members, views: Some(views), parked, recover, ..Default::default() }
     }
 
     fn send(&mut self, event: WatchEvent) {

@@ -1,5 +1,5 @@
-//! The subscription service: a compare-and-swap store for an address's members and for the home
-//! of each of its queues. `proto/registry.proto` is the contract.
+//! The subscription service: a compare-and-swap store for an address's views, and the go-between
+//! of its queues and their `DurableSubscription`s. `proto/registry.proto` is the contract.
 //!
 //! On Kubernetes it keeps no state of its own. Under `topicmesh up` it keeps a file.
 

@@ -69,49 +69,47 @@ impl<S: Store> Registry for Service<S> {
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
         self.call("watch", async {
             let address = self.authorize(&request, &request.get_ref().address)?;
+            let is_old = request.get_ref().format == 0;
+            self.store.note_release(&address, is_old);
+            if is_old {
+                return Err(Status::failed_precondition(
+                    "this shard's release is from before views; run the subscription service's",
+                ));
+            }
             let store = self.store.clone();
             Ok(feed::follow(move || store.watch(&address))?.boxed())
         })
         .await
     }
 
-    async fn swap_members(&self, request: Request<SwapMembersRequest>) -> Reply<Members> {
-        self.call("swap_members", async {
+    async fn swap_views(&self, request: Request<SwapViewsRequest>) -> Reply<Views> {
+        self.call("swap_views", async {
             let address = self.authorize(&request, &request.get_ref().address)?;
-            let SwapMembersRequest { expected_version, members, .. } = request.into_inner();
-            let members = members.unwrap_or_default();
-            require(members.version > expected_version, "the members' version must rise")?;
-            self.store.swap_members(&address, expected_version, members).await
+            let views = request.into_inner().views.unwrap_or_default();
+            // A store that was emptied would be back at a version that it has had before.
+            let all: Vec<_> = views.active.iter().chain(&views.proposed).collect();
+            require(!all.is_empty(), "a swap stores an active view or a proposal")?;
+            require(all.iter().all(|view| view.id != 0), "a view's id is never 0")?;
+            self.store.swap_views(&address, views).await
         })
         .await
     }
 
-    async fn create(&self, request: Request<CreateRequest>) -> Reply<SubscriptionReply> {
-        self.call("create", async {
+    async fn mirror(&self, request: Request<MirrorRequest>) -> Reply<MirrorReply> {
+        self.call("mirror", async {
             let address = self.authorize(&request, &request.get_ref().address)?;
-            let new = request.into_inner().subscription.unwrap_or_default();
-            require((1..=255).contains(&new.name.len()), "a queue name has 1 to 255 bytes")?;
-            require(new.id != 0, "a subscription's id is never 0")?;
-            Ok(SubscriptionReply { subscription: self.store.create(&address, new).await? })
+            let queue = request.into_inner().subscription.unwrap_or_default();
+            require((1..=255).contains(&queue.name.len()), "a queue name has 1 to 255 bytes")?;
+            require(queue.id != 0, "a subscription's id is never 0")?;
+            self.store.mirror(&address, queue).await.map(|()| MirrorReply {})
         })
         .await
     }
 
-    async fn claim(&self, request: Request<ClaimRequest>) -> Reply<SubscriptionReply> {
-        self.call("claim", async {
+    async fn remove(&self, request: Request<RemoveRequest>) -> Reply<RemoveReply> {
+        self.call("remove", async {
             let address = self.authorize(&request, &request.get_ref().address)?;
-            let claim = request.into_inner();
-            require(claim.home.is_some(), "a claim names a home")?;
-            Ok(SubscriptionReply { subscription: self.store.claim(&address, claim).await? })
-        })
-        .await
-    }
-
-    async fn delete(&self, request: Request<DeleteRequest>) -> Reply<DeleteReply> {
-        self.call("delete", async {
-            let address = self.authorize(&request, &request.get_ref().address)?;
-            let DeleteRequest { name, id, .. } = request.into_inner();
-            self.store.delete(&address, name, id).await.map(|()| DeleteReply {})
+            self.store.remove(&address, request.into_inner()).await.map(|()| RemoveReply {})
         })
         .await
     }

@@ -1,8 +1,8 @@
-//! What the service needs from a store, and the compare-and-swap rules that all stores share.
+//! What the service needs from a store, and the rules that all stores share.
 
 use tonic::Status;
 use topicmesh_proto::v1::{
-    AddressRef, ClaimRequest, Member, Members, ReportRequest, Subscription, WatchEvent,
+    AddressRef, RemoveRequest, ReportRequest, Subscription, Views, WatchEvent,
 };
 
 use crate::feed::Changes;
@@ -15,19 +15,14 @@ pub trait Store: Clone + Send + Sync + 'static {
     /// A whole listing, and the changes that follow it.
     fn watch(&self, address: &AddressRef) -> Result<(Vec<WatchEvent>, Changes), Status>;
 
-    fn swap_members(
-        &self,
-        address: &AddressRef,
-        expected_version: u64,
-        members: Members,
-    ) -> impl Answer<Members>;
+    /// Tells people whether the shard that asked to watch is of a release from before views.
+    fn note_release(&self, address: &AddressRef, is_old: bool);
 
-    fn create(&self, address: &AddressRef, new: Subscription) -> impl Answer<Option<Subscription>>;
+    fn swap_views(&self, address: &AddressRef, views: Views) -> impl Answer<Views>;
 
-    fn claim(&self, address: &AddressRef, claim: ClaimRequest)
-    -> impl Answer<Option<Subscription>>;
+    fn mirror(&self, address: &AddressRef, queue: Subscription) -> impl Answer<()>;
 
-    fn delete(&self, address: &AddressRef, name: String, id: u64) -> impl Answer<()>;
+    fn remove(&self, address: &AddressRef, removal: RemoveRequest) -> impl Answer<()>;
 
     fn report(&self, address: &AddressRef, report: ReportRequest) -> impl Answer<()>;
 }
@@ -36,20 +31,19 @@ pub trait Answer<T>: Future<Output = Result<T, Status>> + Send {}
 
 impl<T, F: Future<Output = Result<T, Status>> + Send> Answer<T> for F {}
 
-/// What `stored` becomes when a shard creates `new` under its name, if it changes.
-///
-/// An applied resource that nobody has claimed takes on the shard's identity for the queue: the
-/// shard may hold messages for it from before the resource was applied, or applied again.
-pub fn adopted(stored: &Subscription, new: &Subscription) -> Option<Subscription> {
-    (stored.epoch == 0).then(|| with_claim(stored, new.id, new.home, new.epoch))
+/// What `stored` becomes if the swap wins. Versions wrap, since the first is any number.
+pub fn swapped(stored: &Views, new: &Views) -> Option<Views> {
+    let version = stored.version.wrapping_add(1);
+    (stored.version == new.version).then(|| Views { version, ..new.clone() })
 }
 
-/// What `stored` becomes if the claim wins.
-pub fn claimed(stored: &Subscription, claim: &ClaimRequest) -> Option<Subscription> {
-    let wins = stored.id == claim.id && stored.epoch < claim.epoch;
-    wins.then(|| with_claim(stored, claim.id, claim.home, claim.epoch))
-}
-
-fn with_claim(stored: &Subscription, id: u64, home: Option<Member>, epoch: u64) -> Subscription {
-    Subscription { id, home, epoch, ..stored.clone() }
+/// Fails unless the caller's view is the active one.
+pub fn check_active(stored: &Views, view: u64) -> Result<(), Status> {
+    if stored.active.as_ref().is_some_and(|active| active.id == view) {
+        Ok(())
+    } else {
+        Err(Status::failed_precondition(
+            "the view has changed, so this is for the new leader to do",
+        ))
+    }
 }

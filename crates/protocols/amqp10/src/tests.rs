@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use topicmesh_engine::{ClientId, Config, Now, Shard};
+use topicmesh_engine::{ClientEvent, ClientId, Config, Now, Reply, Shard};
 use topicmesh_log::Directory;
 use topicmesh_session::{AllRights, ClientEndpoint, Connection, Endpoint, Output, Settings};
 
@@ -44,6 +44,13 @@ impl Rig {
         connection.handle_sent(output.len());
         String::from_utf8_lossy(&output).into_owned()
     }
+
+    /// Plays the shard's part, once it has caught up with its peers, and returns the output.
+    fn catch_up(&mut self) -> String {
+        let reply = ClientEvent::Reply { tag: u64::MAX, result: Ok(Reply::Done) };
+        self.connection.handle_event(reply, &mut self.shard);
+        self.at(0, b"")
+    }
 }
 
 /// A whole handshake, sent without waiting for any answer.
@@ -60,9 +67,26 @@ fn handshake(idle_ms: u32) -> Vec<u8> {
 const HEARTBEAT: &str = "\0\0\0\x08\x02\0\0\0";
 
 #[test]
+fn the_open_is_answered_only_once_the_shard_has_caught_up() {
+    let mut rig = Rig::new();
+    assert!(!rig.at(0, &handshake(0)).contains("SHARED-SUBS"));
+    assert!(rig.catch_up().contains("SHARED-SUBS"));
+}
+
+#[test]
+fn a_client_is_told_if_its_shard_is_cut_off_while_it_catches_up() {
+    let mut rig = Rig::new();
+    rig.at(0, &handshake(0));
+    rig.connection.close("the shard is cut off", &mut rig.shard, 0);
+    let output = rig.at(0, b"");
+    assert!(output.contains("amqp:connection:forced") && output.contains("the shard is cut off"));
+}
+
+#[test]
 fn a_client_that_is_silent_for_twice_the_idle_timeout_is_closed() {
     let mut rig = Rig::new();
-    assert!(rig.at(0, &handshake(0)).contains("SHARED-SUBS"));
+    rig.at(0, &handshake(0));
+    rig.catch_up();
     assert_eq!(rig.at(119_000, HEARTBEAT.as_bytes()), "");
     assert_eq!(rig.connection.deadline(), Some(239_000));
     assert!(rig.at(239_000, b"").contains("sent nothing for 120 s"));
@@ -74,6 +98,7 @@ fn a_client_that_is_silent_for_twice_the_idle_timeout_is_closed() {
 fn heartbeats_come_at_half_the_clients_idle_timeout() {
     let mut rig = Rig::new();
     rig.at(0, &handshake(4000));
+    rig.catch_up();
     assert_eq!(
         [1999, 2000, 3999, 4000].map(|now_ms| rig.at(now_ms, b"")),
         ["", HEARTBEAT, "", HEARTBEAT]

@@ -1,5 +1,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
+use anyhow::bail;
+use serde_json::Value;
 use topicmesh_resources::MulticastAddress;
 
 /// Runs one shard's broker.
@@ -52,8 +54,78 @@ pub struct Args {
     /// The container's memory limit, which the caches and buffers are sized from
     #[arg(long, env = "TOPICMESH_MEMORY_LIMIT", value_name = "BYTES")]
     pub memory_limit: Option<u64>,
+    /// The PersistentVolumeClaim that holds --data-dir. A volume that is restored under a new claim
+    /// is then known for a new one
+    #[arg(long, env = "TOPICMESH_CLAIM", value_name = "NAME", requires = "pod_uid")]
+    pub claim: Option<String>,
+    /// This pod's UID. While it stays the same, the claim is not looked up again
+    #[arg(long, env = "TOPICMESH_POD_UID", value_name = "UID")]
+    pub pod_uid: Option<String>,
 }
 
-fn parse_address(json: &str) -> serde_json::Result<Box<MulticastAddress>> {
-    serde_json::from_str(json)
+/// A setting of a later release is an error: a shard that ignored it would behave unlike its peers.
+fn parse_address(json: &str) -> anyhow::Result<Box<MulticastAddress>> {
+    const REMEDY: &str = "run the operator's own image, or take the setting out of the address";
+    let given: Value = serde_json::from_str(json)?;
+    let address: Box<MulticastAddress> = match serde_json::from_str(json) {
+        Ok(address) => address,
+        Err(error) => bail!("this release cannot read it: {error}; {REMEDY}"),
+    };
+    match unknown_field("spec", &given["spec"], &serde_json::to_value(&address.spec)?) {
+        Some(path) => bail!("this release does not know {path}; {REMEDY}"),
+        None => Ok(address),
+    }
+}
+
+/// The path of a field that is set in `given`, and was lost in reading it.
+fn unknown_field(path: &str, given: &Value, read: &Value) -> Option<String> {
+    let first_of = |(step, given, read): (String, &Value, &Value)| {
+        unknown_field(&format!("{path}{step}"), given, read)
+    };
+    match given {
+        Value::Null => None,
+        Value::Array(items) if items.is_empty() => None,
+        _ if read.is_null() => Some(path.to_owned()),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| (format!(".{name}"), field, &read[name]))
+            .find_map(first_of),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(i, item)| (format!("[{i}]"), item, &read[i]))
+            .find_map(first_of),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(spec: Value) -> Result<Box<MulticastAddress>, String> {
+        let address = json!({ "metadata": { "name": "prices" }, "spec": spec });
+        parse_address(&address.to_string()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn what_the_operator_passes_is_understood() {
+        let address = parse(json!({ "lastValue": {}, "deadLetters": { "backoff": {} } })).unwrap();
+        parse_address(&address.broker_json()).unwrap();
+    }
+
+    #[test]
+    fn a_later_releases_setting_is_refused_by_name_unless_it_is_unset() {
+        for (spec, name) in [
+            (json!({ "mirrors": {} }), "spec.mirrors"),
+            (json!({ "lastValue": { "hashed": false } }), "spec.lastValue.hashed"),
+            (json!({ "deadLetters": { "whenFull": "DropNewest" } }), "DropNewest"),
+        ] {
+            let error = parse(spec).unwrap_err();
+            assert!(error.contains(name), "{error}");
+        }
+        parse(json!({ "mirrors": null, "rules": [] })).unwrap();
+    }
 }

@@ -8,6 +8,7 @@ mod accept;
 mod accounts;
 mod admin;
 mod args;
+mod claim;
 mod clock;
 mod connections;
 mod host;
@@ -24,6 +25,7 @@ mod storage;
 use std::sync::Arc;
 
 use tokio::{sync::watch, task::JoinSet};
+use topicmesh_engine::Config;
 use topicmesh_net::{Peers, shutdown_signal};
 
 pub use crate::args::Args;
@@ -72,9 +74,12 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     let allows_plaintext = amqp.is_some() || https.is_none();
     tasks.spawn(http::serve(http, https, allows_plaintext, broker.clone()));
     let clock = Clock::start();
-    let config = broker.limits.engine.clone();
+    let open = async {
+        let config = Config { claim: claim::identify(&args).await, ..broker.limits.engine.clone() };
+        storage::open(&args.data_dir, config, protocol::dialect(), clock).await
+    };
     let (shard, disk) = tokio::select! {
-        opened = storage::open(&args.data_dir, config, protocol::dialect(), clock) => opened?,
+        opened = open => opened?,
         () = &mut shutdown => return Ok(()),
     };
     let writer = storage::Writer::start(disk, broker.host.clone())?;

@@ -15,6 +15,7 @@ use topicmesh_engine::{Counters, PeerInfo, QueueInfo, Status};
 
 use crate::{
     Broker,
+    admin::copies_in_force,
     connections::Counts,
     host::{Host, Unavailable, scan_queues, with_ages},
 };
@@ -34,6 +35,7 @@ pub async fn render(broker: &Broker) -> Result<String, Unavailable> {
     page.0.register("confirm_seconds", "Time from a batch of publishes to its confirm", confirm);
     page.totals(&status.counters);
     page.state(&status, broker);
+    page.view(&status, broker);
     page.connections(counts, broker);
     page.peers(&status.peers);
     page.queues(broker).await?;
@@ -70,7 +72,17 @@ impl Page {
         );
         self.counter("forwarded_bytes", "Log sent to other shards", totals.forwarded_bytes);
         self.counter("takeovers", "Queues taken over from another home", totals.takeovers);
-        self.counter("evictions", "Members evicted for lagging", totals.evictions);
+        self.counter(
+            "evictions",
+            "Times that log stopped being kept for an absent shard, at maxLag",
+            totals.evictions,
+        );
+        self.counter("view_changes", "Changes of view that this shard saw", totals.view_changes);
+        self.counter(
+            "republished",
+            "Unconfirmed messages published again after a return to the view",
+            totals.republished,
+        );
         self.counter("rebuilds", "Times that the log was copied from a peer", totals.rebuilds);
         self.counter("damaged_batches", "Damaged stretches found in the log", totals.damaged);
         self.counter("lost_records", "Damaged records that no member had", totals.lost_records);
@@ -85,11 +97,6 @@ impl Page {
             "Whether the subscription service answers",
             is_connected.into(),
         );
-        self.gauge(
-            "copies",
-            "Shards that store a message before its confirm",
-            config.copies.into(),
-        );
         self.gauge("disk_used_bytes", "Size of the log", status.disk_used_bytes);
         self.gauge("disk_limit_bytes", "The most that the log may occupy", config.storage_bytes);
         self.gauge("memory_budget_bytes", "For the log's cache and writes", config.memory_bytes);
@@ -98,14 +105,30 @@ impl Page {
         self.gauge("bindings", "Bindings in the address", status.bindings as u64);
         self.gauge("dead_letters", "Dead letters in the address", status.dead_letters);
         self.gauge("last_values", "Keys in the last-value cache", status.last_values);
-        let help = "Queues that the subscription service does not list";
-        self.gauge("unregistered_queues", help, status.unregistered_queues as u64);
+        let help = "Queues that have no DurableSubscription yet; only the leader counts them";
+        self.gauge("unregistered_queues", help, status.unmirrored_queues as u64);
 
         let left = broker.identity.certificates().map(|(purpose, tls)| {
             let left = tls.expires().duration_since(SystemTime::now()).unwrap_or_default();
             (purpose.to_owned(), left.as_secs() as f64)
         });
         self.gauges("certificate_seconds_left", "Time until expiry", "certificate", left);
+    }
+
+    fn view(&mut self, status: &Status, broker: &Broker) {
+        let view = status.view.as_ref();
+        let copies = copies_in_force(view, broker);
+        let leads = view.is_some_and(|view| view.leader == broker.identity.ordinal);
+        self.gauge("copies", "Shards that store a message before its confirm", copies.into());
+        self.gauge("view_epoch", "Of the latest view known", view.map_or(0, |view| view.epoch));
+        self.gauge(
+            "view_members",
+            "Shards in it",
+            view.map_or(0, |view| view.members.len() as u64),
+        );
+        self.gauge("leader", "Whether this shard leads it", leads.into());
+        let help = "Whether the shard cannot go on without an administrator";
+        self.gauge("halted", help, status.halted.is_some().into());
     }
 
     fn connections(&mut self, counts: Counts, broker: &Broker) {

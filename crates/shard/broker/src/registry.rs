@@ -8,14 +8,14 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-use topicmesh_engine::{CallId, RegistryReply, RegistryRequest};
+use topicmesh_engine::{CallId, FORMAT, RegistryReply, RegistryRequest};
 use topicmesh_net::{grpc, run_dir};
 use topicmesh_proto::v1::{self, AddressRef, WatchRequest, registry_client::RegistryClient};
 
 use crate::{Args, Broker};
 
 const DEADLINE: Duration = Duration::from_secs(6);
-/// Failing over a queue waits for the service, so we are quick to find that it is back.
+/// A change of view waits for the service, so we are quick to find that it is back.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(25))
@@ -95,7 +95,8 @@ async fn watch_once(broker: &Broker) -> anyhow::Result<std::convert::Infallible>
     let open = async {
         let channel = grpc::dial(&address, host_name, &broker.identity.credentials).await?;
         let mut client = Client::new(channel).max_decoding_message_size(MAX_EVENT_BYTES);
-        let events = client.watch(WatchRequest { address: address_of(broker) }).await;
+        let events =
+            client.watch(WatchRequest { address: address_of(broker), format: FORMAT }).await;
         anyhow::Ok((client, events.map_err(plainly)?.into_inner()))
     };
     let (client, mut events) = timeout(DEADLINE, open).await.context("it does not answer")??;
@@ -112,12 +113,15 @@ async fn watch_once(broker: &Broker) -> anyhow::Result<std::convert::Infallible>
 
 /// Makes one call, and tells the shard what came of it.
 pub async fn call(broker: Arc<Broker>, call: CallId, request: RegistryRequest) {
-    let result = timeout(DEADLINE, send(&broker, request)).await.context("it does not answer");
+    let is_mirror = matches!(request, RegistryRequest::Mirror(_));
+    let result = timeout(DEADLINE, send(&broker, request)).await;
+    let result = result.context("the subscription service does not answer");
     let reply = result.flatten().unwrap_or_else(|error| {
-        if broker.registry.is_connected() {
+        // Mirrors come by the thousand, and the status says why they fail.
+        if broker.registry.is_connected() && !is_mirror {
             tracing::warn!(%error, "a call to the subscription service failed");
         }
-        RegistryReply::Failed
+        RegistryReply::Failed(error.to_string())
     });
     broker.host.tell(move |host| host.shard.registry_replied(call, reply)).await;
 }
@@ -125,22 +129,17 @@ pub async fn call(broker: Arc<Broker>, call: CallId, request: RegistryRequest) {
 async fn send(broker: &Broker, request: RegistryRequest) -> anyhow::Result<RegistryReply> {
     let client = broker.registry.client.subscribe().wait_for(Option::is_some).await?.clone();
     let (mut client, address) = (client.expect("waited for it"), address_of(broker));
-    let subscription = |reply: tonic::Response<v1::SubscriptionReply>| {
-        RegistryReply::Subscription(reply.into_inner().subscription)
-    };
     let reply = match request {
-        RegistryRequest::SwapMembers(request) => {
-            let reply = client.swap_members(v1::SwapMembersRequest { address, ..request }).await;
-            reply.map(|reply| RegistryReply::Members(reply.into_inner()))
-        }
-        RegistryRequest::Create(request) => {
-            client.create(v1::CreateRequest { address, ..request }).await.map(subscription)
-        }
-        RegistryRequest::Claim(request) => {
-            client.claim(v1::ClaimRequest { address, ..request }).await.map(subscription)
-        }
-        RegistryRequest::Delete(request) => client
-            .delete(v1::DeleteRequest { address, ..request })
+        RegistryRequest::SwapViews(request) => client
+            .swap_views(v1::SwapViewsRequest { address, ..request })
+            .await
+            .map(|reply| RegistryReply::Views(reply.into_inner())),
+        RegistryRequest::Mirror(request) => client
+            .mirror(v1::MirrorRequest { address, ..request })
+            .await
+            .map(|_| RegistryReply::Done),
+        RegistryRequest::Remove(request) => client
+            .remove(v1::RemoveRequest { address, ..request })
             .await
             .map(|_| RegistryReply::Done),
         RegistryRequest::Report(request) => client

@@ -16,7 +16,7 @@ import { subscriptions } from "./views/subscriptions.js";
 
 const REFRESH_MS = 2000;
 
-/** @type {{path: string, name: string, open(queue: string | null): View, count?(status: AddressStatus): number | null}[]} */
+/** @type {{path: string, name: string, open(queue: string | null): Pane, count?(status: AddressStatus): number | null}[]} */
 const PAGES = [
   { path: "", name: "Overview", open: overview },
   {
@@ -34,7 +34,7 @@ const PAGES = [
 
 const login = /** @type {HTMLFormElement} */ (byId("login"));
 
-/** @type {{page: (typeof PAGES)[number], view: View} | null} */
+/** @type {{page: (typeof PAGES)[number], view: Pane} | null} */
 let shown = null;
 let timer = 0;
 let refreshes = 0;

@@ -4,7 +4,7 @@
 type Content = Node | string | null | false | Content[];
 
 /** One page. It is built once, and refreshed with each new status. */
-interface View {
+interface Pane {
   title: string;
   content: Content;
   refresh?(status: AddressStatus): Promise<void>;

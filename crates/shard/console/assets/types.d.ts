@@ -34,7 +34,14 @@ type AddressStatus = {
    */
   servedBy: number,
   time: string,
+  /**
+   * How many shards store a message before it is confirmed, in the view that is in force.
+   */
   copies: number,
+  /**
+   * Absent until the address is founded.
+   */
+  view: View | null,
   subscriptions: number,
   /**
    * Over all subscriptions.
@@ -284,4 +291,17 @@ type SubscriptionDetail = {
    * When the oldest message of the backlog was published.
    */
   oldest: string | null,
+};
+
+type View = {
+  name: string,
+  /**
+   * It rises with each change.
+   */
+  epoch: number,
+  members: Array<number>,
+  /**
+   * The member that writes queues, exchanges and bindings.
+   */
+  leader: number,
 };

@@ -43,17 +43,22 @@ fn every_rule_is_needed() {
     let five = Views { shards: 5, founders: 5, ..CALM };
     let cases = [
         (Flaw::TwoCopiesConfirm, five, NEVER_VOID),
+        (Flaw::TakesFromNonMembers, CALM, NEVER_VOID),
+        (Flaw::TakesClosedOrigin, Views { founders: 2, ..STORMY }, STAYS_VOID),
         (Flaw::AnyMemberProposes, CALM, NEVER_VOID),
-        (Flaw::NoSeal, CALM, NEVER_VOID),
+        (Flaw::PromisesHearsay, Views { proposals: 3, wipes: true, ..CALM }, NEVER_VOID),
+        (Flaw::SealedTakes, CALM, NEVER_VOID),
+        (Flaw::SealedSends, CALM, ON_A_MAJORITY),
         (Flaw::SealInMemory, CALM, NEVER_VOID),
+        (Flaw::PullsFromAnyMember, CALM, NEVER_VOID),
+        (Flaw::JoinersFeed, CALM, STAYS_VOID),
+        (Flaw::MostPromise, five, NEVER_VOID),
         (Flaw::ActivatesEarly, five, NEVER_VOID),
-        (Flaw::JoinersReport, CALM, GOES_ON),
-        (Flaw::ReportsFromOldView, CALM, STAYS_VOID),
-        (Flaw::AcksAcrossViews, CALM, NEVER_VOID),
-        (Flaw::ClosesOnlyLeavers, Views { founders: 2, ..STORMY }, STAYS_VOID),
         (Flaw::NoFenceAtRestart, STORMY, STAYS_VOID),
+        (Flaw::PassesUnsynced, STORMY, STAYS_VOID),
+        (Flaw::MostAnswer, STORMY, STAYS_VOID),
         (Flaw::HalfSeeds, Views { shards: 2, founders: 2, ..STORMY }, ONE_LINE),
-        (Flaw::SealedSeed, STORMY, ONE_LINE),
+        (Flaw::SealedSeed, Views { proposals: 3, wipes: true, ..CALM }, ONE_LINE),
         (Flaw::RestoredKeepsItsPlace, CALM, NEVER_VOID),
     ];
     for (flaw, model, broken) in cases {

@@ -1,29 +1,35 @@
 //! A model of *views*, in which the members of an address change by two compare-and-swaps in the
-//! subscription service. The engine does not work this way yet; this is the protocol that it is to get.
+//! subscription service.
 //!
 //! 1. The service stores the active view, and at most one proposal. Each has a higher epoch than
 //!    the last.
-//! 2. A record is confirmed once a majority of its writer's view has acked it in that view.
+//! 2. A shard takes a forwarded record only from the present origin of a member of its view, and
+//!    otherwise pulls what members of that view have fsynced. A record is confirmed once a majority
+//!    of its writer's view has acked it. Acks carry no epoch.
 //! 3. Anybody may propose members, or replace the proposal. Those of them that are in the active view
-//!    must meet every majority of it. Each of those installs the active view, fsyncs the proposal,
-//!    stops acking and confirming (it is *sealed*), and reports what it holds. The highest report is
-//!    the *cut*.
-//! 4. Once a majority of the proposed members holds the cut, the view is activated. It closes, at the
-//!    cut, every origin but those that its members were still writing. What lies past that is *void*.
-//! 5. A shard that restarts closes its old origin without the service, if every member answers and
-//!    none is sealed. Each takes no more of that origin from the moment that it answers.
+//!    must meet every majority of it. Each proposed member hears of it from the service, and fsyncs
+//!    its promise. It is then *sealed*: it sends nothing new, and takes only what it pulls from
+//!    members of the active view that have made the same promise.
+//! 4. Once all proposed members hold the same, the view is activated. What they lack of any origin
+//!    but those that they are still writing is *void*.
+//! 5. A shard that restarts closes its old origin without the service, once every member has answered
+//!    and it has all that any has. Each takes no more forwarded records of that origin from the
+//!    moment that it answers.
 //! 6. A wiped service is seeded by a majority of one view, none of which is sealed or in a later view.
 //!
-//! The model follows one record of shard 0, which may reach any shard at any time. Any step may be
-//! put off for ever, which stands for every partition, pause and lost volume. `copies` only asks for
-//! more acks than a majority, so what is safe here is safe for every `copies`. Topology, the order
-//! between origins and disk space are not modelled.
+//! The model follows one record of shard 0, which once sent may reach any shard at any time. Any step
+//! may be put off for ever, which stands for every partition, pause and lost volume. `copies` only
+//! asks for more acks than a majority, so what is safe here is safe for every `copies`. Topology, the
+//! order between origins and disk space are left to the simulator.
 //!
 //! Each [`Flaw`] leaves one rule out, and the tests show that the checker then finds a broken promise.
 
 #[cfg(test)]
 mod exhaustive;
+#[cfg(test)]
+mod histories;
 mod promises;
+mod rules;
 mod state;
 mod steps;
 
@@ -51,24 +57,34 @@ pub struct Views {
 pub enum Flaw {
     /// Two copies confirm a record, however large the view.
     TwoCopiesConfirm,
+    /// A shard takes the records of a writer that has left its view.
+    TakesFromNonMembers,
+    /// A shard that joins takes records of an origin that a restart has closed.
+    TakesClosedOrigin,
     /// A proposal needs only one member of the active view.
     AnyMemberProposes,
-    /// A sealed shard goes on acking.
-    NoSeal,
+    /// A shard may promise a proposal that it has from a peer, and that a wipe has done away with.
+    PromisesHearsay,
+    /// A sealed shard goes on taking forwarded records.
+    SealedTakes,
+    /// A sealed shard goes on sending.
+    SealedSends,
     /// The seal is not fsynced, so a restart forgets it.
     SealInMemory,
-    /// A view is activated before its members hold the cut.
+    /// A sealed shard pulls from any member of its view, whatever that has promised.
+    PullsFromAnyMember,
+    /// Members pull from shards that join.
+    JoinersFeed,
+    /// A view is activated once a majority of its members has promised.
+    MostPromise,
+    /// A view is activated before its members hold the same.
     ActivatesEarly,
-    /// Shards that join report too.
-    JoinersReport,
-    /// A shard reports without first installing the active view, and dropping what that voids.
-    ReportsFromOldView,
-    /// A shard acks for a writer that has left its view, and the writer counts that.
-    AcksAcrossViews,
-    /// A view closes only the origins of shards that leave it.
-    ClosesOnlyLeavers,
     /// A member that has answered a restarting shard still takes records of its old origin.
     NoFenceAtRestart,
+    /// A shard passes on a record that it may yet lose.
+    PassesUnsynced,
+    /// A restarting shard waits only for a majority.
+    MostAnswer,
     /// Half of a view may seed a wiped service.
     HalfSeeds,
     /// A sealed shard may help to seed a wiped service.

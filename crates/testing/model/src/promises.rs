@@ -4,7 +4,7 @@ use stateright::Property;
 
 use crate::{
     Step, Views,
-    state::{Origin, State},
+    state::{Origin, Shard, State},
 };
 
 pub const NEVER_VOID: &str = "a confirmed record is never void, so only one side confirms";
@@ -50,19 +50,19 @@ fn goes_on(model: &Views, state: &State) -> bool {
     take(&mut state, Step::Seed(latest));
     if state.service.is_none() {
         // The service was wiped in the middle of a change. That takes a person's decision.
-        return state.shards().iter().any(|shard| state.is_sealed(shard));
+        return state.shards().iter().any(Shard::is_sealed);
     }
-    let highest = state.shards().iter().map(|shard| shard.epoch).max();
+    let highest = state.shards().iter().map(|shard| state.view(shard.promise).epoch).max();
     loop {
         take(&mut state, Step::Propose((1 << model.shards) - 1));
-        if state.service.map(|service| service.epoch) >= highest {
+        if state.service.map(|service| service.epoch) > highest {
             break;
         }
     }
     let view = state.view_ids().last().expect("it has just been proposed");
     shards.clone().for_each(|shard| take(&mut state, Step::Seal(shard, view)));
-    shards.clone().for_each(|shard| take(&mut state, Step::Store(shard)));
+    shards.clone().for_each(|shard| take(&mut state, Step::Pull(shard)));
     take(&mut state, Step::Activate);
     shards.for_each(|shard| take(&mut state, Step::Install(shard, view)));
-    state.shards().iter().all(|shard| shard.view == view && !state.is_sealed(shard))
+    state.shards().iter().all(|shard| shard.view == view && !shard.is_sealed())
 }

@@ -20,6 +20,8 @@ pub struct State {
     pub(crate) service: Option<Service>,
     pub(crate) was_wiped: bool,
     pub(crate) writer: Writer,
+    /// The record is on its way to every shard.
+    pub(crate) is_sent: bool,
     pub(crate) is_confirmed: bool,
     /// Some view or restart has made the record void.
     pub(crate) is_void: bool,
@@ -35,17 +37,15 @@ pub struct Shard {
     member_of: u8,
     /// The latest active view that it has installed.
     pub view: ViewId,
-    /// The highest epoch of a proposal that it has fsynced, or of a view that it has installed.
-    pub epoch: u8,
+    /// The latest proposal that it has fsynced. It is sealed until that is its view.
+    pub promise: ViewId,
     /// It has fsynced the record.
     pub holds: bool,
-    /// The writer has its ack, from the view that the writer is in.
+    /// It has held the record at some time, so the writer may have its ack.
     pub has_acked: bool,
-    /// It has reported for the proposal that the service now stores.
-    pub has_reported: bool,
     /// It has answered the restarting writer, in the view that the writer is in.
     pub has_answered: bool,
-    /// It takes the record only if that is known to be kept.
+    /// It takes the record only by pulling it.
     pub is_fenced: bool,
 }
 
@@ -56,6 +56,8 @@ pub struct View {
     pub base: ViewId,
     /// `None` unless it has been activated.
     pub origin: Option<Origin>,
+    /// A pull that was answered for this view or proposal may yet arrive with the record.
+    pub has_offer: bool,
 }
 
 /// What a view says of the writer's origin.
@@ -73,16 +75,7 @@ pub struct Service {
     pub active: ViewId,
     /// Of the last proposal or view that it has stored. A wipe loses it, so an epoch can be used twice.
     pub epoch: u8,
-    pub proposal: Option<Proposal>,
-}
-
-/// With what the reports for it have said so far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Proposal {
-    pub view: ViewId,
-    pub has_record: bool,
-    /// The writer has reported that it still writes the record's origin.
-    pub is_open: bool,
+    pub proposal: Option<ViewId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,14 +85,16 @@ pub enum Writer {
     Restarting {
         has_found: bool,
     },
-    Restarted {
-        has_kept: bool,
-    },
+    Restarted,
 }
 
 impl Shard {
     pub fn is_in(&self, view: ViewId) -> bool {
         self.member_of & 1 << view != 0
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.promise != self.view
     }
 }
 
@@ -113,12 +108,13 @@ impl State {
             service: Some(Service { active: 0, epoch: 0, proposal: None }),
             was_wiped: false,
             writer: Writer::Running,
+            is_sent: false,
             is_confirmed: false,
             is_void: false,
             latest: 0,
             has_forked: false,
         };
-        state.add_view(View { epoch: 0, base: 0, origin: Some(Origin::Open) }, (1 << founders) - 1);
+        state.add_view(View { origin: Some(Origin::Open), ..View::default() }, (1 << founders) - 1);
         state
     }
 
@@ -139,6 +135,10 @@ impl State {
 
     pub(crate) fn view(&self, id: ViewId) -> View {
         self.views[usize::from(id)]
+    }
+
+    pub(crate) fn offer(&mut self, id: ViewId) {
+        self.views[usize::from(id)].has_offer = true;
     }
 
     pub(crate) fn view_ids(&self) -> impl Iterator<Item = ViewId> + use<> {
@@ -176,10 +176,5 @@ impl State {
     pub(crate) fn all(&self, view: ViewId, is_so: impl Fn(&Shard) -> bool) -> bool {
         let (count, size) = self.count(view, is_so);
         count == size
-    }
-
-    /// Whether a shard holds a proposal that is later than its view.
-    pub(crate) fn is_sealed(&self, shard: &Shard) -> bool {
-        shard.epoch > self.view(shard.view).epoch
     }
 }

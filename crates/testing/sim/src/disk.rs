@@ -154,10 +154,6 @@ impl FakeDisk {
             free_bytes.map_or(0, |free_bytes| state.free_bytes().saturating_sub(free_bytes));
     }
 
-    pub(crate) fn grow(&self, factor: u64) {
-        self.state().capacity_bytes *= factor;
-    }
-
     pub fn heal(&self) {
         let mut state = self.state();
         (state.fuse, state.fails_next_sync, state.foreign_bytes) = (None, false, 0);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use topicmesh_engine::LinkId;
+use topicmesh_engine::{LinkId, PackTicket};
 
 use crate::{
     network::{Delayed, Network},
@@ -27,8 +27,8 @@ struct Link {
     /// Of the two ends. A change means that the connection has ended.
     connections: (u64, u64),
     packs: Delayed<Bytes>,
-    /// What the receiver's `synced` must reach for each pack that it has taken.
-    storing: VecDeque<u64>,
+    /// The packs that the receiver has taken.
+    storing: VecDeque<PackTicket>,
     confirms: Delayed<()>,
     unacked: usize,
     heard_ms: u64,
@@ -67,11 +67,12 @@ impl Forwarder {
                 && let Some(pack) = link.packs.pop(now_ms)
             {
                 match receiver.store_pack(pack) {
-                    Ok(syncs) => link.storing.push_back(if self.acks_early { 0 } else { syncs }),
+                    Ok(ticket) => link.storing.push_back(ticket),
                     Err(_) => return self.close(from, now_ms),
                 }
             }
-            while link.storing.pop_front_if(|syncs| *syncs <= receiver.synced()).is_some() {
+            let is_stored = |it: &mut PackTicket| self.acks_early || receiver.is_pack_stored(*it);
+            while link.storing.pop_front_if(is_stored).is_some() {
                 link.confirms.push((), now_ms, random);
             }
             if there && back && link.unacked == 0 {

@@ -4,6 +4,8 @@
 //! A run has three acts. Clients work while faults strike; then all is healed, and every promise
 //! must come true in bounded time; then the address must go quiet and give its disk back.
 
+mod acts;
+mod calls;
 mod checks;
 mod clients;
 mod disk;
@@ -11,9 +13,12 @@ mod faults;
 mod forwarder;
 mod network;
 mod node;
+mod owner;
 mod plan;
 mod registry;
 mod script;
+mod tally;
+mod trace;
 mod world;
 
 use std::{
@@ -31,8 +36,10 @@ use std::{
 pub use checks::{Promise, Violation};
 pub use disk::{FakeDisk, Losses};
 pub use plan::{Bug, Fault, Plan};
+pub use registry::FakeRegistry;
 pub use script::Script;
-pub use world::{Tally, World};
+pub use tally::Tally;
+pub use world::World;
 
 /// What came of many runs.
 #[derive(Debug, Default)]

@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use fastrand::Rng;
 use topicmesh_engine::{
-    Config, Counters, DeadLettered, Death, Dialect, Message, Now, OpenError, Shard, Value,
+    Config, Counters, DeadLettered, Death, Dialect, Message, Now, OpenError, Phase, Shard, Value,
 };
 use topicmesh_log::{Job, Writer};
 
@@ -12,9 +12,29 @@ use crate::{FakeDisk, Plan};
 
 const EPOCH_US: u64 = 1_800_000_000_000_000;
 
+/// A disk, under the claim that it was provisioned for.
+pub(crate) struct Volume {
+    pub disk: Arc<FakeDisk>,
+    claim: u64,
+}
+
+impl Volume {
+    /// Under a new claim, as a backup is when it is restored.
+    pub fn claim(disk: FakeDisk, random: &mut Rng) -> Self {
+        Self { disk: Arc::new(disk), claim: random.u64(1..) }
+    }
+
+    pub fn empty(plan: &Plan, random: &mut Rng) -> Self {
+        // The volume has a little more than the log may use, as a real one has for its own needs.
+        let disk = FakeDisk::new(plan.config.storage_bytes * 9 / 8);
+        disk.plant(plan.bug);
+        Self::claim(disk, random)
+    }
+}
+
 pub(crate) struct Node {
     pub ordinal: u32,
-    pub disk: Arc<FakeDisk>,
+    pub volume: Volume,
     pub shard: Option<Shard>,
     /// Counts the times that the forwarders' connections were closed.
     pub connections: u64,
@@ -34,12 +54,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub fn new(ordinal: u32, plan: &Plan, start_ms: u64) -> Self {
-        let disk = new_disk(plan);
+    pub fn new(ordinal: u32, volume: Volume, start_ms: u64) -> Self {
         Self {
             ordinal,
-            writer: Writer::new(disk.clone()),
-            disk,
+            writer: Writer::new(volume.disk.clone()),
+            volume,
             shard: None,
             connections: 0,
             sittings: 0,
@@ -64,13 +83,26 @@ impl Node {
         self.shard.as_mut().filter(|_| !self.is_paused)
     }
 
+    pub fn is_awake(&self) -> bool {
+        self.shard.is_some() && !self.is_paused
+    }
+
+    /// Whether it has clients, though it may be paused.
+    pub fn is_serving(&self) -> bool {
+        self.shard.as_ref().is_some_and(|shard| shard.phase() == Phase::Serving)
+    }
+
     pub fn start(&mut self, plan: &Plan, now_ms: u64, random: &mut Rng) -> Result<(), OpenError> {
-        let config =
-            Config { ordinal: self.ordinal, checks_invariants: true, ..plan.config.clone() };
-        self.writer = Writer::new(self.disk.clone());
+        let config = Config {
+            ordinal: self.ordinal,
+            claim: self.volume.claim,
+            checks_invariants: true,
+            ..plan.config.clone()
+        };
+        self.writer = Writer::new(self.volume.disk.clone());
         self.shard = Some(Shard::open(
             config,
-            self.disk.clone(),
+            self.volume.disk.clone(),
             Box::new(NoHeaders),
             random.u64(..),
             self.now(now_ms),
@@ -83,7 +115,7 @@ impl Node {
         (self.job, self.is_paused) = (None, false);
         self.connections += 1;
         self.sittings += 1;
-        self.disk.set_fuse(None);
+        self.volume.disk.set_fuse(None);
     }
 
     pub fn begin_write(&mut self, job: Job, now_ms: u64, random: &mut Rng) {
@@ -99,13 +131,6 @@ impl Node {
         }
         Ok(())
     }
-}
-
-pub(crate) fn new_disk(plan: &Plan) -> Arc<FakeDisk> {
-    // The volume has a little more than the log may use, as a real one has for its own needs.
-    let disk = FakeDisk::new(plan.config.storage_bytes * 9 / 8);
-    disk.plant(plan.bug);
-    Arc::new(disk)
 }
 
 /// The simulated messages have no properties.

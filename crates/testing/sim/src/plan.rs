@@ -12,11 +12,15 @@ pub enum Fault {
     /// Unsynced writes are dropped, torn or zeroed.
     PowerLoss,
     PowerLossEverywhere,
+    /// Two shards crash, lose power or pause at the same moment.
+    TwoAtOnce,
     FailedSync,
     /// Something else fills the volume.
     FullVolume,
     Partition,
     OneWayPartition,
+    /// Into two groups, of which one or both reach the subscription service.
+    Split,
     Pause,
     ClockSkew,
     ForwarderDown,
@@ -59,14 +63,16 @@ pub struct Plan {
 }
 
 impl Fault {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Crash,
         Self::PowerLoss,
         Self::PowerLossEverywhere,
+        Self::TwoAtOnce,
         Self::FailedSync,
         Self::FullVolume,
         Self::Partition,
         Self::OneWayPartition,
+        Self::Split,
         Self::Pause,
         Self::ClockSkew,
         Self::ForwarderDown,
@@ -83,14 +89,20 @@ impl Fault {
     pub(crate) fn is_destructive(self) -> bool {
         matches!(self, Self::BitFlip | Self::LostVolume | Self::OldVolume)
     }
+
+    /// It ends no process, and only makes things late.
+    fn is_delay(self) -> bool {
+        use Fault::*;
+        matches!(self, Partition | OneWayPartition | Split | Pause | ForwarderDown | RegistryDown)
+    }
 }
 
 impl Plan {
     pub fn from_seed(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let shapes =
-            [(1, 1), (2, 1), (2, 2), (3, 1), (3, 2), (3, 2), (3, 2), (3, 2), (3, 3), (4, 2)];
-        let (shards, copies) = shapes[random.usize(..shapes.len())];
+        // Mostly the default, and every other shape now and then.
+        let shards = [1, 2, 2, 2, 3, 3, 3, 3, 3, 4, 5][random.usize(..11)];
+        let copies = if shards >= 3 && random.bool() { 2 } else { random.u32(1..=shards) };
         let storage_bytes = [512 << 10, 1 << 20, 2 << 20][random.usize(..3)];
         let mut config = Config {
             copies,
@@ -111,23 +123,13 @@ impl Plan {
         let faults: Vec<_> = match random.u8(..20) {
             0 | 1 => Vec::new(),
             2 => vec![Fault::RegistryDown],
+            3 => vec![Fault::Pause],
+            4 => Fault::ALL.into_iter().filter(|fault| fault.is_delay() && random.bool()).collect(),
             _ => Fault::ALL
                 .into_iter()
                 .filter(|fault| random.f32() < share && (copies > 1 || !fault.is_destructive()))
                 .collect(),
         };
-        if faults.iter().all(|&fault| fault == Fault::RegistryDown) {
-            // At this scale, what is merely on its way would get a healthy shard evicted.
-            config.max_lag_bytes = storage_bytes;
-        }
-        if !faults.contains(&Fault::ClockSkew) {
-            // Or no run would last until a removed key is forgotten.
-            config.skew_allowance_ms = 0;
-        }
-        if faults.contains(&Fault::RegistryWiped) {
-            // An empty shard may found the address anew. Were both halves to collect, they could not rejoin.
-            config.max_lag_bytes = u64::MAX;
-        }
         // Only an ack from a calm time is sure to be in a checkpoint, and a start is not calm.
         let calm_ms = if random.u8(..4) == 0 { random.u64(6000..9000) } else { random.u64(..4000) };
         Self {
@@ -144,8 +146,8 @@ impl Plan {
         }
     }
 
-    /// Whether no shard ever fails or is cut off, so that delivery must be exactly once.
-    pub(crate) fn is_gentle(&self) -> bool {
-        self.faults.iter().all(|&fault| fault == Fault::RegistryDown)
+    /// Whether no process ever ends, so that even a message that is not confirmed must arrive.
+    pub(crate) fn only_delays(&self) -> bool {
+        self.faults.iter().all(|fault| fault.is_delay())
     }
 }

@@ -1,165 +1,179 @@
-//! The subscription service: compare-and-swap, behind calls that are slow and whose replies get lost.
+//! The subscription service: what it stores, and how it answers.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
-use fastrand::Rng;
-use topicmesh_engine::{CallId, RegistryReply, RegistryRequest, Shard};
-use topicmesh_proto::v1::{Members, Subscription, WatchEvent};
-
-use crate::network::Delayed;
+use topicmesh_engine::{RegistryReply, RegistryRequest};
+use topicmesh_proto::v1::{RemoveRequest, ReportRequest, Subscription, View, Views, WatchEvent};
 
 #[derive(Default)]
-pub(crate) struct Registry {
+pub struct FakeRegistry {
     pub is_down: bool,
-    pub members: Members,
+    /// Every mirror fails with this, as under a quota.
+    pub mirror_error: Option<String>,
     target_members: u32,
+    parked: bool,
+    recover: String,
+    views: Views,
     subscriptions: BTreeMap<String, Subscription>,
     deleted: Vec<u64>,
-    callers: BTreeMap<u32, Caller>,
+    reports: BTreeMap<u32, ReportRequest>,
+    view_writes: u64,
+    mirror_writes: u64,
+    /// For the watchers.
+    news: Vec<WatchEvent>,
+    /// For the checkers.
+    activated: Vec<View>,
 }
 
-#[derive(Default)]
-struct Caller {
-    watch: Option<Delayed<WatchEvent>>,
-    calls: Delayed<(CallId, RegistryRequest)>,
-    replies: Delayed<(CallId, RegistryReply)>,
-}
+/// What people see of it, and do to it.
+impl FakeRegistry {
+    pub fn views(&self) -> &Views {
+        &self.views
+    }
 
-impl Registry {
-    pub fn target_members(&self) -> u32 {
+    /// How many swaps have been stored.
+    pub fn view_writes(&self) -> u64 {
+        self.view_writes
+    }
+
+    /// How many mirrors have been made, changed or removed.
+    pub fn mirror_writes(&self) -> u64 {
+        self.mirror_writes
+    }
+
+    pub fn subscription(&self, queue: &str) -> Option<&Subscription> {
+        self.subscriptions.get(queue)
+    }
+
+    pub fn last_report(&self, ordinal: u32) -> Option<&ReportRequest> {
+        self.reports.get(&ordinal)
+    }
+
+    /// Somebody applies a `DurableSubscription`.
+    pub fn apply(&mut self, subscription: Subscription) {
+        self.subscriptions.insert(subscription.name.clone(), subscription.clone());
+        self.announce(WatchEvent { changed: vec![subscription], ..WatchEvent::default() });
+    }
+
+    pub fn set_parked(&mut self, parked: bool) {
+        self.parked = parked;
+        self.announce(WatchEvent::default());
+    }
+
+    pub(crate) fn annotate_recover(&mut self, view: String) {
+        self.recover = view;
+        self.announce(WatchEvent::default());
+    }
+
+    pub(crate) fn target_members(&self) -> u32 {
         self.target_members
     }
 
-    pub fn set_target_members(&mut self, target_members: u32, now_ms: u64, random: &mut Rng) {
+    pub(crate) fn set_target_members(&mut self, target_members: u32) {
         self.target_members = target_members;
-        self.announce(WatchEvent::default(), now_ms, random);
+        self.announce(WatchEvent::default());
     }
 
-    pub fn wipe(&mut self, now_ms: u64, random: &mut Rng) {
-        let missing = self.subscriptions.values().map(|stored| stored.id).collect();
-        (self.members, self.subscriptions, self.deleted) = Default::default();
-        self.announce(WatchEvent { missing, ..WatchEvent::default() }, now_ms, random);
+    /// Whether the active view or the proposal has a member in this place.
+    pub(crate) fn lists(&self, ordinal: u32) -> bool {
+        let views = self.views.active.iter().chain(&self.views.proposed);
+        views.flat_map(|view| &view.members).any(|member| member.ordinal == ordinal)
     }
 
-    pub fn knows(&self, queue: &str) -> bool {
-        self.subscriptions.contains_key(queue)
+    /// Starts a new store, whose versions count from a number that no other store has had.
+    pub(crate) fn wipe(&mut self, version: u64) {
+        let missing = mem::take(&mut self.subscriptions).into_values().map(|it| it.id).collect();
+        self.views = Views { version, ..Views::default() };
+        self.deleted.clear();
+        self.announce(WatchEvent { missing, ..WatchEvent::default() });
     }
 
-    pub fn call(
-        &mut self,
-        ordinal: u32,
-        call: CallId,
-        request: RegistryRequest,
-        now_ms: u64,
-        random: &mut Rng,
-    ) {
-        self.callers.entry(ordinal).or_default().calls.push((call, request), now_ms, random);
+    pub(crate) fn take_activated(&mut self) -> Vec<View> {
+        mem::take(&mut self.activated)
     }
+}
 
-    pub fn hang_up(&mut self, ordinal: u32) {
-        self.callers.remove(&ordinal);
-    }
-
-    pub fn serve(
-        &mut self,
-        shard: &mut Shard,
-        ordinal: u32,
-        is_reachable: bool,
-        now_ms: u64,
-        random: &mut Rng,
-    ) {
-        let is_up = is_reachable && !self.is_down;
-        while let Some((call, request)) = self.callers.entry(ordinal).or_default().calls.pop(now_ms)
-        {
-            let reply =
-                if is_up { self.answer(request, now_ms, random) } else { RegistryReply::Failed };
-            self.callers.entry(ordinal).or_default().replies.push((call, reply), now_ms, random);
-        }
-        if is_up && self.callers[&ordinal].watch.is_none() {
-            let (changed, deleted) =
-                (self.subscriptions.values().cloned().collect(), self.deleted.clone());
-            let listing = self.stamp(WatchEvent {
-                reset: true,
-                complete: true,
-                changed,
-                deleted,
-                ..WatchEvent::default()
-            });
-            self.callers
-                .entry(ordinal)
-                .or_default()
-                .watch
-                .insert(Delayed::default())
-                .push(listing, now_ms, random);
-        }
-        let caller = self.callers.entry(ordinal).or_default();
-        while let Some((call, reply)) = caller.replies.pop(now_ms) {
-            shard.registry_replied(call, if is_up { reply } else { RegistryReply::Failed });
-        }
-        if caller.watch.take_if(|_| !is_up).is_some() {
-            shard.registry_lost();
-        }
-        while let Some(event) = caller.watch.as_mut().and_then(|watch| watch.pop(now_ms)) {
-            shard.registry_event(event);
-        }
-    }
-
-    fn answer(&mut self, request: RegistryRequest, now_ms: u64, random: &mut Rng) -> RegistryReply {
-        let mut event = WatchEvent::default();
-        let reply = match request {
-            RegistryRequest::SwapMembers(swap) => {
-                if swap.expected_version == self.members.version {
-                    self.members = swap.members.unwrap_or_default();
-                }
-                RegistryReply::Members(self.members.clone())
-            }
-            RegistryRequest::Create(create) => {
-                let new = create.subscription.unwrap_or_default();
-                if !self.deleted.contains(&new.id) {
-                    event.changed.push(
-                        self.subscriptions.entry(new.name.clone()).or_insert(new.clone()).clone(),
-                    );
-                }
-                RegistryReply::Subscription(self.subscriptions.get(&new.name).cloned())
-            }
-            RegistryRequest::Claim(claim) => {
-                let mut stored = self.subscriptions.get_mut(&claim.name);
-                if let Some(stored) = stored
-                    .as_mut()
-                    .filter(|stored| stored.id == claim.id && stored.epoch < claim.epoch)
-                {
-                    (stored.home, stored.epoch) = (claim.home, claim.epoch);
-                    event.changed.push(stored.clone());
-                }
-                RegistryReply::Subscription(stored.cloned())
-            }
-            RegistryRequest::Delete(delete) => {
-                event.deleted = self
-                    .subscriptions
-                    .extract_if(.., |_, stored| stored.id == delete.id)
-                    .map(|_| delete.id)
-                    .collect();
-                self.deleted.extend(&event.deleted);
+/// What shards see of it.
+impl FakeRegistry {
+    pub(crate) fn answer(&mut self, request: RegistryRequest) -> RegistryReply {
+        match request {
+            RegistryRequest::SwapViews(swap) => self.swap(swap.views.unwrap_or_default()),
+            RegistryRequest::Mirror(mirror) => self.mirror(mirror.subscription.unwrap_or_default()),
+            RegistryRequest::Remove(remove) => self.remove(remove),
+            RegistryRequest::Report(report) => {
+                self.reports.insert(report.ordinal, report);
                 RegistryReply::Done
             }
-            RegistryRequest::Report(_) => return RegistryReply::Done,
-        };
-        self.announce(event, now_ms, random);
-        reply
+        }
+    }
+
+    fn swap(&mut self, views: Views) -> RegistryReply {
+        if views.version == self.views.version {
+            if views.active != self.views.active {
+                self.activated.extend(views.active.clone());
+            }
+            self.views = Views { version: views.version.wrapping_add(1), ..views };
+            self.view_writes += 1;
+            self.announce(WatchEvent::default());
+        }
+        RegistryReply::Views(self.views.clone())
+    }
+
+    fn mirror(&mut self, queue: Subscription) -> RegistryReply {
+        if let Some(error) = &self.mirror_error {
+            return RegistryReply::Failed(error.clone());
+        }
+        let stored = self.subscriptions.get(&queue.name);
+        let missing = stored.map(|it| it.id).filter(|&id| id != queue.id).into_iter().collect();
+        let applied = stored.filter(|it| !it.applied.is_empty()).cloned();
+        let new = Subscription { id: queue.id, claimed: true, ..applied.unwrap_or(queue) };
+        if stored != Some(&new) && !self.deleted.contains(&new.id) {
+            self.subscriptions.insert(new.name.clone(), new.clone());
+            self.mirror_writes += 1;
+            self.announce(WatchEvent { changed: vec![new], missing, ..WatchEvent::default() });
+        }
+        RegistryReply::Done
+    }
+
+    fn remove(&mut self, request: RemoveRequest) -> RegistryReply {
+        let RemoveRequest { name, id, view, .. } = request;
+        if self.views.active.as_ref().is_none_or(|active| active.id != view) {
+            return RegistryReply::Failed("another view is active".into());
+        } else if self.subscriptions.get(&name).is_some_and(|stored| stored.id == id) {
+            self.subscriptions.remove(&name);
+            self.deleted.push(id);
+            self.mirror_writes += 1;
+            self.announce(WatchEvent { deleted: vec![id], ..WatchEvent::default() });
+        }
+        RegistryReply::Done
+    }
+
+    /// The first event of a watch.
+    pub(crate) fn listing(&self) -> WatchEvent {
+        self.stamp(WatchEvent {
+            reset: true,
+            complete: true,
+            changed: self.subscriptions.values().cloned().collect(),
+            deleted: self.deleted.clone(),
+            ..WatchEvent::default()
+        })
+    }
+
+    pub(crate) fn take_news(&mut self) -> Vec<WatchEvent> {
+        mem::take(&mut self.news)
+    }
+
+    fn announce(&mut self, event: WatchEvent) {
+        self.news.push(self.stamp(event));
     }
 
     fn stamp(&self, event: WatchEvent) -> WatchEvent {
         WatchEvent {
             target_members: self.target_members,
-            members: Some(self.members.clone()),
+            parked: self.parked,
+            recover: self.recover.clone(),
+            views: Some(self.views.clone()),
             ..event
-        }
-    }
-
-    fn announce(&mut self, event: WatchEvent, now_ms: u64, random: &mut Rng) {
-        let event = self.stamp(event);
-        for watch in self.callers.values_mut().filter_map(|caller| caller.watch.as_mut()) {
-            watch.push(event.clone(), now_ms, random);
         }
     }
 }

@@ -1,12 +1,18 @@
 //! A simulated address that does as a test says, for cases that random runs seldom reach.
 
-use std::{mem, sync::Arc};
+use std::{env, mem, sync::Arc};
 
 use topicmesh_engine::{
-    ClientEvent, ClientId, Config, Message, Outcome, Phase, Refusal, Reply, Request, Shard,
+    ClientEvent, ClientId, Config, Message, Outcome, Phase, Receipt, Refusal, Reply, Request, Shard,
 };
 
-use crate::{FakeDisk, Plan, World, clients::Clients, network, plan::ADDRESS};
+use crate::{
+    FakeDisk, FakeRegistry, Plan, Violation, World,
+    clients::Clients,
+    network,
+    node::{Node, Volume},
+    plan::ADDRESS,
+};
 
 /// The one client of a script, which is connected to every shard.
 pub(crate) const CLIENT: ClientId = ClientId(u64::MAX);
@@ -28,12 +34,15 @@ impl Script {
         Config { copies, storage_bytes: 2 << 20, ..Config::new(ADDRESS) }
     }
 
-    /// Returns once all shards serve.
+    /// Returns once all shards serve. With `TRACE` in the environment, it tells what happens.
     pub fn start(shards: u32, config: Config) -> Self {
-        let plan = Plan { shards, config, faults: Vec::new(), ..Plan::from_seed(0) };
+        let is_traced = env::var_os("TRACE").is_some();
+        let plan = Plan { shards, config, faults: Vec::new(), is_traced, ..Plan::from_seed(0) };
         let mut script = Self { world: World::new(plan), last_tag: 0 };
         script.world.clients = Clients::default();
         script.await_all();
+        // A shard that has only just started takes no other for dead.
+        script.pass(2000);
         script
     }
 
@@ -41,8 +50,40 @@ impl Script {
         self.world.nodes[ordinal as usize].shard.as_mut().expect("the shard is running")
     }
 
+    pub fn is_running(&self, ordinal: u32) -> bool {
+        self.world.nodes[ordinal as usize].shard.is_some()
+    }
+
+    pub fn is_serving(&self, ordinal: u32) -> bool {
+        self.world.nodes[ordinal as usize].is_serving()
+    }
+
+    /// How often a shard's clients have been closed, by itself or by its end.
+    pub fn closings(&self, ordinal: u32) -> u64 {
+        self.world.nodes[ordinal as usize].sittings
+    }
+
     pub fn disk(&self, ordinal: u32) -> Arc<FakeDisk> {
-        self.world.nodes[ordinal as usize].disk.clone()
+        self.world.nodes[ordinal as usize].volume.disk.clone()
+    }
+
+    pub fn registry(&mut self) -> &mut FakeRegistry {
+        &mut self.world.registry
+    }
+
+    /// The ordinals in the view that the subscription service has as active.
+    pub fn members(&self) -> Vec<u32> {
+        let active = self.world.registry.views().active.iter();
+        active.flat_map(|view| &view.members).map(|member| member.ordinal).collect()
+    }
+
+    pub fn leader(&self) -> u32 {
+        self.world.registry.views().active.as_ref().expect("there is a view").leader
+    }
+
+    #[track_caller]
+    pub fn await_members(&mut self, ordinals: &[u32]) {
+        self.until(&format!("a view of {ordinals:?}"), |script| script.members() == ordinals);
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -59,20 +100,34 @@ impl Script {
         let until_ms = self.world.now_ms + PATIENCE_MS;
         while !holds(self) {
             assert!(self.world.now_ms < until_ms, "waited in vain for {what}");
-            self.world.step(STEP_MS).expect("every shard can run");
+            self.step().expect("every promise is kept");
         }
     }
 
+    /// Lets the time pass, in all of which something must hold.
+    #[track_caller]
+    pub fn throughout(&mut self, duration_ms: u64, mut holds: impl FnMut(&mut Self) -> bool) {
+        let until_ms = self.world.now_ms + duration_ms;
+        self.until("the time to pass", |script| !holds(script) || script.now_ms() >= until_ms);
+        assert!(holds(self), "it held only until {}", self.world.now_ms);
+    }
+
+    /// Lets a few milliseconds pass.
+    pub fn step(&mut self) -> Result<(), Violation> {
+        self.world.step(STEP_MS)
+    }
+
     /// Waits for every shard to serve, and to be level with all the others.
+    #[track_caller]
     pub fn await_all(&mut self) {
-        let others = self.world.nodes.len() - 1;
+        let others = self.world.registry.target_members() as usize - 1;
         let is_level = |shard: &Shard| {
             let peers = shard.status().peers;
             let level = peers.iter().filter(|peer| peer.in_sync && peer.lag_bytes == 0);
             shard.phase() == Phase::Serving && level.count() == others
         };
         self.until("the shards to be level", |script| {
-            script.world.nodes.iter().all(|node| node.shard.as_ref().is_some_and(is_level))
+            script.world.nodes[..=others].iter().all(|it| it.shard.as_ref().is_some_and(is_level))
         });
     }
 
@@ -114,7 +169,14 @@ impl Script {
         mem::take(&mut self.world.clients.scripted)
     }
 
+    /// Publishes, and does not wait for the confirm.
+    #[track_caller]
+    pub fn send(&mut self, ordinal: u32, message: Message<'_>) -> Receipt {
+        self.shard(ordinal).publish(CLIENT, &message, false).expect("it is taken").receipt
+    }
+
     /// Waits for the confirm.
+    #[track_caller]
     pub fn publish(&mut self, ordinal: u32, message: Message<'_>) -> Result<(), Refusal> {
         let receipt = self.shard(ordinal).publish(CLIENT, &message, false)?.receipt;
         self.until("a confirm", |script| receipt < script.shard(ordinal).confirmed());
@@ -150,6 +212,11 @@ impl Script {
         self.world.kill(ordinal, false, u64::MAX / 2);
     }
 
+    /// As [`kill`](Self::kill), and it loses what it has not fsynced.
+    pub fn cut_power(&mut self, ordinal: u32) {
+        self.world.kill(ordinal, true, u64::MAX / 2);
+    }
+
     pub fn launch(&mut self, ordinal: u32) {
         self.world.nodes[ordinal as usize].start_ms = self.world.now_ms;
         self.until("the start", |script| script.world.nodes[ordinal as usize].shard.is_some());
@@ -172,10 +239,10 @@ impl Script {
         self.disk(ordinal).backup(&mut self.world.random)
     }
 
-    /// Kills a shard, and gives it this disk.
+    /// Kills a shard, and gives it this disk under a new claim.
     pub fn restore(&mut self, ordinal: u32, backup: FakeDisk) {
         self.kill(ordinal);
-        self.world.nodes[ordinal as usize].disk = Arc::new(backup);
+        self.world.nodes[ordinal as usize].volume = Volume::claim(backup, &mut self.world.random);
     }
 
     pub fn set_skew(&mut self, ordinal: u32, skew_ms: i64) {
@@ -183,20 +250,27 @@ impl Script {
     }
 
     pub fn scale(&mut self, shards: u32) {
-        self.world.registry.set_target_members(shards, self.world.now_ms, &mut self.world.random);
+        for ordinal in self.world.nodes.len() as u32..shards {
+            let volume = self.world.new_volume();
+            self.world.nodes.push(Node::new(ordinal, volume, self.world.now_ms));
+        }
+        self.world.registry.set_target_members(shards);
     }
 
-    /// Has the subscription service list no member at this ordinal, as after it has lost its data.
-    pub fn forget_member(&mut self, ordinal: u32) {
-        let members = &mut self.world.registry.members;
-        members.members.retain(|member| member.ordinal != ordinal);
-        members.version += 1;
-        self.scale(self.world.registry.target_members());
+    /// As `topicmesh recover` does, to one shard.
+    pub fn recover(&mut self, ordinal: u32, plan: &str) -> Result<(), Refusal> {
+        self.shard(ordinal).recover(plan).inspect(|()| self.world.ledger.views.allow_recovery())
+    }
+
+    /// As the annotation `topicmesh.io/recover` does.
+    pub fn annotate_recover(&mut self, plan: &str) {
+        self.world.ledger.views.allow_recovery();
+        self.world.registry.annotate_recover(plan.into());
     }
 
     /// Has the subscription service lose all that it stores.
     pub fn wipe_registry(&mut self) {
-        self.world.registry.wipe(self.world.now_ms, &mut self.world.random);
+        self.world.registry.wipe(self.world.random.u64(..));
     }
 
     pub fn set_forwarding(&mut self, ordinal: u32, has_forwarder: bool) {
@@ -210,6 +284,24 @@ impl Script {
     /// Holds up all that goes between two shards.
     pub fn cut(&mut self, one: u32, other: u32) {
         self.world.network.cuts.extend([(one, other), (other, one)]);
+    }
+
+    /// Ends the session between two shards, as a reset of its connection does.
+    pub fn reset(&mut self, one: u32, other: u32) {
+        self.world.network.close((one, other), self.world.now_ms, &mut self.world.random);
+        self.shard(one).peer_disconnected(other);
+    }
+
+    /// Cuts a shard off from the others, and leaves it the subscription service.
+    pub fn isolate(&mut self, ordinal: u32) {
+        let others = (0..self.world.nodes.len() as u32).filter(|&other| other != ordinal);
+        others.for_each(|other| self.cut(ordinal, other));
+    }
+
+    /// Cuts a shard off from everything.
+    pub fn cut_off(&mut self, ordinal: u32) {
+        self.isolate(ordinal);
+        self.cut(ordinal, Self::REGISTRY);
     }
 
     pub fn mend(&mut self) {

@@ -1,8 +1,11 @@
 //! A blocking client, for scenarios that a steady load cannot express.
 
-use std::sync::{
-    Mutex, MutexGuard,
-    atomic::{AtomicU32, Ordering},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Mutex, MutexGuard,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 use anyhow::{Context, ensure};
@@ -39,13 +42,9 @@ impl Topic {
 
     pub fn connect(&self, endpoint: &Endpoint) -> anyhow::Result<Client<'_>> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let connection = within_deadline(&runtime, "logging in", async {
-            let mut connection = Connection::open(endpoint, 0).await?;
-            connection.enable_confirms().await?;
-            Ok(connection)
-        })?;
+        let connection = log_in(&runtime, endpoint)?;
         let publisher = self.publishers.fetch_add(1, Ordering::Relaxed);
-        Ok(Client { topic: self, connection, runtime, publisher })
+        Ok(Client { topic: self, connection, runtime, publisher, published: 0 })
     }
 }
 
@@ -55,6 +54,8 @@ pub struct Client<'a> {
     connection: Connection,
     runtime: Runtime,
     publisher: u32,
+    /// On this connection.
+    published: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -65,6 +66,13 @@ pub struct Received {
 }
 
 impl Client<'_> {
+    /// Goes on through another shard. The history takes it for the same publisher, and so expects
+    /// its messages in one order.
+    pub fn move_to(&mut self, endpoint: &Endpoint) -> anyhow::Result<()> {
+        (self.connection, self.published) = (log_in(&self.runtime, endpoint)?, 0);
+        Ok(())
+    }
+
     /// Declares a queue and binds it to the topic.
     pub fn bind(&mut self, queue: &str, kind: QueueKind) -> anyhow::Result<()> {
         self.bind_with(queue, kind, &[])
@@ -97,20 +105,21 @@ impl Client<'_> {
     /// Publishes, and waits for all the confirms. Not for a client that consumes.
     pub fn publish(&mut self, count: u64) -> anyhow::Result<()> {
         let envelope = Envelope::new(EXCHANGE, &self.topic.key, ID_BYTES);
-        let mut unconfirmed = std::collections::BTreeSet::new();
+        let mut unconfirmed = BTreeMap::new();
         for _ in 0..count {
             let id = self.topic.history().send(self.publisher);
             let body = [&id.publisher.to_be_bytes()[..], &id.sequence.to_be_bytes()].concat();
             self.connection.publish(&envelope, &body);
-            unconfirmed.insert(id.sequence);
+            self.published += 1;
+            unconfirmed.insert(self.published, id);
         }
         while !unconfirmed.is_empty() {
             let event = within_deadline(&self.runtime, "a confirm", self.connection.event())?;
             let Event::Confirm { tag, multiple, stored } = event else { continue };
             ensure!(stored, "the broker refused a message");
-            let covered = if multiple { 0..tag } else { tag - 1..tag };
-            for sequence in unconfirmed.extract_if(covered, |_| true) {
-                self.topic.history().confirm(MessageId { publisher: self.publisher, sequence });
+            let covered = if multiple { 0..=tag } else { tag..=tag };
+            for (_, id) in unconfirmed.extract_if(covered, |_, _| true) {
+                self.topic.history().confirm(id);
             }
         }
         Ok(())
@@ -165,6 +174,14 @@ impl Client<'_> {
     pub fn close(self) -> anyhow::Result<()> {
         within_deadline(&self.runtime, "closing", self.connection.close())
     }
+}
+
+fn log_in(runtime: &Runtime, endpoint: &Endpoint) -> anyhow::Result<Connection> {
+    within_deadline(runtime, "logging in", async {
+        let mut connection = Connection::open(endpoint, 0).await?;
+        connection.enable_confirms().await?;
+        Ok(connection)
+    })
 }
 
 fn within_deadline<T>(

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use topicmesh_admin::{AddressStatus, GetStatus, PREFIX, Route, ShardReport};
+use topicmesh_admin::{AddressStatus, ShardReport};
 use topicmesh_load::Endpoint;
 
 use crate::{Group, Signal, free_ports, probe, wait_for, wait_until, write_certificates};
@@ -45,7 +45,7 @@ impl Setup {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Process {
     Broker(usize),
     Forwarder(usize),
@@ -209,20 +209,40 @@ impl Cluster {
 
     /// What `topicmesh status` would show through this shard.
     pub fn status(&self, shard: usize) -> anyhow::Result<AddressStatus> {
-        let url = format!("{}{PREFIX}{}", self.http(Process::Broker(shard))?, GetStatus::PATH);
-        Ok(serde_json::from_str(&probe::http_get(&url)?)?)
+        probe::status(&self.http(Process::Broker(shard))?)
     }
 
-    /// Waits until every shard serves, and holds all that the others do.
+    /// Waits until all shards are in the view, and gives their leader and one that is not.
+    pub fn leader_and_follower(&self) -> anyhow::Result<[usize; 2]> {
+        self.wait_whole()?;
+        let view = self.status(0)?.view.context("there is no view")?;
+        let follower = view.members.iter().find(|&&member| member != view.leader);
+        Ok([view.leader as usize, *follower.context("the leader is alone")? as usize])
+    }
+
+    /// Waits until every shard serves in the view, and holds all that the others do.
     pub fn wait_level(&self) -> anyhow::Result<()> {
+        self.wait_within("the shards to draw level", 0)
+    }
+
+    /// Waits until every shard serves in the view. Under load they are never quite level.
+    pub fn wait_whole(&self) -> anyhow::Result<()> {
+        self.wait_within("a view of all shards", u64::MAX)
+    }
+
+    fn wait_within(&self, what: &str, lag_bytes: u64) -> anyhow::Result<()> {
         let count = self.file()?.shards.len();
         let level = |report: ShardReport| {
-            let links = report.peers.iter().filter(|p| p.in_sync && p.linked && p.lag_bytes == 0);
+            let peers = report.peers.iter();
+            let links = peers.filter(|it| it.in_sync && it.linked && it.lag_bytes <= lag_bytes);
             report.phase == "serving" && links.count() == count - 1
         };
-        wait_until("the shards to draw level", || {
-            let shards = self.status(0).map(|status| status.shards).unwrap_or_default();
-            shards.len() == count && shards.into_iter().all(|shard| shard.report.is_some_and(level))
+        wait_until(what, || {
+            let Ok(AddressStatus { view: Some(view), shards, .. }) = self.status(0) else {
+                return false;
+            };
+            [view.members.len(), shards.len()] == [count; 2]
+                && shards.into_iter().all(|shard| shard.report.is_some_and(level))
         })
     }
 

@@ -44,6 +44,13 @@ impl Group {
         self.members.last_mut().expect("something was started")
     }
 
+    /// Kills one member, and waits until it has let go of its files and ports.
+    pub fn kill(&mut self, pid: u32) -> anyhow::Result<()> {
+        let member = self.members.iter_mut().rfind(|member| member.id() == pid);
+        let member = member.context("no such member")?;
+        Ok(member.kill().and_then(|()| member.wait()).map(drop)?)
+    }
+
     /// Signals every member, as a terminal does.
     pub fn signal(&self, signal: Signal) -> anyhow::Result<()> {
         Ok(kill_process_group(Pid::from_child(&self.watchdog), signal)?)

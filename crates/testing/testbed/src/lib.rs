@@ -4,6 +4,8 @@
 mod client;
 mod cluster;
 mod group;
+mod network;
+mod pods;
 pub mod probe;
 mod rabbitmq;
 mod tls;
@@ -21,6 +23,8 @@ use std::{
 pub use client::{Client, Received, Topic};
 pub use cluster::{Cluster, Process, Setup};
 pub use group::Group;
+pub use network::{Network, Node};
+pub use pods::Pods;
 pub use rabbitmq::RabbitMq;
 pub use rustix::process::Signal;
 pub use tls::write_certificates;

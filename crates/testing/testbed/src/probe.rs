@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::process::{Pid, Signal, kill_process};
+use topicmesh_admin::{AddressStatus, GetStatus, PREFIX, Route};
 
 pub fn signal(pid: u32, signal: Signal) -> anyhow::Result<()> {
     Ok(kill_process(Pid::from_raw(pid as i32).context("no such process")?, signal)?)
@@ -92,8 +93,13 @@ pub fn http_get(url: &str) -> anyhow::Result<String> {
     let mut response = String::new();
     socket.read_to_string(&mut response)?;
     let (head, body) = response.split_once("\r\n\r\n").context("not an HTTP response")?;
-    ensure!(head.split(' ').nth(1) == Some("200"), "{url} answered {head}");
+    ensure!(head.split(' ').nth(1) == Some("200"), "{url} answered {head}\n{body}");
     Ok(body.to_owned())
+}
+
+/// What `topicmesh status` would show through the broker at `http`.
+pub fn status(http: &str) -> anyhow::Result<AddressStatus> {
+    Ok(serde_json::from_str(&http_get(&format!("{http}{PREFIX}{}", GetStatus::PATH))?)?)
 }
 
 /// The sum of the series that start with `series`, if the `/metrics` under `http` has any.

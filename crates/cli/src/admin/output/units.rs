@@ -25,3 +25,13 @@ pub fn duration(seconds: u64) -> String {
 pub fn age(time: Timestamp) -> String {
     duration(Timestamp::now().duration_since(time).as_secs().max(0).unsigned_abs())
 }
+
+/// As in "shards 0, 2".
+pub fn shards(ordinals: &[u32]) -> String {
+    let list: Vec<_> = ordinals.iter().map(u32::to_string).collect();
+    match list.as_slice() {
+        [] => "no shard".into(),
+        [only] => format!("shard {only}"),
+        _ => format!("shards {}", list.join(", ")),
+    }
+}

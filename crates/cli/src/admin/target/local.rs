@@ -1,34 +1,25 @@
 //! An address that `topicmesh up` runs.
 
-use std::{fs, io, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::ensure;
 use tokio::net::TcpStream;
 use topicmesh_admin::{Connector, Io};
 
 use super::{Found, Login, Shard};
-use crate::up::{self, CLUSTER_FILE, Cluster, GUEST};
+use crate::up::{self, GUEST};
 
 pub fn find(dir: &Path, name: Option<&str>, login: Option<Login>) -> anyhow::Result<Found> {
-    let (path, shown) = (dir.join(CLUSTER_FILE), dir.display());
+    let (running, shown) = (up::shards_in(dir), dir.display());
     let remedy = format!("start it with `topicmesh up FILE --data-dir {shown}`");
-    let cluster: Cluster = match fs::read(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            bail!("no address is ready in {shown}; {remedy}, or correct --data-dir")
-        }
-        read => read
-            .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
-            .with_context(|| format!("cannot read {}", path.display()))?,
-    };
+    ensure!(!running.is_empty(), "no address is ready in {shown}; {remedy}, or correct --data-dir");
     if let Some(name) = name {
         ensure!(holds(dir, name), "{shown} does not hold the address {name}; leave out the name");
     }
-    // The port of a shard that is dead may be someone else's by now.
-    let running = (0..).zip(cluster.shards).filter(|(_, shard)| shard.broker_pid.is_some());
-    let shards = running.map(|(ordinal, shard)| Shard {
+    let shards = running.into_iter().map(|(ordinal, addresses)| Shard {
         ordinal,
-        connector: direct(shard.http.trim_start_matches("http://").to_owned()),
-        url: Some(shard.http),
+        url: Some(format!("http://{}", addresses.http)),
+        connector: direct(addresses.http),
     });
     let login = login.unwrap_or_else(|| Login { user: GUEST.into(), password: GUEST.into() });
     Ok(Found { shards: shards.collect(), login, remedy })

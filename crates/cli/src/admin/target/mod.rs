@@ -14,7 +14,7 @@ use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
 use topicmesh_admin::{Client, Connector, Error};
 
-use crate::up::{CLUSTER_FILE, DEFAULT_DATA_DIR};
+use crate::up::{self, DEFAULT_DATA_DIR};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a shard has to itself before the next is tried as well.
@@ -104,7 +104,7 @@ impl Target {
             ),
             Some(dir) => local::find(dir, name, login),
             None if !on_kubernetes
-                && nearby.join(CLUSTER_FILE).exists()
+                && !up::shards_in(nearby).is_empty()
                 && name.is_none_or(|name| local::holds(nearby, name)) =>
             {
                 local::find(nearby, name, login)

@@ -7,6 +7,7 @@ pub mod dead_letters;
 pub mod groups;
 pub mod last_values;
 pub mod publish;
+pub mod recover;
 pub mod status;
 pub mod subscriptions;
 pub mod tail;

@@ -1,7 +1,7 @@
 //! `topicmesh status`.
 
 use topicmesh_admin::{
-    AddressStatus, GetStatus, Link, ListSubscriptions, Shard, Sort, Subscription,
+    AddressStatus, GetStatus, Link, ListSubscriptions, Shard, Sort, Subscription, View,
 };
 
 use crate::admin::{
@@ -40,9 +40,11 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
 
 fn describe(status: &AddressStatus, behind: &[Subscription]) -> String {
     let queues = units::count(status.subscriptions, "subscription");
-    let shards = units::count(status.shards.len() as u64, "shard");
+    let members = status.view.as_ref().map_or(status.shards.len(), |view| view.members.len());
+    let shards = units::count(members as u64, "shard");
     let mut text = [
         field("Address", &format!("{}/{}", status.namespace, status.name)),
+        field("View", &status.view.as_ref().map_or("none yet".into(), view)),
         field("Copies", &format!("{} of {shards}, before a message is confirmed", status.copies)),
         field("Backlog", &format!("{} in {queues}", units::count(status.backlog, "message"))),
         field("Dead letters", &status.dead_letters.to_string()),
@@ -62,6 +64,10 @@ fn describe(status: &AddressStatus, behind: &[Subscription]) -> String {
         text += "Some messages failed: `topicmesh dead-letters list` says where.\n";
     }
     text
+}
+
+fn view(View { name, members, leader, .. }: &View) -> String {
+    format!("{}, led by shard {leader} ({name})", units::shards(members))
 }
 
 impl Row for Shard {

@@ -1,39 +1,71 @@
 //! Which volumes make up the address, and which of them are at work.
 
-use topicmesh_proto::v1::{Member, Members};
+use topicmesh_log::Origin;
+use topicmesh_proto::v1::{Member, View};
 
-use super::{Peer, Peers};
-use crate::{Now, QueueId};
+use super::{Barrier, Peer, Peers, Stances, peers::HEARTBEAT_MS};
+use crate::{Now, store::Store};
 
-/// The latest members that this shard knows of, with what it hears from them.
+/// The latest view that this shard knows of, with what it hears from the members.
 #[derive(Clone, Copy)]
 pub(crate) struct Membership<'a> {
     pub(super) me: Member,
-    pub(super) members: &'a Members,
+    pub(super) stances: &'a Stances,
     /// How many shards there should be, once the subscription service has said.
     pub(super) places: Option<u32>,
-    pub(super) wanted_copies: u32,
     pub(super) peers: &'a Peers,
     pub(super) now: Now,
 }
 
+/// How people are told of a view.
+pub(crate) fn name_of(lineage: u64, epoch: u64) -> String {
+    format!("{lineage:016x}-{epoch}")
+}
+
 impl<'a> Membership<'a> {
-    pub fn members(self) -> &'a Members {
-        self.members
+    #[inline]
+    pub fn view(self) -> &'a View {
+        self.stances.latest()
     }
 
-    /// With the founders' places that nobody has taken, whose volume is 0.
     pub fn all(self) -> impl Iterator<Item = Member> + 'a {
-        self.members.members.iter().copied()
+        self.view().members.iter().copied()
     }
 
-    /// Without this shard, and without the places that nobody has taken.
     pub fn others(self) -> impl Iterator<Item = Member> + 'a {
-        self.all().filter(move |member| member.ordinal != self.me.ordinal && member.volume != 0)
+        self.all().filter(move |&member| member != self.me)
     }
 
     pub fn contains(self, member: Member) -> bool {
-        self.members.members.contains(&member)
+        self.view().members.contains(&member)
+    }
+
+    pub fn is_member(self) -> bool {
+        self.stances.is_member()
+    }
+
+    /// Whether this shard is a member, and is not sealed.
+    pub fn is_steady(self) -> bool {
+        self.is_member() && !self.stances.is_sealed()
+    }
+
+    pub fn is_leader(self) -> bool {
+        self.is_member() && self.view().leader == self.me.ordinal
+    }
+
+    /// Whether this volume has records of a lineage that the latest view does not go on from.
+    pub fn is_foreign(self, store: &Store) -> bool {
+        let view = self.view();
+        ![0, self.stances.lineage()].contains(&view.lineage)
+            && !store.log().ends().is_empty()
+            && !view.heirs.contains(&self.me.volume)
+            && self.stances.promise().is_none()
+    }
+
+    /// How many shards there should be; 0 if that is not known.
+    #[inline]
+    pub fn places(self) -> u32 {
+        self.places.unwrap_or(self.view().places)
     }
 
     /// False for a shard that has been scaled away.
@@ -41,65 +73,95 @@ impl<'a> Membership<'a> {
         self.places.is_none_or(|places| ordinal < places)
     }
 
-    /// How many shards there may be, with those that are evicted, draining or yet to join.
-    pub fn size(self) -> usize {
-        self.members.members.len().max(self.places.unwrap_or(0) as usize)
+    /// The ordinals that should have a member, and have none.
+    pub fn empty_places(self) -> impl Iterator<Item = u32> + 'a {
+        (0..self.places()).filter(move |&place| self.all().all(|member| member.ordinal != place))
     }
 
-    /// False while a shard is evicted, or the number of shards is not known.
-    pub fn has_every_place(self) -> bool {
-        let is_taken = |place| self.all().any(|member| member.ordinal == place);
-        self.places.is_some_and(|places| (0..places).all(is_taken))
+    /// On how many disks a record is committed: no change of view can void it.
+    pub fn majority(self) -> usize {
+        self.view().members.len() / 2 + 1
     }
 
-    /// On how many disks a message must be before it is confirmed.
-    pub fn copies(self) -> usize {
-        self.wanted_copies.min(self.places.unwrap_or(u32::MAX)).max(1) as usize
+    /// On how many disks a record is confirmed.
+    pub fn confirming(self) -> usize {
+        self.majority().max(self.view().copies as usize)
     }
 
-    /// On how many disks a checkpoint counts as stored. No more than a majority, so that deliveries
-    /// go on through a roll even where confirms wait.
-    pub fn checkpoint_copies(self) -> usize {
-        self.copies().min(self.size() / 2 + 1)
-    }
-
-    /// Whether another member is in reach and serving.
-    pub fn serves(self, member: Member) -> bool {
-        self.peers.of(member).is_some_and(Peer::is_serving)
-    }
-
-    /// Whether every other member is serving, and this shard is getting what they write.
-    pub fn sees_everyone(self) -> bool {
-        let is_heard = |peer: &Peer| peer.is_serving() && !peer.is_stuck(self.now);
-        self.others().all(|member| self.peers.of(member).is_some_and(is_heard))
-    }
-
+    /// Whether enough members have just been heard to confirm what is written now. A death, a commit
+    /// or a redrive waits for that, since it puts new messages in the place of confirmed ones.
     pub fn can_confirm(self) -> bool {
-        self.workers().count() >= self.copies()
+        let is_heard = |peer: &&Peer| self.now.steady_ms < peer.heard_ms + 3 * HEARTBEAT_MS;
+        let heard = self.others().filter_map(|member| self.present(member)).filter(is_heard);
+        1 + heard.count() >= self.confirming()
     }
 
-    /// Chores that any shard could do are left to one, only to avoid doing them twice.
-    pub fn is_coordinator(self) -> bool {
-        self.workers().min() == Some(self.me.ordinal)
+    /// A member that is in reach, and is in this view or is about to install it.
+    pub fn present(self, member: Member) -> Option<&'a Peer> {
+        let id = self.view().id;
+        self.peers.of(member).filter(|peer| peer.view_id() == id || peer.promise_id() == id)
     }
 
-    /// Whether a queue without a home is this shard's to take. Spreads them by rendezvous hashing.
-    pub fn is_chosen_for(self, queue: QueueId) -> bool {
-        let weight =
-            |ordinal: &u32| fastrand::Rng::with_seed(queue.0 ^ u64::from(*ordinal) << 32).u64(..);
-        self.workers().max_by_key(weight) == Some(self.me.ordinal)
+    pub fn serves(self, member: Member) -> bool {
+        self.present(member).is_some_and(Peer::is_serving)
     }
 
-    /// Whether every member that has not been scaled away has a session with this shard.
-    pub fn reaches_every_place(self) -> bool {
-        self.others().all(|member| {
-            !self.has_place(member.ordinal) || self.peers.at(member.ordinal).is_some()
+    /// Whether what this peer asks counts. One that is joining may have installed its view first.
+    pub fn admits(self, ordinal: u32) -> bool {
+        let member = self.peers.at(ordinal).map_or(self.me, Peer::member);
+        self.contains(member)
+            || self.stances.promise().is_some_and(|it| it.members.contains(&member))
+    }
+
+    /// The peers whose records and tables this shard may take: they can hold nothing that is void.
+    pub fn sources(self) -> impl Iterator<Item = &'a Peer> {
+        self.peers.greeted().filter(move |peer| match self.stances.promise() {
+            Some(promise) => {
+                peer.promise_id() == promise.id && [0, peer.view_id()].contains(&promise.follows)
+            }
+            None => {
+                let view = self.view();
+                view.id != 0 && peer.view_id() == view.id && view.lineage == self.stances.lineage()
+            }
         })
     }
 
-    /// The ordinals that can take on work, as far as this shard can tell.
-    pub(super) fn workers(self) -> impl Iterator<Item = u32> + 'a {
-        let serving = self.others().filter(move |&member| self.serves(member));
-        serving.map(|member| member.ordinal).chain([self.me.ordinal])
+    /// Whether this shard, which is no member, holds records that the members never will.
+    pub fn holds_void(self, store: &Store) -> bool {
+        let is_valid = |(&origin, &end): (&Origin, &u64)| {
+            let has_it = |peer: &Peer| end <= peer.applied.end(origin).max(peer.held.end(origin));
+            self.sources().any(|peer| peer.origin() == origin || has_it(peer))
+        };
+        let is_joiner =
+            !self.is_member() && self.stances.promise().is_none_or(|it| it.follows != 0);
+        is_joiner && !store.log().ends().iter().all(is_valid)
+    }
+
+    /// Whether every other member is in reach, and this shard is getting what they have.
+    pub fn sees_everyone(self) -> bool {
+        self.others().all(|it| self.present(it).is_some_and(|peer| !peer.is_stuck(self.now)))
+    }
+
+    /// Whether this shard has what a majority had when the barrier was set, and no later view can
+    /// have been active then. So it has all that was confirmed, and every change that was answered.
+    pub fn has_heard_most(self, barrier: Barrier) -> bool {
+        self.is_steady() && 1 + self.heard(barrier) >= self.majority()
+    }
+
+    /// As [`has_heard_most`](Self::has_heard_most), of every member.
+    pub fn has_heard_all(self, barrier: Barrier) -> bool {
+        self.has_heard_most(barrier) && self.heard(barrier) == self.others().count()
+    }
+
+    /// Whether this shard has every change of topology that the leader had begun by then.
+    pub fn has_heard_leader(self, barrier: Barrier) -> bool {
+        let leader = self.others().find(|member| member.ordinal == self.view().leader);
+        leader.is_none_or(|it| self.peers.of(it).is_some_and(|peer| peer.has_passed(barrier)))
+    }
+
+    fn heard(self, barrier: Barrier) -> usize {
+        let is_steady = |peer: &&Peer| peer.view_id() == self.view().id && peer.promise_id() == 0;
+        let peers = self.others().filter_map(|member| self.peers.of(member));
+        peers.filter(is_steady).filter(|peer| peer.has_passed(barrier)).count()
     }
 }

@@ -1,34 +1,33 @@
-//! This shard among the others: who they are, which are in reach, and what each holds.
+//! This shard among the others: which view it is in, which peers are in reach, and what each holds.
 //!
-//! What the other parts must know of a peer waits here as an [`Event`], until the shard hands it on.
+//! What the other parts must know of that waits here as an [`Event`], until the shard hands it on.
 
 mod barrier;
-mod joining;
+mod edits;
 mod links;
 mod members;
 mod peers;
 mod progress;
 mod registry;
-mod roll_call;
 mod sessions;
-mod takeover;
+mod stance;
 
 use std::{collections::VecDeque, sync::Arc};
 
 use topicmesh_log::Origin;
-use topicmesh_proto::v1::{Member, Members};
+use topicmesh_proto::{records::Stance, v1::Member};
 
+use self::edits::Edits;
 pub use self::links::{LinkId, PackError};
-use self::takeover::Absences;
 pub(crate) use self::{
-    barrier::{Barrier, Gather, Gathered, Spread},
-    joining::Waiting,
-    links::{Links, holdings, store_pack},
-    members::Membership,
-    peers::{Asker, Peer, Peers},
+    barrier::{Barrier, Spread},
+    edits::{Edited, Ticket},
+    links::{Links, WINDOW_BYTES, holdings},
+    members::{Membership, name_of},
+    peers::{Asker, Peer, Peers, SILENCE_MS},
     progress::Progress,
-    registry::{Call, Registry, Subject},
-    roll_call::{Attendance, FRESH_MS, Need, Roll, RollCalls, Ticket},
+    registry::{Registry, Subject},
+    stance::Stances,
 };
 use crate::{Config, Now, Phase, Refusal, RefusalKind, store::Store, tables::QueueEntry};
 
@@ -40,47 +39,74 @@ pub(crate) struct Cluster {
     phase: Phase,
     /// How often this shard has begun to serve.
     servings: u64,
-    /// It took a founder's place, so there may be nothing to copy.
-    is_founder: bool,
-    /// As the tables have them. The subscription service may know later ones.
-    logged_members: Members,
+    stances: Stances,
+    pub wishes: Wishes,
+    in_force: InForce,
     registry: Registry,
     peers: Peers,
     links: Links,
-    absences: Absences,
-    roll_calls: RollCalls,
+    edits: Edits,
     /// A member that is into its reserve.
     full_peer: Option<u32>,
     events: VecDeque<Event>,
 }
 
-#[derive(Debug)]
-pub(crate) enum Event {
-    /// This peer's consumers are gone: its session has ended, or it has stopped serving.
-    PeerLost(u32),
-    /// Some queues' homes may have come into reach, or gone out of it.
-    ReachChanged,
-    /// A session or a forwarder's link has begun or ended, here or on a peer.
-    ContactChanged,
-    /// A peer has handed over its queues, or is back.
-    LeavingChanged,
-    /// A peer's disk has become full, or is no longer.
-    DiskChanged,
-    /// More records of other origins may be on `copies` disks.
-    CopiesChanged,
+/// What this shard asks of those that change the view.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Wishes {
+    pub joins: bool,
+    pub leaves: bool,
 }
 
-/// The way to a queue's home. When any of it changes, the home has forgotten this shard's consumers.
+/// Up to which change of topology clients may be answered.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct InForce {
+    /// Every member has applied it.
+    pub spread: u64,
+    /// It is also as durable as a confirmed message.
+    pub settled: u64,
+}
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// This peer's consumers are gone: it has stopped serving, or is out of the view.
+    PeerLost(u32),
+    /// The session with it has ended.
+    PeerMissed(u32),
+    /// Some queues' homes may have come into reach, or gone out of it.
+    ReachChanged,
+    /// A peer's disk has become full, or is no longer.
+    DiskChanged,
+    /// More records of other origins may be confirmed.
+    CopiesChanged,
+    /// This shard is a member of a new view.
+    Installed,
+    /// A view without this shard has closed its origin.
+    Expelled,
+}
+
+/// The way to another shard, or to this one. When any of it changes, that shard has forgotten what
+/// it was asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Way {
+    pub ordinal: u32,
+    pub serving: u64,
+    session: u64,
+}
+
+/// The way to a queue's home.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Home {
     pub ordinal: u32,
     pub epoch: u64,
-    session: u64,
-    serving: u64,
+    /// The change of topology that declared the queue.
+    pub since: u64,
+    pub way: Way,
 }
 
 impl Cluster {
-    pub fn new(config: Arc<Config>, store: &Store, now: Now) -> Self {
+    pub fn new(config: Arc<Config>, store: &mut Store, stance: Stance, now: Now) -> Self {
+        let stances = Stances::new(stance, store);
         Self {
             config,
             now,
@@ -88,13 +114,13 @@ impl Cluster {
             origin: store.origin(),
             phase: if store.is_copying() { Phase::Rebuilding } else { Phase::Starting },
             servings: 0,
-            is_founder: false,
-            logged_members: store.tables().members.clone(),
+            stances,
+            wishes: Wishes::default(),
+            in_force: InForce::default(),
             registry: Registry::default(),
-            peers: Peers::default(),
+            peers: Peers::new(now),
             links: Links::default(),
-            absences: Absences::default(),
-            roll_calls: RollCalls::default(),
+            edits: Edits::default(),
             full_peer: None,
             events: VecDeque::new(),
         }
@@ -106,7 +132,6 @@ impl Cluster {
         if was_paused {
             // The silence was ours, and says nothing about the peers.
             self.peers.excuse_silence(now);
-            self.absences.keep_calm(now);
         }
     }
 
@@ -119,16 +144,18 @@ impl Cluster {
     }
 
     pub fn set_phase(&mut self, phase: Phase) {
-        self.phase = phase;
+        (self.phase, self.wishes.joins, self.wishes.leaves) = (phase, false, false);
+        self.servings += u64::from(phase == Phase::Serving);
         self.peers.owe_status();
-        if phase == Phase::Serving {
-            self.servings += 1;
-            self.absences.keep_calm(self.now);
-        }
     }
 
     pub fn has_served(&self) -> bool {
         self.servings > 0
+    }
+
+    /// As the peers are told it: 0 while this shard does not serve.
+    pub fn serving(&self) -> u64 {
+        if self.is_serving() { self.servings } else { 0 }
     }
 
     #[inline]
@@ -146,18 +173,25 @@ impl Cluster {
         }
     }
 
+    /// Whether this shard may write topology now.
+    pub fn is_leading(&self) -> bool {
+        self.is_serving() && self.membership().is_leader() && !self.stances.is_sealed()
+    }
+
     pub fn me(&self) -> Member {
         self.me
     }
 
+    pub fn stances(&self) -> &Stances {
+        &self.stances
+    }
+
+    #[inline]
     pub fn membership(&self) -> Membership<'_> {
-        let stored = self.registry.members();
-        let newer = stored.filter(|stored| stored.version > self.logged_members.version);
         Membership {
             me: self.me,
-            members: newer.unwrap_or(&self.logged_members),
+            stances: &self.stances,
             places: self.registry.places(),
-            wanted_copies: self.config.copies,
             peers: &self.peers,
             now: self.now,
         }
@@ -187,8 +221,16 @@ impl Cluster {
         &mut self.registry
     }
 
-    pub fn roll_calls(&self) -> &RollCalls {
-        &self.roll_calls
+    pub fn in_force(&self) -> InForce {
+        self.in_force
+    }
+
+    /// Gives whether either is higher than it was.
+    pub fn raise_in_force(&mut self, InForce { spread, settled }: InForce) -> bool {
+        let before = self.in_force;
+        let settled = settled.max(before.settled);
+        self.in_force = InForce { spread: spread.max(before.spread).max(settled), settled };
+        self.in_force != before
     }
 
     #[inline]
@@ -204,22 +246,37 @@ impl Cluster {
 
     /// `None` while the home is out of reach.
     pub fn home_of(&self, entry: &QueueEntry) -> Option<Home> {
-        let (ordinal, epoch) = (entry.home.ordinal, entry.epoch);
-        if self.is_home_of(entry) {
-            return Some(Home { ordinal, epoch, session: 0, serving: 0 });
-        }
-        let peer = self.peers.of(entry.home).filter(|peer| peer.is_serving())?;
-        let (session, serving) = (peer.session, peer.status.serving);
-        // An exclusive queue ends with the process that its client is connected to.
-        let is_alive = entry.owner.is_none_or(|owner| owner == peer.origin());
-        is_alive.then_some(Home { ordinal, epoch, session, serving })
+        let way = self.way_to(entry.home)?;
+        // An exclusive queue ends with the origin that its client was connected to.
+        let is_alive = entry.owner.is_none_or(|owner| self.origin_of(entry.home) == Some(owner));
+        is_alive.then_some(Home {
+            ordinal: way.ordinal,
+            epoch: entry.epoch,
+            since: entry.since,
+            way,
+        })
+    }
+
+    /// The origin that a volume writes now, as far as this shard has heard.
+    pub fn origin_of(&self, member: Member) -> Option<Origin> {
+        if member == self.me { Some(self.origin) } else { self.peers.origin_of(member) }
     }
 
     /// Confirms what enough shards have fsynced. For after anything that can change that.
     pub fn confirm(&self, store: &mut Store) {
         if store.confirms().end() < store.log().synced_end(self.origin) {
-            let end = self.progress(store).stored_on(self.membership().copies());
+            let end = self.progress(store).stored_on(self.membership().confirming());
             store.confirm(end);
         }
+    }
+
+    /// `None` unless it is a member, is in reach, and serves.
+    fn way_to(&self, member: Member) -> Option<Way> {
+        let (serving, session) = match member == self.me {
+            true => (self.serving(), 0),
+            false => self.peers.of(member).map(|peer| (peer.status.serving, peer.session))?,
+        };
+        let is_open = serving > 0 && self.membership().contains(member);
+        is_open.then_some(Way { ordinal: member.ordinal, serving, session })
     }
 }

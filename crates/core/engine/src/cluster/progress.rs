@@ -1,16 +1,11 @@
-//! How far the other members have got: what is confirmed, what is durable, and who lags.
+//! How far the members have got: what is committed, what is confirmed, and who lags.
 //!
-//! Three things tell, and each says what the others cannot:
-//!
-//! | Source | Says | Because |
-//! |---|---|---|
-//! | The forwarder's ack | the peer has fsynced this shard's origin | confirms need it, and cannot wait for more |
-//! | Its `Progress` record | it has fsynced each origin | it is in the log after all that the peer wrote before, as collection needs |
-//! | Its status | it has applied each origin | it comes when no forwarder works, and a peer answers it at once |
+//! A peer's status says how far it has fsynced each origin. For this shard's own, the forwarder's
+//! acks say so sooner. Neither needs an epoch: a member never takes a record that its view has voided.
 
 use topicmesh_proto::v1::Member;
 
-use super::{Links, Membership};
+use super::{Links, Membership, Peer};
 use crate::{Position, position::Vector, store::Store};
 
 pub(crate) struct Progress<'a> {
@@ -24,55 +19,92 @@ impl<'a> Progress<'a> {
         Self { membership, links, store }
     }
 
-    /// How far this shard's origin is fsynced on that many shards, this one among them.
+    /// How far this shard's origin is fsynced on that many members, this one among them.
     pub fn stored_on(&self, shards: usize) -> u64 {
+        if !self.membership.is_steady() {
+            return 0;
+        }
         let synced = self.store.log().synced_end(self.store.origin());
         let Some(others) = shards.checked_sub(2) else { return synced };
-        let staying = self.membership.others().filter(|&member| self.is_staying(member));
-        let mut stored: Vec<_> = staying.map(|member| self.links.stored_by(member)).collect();
+        let mut stored: Vec<_> = self.membership.others().map(|it| self.stored_by(it)).collect();
         stored.sort_unstable_by(|a, b| b.cmp(a));
         synced.min(stored.get(others).copied().unwrap_or(0))
     }
 
-    /// Whether every member that is serving has fsynced all that this shard has written.
-    pub fn is_stored_everywhere(&self) -> bool {
-        let end = self.store.log().end(self.store.origin());
-        let mut serving = self.membership.others().filter(|&member| self.membership.serves(member));
-        serving.all(|member| self.links.stored_by(member) >= end)
+    /// Below this offset, no change of view can void this shard's origin.
+    pub fn committed(&self) -> u64 {
+        self.stored_on(self.membership.majority()).max(self.store.confirms().end())
     }
 
-    /// Whether a record is known to be on `copies` disks.
-    pub fn is_durable(&self, record: Position) -> bool {
+    /// Whether every member in reach has fsynced all that this shard has written.
+    pub fn is_stored_everywhere(&self) -> bool {
+        let end = self.store.log().end(self.store.origin());
+        let mut present = self.membership.others().filter(|&it| self.peer(it).is_some());
+        present.all(|member| self.stored_by(member) >= end)
+    }
+
+    /// Whether a record is known to be as durable as a confirmed message.
+    pub fn is_confirmed(&self, record: Position) -> bool {
         if record.origin == self.store.origin() {
             return record.offset < self.store.confirms().end();
         }
-        let holds = |&member: &Member| self.held(member).is_some_and(|held| held.contains(record));
-        self.membership.peers.greeted().any(|peer| peer.has_confirmed(record))
-            || self.membership.all().filter(holds).count() >= self.membership.copies()
+        let records = Vector([(record.origin, record.offset + 1)].into());
+        self.peers().any(|peer| peer.has_confirmed(record))
+            || self.holders(&records) >= self.membership.confirming()
     }
 
-    /// Whether a member has fsynced all of these records.
-    pub fn holds(&self, member: Member, records: &Vector) -> bool {
-        self.held(member).map_or(records.0.is_empty(), |held| held.covers(&records.0))
+    /// Whether no change of view can void any of these records.
+    pub fn is_committed(&self, records: &Vector) -> bool {
+        self.holders(records) >= self.membership.majority()
     }
 
-    /// About how much of the log is kept only because the member has not got it.
-    pub fn lag_bytes(&self, member: Member) -> u64 {
-        let applied = self.membership.peers.of(member).map(|peer| &peer.applied);
-        let known = [self.held(member), applied, Some(&self.store.tables().stable)];
-        let reached =
-            |origin| known.iter().flatten().map(|known| known.end(origin)).max().unwrap_or(0);
-        let log = self.store.log();
+    /// What every member has fsynced, and its writer is not waiting to confirm: a shard that joined
+    /// would count as a copy of what it never got. Nothing, while a member is out of reach.
+    pub fn held_by_all(&self) -> Vector {
+        let mut held = Vector(self.store.log().synced_ends().clone());
+        held.lower(self.store.origin(), self.store.confirms().end());
+        for member in self.membership.others() {
+            let Some(peer) = self.peer(member) else { return Vector::default() };
+            held.lower_to(&peer.held);
+            held.lower(peer.origin(), peer.status.confirmed);
+        }
+        held
+    }
+
+    /// All that the members had applied by their last statuses, unless one may not have told all.
+    pub fn written_by_all(&self) -> Option<Vector> {
+        let mut written = self.store.tables().applied.clone();
+        for member in self.membership.others() {
+            written.raise_to(&self.peer(member).filter(|peer| peer.promise_id() == 0)?.applied);
+        }
+        Some(written)
+    }
+
+    /// About how much of the log the shard at this ordinal lacks.
+    pub fn lag_bytes(&self, ordinal: u32) -> u64 {
+        let (log, stable) = (self.store.log(), &self.store.tables().stable);
+        let applied = self.membership.peers.at(ordinal).map(|peer| &peer.applied);
+        let reached = |origin| applied.map_or(0, |it| it.end(origin)).max(stable.end(origin));
         log.ends().keys().map(|&origin| log.bytes_from(origin, reached(origin))).sum()
     }
 
-    fn held(&self, member: Member) -> Option<&Vector> {
-        self.store.tables().held.get(&member.volume)
+    fn stored_by(&self, member: Member) -> u64 {
+        let said = self.peer(member).map_or(0, |peer| peer.held.end(self.store.origin()));
+        self.links.stored_by(member).max(said)
     }
 
-    /// Whether a copy on this member counts toward a confirm.
-    fn is_staying(&self, member: Member) -> bool {
-        self.membership.has_place(member.ordinal)
-            && !self.membership.peers.of(member).is_some_and(|peer| peer.status.leaving)
+    fn holders(&self, records: &Vector) -> usize {
+        let synced = self.store.log().synced_ends();
+        let is_here = self.membership.is_member()
+            && records.0.iter().all(|(origin, end)| synced.get(origin) >= Some(end));
+        usize::from(is_here) + self.peers().filter(|peer| peer.held.covers(&records.0)).count()
+    }
+
+    fn peers(&self) -> impl Iterator<Item = &'a Peer> {
+        self.membership.others().filter_map(|member| self.peer(member))
+    }
+
+    fn peer(&self, member: Member) -> Option<&'a Peer> {
+        self.membership.present(member)
     }
 }

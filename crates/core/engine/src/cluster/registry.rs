@@ -1,48 +1,36 @@
-//! Calls to the subscription service, and what it has said of the members. Shards act on the log
-//! alone; the service only decides who may write what there.
+//! Calls to the subscription service, and what it has said of the views and of the address.
 
-use std::{collections::BTreeMap, mem};
+use std::collections::BTreeMap;
 
-use topicmesh_proto::v1::{
-    ClaimRequest, CreateRequest, DeleteRequest, Members, ReportRequest, Subscription,
-    SwapMembersRequest, WatchEvent,
-};
+use topicmesh_proto::v1::{Views, WatchEvent};
 
-use crate::{CallId, Effect, Now, QueueId, RegistryRequest, outbox::Outbox};
+use super::Cluster;
+use crate::{CallId, Effect, Now, RegistryRequest, outbox::Outbox, store::Store};
 
 /// How many calls may be under way before those about queues must wait.
 const MAX_CALLS: usize = 32;
-const RETRY_MS: u64 = 250;
 
 #[derive(Default)]
 pub(crate) struct Registry {
     /// How many shards there should be. A parked address keeps its last count.
     places: Option<u32>,
-    members: Option<Members>,
+    /// `None` while the service is out of reach.
+    views: Option<Views>,
+    is_parked: bool,
+    /// The name of the view that the address's owner says to recover from.
+    recover: String,
     /// The service has listed every queue, and is reporting each change.
     is_current: bool,
-    calls: BTreeMap<CallId, Call>,
-    /// No call is made on these subjects before then: one is under way, or has just failed.
+    calls: BTreeMap<CallId, Subject>,
+    /// No call is made on these subjects before then: one is under way, or has just been made.
     busy: BTreeMap<Subject, u64>,
-    /// A call was not made because too many were under way.
-    has_overflowed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
-    Members,
+    Views,
     Report,
     Queue(String),
-}
-
-#[derive(Clone)]
-pub(crate) struct Call {
-    pub subject: Subject,
-    /// The queue as it should be, if the service turns out not to know it.
-    pub fallback: Option<Subscription>,
-    pub is_create: bool,
-    /// The queue of which this shard asks to be the first home.
-    founds: Option<QueueId>,
 }
 
 impl Registry {
@@ -50,137 +38,99 @@ impl Registry {
         self.is_current
     }
 
-    pub fn is_founding(&self, queue: QueueId) -> bool {
-        self.calls.values().any(|call| call.founds == Some(queue))
+    pub fn is_parked(&self) -> bool {
+        self.is_parked
     }
 
-    /// Whether a call has been left out, since this was last asked, because too many were under way.
-    pub fn take_overflow(&mut self) -> bool {
-        mem::take(&mut self.has_overflowed)
-    }
-
-    pub fn hear_watch(&mut self, event: &WatchEvent) {
-        let members = event.members.clone().unwrap_or_default();
-        if event.reset || members.version == 0 {
-            self.members = None;
-        }
-        self.hear_members(members);
-        self.is_current = self.is_current && !event.reset || event.complete;
-        self.places = Some(event.target_members).filter(|&places| places > 0).or(self.places);
-    }
-
-    pub fn lose_watch(&mut self) {
-        self.is_current = false;
-    }
-
-    /// For members that may be older than those known.
-    pub fn hear_members(&mut self, members: Members) {
-        if self.members.as_ref().is_none_or(|known| known.version < members.version) {
-            self.members = Some(members);
-        }
-    }
-
-    /// For the members that a swap has left in the service, however old.
-    pub fn set_members(&mut self, members: Members) {
-        self.members = Some(members);
-    }
-
-    /// Frees the subject of a call that is answered. The call counts as under way until
-    /// [`end_call`](Self::end_call).
-    pub fn answered(&mut self, id: CallId, now: Now) -> Option<Call> {
-        let call = self.calls.get(&id)?;
-        self.busy.retain(|subject, until_ms| *subject != call.subject && *until_ms > now.steady_ms);
-        Some(call.clone())
-    }
-
-    pub fn end_call(&mut self, id: CallId) {
-        self.calls.remove(&id);
-    }
-
-    /// Leaves a subject alone for a moment.
-    pub fn pause(&mut self, subject: Subject, now: Now) {
-        self.busy.insert(subject, now.steady_ms + RETRY_MS);
-    }
-
-    /// Asks for a name. Whichever queue has it afterwards appears in the tables.
-    pub fn create(
-        &mut self,
-        queue: Subscription,
-        fallback: Option<Subscription>,
-        now: Now,
-        outbox: &mut Outbox,
-    ) {
-        let subject = Subject::Queue(queue.name.clone());
-        let request = CreateRequest { address: None, subscription: Some(queue) };
-        self.call(subject, RegistryRequest::Create(request), fallback, now, outbox);
-    }
-
-    /// Asks for a queue to have this home and epoch. With epoch 0 it only reads.
-    pub fn claim(&mut self, wanted: Subscription, now: Now, outbox: &mut Outbox) {
-        let Subscription { id, home, epoch, .. } = wanted;
-        let subject = Subject::Queue(wanted.name.clone());
-        let request = ClaimRequest { address: None, name: wanted.name.clone(), id, home, epoch };
-        self.call(subject, RegistryRequest::Claim(request), Some(wanted), now, outbox);
-    }
-
-    pub fn unregister(&mut self, name: String, id: QueueId, now: Now, outbox: &mut Outbox) {
-        let request = DeleteRequest { address: None, name: name.clone(), id: id.0 };
-        self.call(Subject::Queue(name), RegistryRequest::Delete(request), None, now, outbox);
-    }
-
-    /// Gives whether it was sent.
-    pub fn report(&mut self, request: ReportRequest, now: Now, outbox: &mut Outbox) -> bool {
-        self.call(Subject::Report, RegistryRequest::Report(request), None, now, outbox)
-    }
-
-    pub(super) fn places(&self) -> Option<u32> {
+    pub fn places(&self) -> Option<u32> {
         self.places
     }
 
-    pub(super) fn members(&self) -> Option<&Members> {
-        self.members.as_ref()
+    pub fn views(&self) -> Option<&Views> {
+        self.views.as_ref()
     }
 
-    pub(super) fn may_swap(&self, now: Now) -> bool {
-        self.members.is_some() && self.is_free(&Subject::Members, now)
+    pub fn recover(&self) -> &str {
+        &self.recover
     }
 
-    pub(super) fn swap_members(&mut self, members: Members, now: Now, outbox: &mut Outbox) {
-        let Some(&Members { version: expected_version, .. }) = self.members() else { return };
-        let request =
-            SwapMembersRequest { address: None, expected_version, members: Some(members) };
-        self.call(Subject::Members, RegistryRequest::SwapMembers(request), None, now, outbox);
+    pub fn lose_watch(&mut self) {
+        (self.is_current, self.views) = (false, None);
     }
 
-    fn is_free(&self, subject: &Subject, now: Now) -> bool {
+    /// How many more calls about queues may be made for now.
+    pub fn room(&self) -> usize {
+        MAX_CALLS.saturating_sub(self.calls.len())
+    }
+
+    pub fn is_free(&self, subject: &Subject, now: Now) -> bool {
         self.busy.get(subject).is_none_or(|&until_ms| until_ms <= now.steady_ms)
     }
 
     /// Does nothing if the subject is busy: every caller tries again while it has a reason to.
-    fn call(
+    /// Gives whether the call was made.
+    pub fn call(
         &mut self,
         subject: Subject,
         request: RegistryRequest,
-        fallback: Option<Subscription>,
         now: Now,
         outbox: &mut Outbox,
     ) -> bool {
-        if self.calls.len() >= MAX_CALLS && matches!(subject, Subject::Queue(_)) {
-            self.has_overflowed = true;
-            return false;
-        } else if !self.is_free(&subject, now) {
+        if !self.is_free(&subject, now) {
             return false;
         }
-        let founds = match &request {
-            RegistryRequest::Create(create) => create.subscription.as_ref().map(|new| new.id),
-            RegistryRequest::Claim(claim) => (claim.epoch == 1).then_some(claim.id),
-            _ => None,
-        };
-        let (call, is_create) =
-            (CallId(outbox.next_id()), matches!(request, RegistryRequest::Create(_)));
+        let call = CallId(outbox.next_id());
         self.busy.insert(subject.clone(), u64::MAX);
-        self.calls.insert(call, Call { subject, fallback, is_create, founds: founds.map(QueueId) });
+        self.calls.insert(call, subject);
         outbox.push(Effect::Registry { call, request });
         true
+    }
+
+    /// Ends a call that has been answered, and gives its subject.
+    pub fn answered(&mut self, id: CallId) -> Option<Subject> {
+        self.calls.remove(&id).inspect(|subject| _ = self.busy.remove(subject))
+    }
+
+    /// Leaves a subject alone for a while.
+    pub fn pause(&mut self, subject: Subject, until_ms: u64) {
+        self.busy.insert(subject, until_ms);
+    }
+
+    pub fn end_pauses(&mut self, now: Now) {
+        self.busy.retain(|_, until_ms| *until_ms > now.steady_ms);
+    }
+}
+
+impl Cluster {
+    pub fn hear_watch(&mut self, event: &WatchEvent, store: &mut Store) {
+        let registry = &mut self.registry;
+        registry.is_current = registry.is_current && !event.reset || event.complete;
+        registry.places = Some(event.target_members).filter(|&it| it > 0).or(registry.places);
+        registry.is_parked = event.parked;
+        registry.recover.clone_from(&event.recover);
+        if event.reset {
+            registry.views = None;
+        }
+        event.views.iter().for_each(|views| self.take_views(views.clone(), store));
+    }
+
+    /// For what a swap has left in the service.
+    pub fn hear_views(&mut self, views: Views, store: &mut Store) {
+        if self.registry.views.is_some() {
+            self.take_views(views, store);
+        }
+    }
+
+    fn take_views(&mut self, views: Views, store: &mut Store) {
+        /// Replies and events overtake each other by far fewer swaps. A store that was lost and
+        /// begun again is at any distance.
+        const MAX_OVERTAKEN: u64 = 1 << 20;
+        let is_overtaken =
+            |known: &Views| known.version.wrapping_sub(views.version) < MAX_OVERTAKEN;
+        if !self.registry.views.as_ref().is_some_and(is_overtaken) {
+            views.active.iter().for_each(|view| self.hear_view(view, true, store));
+            views.proposed.iter().for_each(|proposal| self.hear_proposal(proposal, store));
+            self.registry.views = Some(views);
+        }
     }
 }

@@ -1,11 +1,9 @@
-//! Sessions with peers and links of forwarders as they begin and end, and the statuses that shards
-//! exchange meanwhile.
+//! Sessions with peers as they begin and end, and the statuses that shards exchange meanwhile.
 
-use bytes::Bytes;
 use topicmesh_proto::peer::Status;
 
-use super::{Cluster, Event, LinkId, PackError, peers::SILENCE_MS};
-use crate::{Effect, Phase, outbox::Outbox, store::Store};
+use super::{Cluster, Event, InForce, peers::SILENCE_MS};
+use crate::{Effect, FORMAT, outbox::Outbox, store::Store};
 
 impl Cluster {
     pub fn open_session(&mut self, ordinal: u32, outbox: &mut Outbox) {
@@ -15,12 +13,11 @@ impl Cluster {
 
     /// For a session that has ended.
     pub fn forget_session(&mut self, ordinal: u32, outbox: &mut Outbox) {
-        let Some(peer) = self.peers.all.remove(&ordinal) else { return };
-        outbox.disconnect(ordinal);
-        if peer.is_serving() {
-            self.absences.begin(ordinal, peer.heard_ms, false);
+        if self.peers.all.remove(&ordinal).is_some() {
+            outbox.disconnect(ordinal);
+            self.peers.owe_status();
+            self.events.extend([Event::PeerMissed(ordinal), Event::ReachChanged]);
         }
-        self.events.extend([Event::ContactChanged, Event::PeerLost(ordinal), Event::ReachChanged]);
     }
 
     pub fn end_session(&mut self, ordinal: u32, outbox: &mut Outbox) {
@@ -28,10 +25,14 @@ impl Cluster {
         outbox.push(Effect::DropPeer { ordinal });
     }
 
-    pub fn end_all_sessions(&mut self, outbox: &mut Outbox) {
+    /// For when this shard has a new origin, or holds less than it has said. Peers hear of both
+    /// only at the start of a session or a link.
+    pub fn start_afresh(&mut self, store: &Store, outbox: &mut Outbox) {
+        self.origin = store.origin();
         for ordinal in self.peers.all.keys().copied().collect::<Vec<_>>() {
             self.end_session(ordinal, outbox);
         }
+        self.close_all_links(outbox);
     }
 
     /// `excused` is a session that is busy carrying something large.
@@ -45,30 +46,43 @@ impl Cluster {
         }
     }
 
-    pub fn hear_status(&mut self, ordinal: u32, status: Status, outbox: &mut Outbox) {
-        if status.member.is_none_or(|member| member.ordinal != ordinal) {
+    pub fn hear_status(
+        &mut self,
+        ordinal: u32,
+        status: Status,
+        store: &mut Store,
+        outbox: &mut Outbox,
+    ) {
+        let Some(member) = status.member.filter(|member| member.ordinal == ordinal) else {
             tracing::error!(ordinal, "a peer gave another shard's ordinal");
             return self.end_session(ordinal, outbox);
-        }
+        };
+        let view = status.stance.as_ref().and_then(|stance| stance.view.clone());
+        let in_force = InForce { spread: status.spread, settled: status.settled };
+        let holds_more = !status.held.is_empty();
         let peer = self.peers.all.get_mut(&ordinal).expect("it has just been heard");
-        let before = peer.update(status, self.now);
+        let before = peer.update(status, &store.tables().applied, self.now);
         let after = &peer.status;
-        if after.leaving || before.serving > 0 && after.serving == 0 {
-            self.absences.begin(ordinal, self.now.steady_ms, after.leaving);
-        }
         let has_other_serving = before.serving != after.serving;
         let has_other_disk = before.disk_full != after.disk_full;
         let events = [
-            (has_other_serving || before.linked != after.linked, Event::ContactChanged),
             (has_other_serving && before.serving > 0, Event::PeerLost(ordinal)),
             (has_other_serving, Event::ReachChanged),
-            (before.leaving != after.leaving, Event::LeavingChanged),
-            (before.confirmed != after.confirmed, Event::CopiesChanged),
+            (holds_more || before.confirmed != after.confirmed, Event::CopiesChanged),
         ];
         self.events.extend(events.into_iter().filter_map(|(is_so, event)| is_so.then_some(event)));
+        self.peers.note_origin(ordinal);
+        if before.member.is_none() {
+            self.peers.owe_status();
+        }
+        view.inspect(|view| self.hear_view(view, false, store));
+        if self.membership().present(member).is_some() && self.stances.is_member() {
+            self.raise_in_force(in_force);
+        }
         if has_other_disk {
             self.check_peers_disks();
         }
+        self.confirm(store);
     }
 
     pub fn check_peers_disks(&mut self) {
@@ -80,75 +94,39 @@ impl Cluster {
         }
     }
 
-    /// `has_queues` says that some queue still lives here.
-    pub fn send_statuses(&mut self, store: &Store, has_queues: bool, outbox: &mut Outbox) {
+    pub fn send_statuses(&mut self, store: &Store, outbox: &mut Outbox) {
         self.peers.begin_probe(self.now);
-        if !self.peers.is_status_due(self.now) {
-            return;
+        self.flush_probes();
+        if self.peers.is_status_due(self.now) {
+            let (status, sealed_at) = (self.status(store), self.stances.sealed_at());
+            self.peers.send_status(&status, store, sealed_at, self.now, outbox);
         }
-        let status = Status {
+    }
+
+    /// What this shard tells every peer, without the vectors.
+    pub fn status(&self, store: &Store) -> Status {
+        Status {
             member: Some(self.me),
             origin: self.origin.0,
+            format: FORMAT,
+            wall_us: self.now.wall_us,
             confirmed: store.confirms().end(),
-            serving: if self.is_serving() { self.servings } else { 0 },
-            leaving: matches!(self.phase, Phase::Draining | Phase::Stopping) && !has_queues,
+            spread: self.in_force.spread,
+            settled: self.in_force.settled,
+            stance: Some(self.stances.stored().clone()),
+            era: store.era(),
+            is_old: store.old_tables().is_some(),
+            copies: self.config.copies,
+            hears: self.peers.ordinals(),
+            linked: self.links.ordinals(),
+            serving: self.serving(),
             has_served: self.has_served(),
+            leaving: self.wishes.leaves,
+            joining: self.wishes.joins,
+            stalled: store.is_stalled() || store.is_copying(),
             whole: store.is_whole(),
             disk_full: store.is_full(),
-            linked: self.links.ordinals(),
-            wall_us: self.now.wall_us,
             ..Status::default()
-        };
-        self.peers.send_status(&status, &store.tables().applied, store.log(), self.now, outbox);
-    }
-
-    /// Whether this shard's forwarder, or a peer's, has a link to that shard.
-    pub fn is_linked(&self, ordinal: u32) -> bool {
-        self.links.ordinals().contains(&ordinal)
-            || self.peers.greeted().any(|peer| peer.status.linked.contains(&ordinal))
-    }
-
-    pub fn open_link(
-        &mut self,
-        holdings: &[u8],
-        store: &mut Store,
-        outbox: &mut Outbox,
-    ) -> Result<LinkId, PackError> {
-        let id = self.links.open(holdings, store, outbox)?;
-        self.events.push_back(Event::ContactChanged);
-        self.choose_relays(store);
-        self.peers.owe_status();
-        self.confirm(store);
-        Ok(id)
-    }
-
-    pub fn close_link(&mut self, link: LinkId) {
-        self.links.close(link);
-        self.peers.owe_status();
-    }
-
-    pub fn close_all_links(&mut self, outbox: &mut Outbox) {
-        self.links.close_all();
-        outbox.push(Effect::CloseLinks);
-    }
-
-    pub fn next_pack(
-        &mut self,
-        link: LinkId,
-        store: &mut Store,
-        outbox: &mut Outbox,
-    ) -> Option<Vec<Bytes>> {
-        let parts = self.links.next_pack(link, store, &self.peers, &self.config, self.now)?;
-        outbox.count().forwarded_bytes += parts.iter().map(|part| part.len() as u64).sum::<u64>();
-        Some(parts)
-    }
-
-    pub fn pack_stored(&mut self, link: LinkId, store: &mut Store) {
-        self.links.pack_stored(link);
-        self.confirm(store);
-    }
-
-    pub fn choose_relays(&mut self, store: &Store) {
-        self.links.choose_relays(store, &self.peers, self.now);
+        }
     }
 }

@@ -62,6 +62,9 @@ impl Consumer {
         if claim.lease == 0 {
             self.held.remove(claim.span());
             settles.push(claim.span(), how);
+            if how == Settlement::ACK {
+                self.open_groups.acked(claim.span());
+            }
         } else if let Some(lease) = self.leases.get_mut(&claim.lease) {
             lease.staged.remove(claim.span());
             lease.unacked = lease.unacked.saturating_sub(claim.len());

@@ -41,7 +41,10 @@ impl Consumer {
             match if is_stalled { Fetched::Later } else { log.fetch(parcel.span.first()) } {
                 Fetched::Later => {
                     stalled.extend((!is_stalled).then_some(parcel.span.origin));
-                    index = if parcel.is_ordered { break } else { index + 1 };
+                    // Nothing that is here can have been published after what has yet to come. That
+                    // does not hold for what was here, and is being repaired.
+                    let is_damaged = parcel.span.start < log.end(parcel.span.origin);
+                    index = if parcel.is_ordered || is_damaged { break } else { index + 1 };
                 }
                 // A group is acked as one, so this one was, under another home.
                 _ if !is_midway && self.has_collected_piece(parcel.lease, log) => {
@@ -77,8 +80,9 @@ impl Consumer {
         settles: &mut Settles,
     ) -> Run {
         if claim.lease == 0 && stored.batch.header().flags & flags::GROUPS != 0 {
-            for piece in stored.messages(claim.span()).filter_map(|(_, message)| message.piece) {
-                self.open_groups.note(&piece, parcel.group_goes_on, parcel.group_sent);
+            let messages = stored.messages(claim.span());
+            for (position, piece) in messages.filter_map(|(at, it)| Some((at, it.piece?))) {
+                self.open_groups.note(&piece, position, parcel.group_goes_on, parcel.group_sent);
             }
         }
         if self.options.no_ack {

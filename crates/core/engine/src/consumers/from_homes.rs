@@ -60,7 +60,7 @@ impl Consumers {
     }
 
     /// Cancels a queue's consumers, and tells their clients.
-    pub fn revoke_all(&mut self, queue: QueueId, outbox: &mut Outbox) {
+    fn revoke_all(&mut self, queue: QueueId, outbox: &mut Outbox) {
         let ids: Vec<_> = self.links.consumers(queue).collect();
         ids.into_iter().for_each(|id| self.revoke(id, outbox));
     }
@@ -93,5 +93,6 @@ fn turn_away(deliver: &Deliver) -> Ask {
             ..Flow::default()
         }),
     };
-    Ask { queue: deliver.queue, epoch: deliver.epoch, kind: Some(kind), ..Ask::default() }
+    let Deliver { queue, epoch, serving, .. } = *deliver;
+    Ask { queue, epoch, serving, kind: Some(kind), ..Ask::default() }
 }

@@ -26,8 +26,6 @@ pub(super) struct HomeLinks {
     all: BTreeMap<QueueId, HomeLink>,
     /// Queues with something to tell their home.
     flowing: Vec<QueueId>,
-    /// Queues whose home is out of reach.
-    homeless: BTreeSet<QueueId>,
 }
 
 /// This shard's side of one queue.
@@ -44,10 +42,6 @@ struct HomeLink {
 impl HomeLinks {
     pub fn has_work(&self) -> bool {
         !self.flowing.is_empty()
-    }
-
-    pub fn homeless(&self) -> &BTreeSet<QueueId> {
-        &self.homeless
     }
 
     /// The home that this shard's consumers of the queue are attached to.
@@ -86,7 +80,6 @@ impl HomeLinks {
 
     pub fn remove_queue(&mut self, queue: QueueId) {
         self.all.remove(&queue);
-        self.homeless.remove(&queue);
     }
 
     /// Gives the list for what a consumer's home is told at the end of the turn.
@@ -106,14 +99,12 @@ impl HomeLinks {
         let Some(link) = self.all.get_mut(&queue) else { return };
         let home = cx.tables.queues.get(queue).and_then(|entry| cx.cluster.home_of(entry));
         if home.is_none() {
-            self.homeless.insert(queue);
             for &id in &link.consumers {
                 all.get_mut(id).expect("listed in its link").orphaned();
             }
         }
         let is_new = mem::replace(&mut link.home, home) != home;
         let Some(home) = home.filter(|_| is_new) else { return };
-        self.homeless.remove(&queue);
         link.touched.clear();
         let consumers = link.consumers.clone();
         // A home takes a message back only from the shard that it knows to have it.
@@ -193,7 +184,16 @@ impl HomeLinks {
 /// Without an `id` it gets no answer.
 pub(crate) fn new_ask(queue: QueueId, home: Home, id: Option<AskId>, kind: Kind) -> Ask {
     let id = id.map_or(NO_ANSWER, AskId::to_proto);
-    Ask { queue: queue.0, epoch: home.epoch, id, caught_up: false, kind: Some(kind) }
+    let Home { epoch, since: topology, way, .. } = home;
+    Ask {
+        queue: queue.0,
+        epoch,
+        serving: way.serving,
+        topology,
+        id,
+        caught_up: false,
+        kind: Some(kind),
+    }
 }
 
 fn send(home: Home, ask: Ask, outbox: &mut Outbox) {

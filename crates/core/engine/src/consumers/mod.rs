@@ -43,11 +43,6 @@ impl Consumers {
         self.links.consumers(queue).filter_map(|id| self.all.get(id)?.info())
     }
 
-    /// The queues that have consumers here, and no home in reach.
-    pub fn homeless(&self) -> &BTreeSet<QueueId> {
-        self.links.homeless()
-    }
-
     /// Whether some home has yet to be told something.
     pub fn has_work(&self) -> bool {
         self.links.has_work()

@@ -12,9 +12,7 @@ use crate::{Now, QueueId};
 pub(crate) enum Awaited {
     /// The next turn, since it has used up its budget.
     Turn,
-    /// The end of a rescan, which may yet bring it older messages.
-    Rescan,
-    /// Room to write its dead letters, in memory or on the members' disks.
+    /// Room to write its dead letters, in memory or on the disks of enough members.
     Room,
     /// Enough copies of another shard's record that has settled some of its messages.
     Copies,

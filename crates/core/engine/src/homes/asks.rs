@@ -1,17 +1,17 @@
 //! What a queue's home does for the shards that ask it, this one included.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
-use topicmesh_proto::peer::{Answer, Ask, Attach, Deliver, ask::Kind, peer_message};
+use topicmesh_proto::peer::{Answer, Ask, Attach, Count, Deliver, ask::Kind, peer_message};
 
-use super::{lapses::Lapses, residents::Residents};
+use super::{absences::Absences, lapses::Lapses, residents::Residents};
 use crate::{
     QueueId,
     ask::{NO_ANSWER, PATIENCE_MS},
     base::Base,
     cluster::Barrier,
     queue::{ConsumerRef, Context, Queue},
-    topology::Topology,
+    topology::queues::rows_against_deletion,
 };
 
 /// The asks that cannot be served yet, in the order in which they came.
@@ -34,7 +34,7 @@ struct Waiting {
 pub(super) struct Server<'a> {
     pub residents: &'a mut Residents,
     pub lapses: &'a mut Lapses,
-    pub topology: &'a mut Topology,
+    pub absences: &'a Absences,
     pub base: &'a mut Base,
 }
 
@@ -52,7 +52,8 @@ impl Asks {
                     | Kind::ListGroups(_)
             )
         );
-        let barrier = (looks && !ask.caught_up).then(|| server.base.cluster.peers_mut().barrier());
+        let barrier = (looks && !ask.caught_up || conditions(&ask).is_some())
+            .then(|| server.base.cluster.barrier());
         let waiting = Waiting { from, ask, barrier, since_ms: server.base.now.steady_ms };
         if !(self.waiting.is_empty() && is_about_consumers(&waiting.ask) && server.serve(&waiting))
         {
@@ -63,7 +64,11 @@ impl Asks {
 
     pub fn serve_waiting(&mut self, server: &mut Server<'_>) {
         let count = self.waiting.len();
-        self.waiting.retain(|waiting| !server.serve(waiting));
+        // A conditional delete must see the consumers that have come back since it was asked for.
+        for is_delete in [false, true] {
+            self.waiting
+                .retain(|it| conditions(&it.ask).is_some() != is_delete || !server.serve(it));
+        }
         // An earlier one may have been waiting for a later, such as a count for a farewell.
         self.is_woken = self.waiting.len() < count;
     }
@@ -86,8 +91,8 @@ impl Asks {
         });
     }
 
-    pub fn queues(&self) -> BTreeSet<QueueId> {
-        self.waiting.iter().map(|waiting| QueueId(waiting.ask.queue)).collect()
+    pub fn has_one_for(&self, id: QueueId) -> bool {
+        self.waiting.iter().any(|waiting| waiting.ask.queue == id.0)
     }
 
     pub fn forget_shard(&mut self, ordinal: u32) {
@@ -107,6 +112,8 @@ impl Server<'_> {
         if self.is_moot(waiting) {
             return true;
         } else if self.residents.get(id).is_none_or(|queue| queue.epoch != ask.epoch)
+            || self.lapses.is_going(id)
+            || self.absences.holds(id)
             || !is_about_consumers(ask) && !self.catch_up(id, ask, barrier)
         {
             return false;
@@ -115,15 +122,23 @@ impl Server<'_> {
         let Some(kind) = &ask.kind else { return true };
         let (answer, _) =
             self.residents.act(id, self.base, |queue, cx| answer(queue, from, kind, cx));
-        let answer = Answer { id: ask.id, ..answer };
+        let mut answer = Answer { id: ask.id, ..answer };
+        if let Some((count, barrier)) = conditions(ask).zip(barrier) {
+            answer.dead_letters = rows_against_deletion(id, self.base);
+            let is_wanted = count.if_unused && answer.consumers > 0
+                || count.if_empty && answer.messages + answer.dead_letters > 0;
+            let may_go = !is_wanted && self.base.cluster.membership().has_heard_all(barrier);
+            answer.refused =
+                !(may_go && self.lapses.delete(id, count.if_empty, self.residents, self.base));
+        }
         if matches!(kind, Kind::Farewell(_) | Kind::Purge(_)) {
             self.residents.checkpoint_ms = 0;
         }
         if let Kind::Detach(consumer) = *kind {
             let (queue, epoch, runs) = (ask.queue, ask.epoch, Vec::new());
-            let last = Deliver { queue, epoch, consumer, runs, last: true };
+            let last = Deliver { queue, epoch, serving: ask.serving, consumer, runs, last: true };
             self.send(id, from, peer_message::Kind::Deliver(last));
-            self.lapses.answer_cancel(id, from, answer, self.residents, self.topology, self.base);
+            self.lapses.answer_cancel(id, from, answer, self.residents, self.base);
         } else if ask.id != NO_ANSWER {
             self.send(id, from, peer_message::Kind::Answer(answer));
         }
@@ -133,10 +148,11 @@ impl Server<'_> {
     /// The asker learns of a deletion or a new home from the log, and needs no answer.
     fn is_moot(&self, Waiting { ask, since_ms, .. }: &Waiting) -> bool {
         let (id, base) = (QueueId(ask.queue), &*self.base);
-        let asked = (ask.epoch, base.cluster.me());
-        let has_moved = base.queue(id).is_some_and(|entry| (entry.epoch, entry.home) > asked);
+        // The asker may have a new queue's record before this shard does.
+        let is_deleted = ask.topology <= base.tables().topology;
+        let has_moved = base.queue(id).map_or(is_deleted, |entry| entry.epoch > ask.epoch);
         let is_given_up = !is_about_consumers(ask) && since_ms + PATIENCE_MS < base.now.steady_ms;
-        has_moved || is_given_up || base.tables().is_deleted(id)
+        has_moved || is_given_up || ask.serving != base.cluster.serving()
     }
 
     fn catch_up(&mut self, id: QueueId, ask: &Ask, barrier: Option<Barrier>) -> bool {
@@ -144,13 +160,19 @@ impl Server<'_> {
         let awaits_message = matches!(ask.kind, Some(Kind::Verdict(at)) if lacks(at.into()));
         !awaits_message
             && !self.lapses.is_lapsing(id)
-            && barrier.is_none_or(|it| self.base.cluster.peers().has_passed(it, self.base.now))
+            && barrier.is_none_or(|it| self.base.cluster.has_passed(it))
             && self.residents.catch_up(id, self.base)
     }
 
     fn send(&mut self, id: QueueId, to: u32, kind: peer_message::Kind) {
-        self.residents.outgoing.send(id, to, kind, self.base.now, &mut self.base.outbox);
+        self.residents.outgoing.send(id, to, kind, &mut self.base.outbox);
     }
+}
+
+/// Of a conditional delete.
+fn conditions(ask: &Ask) -> Option<Count> {
+    let Some(Kind::Count(count)) = ask.kind else { return None };
+    (count.if_unused || count.if_empty).then_some(count)
 }
 
 /// These are served in the order in which they were asked.

@@ -1,16 +1,16 @@
 //! Writing down how far this shard's queues have got, and sending what has waited for that.
 
 use super::residents::Residents;
-use crate::{QueueId, base::Base};
+use crate::{Flaw, QueueId, base::Base};
 
 const INTERVAL_MS: u64 = 100;
 
 /// Writes the checkpoints that are due, and gives the queues for which that was the last.
 pub(super) fn write(residents: &mut Residents, base: &mut Base) -> Vec<QueueId> {
     let is_due = base.cluster.is_serving()
+        && !residents.outgoing.is_backed_up()
         && (base.now.steady_ms >= residents.checkpoint_ms || residents.outgoing.wants_checkpoint());
-    // The frontier would claim messages for queues that a rescan has not brought them to yet.
-    if !is_due && residents.departing().is_empty() || residents.is_rescanning() {
+    if !is_due && residents.departing().is_empty() {
         return Vec::new();
     }
     assert!(base.store.is_handed_on(), "a frontier would pass messages that their queue lacks");
@@ -27,37 +27,36 @@ pub(super) fn write(residents: &mut Residents, base: &mut Base) -> Vec<QueueId> 
         checkpoints.extend(queue.checkpoint(base.store.origin(), saved, &lookahead, is_last));
         lookaheads.push((id, lookahead));
     }
-    base.store.write_progress(checkpoints);
+    if base.config.has(Flaw::LoseCheckpoint) && base.now.steady_ms.is_multiple_of(4) {
+        checkpoints.clear();
+    }
+    base.store.write_progress(checkpoints, base.cluster.in_force().settled);
 
-    // What the new checkpoints look ahead to may go out once they are stored.
-    let (end, is_stuck) =
-        (base.store.next_position().offset, residents.outgoing.is_stuck(base.now));
-    let mut awaited = Vec::new();
+    // What the new checkpoints look ahead to may go out once they are committed.
+    let (end, mut awaited) = (base.store.next_position().offset, Vec::new());
     for (id, lookahead) in lookaheads {
-        let is_awaited = lookahead.is_open() && !is_stuck;
+        let is_awaited = lookahead.is_open();
         let queue = residents.get_mut(id).expect("looked up above");
         queue.checkpoint_written(lookahead, is_awaited.then_some(end));
         residents.outgoing.checkpoint_written(id, end);
         awaited.extend(is_awaited.then_some(id));
     }
-    residents.outgoing.await_storage(end, awaited, base.now);
+    residents.outgoing.await_commit(end, awaited);
     departing
 }
 
-/// Tells the queues which of their checkpoints are stored, and sends what has waited for those.
+/// Tells the queues which of their checkpoints are committed, and sends what has waited for those.
 pub(super) fn release(residents: &mut Residents, base: &mut Base) {
     if residents.outgoing.is_idle() {
         return;
     }
-    let copies = base.cluster.membership().checkpoint_copies();
-    let stored_end = base.cluster.progress(&base.store).stored_on(copies);
-    let stored_end = stored_end.max(base.store.confirms().end());
-    while let Some(queues) = residents.outgoing.next_stored(stored_end) {
+    let committed = base.cluster.progress(&base.store).committed();
+    while let Some(queues) = residents.outgoing.next_committed(committed) {
         for id in queues {
             if let Some(queue) = residents.get_mut(id) {
-                queue.checkpoints_stored(stored_end);
+                queue.checkpoints_stored(committed);
             }
         }
     }
-    residents.outgoing.release(stored_end, base.now, &mut base.outbox);
+    residents.outgoing.release(committed, &mut base.outbox);
 }

@@ -7,7 +7,7 @@ use topicmesh_proto::records::{AddDeadLetters, control::Kind};
 use crate::{
     Death, Message, QueueId, Stored,
     base::Base,
-    death::{Alias, Dying, GROUP_BUDGET_BYTES, Reason},
+    death::{Alias, Dying, GROUP_BUDGET_BYTES},
     policy::Policy,
     position::PositionSet,
     queue::Queue,
@@ -32,8 +32,8 @@ enum Forwarded {
     Sent,
     /// With the reason, for its row.
     Nowhere(&'static str),
-    /// It must wait until the disks have room for its copy.
-    DiskFull,
+    /// It must wait until enough disks can take its copy.
+    Later,
 }
 
 /// Writes the deaths of as many of a queue's dying messages as there is room for.
@@ -43,20 +43,28 @@ pub(super) fn write(id: QueueId, queue: &mut Queue, base: &mut Base) {
     }
     let policy = queue.policy.clone();
     let mut deaths = Deaths { id, policy: &policy, draft: base.store.draft(), base };
+    if queue.may_die_again() {
+        deaths.draft.add_flags(flags::REPEATED);
+    }
     let mut is_stalled = false;
-    queue.let_die(|dying| {
+    let replaced = policy.dead_letter_exchange.as_ref().map(|_| deaths.draft.next_position());
+    queue.let_die(replaced, |dying| {
         let done = match policy.dead_letter_exchange {
-            None if dying.reason != Reason::Merged => {
+            None => {
                 deaths.add_rows(dying, &dying.positions, &dying.detail);
                 dying.positions.clone()
             }
             _ if is_stalled => PositionSet::default(),
             _ => deaths.republish(dying),
         };
-        is_stalled |= deaths.base.full_disk().is_some() && done.len() < dying.positions.len();
+        is_stalled |= done.len() < dying.positions.len() && !can_store_copies(deaths.base);
         done
     });
     deaths.base.store.write(deaths.draft);
+}
+
+fn can_store_copies(base: &Base) -> bool {
+    base.full_disk().is_none() && base.cluster.membership().can_confirm()
 }
 
 impl Deaths<'_> {
@@ -89,24 +97,11 @@ impl Deaths<'_> {
             match self.base.store.reads().log.fetch(position) {
                 Fetched::Later => break,
                 Fetched::Gone(_) => {}
-                Fetched::Here(_)
-                    if dying.reason == Reason::Merged && self.base.full_disk().is_some() =>
-                {
-                    break;
-                }
-                Fetched::Here(stored) if dying.reason == Reason::Merged => {
-                    let target = self.base.tables().queues.heir_of(self.id).or(Some(self.id));
-                    self.draft.push_message(&Message {
-                        target,
-                        last_value: None,
-                        ..stored.message()
-                    });
-                }
                 Fetched::Here(stored) => {
                     read_bytes += stored.batch.record(stored.index).len();
                     match self.forward(&stored, dying, &mut loops) {
                         Forwarded::Sent => self.base.outbox.count().dead_lettered += 1,
-                        Forwarded::DiskFull => break,
+                        Forwarded::Later => break,
                         Forwarded::Nowhere(why) => {
                             // A group's rows stay one record, and its own detail says more.
                             let is_plain = dying.detail.is_empty() && !dying.whole;
@@ -163,7 +158,7 @@ impl Deaths<'_> {
             ..original
         };
         let copy = self.draft.next_position();
-        let queues = self.base.store.route(&message, copy).queues.to_vec();
+        let queues = self.base.store.route(&message).queues.to_vec();
         let was_visited = |name| dead.visited.iter().take(hops as usize).any(|seen| seen == name);
         let is_loop = |&id: &QueueId| self.base.queue(id).is_some_and(|it| was_visited(it.name()));
         let looping: Vec<_> = queues.iter().copied().filter(is_loop).collect();
@@ -171,11 +166,13 @@ impl Deaths<'_> {
             return Forwarded::Nowhere("the dead-letter exchange routes it to no queue");
         } else if looping.len() == queues.len() {
             return Forwarded::Nowhere("the dead-letter exchange would send it round in a cycle");
-        } else if self.base.full_disk().is_some() {
-            return Forwarded::DiskFull;
+        } else if !can_store_copies(self.base) {
+            return Forwarded::Later;
         }
         looping.into_iter().for_each(|id| _ = loops.entry(id).or_default().insert(copy.span()));
         self.draft.push_message(&message);
+        // A message that was published again may have died in its first form too.
+        self.draft.add_flags(stored.batch.header().flags & flags::REPEATED);
         Forwarded::Sent
     }
 }

@@ -1,144 +1,193 @@
-//! Deleting a queue because `x-expires` or auto-delete says so.
+//! Deleting a queue because `x-expires`, auto-delete or a conditional delete says so.
 //!
-//! Only its home knows when a queue was last used, and only while it is the home and hears from the
-//! others. So a shared queue that is due goes after a roll call, if it is still due then.
+//! Only its home knows when a queue was last used, and only while it hears from every member. So a
+//! queue that is due goes once all have answered, if it is still due then. The home asks the leader,
+//! naming its epoch, and lets nobody use the queue until it has the answer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use topicmesh_proto::peer::Answer;
+use topicmesh_proto::peer::{Answer, DeleteQueue, edit::Kind};
 
 use super::{deaths, residents::Residents};
 use crate::{
     Now, QueueId,
     base::Base,
-    cluster::{Asker, Need, Roll, Ticket},
+    cluster::{Asker, Barrier, Edited, Ticket},
     queue::Queue,
-    router::Node,
-    subscriptions::Listing,
-    topology::{
-        Topology,
-        queues::{has_lasting_dead_letters, is_exclusive},
-    },
+    topology::queues::{has_lasting_dead_letters, is_exclusive},
 };
 
 #[derive(Default)]
 pub(super) struct Lapses {
-    /// They wait until a roll call could pass.
+    /// They wait until every member is in reach.
     due: BTreeSet<QueueId>,
-    called: BTreeMap<QueueId, Called>,
+    under_way: BTreeMap<QueueId, Lapse>,
 }
 
-/// A queue that waits for the end of a roll call.
-struct Called {
-    ticket: Ticket,
+struct Lapse {
+    stage: Stage,
     since: Now,
     /// The cancels that left it without consumers. Their clients expect it to be gone when they
     /// are answered.
     cancels: Vec<(Asker, Answer)>,
 }
 
+enum Stage {
+    /// `None` for an exclusive queue, which no other shard can be using.
+    Asking(Option<Barrier>),
+    Editing(Ticket),
+    /// The leader went out of reach. Once every member has answered, the tables show what it did.
+    Doubting(Barrier),
+}
+
 impl Lapses {
+    /// Those who wait for the queue learn from the log that it is gone.
     pub fn forget(&mut self, id: QueueId) {
         self.due.remove(&id);
+        self.under_way.remove(&id);
     }
 
-    /// For a queue that has just run. Gives whether it was deleted at once.
-    pub fn review(
-        &mut self,
-        id: QueueId,
-        residents: &mut Residents,
-        topology: &mut Topology,
-        base: &mut Base,
-    ) -> bool {
-        if !is_due(id, base.now, residents, base) || residents.get(id).is_some_and(Queue::has_dying)
+    /// For a queue that has just run.
+    pub fn review(&mut self, id: QueueId, residents: &Residents, base: &Base) {
+        if is_due(id, base.now, residents, base)
+            && !residents.get(id).is_some_and(Queue::has_dying)
+            && !self.under_way.contains_key(&id)
         {
-            return false;
-        } else if is_exclusive(id, base) {
-            return lapse(id, residents, topology, base);
-        } else if !self.called.contains_key(&id) {
             self.due.insert(id);
         }
-        false
     }
 
-    /// Answers a detach, unless the queue goes with it: the asker learns of that from the log.
+    /// Answers a detach, unless the queue may go with it.
     pub fn answer_cancel(
         &mut self,
         id: QueueId,
         from: u32,
         answer: Answer,
-        residents: &mut Residents,
-        topology: &mut Topology,
+        residents: &Residents,
         base: &mut Base,
     ) {
         let asker = base.cluster.peers().asker(from);
-        let is_due = is_due(id, base.now, residents, base);
-        if is_due && is_exclusive(id, base) {
-            if lapse(id, residents, topology, base) {
-                return;
-            }
-        } else if is_due && let Some(called) = self.call_for(id, base) {
-            return called.cancels.push((asker, answer));
+        match is_due(id, base.now, residents, base).then(|| self.begin(id, base)).flatten() {
+            Some(lapse) => lapse.cancels.push((asker, answer)),
+            None => base.cluster.peers().answer(asker, answer, &mut base.outbox),
         }
-        base.cluster.peers().answer(asker, answer, &mut base.outbox);
+    }
+
+    /// For a queue that meets the conditions of a delete. Gives whether the leader has been asked.
+    pub fn delete(
+        &mut self,
+        id: QueueId,
+        discards: bool,
+        residents: &Residents,
+        base: &mut Base,
+    ) -> bool {
+        let queue = residents.get(id).filter(|queue| !queue.has_dying());
+        let delete = queue.map(|queue| DeleteQueue { queue: id.0, epoch: queue.epoch, discards });
+        let ticket =
+            delete.and_then(|it| base.cluster.edit(Kind::DeleteQueue(it), &mut base.outbox));
+        ticket.map(|ticket| self.enter(id, Stage::Editing(ticket), base.now)).is_some()
     }
 
     /// Whether a queue is about to go with its last consumer, so that nobody should find it.
     pub fn is_lapsing(&self, id: QueueId) -> bool {
-        self.called.get(&id).is_some_and(|called| !called.cancels.is_empty())
+        self.under_way.get(&id).is_some_and(|lapse| !lapse.cancels.is_empty())
     }
 
-    /// Calls the roll for the queues that are due, if it could pass.
-    pub fn call_roll(&mut self, residents: &Residents, listing: &Listing, base: &mut Base) {
-        if self.due.is_empty() {
-            return;
-        }
-        let Some(attendance) = base.cluster.attendance() else { return };
-        let has_stayed = |&id: &QueueId| !listing.is_claimed_by_absent(id, &attendance, base);
-        for id in self.due.extract_if(.., has_stayed).collect::<Vec<_>>() {
+    /// Whether the leader may be deleting the queue at this moment.
+    pub fn is_going(&self, id: QueueId) -> bool {
+        self.under_way.get(&id).is_some_and(|lapse| !matches!(lapse.stage, Stage::Asking(_)))
+    }
+
+    /// Begins for the queues that are due.
+    pub fn begin_due(&mut self, residents: &Residents, base: &mut Base) {
+        let sees_everyone = base.cluster.membership().sees_everyone();
+        let may_begin = |&id: &QueueId| sees_everyone || is_exclusive(id, base);
+        for id in self.due.extract_if(.., may_begin).collect::<Vec<_>>() {
             if is_due(id, base.now, residents, base) {
-                self.call_for(id, base);
+                self.begin(id, base);
             }
         }
     }
 
-    /// `asked_for` gives the queues for which an ask waits.
-    pub fn end_roll_call(
+    /// `is_asked_for` says whether an ask waits for a queue. Gives whether any lapse has ended.
+    pub fn advance(
         &mut self,
-        roll: &Roll,
-        asked_for: impl FnOnce() -> BTreeSet<QueueId>,
+        is_asked_for: impl Fn(QueueId) -> bool,
         residents: &mut Residents,
-        listing: &Listing,
-        topology: &mut Topology,
         base: &mut Base,
-    ) {
-        let ended: Vec<_> = self.called.extract_if(.., |_, it| roll.is_for(it.ticket)).collect();
-        if ended.is_empty() {
-            return;
-        }
-        let asked_for = asked_for();
-        for (id, Called { since, cancels, .. }) in ended {
-            let is_home = |attendance| !listing.is_claimed_by_absent(id, attendance, base);
-            // An ask that is not served yet may be a use, unless it came after the last cancel. And
-            // what has expired in the queue must be dead-lettered first.
-            let may_go = roll.attendance.as_ref().is_some_and(is_home)
-                && is_due(id, since, residents, base)
-                && (!cancels.is_empty()
-                    || !asked_for.contains(&id) && residents.catch_up(id, base));
-            if !(may_go && lapse(id, residents, topology, base)) {
-                residents.touch(id);
-                for (asker, answer) in cancels {
-                    base.cluster.peers().answer(asker, answer, &mut base.outbox);
-                }
+    ) -> bool {
+        let is_over =
+            |&id: &QueueId, it: &mut Lapse| !it.advance(id, &is_asked_for, residents, base);
+        let ended: Vec<_> = self.under_way.extract_if(.., is_over).collect();
+        let has_ended = !ended.is_empty();
+        for (id, lapse) in ended {
+            residents.touch(id);
+            for (asker, answer) in lapse.cancels {
+                base.cluster.peers().answer(asker, answer, &mut base.outbox);
             }
         }
+        has_ended
     }
 
-    fn call_for(&mut self, id: QueueId, base: &mut Base) -> Option<&mut Called> {
-        let (ticket, since) = (base.cluster.call_roll(Need::Majority)?, base.now);
-        let cancels = self.called.remove(&id).map_or(Vec::new(), |called| called.cancels);
+    fn begin(&mut self, id: QueueId, base: &mut Base) -> Option<&mut Lapse> {
+        if !self.is_going(id) {
+            let barrier = match is_exclusive(id, base) {
+                true => None,
+                false => Some(
+                    base.cluster.membership().sees_everyone().then(|| base.cluster.barrier())?,
+                ),
+            };
+            self.enter(id, Stage::Asking(barrier), base.now);
+        }
         self.due.remove(&id);
-        Some(self.called.entry(id).or_insert(Called { ticket, since, cancels }))
+        self.under_way.get_mut(&id)
+    }
+
+    fn enter(&mut self, id: QueueId, stage: Stage, since: Now) {
+        let cancels = self.under_way.remove(&id).map_or(Vec::new(), |lapse| lapse.cancels);
+        self.under_way.insert(id, Lapse { stage, since, cancels });
+    }
+}
+
+impl Lapse {
+    /// False once it is over, and the queue stays.
+    fn advance(
+        &mut self,
+        id: QueueId,
+        is_asked_for: impl Fn(QueueId) -> bool,
+        residents: &mut Residents,
+        base: &mut Base,
+    ) -> bool {
+        let membership = base.cluster.membership();
+        match &self.stage {
+            Stage::Asking(Some(barrier)) if !membership.has_heard_all(*barrier) => {
+                membership.sees_everyone()
+            }
+            Stage::Asking(_) => {
+                // An ask that is not served yet may be a use, unless it came after the last cancel.
+                // And what has expired in the queue must be dead-lettered first.
+                let may_go = is_due(id, self.since, residents, base)
+                    && (!self.cancels.is_empty()
+                        || !is_asked_for(id) && residents.catch_up(id, base));
+                let stage = may_go.then(|| ask_leader(id, residents, base)).flatten();
+                stage.map(|stage| self.stage = stage).is_some()
+            }
+            Stage::Editing(ticket) => match ticket.outcome() {
+                None => true,
+                // It is still here, so it was to retire. A redrive may have reached it since.
+                Some(Edited::Done(_)) if is_due(id, self.since, residents, base) => {
+                    base.outbox.count().dropped_by_policy +=
+                        residents.touch(id).map_or(0, Queue::retire);
+                    false
+                }
+                Some(Edited::Done(_) | Edited::Refused) => false,
+                Some(Edited::Unknown) => {
+                    self.stage = Stage::Doubting(base.cluster.barrier());
+                    true
+                }
+            },
+            Stage::Doubting(barrier) => !membership.has_heard_all(*barrier),
+        }
     }
 }
 
@@ -151,24 +200,16 @@ fn is_due(id: QueueId, then: Now, residents: &Residents, base: &Base) -> bool {
     })
 }
 
-/// Gives whether the queue was deleted. One with dead letters that must not be dropped stays for
-/// their sake. It gives up its messages and its bindings, or it would collect for ever.
-fn lapse(id: QueueId, residents: &mut Residents, topology: &mut Topology, base: &mut Base) -> bool {
+/// A queue with dead letters that must not be dropped stays for their sake. It gives up its messages
+/// and its bindings, or it would collect for ever.
+fn ask_leader(id: QueueId, residents: &mut Residents, base: &mut Base) -> Option<Stage> {
     let queue = residents.get_mut(id).expect("a queue that is due is live");
     deaths::write(id, queue, base);
-    if queue.has_dying() {
-        return false;
-    } else if !has_lasting_dead_letters(id, base) {
-        topology.discard_queue(id, base);
-        return true;
-    }
-    base.outbox.count().dropped_by_policy += residents.touch(id).map_or(0, Queue::retire);
-    // What is sent to the queue by name still reaches it, as does what a resource binds it to.
-    let bound = base.tables().router.bound_into(Node::Queue(id));
-    let of_clients = bound.filter(|(_, bind)| !(bind.source.is_empty() || bind.managed));
-    let bindings: Vec<_> = of_clients.map(|(edge, _)| edge).collect();
-    if !bindings.is_empty() {
-        topology.unbind(bindings, base);
-    }
-    false
+    let delete = DeleteQueue { queue: id.0, epoch: queue.epoch, discards: true };
+    let kind = match has_lasting_dead_letters(id, base) {
+        _ if queue.has_dying() => return None,
+        true => Kind::RetireQueue(delete),
+        false => Kind::DeleteQueue(delete),
+    };
+    base.cluster.edit(kind, &mut base.outbox).map(Stage::Editing)
 }

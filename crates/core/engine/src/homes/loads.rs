@@ -1,77 +1,73 @@
 //! Bringing queues from their checkpoints up to what is applied. They are not live meanwhile.
 
-use std::{collections::BTreeMap, mem, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
+use topicmesh_log::Batch;
 use topicmesh_proto::records::control::Kind;
 
-use super::{
-    loading::{Heard, Loading},
-    reroute::{Rerouter, scan},
-};
 use crate::{
-    Message, Now, QueueId,
+    Dialect, Message, Now, Position, QueueId,
     position::{PositionSet, Vector},
-    queue::{Queue, Resumed},
-    record::decode_control,
-    router::Node,
-    store::Reader,
+    queue::{Inherited, Queue, Resumed},
+    record::{decode_control, flags, preface},
+    router::{Node, Query, Routes},
+    store::Reads,
     tables::{Tables, dead_letters::selected},
 };
 
 #[derive(Default)]
 pub(super) struct Loads(Vec<Load>);
 
-/// The queues whose checkpoints have one frontier, and so share one pass over the log.
-#[derive(Default)]
+/// The queues that came together and have one frontier, and so share one pass over the log.
 struct Load {
     frontier: Arc<Vector>,
-    has_begun: bool,
     cursor: Vector,
     queues: BTreeMap<QueueId, Loading>,
 }
 
-impl Loads {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
+/// What the log has for a queue past its checkpoint.
+#[derive(Default)]
+struct Loading {
+    gained: PositionSet,
+    /// Those of them that were published again.
+    repeated: PositionSet,
+    settlements: BTreeMap<Position, PositionSet>,
+}
 
-    pub fn add(&mut self, queues: Vec<QueueId>, heard: Heard, tables: &Tables) {
-        for entry in queues.into_iter().filter_map(|id| tables.queues.get(id)) {
-            let (frontier, loading) = Loading::of(entry, tables, heard);
-            // A takeover brings its queues a few at a time, and each load reads all the traffic.
-            let is_shared = |load: &Load| !load.has_begun && load.frontier == frontier;
-            let index = self.0.iter().position(is_shared).unwrap_or_else(|| {
-                self.0.push(Load { frontier, ..Load::default() });
-                self.0.len() - 1
+impl Loads {
+    pub fn add(&mut self, queues: Vec<QueueId>, tables: &Tables) {
+        let mut loads = BTreeMap::new();
+        for id in queues {
+            let Some(saved) = tables.checkpoints.get(id) else { continue };
+            let frontier = saved.frontier(&tables.writers);
+            let load = loads.entry(frontier.0.clone()).or_insert_with(|| Load {
+                cursor: Vector::clone(&frontier),
+                frontier,
+                queues: BTreeMap::new(),
             });
-            self.0[index].queues.insert(entry.id, loading);
+            load.queues.insert(id, Loading::default());
         }
-        self.0.iter_mut().filter(|load| !load.has_begun).for_each(|load| load.rewind(tables));
+        self.0.extend(loads.into_values());
     }
 
     pub fn remove(&mut self, id: QueueId) {
         self.0.retain_mut(|load| load.queues.remove(&id).is_none() || !load.queues.is_empty());
     }
 
-    /// Goes back to the start of a new binding to a queue, or with `None` to an exchange.
-    pub fn note_binding(&mut self, queue: Option<QueueId>, start: &Vector) {
-        for load in &mut self.0 {
-            if queue.is_none_or(|queue| load.queues.contains_key(&queue)) {
-                load.cursor.lower_to(start);
-            }
-        }
-    }
-
     /// Gives the queues that have caught up, and must now be live.
     pub fn advance(
         &mut self,
-        log: &mut Reader,
-        router: &mut Rerouter<'_>,
+        reads: Reads<'_>,
         budget: &mut usize,
         now: Now,
     ) -> Vec<(QueueId, Queue)> {
-        let tables = router.tables;
-        let done = self.0.extract_if(.., |load| load.advance(log, router, budget));
+        let Reads { log, tables, dialect, .. } = reads;
+        let mut routes = Routes::default();
+        let done = self.0.extract_if(.., |Load { cursor, queues, .. }| {
+            log.scan(cursor, &tables.applied, budget, |batch, indexes| {
+                route(batch, indexes, queues, tables, dialect, &mut routes)
+            })
+        });
         let resume_all = |Load { frontier, queues, .. }| {
             let resume = move |(id, loading)| (id, resume(id, loading, &frontier, tables, now));
             queues.into_iter().map(resume)
@@ -80,38 +76,31 @@ impl Loads {
     }
 }
 
-impl Load {
-    /// Goes back to the frontier, or to the start of a binding that its writer did not know.
-    fn rewind(&mut self, tables: &Tables) {
-        // With no checkpoint, nothing before the queue's own bindings matters.
-        let has_checkpoint = !self.frontier.0.is_empty();
-        self.cursor =
-            if has_checkpoint { Vector::clone(&self.frontier) } else { tables.applied.clone() };
-        for (edge, bind, start) in tables.router.young() {
-            let matters = self.queues.contains_key(&QueueId(bind.to_queue))
-                || has_checkpoint && bind.to_queue == 0;
-            if matters && !self.frontier.contains(edge) {
-                self.cursor.lower_to(start);
+fn route(
+    batch: &Batch,
+    indexes: impl Iterator<Item = usize>,
+    queues: &mut BTreeMap<QueueId, Loading>,
+    tables: &Tables,
+    dialect: &dyn Dialect,
+    routes: &mut Routes,
+) {
+    let (header, topology) = (batch.header(), preface(batch).topology);
+    for index in indexes {
+        let position = Position { origin: header.origin, offset: batch.offset(index) };
+        let Some(message) = Message::decode(batch.record(index)) else {
+            if let Some((queue, positions)) = settlement(batch.record(index)) {
+                queues.entry(queue).and_modify(|it| _ = it.settlements.insert(position, positions));
+            }
+            continue;
+        };
+        tables.router.route(&Query::new(&message, topology), dialect, routes);
+        for queue in routes.queues.iter().filter(|_| tables.is_latest(&message, position)) {
+            let Some(loading) = queues.get_mut(queue) else { continue };
+            loading.gained.insert(position.span());
+            if header.flags & flags::REPEATED != 0 {
+                loading.repeated.insert(position.span());
             }
         }
-    }
-
-    fn advance(&mut self, log: &mut Reader, router: &mut Rerouter<'_>, budget: &mut usize) -> bool {
-        self.has_begun |= *budget > 0;
-        let writers = &router.tables.writers;
-        scan(log, &mut self.cursor, &router.tables.applied, budget, |batch, index, position| {
-            if let Some(message) = Message::decode(batch.record(index)) {
-                let routed = Some(&*self.frontier).filter(|frontier| frontier.contains(position));
-                for gain in router.gains(&message, position, routed, None) {
-                    let Some(loading) = self.queues.get_mut(&gain.queue) else { continue };
-                    loading.gain(position, &gain, routed.is_some(), writers);
-                }
-            } else if let Some((queue, positions)) = settlement(batch.record(index)) {
-                self.queues
-                    .entry(queue)
-                    .and_modify(|loading| _ = loading.settlements.insert(position, positions));
-            }
-        })
     }
 }
 
@@ -123,22 +112,24 @@ fn settlement(record: &[u8]) -> Option<(QueueId, PositionSet)> {
     }
 }
 
-fn resume(
-    id: QueueId,
-    mut loading: Loading,
-    frontier: &Vector,
-    tables: &Tables,
-    now: Now,
-) -> Queue {
-    let (settlements, was_filling) = (mem::take(&mut loading.settlements), loading.was_filling);
-    let mut queue = Queue::new(tables.queues.get(id).expect("deletion ends a load"), now);
-    let (clock, announcement) = (tables.clock.max(now.wall_us), loading.announcement);
-    let resumed = Resumed { clock, at_ms: now.steady_ms, announcement };
-    queue.resume(loading.finish(&tables.applied), resumed, tables);
+/// The last home sent nothing that its last committed checkpoint does not cover, and this shard has
+/// that checkpoint or a later one.
+fn resume(id: QueueId, loading: Loading, frontier: &Vector, tables: &Tables, now: Now) -> Queue {
+    let entry = tables.queues.get(id).expect("deletion ends a load");
+    let saved = tables.checkpoints.get(id).expect("each queue has one");
+    let Loading { gained, repeated: mut sent, settlements } = loading;
+    let mut pending = saved.pending.clone();
+    pending.add_all(&gained);
+    let is_damaged = tables.writers.get(saved.origin).is_some_and(|writer| writer.has_lost_records);
+    let window = saved.window.filter(|_| !is_damaged);
+    sent.add_all(&saved.sent);
+    sent.add_all(&window.map_or_else(|| pending.clone(), |window| gained.lowest(window)));
+    let mut queue = Queue::new(entry, now);
+    let resumed = Resumed { clock: tables.clock.max(now.wall_us), at_ms: now.steady_ms };
+    queue.resume(Inherited { pending, sent, is_in_doubt: window.is_none() }, resumed, tables);
     settlements.iter().for_each(|(&record, positions)| queue.settled_by(record, positions));
     for (edge, bind) in tables.router.bound_into(Node::Queue(id)) {
-        let first = bind.renews.map_or(edge, Into::into);
-        if bind.last_values && (was_filling || !frontier.contains(first)) {
+        if bind.last_values && (saved.state.filling || !frontier.contains(edge)) {
             queue.begin_fill(edge, tables);
         }
     }

@@ -1,24 +1,23 @@
 //! What a home sends to its consumers' shards, and when.
 //!
-//! A delivery that the queue's stored checkpoints do not cover waits for one that does, or a crash
-//! could have the next home repeat it unflagged. All else from that queue waits behind it.
+//! A delivery that the queue's committed checkpoints do not cover waits for one that does, or the
+//! next home could repeat it unflagged. All else from that queue waits behind it.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use topicmesh_proto::peer::peer_message::Kind;
 
-use crate::{Now, QueueId, outbox::Outbox};
+use crate::{QueueId, outbox::Outbox};
 
-/// A home that cannot get a checkpoint stored for this long may have been replaced. It goes on, and
-/// flags what it sends. This is longer than it takes to give up on a silent peer.
-const PATIENCE_MS: u64 = 3500;
+/// Past this many rounds of checkpoints that are not committed, no more are written for the time being.
+const MAX_UNCOMMITTED: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Outgoing {
     /// What waits, in order, for each queue that has any.
     held: BTreeMap<QueueId, VecDeque<Held>>,
-    /// The checkpoints that deliveries wait for, or soon will.
-    unstored: VecDeque<Unstored>,
+    /// The rounds of checkpoints that deliveries wait for, or soon will: each one's end and queues.
+    uncommitted: VecDeque<(u64, Vec<QueueId>)>,
     /// Some delivery waits for a checkpoint that is yet to be written.
     is_hurried: bool,
 }
@@ -26,32 +25,22 @@ pub(super) struct Outgoing {
 struct Held {
     ordinal: u32,
     kind: Kind,
-    /// How far this shard's origin must be stored first. `None` until its checkpoint is written.
+    /// How far this shard's origin must be committed first. `None` until its checkpoint is written.
     end: Option<u64>,
-    since_ms: u64,
-}
-
-struct Unstored {
-    end: u64,
-    written_ms: u64,
-    queues: Vec<QueueId>,
 }
 
 impl Outgoing {
     /// Sends something of a queue's, unless something before it waits.
-    pub fn send(&mut self, id: QueueId, ordinal: u32, kind: Kind, now: Now, outbox: &mut Outbox) {
+    pub fn send(&mut self, id: QueueId, ordinal: u32, kind: Kind, outbox: &mut Outbox) {
         match self.held.get_mut(&id) {
-            Some(held) => {
-                held.push_back(Held { ordinal, kind, end: Some(0), since_ms: now.steady_ms })
-            }
+            Some(held) => held.push_back(Held { ordinal, kind, end: Some(0) }),
             None => outbox.send(ordinal, kind),
         }
     }
 
-    /// Keeps a delivery until the queue's next checkpoint is stored.
-    pub fn hold(&mut self, id: QueueId, ordinal: u32, kind: Kind, now: Now) {
-        let held = Held { ordinal, kind, end: None, since_ms: now.steady_ms };
-        self.held.entry(id).or_default().push_back(held);
+    /// Keeps a delivery until the queue's next checkpoint is committed.
+    pub fn hold(&mut self, id: QueueId, ordinal: u32, kind: Kind) {
+        self.held.entry(id).or_default().push_back(Held { ordinal, kind, end: None });
         self.is_hurried = true;
     }
 
@@ -67,16 +56,16 @@ impl Outgoing {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.held.is_empty() && self.unstored.is_empty()
+        self.held.is_empty() && self.uncommitted.is_empty()
     }
 
     /// Early checkpoints go one at a time, so that each serves all who came meanwhile.
     pub fn wants_checkpoint(&self) -> bool {
-        self.is_hurried && self.unstored.is_empty()
+        self.is_hurried && self.uncommitted.is_empty()
     }
 
-    pub fn is_stuck(&self, now: Now) -> bool {
-        self.unstored.front().is_some_and(|oldest| oldest.written_ms + PATIENCE_MS <= now.steady_ms)
+    pub fn is_backed_up(&self) -> bool {
+        self.uncommitted.len() >= MAX_UNCOMMITTED
     }
 
     /// The queue has a checkpoint in this shard's origin, below `end`.
@@ -86,31 +75,22 @@ impl Outgoing {
         }
     }
 
-    /// Ends a round of checkpoints. `queues` are to hear when the origin is stored up to `end`.
-    pub fn await_storage(&mut self, end: u64, queues: Vec<QueueId>, now: Now) {
+    /// Ends a round of checkpoints. `queues` are to hear when the origin is committed up to `end`.
+    pub fn await_commit(&mut self, end: u64, queues: Vec<QueueId>) {
         self.is_hurried = false;
-        if !queues.is_empty() {
-            self.unstored.push_back(Unstored { end, written_ms: now.steady_ms, queues });
-        }
+        self.uncommitted.extend((!queues.is_empty()).then_some((end, queues)));
     }
 
-    /// The queues of the next round of checkpoints that is stored.
-    pub fn next_stored(&mut self, stored_end: u64) -> Option<Vec<QueueId>> {
-        self.unstored.pop_front_if(|next| next.end <= stored_end).map(|stored| stored.queues)
+    /// The queues of the next round of checkpoints that is committed.
+    pub fn next_committed(&mut self, committed: u64) -> Option<Vec<QueueId>> {
+        self.uncommitted.pop_front_if(|(end, _)| *end <= committed).map(|(_, queues)| queues)
     }
 
     /// Sends what need wait no longer.
-    pub fn release(&mut self, stored_end: u64, now: Now, outbox: &mut Outbox) {
-        let is_stuck = self.is_stuck(now);
-        let is_covered = |message: &Held| message.end.is_some_and(|end| end <= stored_end);
-        let may_go = |message: &mut Held| {
-            is_covered(message) || is_stuck || message.since_ms + PATIENCE_MS <= now.steady_ms
-        };
+    pub fn release(&mut self, committed: u64, outbox: &mut Outbox) {
+        let may_go = |message: &mut Held| message.end.is_some_and(|end| end <= committed);
         self.held.retain(|_, held| {
-            while let Some(mut message) = held.pop_front_if(may_go) {
-                if let (false, Kind::Deliver(deliver)) = (is_covered(&message), &mut message.kind) {
-                    deliver.runs.iter_mut().for_each(|run| run.redelivered = true);
-                }
+            while let Some(message) = held.pop_front_if(may_go) {
                 outbox.send(message.ordinal, message.kind);
             }
             !held.is_empty()

@@ -30,8 +30,6 @@ pub(super) struct Residents {
     changed: Vec<QueueId>,
     /// Their last checkpoint is to be written.
     departing: BTreeSet<QueueId>,
-    /// How many rescans may add messages to each queue, and under `None` to any.
-    rescans: BTreeMap<Option<QueueId>, usize>,
     agenda: Agenda,
     pub outgoing: Outgoing,
     /// When the next round of checkpoints is due.
@@ -133,17 +131,12 @@ impl Residents {
     pub fn begin_run(&mut self, id: QueueId) -> bool {
         let Some(resident) = self.live.get_mut(&id) else { return false };
         resident.is_due = false;
-        if self.is_rescanned(id) {
-            self.wait(id, Awaited::Rescan);
-        }
         self.may_dispatch(id)
     }
 
     /// False while messages could still join the queue out of order.
     pub fn may_dispatch(&self, id: QueueId) -> bool {
-        self.get(id).is_some_and(|queue| !queue.is_detaching())
-            && !self.is_departing(id)
-            && !self.is_rescanned(id)
+        self.get(id).is_some_and(|queue| !queue.is_detaching()) && !self.is_departing(id)
     }
 
     /// Has a queue do its work, and gives whether none is left.
@@ -180,10 +173,12 @@ impl Residents {
         }
         for (to, runs) in deliveries {
             let (queue, epoch) = (id.0, resident.queue.epoch);
-            let kind = Kind::Deliver(Deliver { queue, epoch, consumer: to.id, runs, last: false });
+            let (serving, consumer) = (base.cluster.serving(), to.id);
+            let kind =
+                Kind::Deliver(Deliver { queue, epoch, serving, consumer, runs, last: false });
             match awaits_checkpoint {
-                true => self.outgoing.hold(id, to.ordinal, kind, base.now),
-                false => self.outgoing.send(id, to.ordinal, kind, base.now, &mut base.outbox),
+                true => self.outgoing.hold(id, to.ordinal, kind),
+                false => self.outgoing.send(id, to.ordinal, kind, &mut base.outbox),
             }
         }
         result
@@ -195,25 +190,6 @@ impl Residents {
         let live = self.live.iter_mut();
         let affected = live.filter_map(|(&id, it)| it.queue.cut_off(ordinal, now).then_some(id));
         affected.collect::<Vec<_>>().into_iter().for_each(|id| _ = self.touch(id));
-    }
-
-    /// Keeps a queue, or with `None` every queue, from dispatching until the rescan has ended.
-    pub fn begin_rescan(&mut self, queue: Option<QueueId>) {
-        *self.rescans.entry(queue).or_default() += 1;
-    }
-
-    pub fn end_rescan(&mut self, queue: Option<QueueId>) {
-        let count = self.rescans.remove(&queue).expect("it has begun") - 1;
-        self.rescans.extend((count > 0).then_some((queue, count)));
-        self.signal(Awaited::Rescan);
-    }
-
-    pub fn is_rescanning(&self) -> bool {
-        !self.rescans.is_empty()
-    }
-
-    pub fn depart(&mut self, id: QueueId) {
-        self.departing.insert(id);
     }
 
     pub fn depart_all(&mut self) {
@@ -236,9 +212,5 @@ impl Residents {
             was_changed && !self.departing.contains(id)
         });
         changed
-    }
-
-    fn is_rescanned(&self, id: QueueId) -> bool {
-        self.rescans.contains_key(&None) || self.rescans.contains_key(&Some(id))
     }
 }

@@ -59,8 +59,8 @@ impl GiveWay {
         let usable_bytes = (used_bytes + base.store.room_bytes())
             .saturating_sub(base.config.reserve_bytes() + log.snapshot_bytes());
         // The shards' disks are much alike. The others step in only if theirs is smaller.
-        let is_coordinator = base.cluster.membership().is_coordinator();
-        let kept_free_bytes = usable_bytes / if is_coordinator { 4 } else { 16 };
+        let is_leader = base.cluster.membership().is_leader();
+        let kept_free_bytes = usable_bytes / if is_leader { 4 } else { 16 };
         let excess_bytes = (used_bytes + kept_free_bytes).saturating_sub(usable_bytes);
         let mut wanted_bytes = self.cover(excess_bytes, usable_bytes / 100, base.now.steady_ms);
         if wanted_bytes == 0 {
@@ -94,7 +94,7 @@ impl GiveWay {
     }
 }
 
-/// The rows that give way by default. A queue whose record has yet to arrive keeps its own.
+/// The rows that give way by default.
 fn expendable_rows(base: &Base) -> impl Iterator<Item = (QueueId, &PositionSet)> {
     let gives_way = |queue| base.queue(queue).is_some_and(|entry| !entry.policy.at_least_once);
     base.tables().dead_letters.discards().filter(move |&(queue, _)| gives_way(queue))
@@ -106,7 +106,7 @@ fn over_the_bound<'a>(
     base: &Base,
 ) -> BTreeMap<QueueId, PositionSet> {
     let (table, max_rows) = (&base.tables().dead_letters, base.config.dead_letters.max_rows);
-    if table.len() <= max_rows || !base.cluster.membership().is_coordinator() {
+    if table.len() <= max_rows || !base.cluster.membership().is_leader() {
         return BTreeMap::new();
     }
     // Finding the oldest looks at every row, so it makes some room beyond what is needed.

@@ -74,7 +74,8 @@ impl Publishers {
     #[inline]
     pub fn is_congested(&self, base: &Base) -> bool {
         base.store.is_writer_behind()
-            || base.store.confirms().waiting_bytes() > base.config.unconfirmed_bytes()
+            || base.store.confirms().waiting_bytes()
+                > base.config.unconfirmed_bytes(base.cluster.membership().view().members.len())
             || base.full_disk().is_some()
             || self.give_way.blocks(base)
     }

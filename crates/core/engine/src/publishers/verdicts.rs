@@ -77,7 +77,7 @@ impl Verdicts {
         let hopeless = self.asked.iter().filter(|(_, asked)| is_hopeless(asked));
         for (number, queue) in hopeless.map(|(&number, it)| (number, it.queue)).collect::<Vec<_>>()
         {
-            self.hear(number, !base.tables().is_deleted(queue), &mut base.outbox);
+            self.hear(number, base.queue(queue).is_some(), &mut base.outbox);
         }
     }
 }

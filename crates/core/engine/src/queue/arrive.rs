@@ -9,7 +9,6 @@ use crate::{
     policy::Overflow,
     position::{PositionSet, Span},
     record::flags,
-    writers::Writers,
 };
 
 /// How long a message that found the queue full waits for its publisher to ask.
@@ -18,32 +17,18 @@ const VERDICT_WAIT_MS: u64 = 2000;
 impl Queue {
     /// Takes messages of one batch that were routed here.
     #[inline]
-    pub fn arrive(&mut self, span: Span, header: &Header, writers: &Writers) {
-        match self.pending.insert(span) {
-            added if added == span.len() => {}
-            // A replay can overlap a load.
-            0 => return,
-            _ => return self.sort_again(),
-        }
-        self.window.iter_mut().for_each(|window| window.arrive(span));
+    pub fn arrive(&mut self, span: Span, header: &Header) {
+        self.pending.insert(span);
+        let is_published = header.flags & flags::PUBLISHED != 0;
+        self.window.iter_mut().for_each(|window| window.arrive(span, is_published));
         self.has_had_ttl |= header.flags & flags::TTL != 0;
-        if self
-            .maybe_sent_before
-            .is_some_and(|maybe_sent_before| !writers.had_seen(span.first(), maybe_sent_before))
-        {
+        if header.flags & flags::REPEATED != 0 {
             self.redelivered.insert(span);
         }
         if self.policy.refuses() {
             self.unjudged.insert(span);
         }
         if self.must_sort() { self.unsorted.insert(span) } else { self.ready.lane(0).insert(span) }
-    }
-
-    /// For messages that are about to arrive, and may have been here before.
-    pub fn flag(&mut self, span: Span) {
-        if self.pending.count(span) == 0 {
-            self.redelivered.insert(span);
-        }
     }
 
     /// Live messages also wait in `unsorted` for the last values to go first.

@@ -5,7 +5,7 @@ use topicmesh_proto::records::{Checkpoint, Provisional, QueueState};
 
 use super::{Groups, Lookahead, Queue, REATTACH_GRACE_MS, returns::Returns};
 use crate::{
-    Now, Position, Stored,
+    Now, Stored,
     position::PositionSet,
     tables::{Saved, Tables},
 };
@@ -16,8 +16,6 @@ pub(crate) struct Resumed {
     /// The logical clock.
     pub clock: u64,
     pub at_ms: u64,
-    /// A record of its own from then.
-    pub announcement: Position,
 }
 
 impl Resumed {
@@ -35,23 +33,23 @@ pub(crate) struct Inherited {
     pub pending: PositionSet,
     /// What earlier homes may have sent.
     pub sent: PositionSet,
-    /// They may also have sent a message that is yet to come, if its writer had not seen this record.
-    pub maybe_sent_before: Option<Position>,
+    /// Their last records may have been lost, so they may have done anything with those.
+    pub is_in_doubt: bool,
 }
 
 impl Queue {
     pub fn resume(&mut self, inherited: Inherited, resumed: Resumed, tables: &Tables) {
-        let Inherited { pending, sent, maybe_sent_before } = inherited;
+        let Inherited { pending, sent, is_in_doubt } = inherited;
         let state = tables.checkpoints.get(self.id).map(|saved| saved.state.clone());
         let state = state.unwrap_or_default();
-        (self.redelivered, self.maybe_sent_before) = (sent.common(&pending), maybe_sent_before);
+        self.redelivered = sent.common(&pending);
+        if is_in_doubt {
+            self.maybe_dead.clone_from(&pending);
+        }
         self.returns = Returns::from_proto(&state.returns, &self.redelivered);
         for Provisional { record, positions } in &state.provisional {
-            let record = record.unwrap_or_default().into();
-            if tables.applied.contains(record) {
-                let settled = PositionSet::from_proto(positions).unwrap_or_default();
-                self.provisional.insert(record, settled.common(&pending));
-            }
+            let settled = PositionSet::from_proto(positions).unwrap_or_default();
+            self.provisional.insert(record.unwrap_or_default().into(), settled.common(&pending));
         }
         (self.has_had_consumer, self.has_had_ttl) = (state.has_had_consumer, true);
         if self.has_had_consumer {
@@ -62,16 +60,6 @@ impl Queue {
         }
         (self.pending, self.resumed) = (pending, Some(resumed));
         self.sort_again();
-    }
-
-    /// Another origin's checkpoint has come, which this home did not have when it began. If it is of
-    /// this epoch, ours must outrank it, and its writer may have sent anything.
-    pub fn note_rival(&mut self, epoch: u64) {
-        if epoch == self.epoch {
-            (self.has_rival, self.redelivered) = (true, self.pending.clone());
-            self.maybe_sent_before =
-                self.resumed.map(|resumed| resumed.announcement).or(self.maybe_sent_before);
-        }
     }
 
     /// What the next checkpoint is to name as sent: what has been, and unless it is the `last`, what
@@ -95,15 +83,13 @@ impl Queue {
 
     /// `None` if the saved one is this origin's, and still right.
     pub fn checkpoint(
-        &mut self,
+        &self,
         origin: Origin,
         saved: Option<&Saved>,
         lookahead: &Lookahead,
         last: bool,
     ) -> Option<Checkpoint> {
-        let saved = saved.filter(|saved| saved.epoch == self.epoch);
-        let builds_on = |saved: &&Saved| saved.origin == origin && saved.handover.is_none();
-        let base = saved.filter(builds_on).filter(|_| !(last || self.has_rival));
+        let base = saved.filter(|saved| saved.follows(origin) && !last);
         let none = PositionSet::default();
         let (pending, sent) = base.map_or((&none, &none), |base| (&base.pending, &base.sent));
         let changes = [
@@ -118,13 +104,9 @@ impl Queue {
         {
             return None;
         }
-        self.has_rival = false;
-        self.sequence = 1 + self.sequence.max(saved.map_or(0, |saved| saved.highest_sequence));
         let [added, removed, sent, unsent] = changes.map(|change| change.to_proto());
         Some(Checkpoint {
             queue: self.id.0,
-            epoch: self.epoch,
-            sequence: self.sequence,
             full: base.is_none(),
             added,
             removed,
@@ -159,7 +141,6 @@ impl Queue {
             has_had_consumer: self.has_had_consumer,
             filling: !self.fills.is_empty(),
             provisional: provisional.collect(),
-            maybe_sent_before: self.maybe_sent_before.map(Into::into),
         }
     }
 }

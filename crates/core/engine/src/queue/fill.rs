@@ -5,8 +5,9 @@ use super::{
     lane::{Head, Lane},
 };
 use crate::{
-    Message, Position,
+    Position,
     position::{PositionSet, Vector},
+    record::preface,
     router::{Edge, EdgeId, Query, Routes, Words},
     tables::Tables,
 };
@@ -43,9 +44,8 @@ impl Fill {
 impl Queue {
     /// Starts to send a new binding the last values that match it.
     pub fn begin_fill(&mut self, edge: EdgeId, tables: &Tables) {
-        let Some(Edge { bind, start }) = tables.router.edge(edge) else { return };
-        let mut end = tables.applied.clone();
-        start.iter().for_each(|start| end.lower_to(start));
+        let Some(Edge { bind, .. }) = tables.router.edge(edge) else { return };
+        let end = tables.applied.clone();
         let (words, cursor) = (Words::of_pattern(bind.key.as_bytes()), Some(Position::default()));
         self.fills.push_back(Fill { edge, words, end, cursor, candidates: Lane::default() });
     }
@@ -71,8 +71,9 @@ impl Queue {
             fill.candidates.remove(span);
             cx.spend(span.len());
             let Head::Messages(stored, _) = head else { continue };
+            let topology = preface(&stored.batch).topology;
             for (position, message) in stored.messages(span) {
-                if self.owes(edge, position, &message, cx, &mut routes)
+                if self.owes(edge, position, &Query::new(&message, topology), cx, &mut routes)
                     && self.pending.insert(position.span()) > 0
                 {
                     self.has_had_ttl |= message.ttl_ms.is_some();
@@ -87,23 +88,21 @@ impl Queue {
         &self,
         edge: EdgeId,
         position: Position,
-        message: &Message<'_>,
+        query: &Query<'_>,
         cx: &Context<'_>,
         routes: &mut Routes,
     ) -> bool {
-        let tables = cx.tables;
+        let (tables, message) = (cx.tables, query.message);
         let mut reaches = |uses: &dyn Fn(EdgeId) -> bool| {
-            let query = Query { uses, ..Query::new(message, position) };
-            tables.router.route(&query, &tables.writers, cx.dialect, routes);
+            tables.router.route(&Query { uses, ..*query }, cx.dialect, routes);
             routes.queues.contains(&self.id)
         };
-        let start = tables.router.edge(edge).and_then(|edge| edge.start.as_ref());
-        let is_earlier = |other| {
-            start.is_some_and(|start| start.contains(other))
-                && !tables.router.ended().contains_key(&other)
-        };
+        let since = |edge| tables.router.edge(edge).map_or(0, |edge| edge.since);
+        let is_earlier =
+            |other| since(other) < since(edge) && tables.router.end_of(other).is_none();
         let key = message.last_value.map_or(&[][..], |value| value.key);
-        tables.last_values.get(key, cx.now.wall_ms()) == Some(position)
+        query.topology < since(edge)
+            && tables.last_values.get(key, cx.now.wall_ms()) == Some(position)
             && reaches(&|other| other == edge)
             && !reaches(&is_earlier)
     }

@@ -59,7 +59,7 @@ impl Lane {
         mem::take(self).positions
     }
 
-    /// Passes over origins that cannot be read now.
+    /// `None` while a message that may come first is being repaired.
     pub fn head(&mut self, log: &mut Reader) -> Option<Head> {
         let first = if self.positions.has_one_origin() {
             self.positions.firsts().next()?
@@ -72,8 +72,7 @@ impl Lane {
                 Some(Head::Messages(stored, span))
             }
             Fetched::Gone(span) => self.positions.spans_within(span).next().map(Head::Gone),
-            // Damage was found since its clock was noted, and another origin may be readable.
-            Fetched::Later => self.clocks.remove(&first.origin).and_then(|_| self.head(log)),
+            Fetched::Later => None,
         }
     }
 
@@ -93,7 +92,7 @@ impl Lane {
                 Fetched::Later => None,
             }
         };
-        self.positions.firsts().filter_map(clock_of).min().map(|(_, first)| first)
+        self.positions.firsts().map(clock_of).min()?.map(|(_, first)| first)
     }
 }
 

@@ -105,7 +105,7 @@ pub(crate) struct Queue {
     resting: BTreeMap<u64, PositionSet>,
     /// By the time at which they are let in, if no publisher has asked by then.
     overflow: BTreeMap<u64, PositionSet>,
-    /// By the position of the record that settled them, until that record is durable.
+    /// By the position of the record that settled them, until that record is confirmed.
     provisional: BTreeMap<Position, PositionSet>,
     dying: VecDeque<Dying>,
     groups: Groups,
@@ -118,6 +118,8 @@ pub(crate) struct Queue {
     /// Unsorted messages that a full queue may still turn away.
     unjudged: PositionSet,
     redelivered: PositionSet,
+    /// Those of them that an earlier home may also have sent to the dead-letter exchange.
+    maybe_dead: PositionSet,
     /// Only of redelivered messages.
     returns: Returns,
     /// `None` for an exclusive queue, which no other home takes up.
@@ -130,8 +132,6 @@ pub(crate) struct Queue {
     /// must not overtake those.
     leavers: BTreeSet<ConsumerRef>,
     resumed: Option<Resumed>,
-    /// An earlier home crashed. It may have delivered any message written before this record was seen.
-    maybe_sent_before: Option<Position>,
     has_had_consumer: bool,
     /// Some message may have a TTL of its own.
     has_had_ttl: bool,
@@ -142,9 +142,6 @@ pub(crate) struct Queue {
     abandoned_ms: Option<u64>,
     /// When it was due for deletion, but was kept because it has dead letters.
     retired_ms: Option<u64>,
-    sequence: u64,
-    /// Another origin has written a checkpoint in this epoch, which ours must outrank.
-    has_rival: bool,
 }
 
 #[derive(Debug)]
@@ -175,6 +172,7 @@ impl Queue {
             is_disordered: false,
             unjudged: PositionSet::default(),
             redelivered: PositionSet::default(),
+            maybe_dead: PositionSet::default(),
             returns: Returns::default(),
             window: entry.owner.is_none().then(Window::default),
             newest_sent: Default::default(),
@@ -182,15 +180,12 @@ impl Queue {
             roster: Roster::new(&policy),
             leavers: BTreeSet::new(),
             resumed: None,
-            maybe_sent_before: None,
             has_had_consumer: false,
             has_had_ttl: false,
             head_expires_ms: None,
             last_used_ms: now.steady_ms,
             abandoned_ms: None,
             retired_ms: None,
-            sequence: 0,
-            has_rival: false,
             policy,
         }
     }
@@ -259,6 +254,12 @@ impl Queue {
 
     pub fn is_detaching(&self) -> bool {
         !self.leavers.is_empty()
+    }
+
+    /// Whether a consumer on this shard may have a lock or a group.
+    pub fn is_tied_to(&self, ordinal: u32) -> bool {
+        let has_groups = !matches!(&self.groups, Groups::Sticky(sticky) if sticky.is_empty());
+        (has_groups || self.roster.keeps_order()) && !self.roster.on_shard(ordinal).is_empty()
     }
 
     /// A shard's consumers are out of reach, though they may come back. Gives whether that changes

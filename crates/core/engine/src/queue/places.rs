@@ -33,12 +33,12 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use topicmesh_log::Origin;
-    use topicmesh_proto::{records, v1::Member};
+    use topicmesh_proto::v1::Member;
 
     use super::*;
     use crate::{
-        Now, Position, QueueDeclaration, QueueId,
-        tables::queues::{Queues, subscription},
+        Now, QueueDeclaration, QueueId,
+        tables::queues::{Queues, record},
     };
 
     const MESSAGE: Span = Span { origin: Origin(1), start: 0, end: 1 };
@@ -46,9 +46,8 @@ mod tests {
     /// With one message, which is pending and ready.
     fn queue() -> Queue {
         let (id, mut queues) = (QueueId(1), Queues::default());
-        let subscription =
-            Some(subscription(id, &QueueDeclaration::default(), Member::default(), 1));
-        queues.apply(Position::default(), 0, records::Queue { subscription, owner: 0 }).unwrap();
+        let record = record(id, &QueueDeclaration::default(), Member::default(), None);
+        queues.declare(&record, 1, 0).unwrap();
         let mut queue = Queue::new(queues.get(id).unwrap(), Now::default());
         queue.pending.insert(MESSAGE);
         queue.ready.lane(0).insert(MESSAGE);

@@ -42,7 +42,7 @@ impl Queue {
                 self.resumed.is_some_and(|it| cx.now.steady_ms < it.at_ms + IN_TIME_MS);
             let until_ms =
                 cx.now.steady_ms + if is_in_time { IDLE_GROUP_MS } else { REATTACH_GRACE_MS };
-            sticky.resume(consumer, &attach.open_groups, until_ms, &self.roster);
+            sticky.resume(consumer, &attach.open_groups, &self.pending, until_ms, &self.roster);
         }
         keeps_groups
     }

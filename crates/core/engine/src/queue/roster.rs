@@ -164,11 +164,6 @@ impl Roster {
         }
     }
 
-    pub fn drop_all_credit(&mut self) {
-        self.all.values_mut().for_each(|state| state.credit = 0);
-        self.turns.clear();
-    }
-
     /// Takes credit, and sends the consumer to the back of the line.
     pub fn spend(&mut self, consumer: ConsumerRef, span: Span) {
         if let Some(single) = &mut self.single_active

@@ -52,7 +52,7 @@ impl Queue {
         }
     }
 
-    /// A record in the log has settled these. Until it is durable it could be lost, with the
+    /// A record in the log has settled these. Until it is confirmed it could be lost to damage, with the
     /// publishes that are atomic with it, so until then checkpoints must keep them.
     pub fn settled_by(&mut self, record: Position, positions: &PositionSet) {
         let positions = positions.common(&self.pending);
@@ -74,13 +74,32 @@ impl Queue {
         self.provisional.is_empty()
     }
 
+    /// Brings back the messages whose settling record is lost, along with what it had made of them.
+    pub fn undo_settlements(&mut self, lost: &PositionSet) {
+        for (_, positions) in self.provisional.extract_if(.., |&record, _| lost.contains(record)) {
+            self.redelivered.add_all(&positions);
+            self.maybe_dead.add_all(&positions);
+            self.is_disordered = true;
+        }
+    }
+
     /// Whether messages wait for their death to be written.
     pub fn has_dying(&self) -> bool {
         !self.dying.is_empty()
     }
 
-    /// Offers `write` each set of dying messages in turn, and forgets those whose death it has written.
-    pub fn let_die(&mut self, mut write: impl FnMut(&Dying) -> PositionSet) {
+    /// Whether an earlier home may have written one of those deaths already.
+    pub fn may_die_again(&self) -> bool {
+        self.dying.iter().any(|dying| !dying.positions.common(&self.maybe_dead).is_empty())
+    }
+
+    /// Offers `write` each set of dying messages in turn, and gives up those whose death it has written.
+    /// If they are `replaced` by messages in a batch, that is only once the batch is confirmed.
+    pub fn let_die(
+        &mut self,
+        replaced: Option<Position>,
+        mut write: impl FnMut(&Dying) -> PositionSet,
+    ) {
         let mut dead = PositionSet::default();
         self.dying.retain_mut(|dying| {
             let written = write(dying);
@@ -88,7 +107,10 @@ impl Queue {
             dead.add_all(&written);
             !dying.positions.is_empty()
         });
-        self.forget_all(&dead);
+        match replaced.filter(|_| !dead.is_empty()) {
+            Some(record) => self.provisional.entry(record).or_default().add_all(&dead),
+            None => self.forget_all(&dead),
+        }
     }
 
     /// Drops what waits for a consumer, and gives how many that was.
@@ -96,14 +118,6 @@ impl Queue {
         let purged = self.take_waiting();
         self.forget_all(&purged);
         purged.len()
-    }
-
-    /// Lets go of what waits for a consumer, to have it moved to another queue.
-    pub fn surrender(&mut self, cx: &mut Context<'_>) {
-        // Its consumers are cancelled, and would only send back whatever they were sent.
-        self.roster.drop_all_credit();
-        let waiting = self.take_waiting();
-        self.doom(Dying::new(waiting, Reason::Merged), cx);
     }
 
     fn take_waiting(&mut self) -> PositionSet {

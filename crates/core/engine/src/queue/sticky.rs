@@ -61,6 +61,10 @@ impl Sticky {
         Self { exclusive, ..Self::default() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
     /// Whether a message of this group can be placed. Makes room if it can.
     pub fn admits(&mut self, id: &[u8]) -> bool {
         if self.groups.len() >= MAX_GROUPS && self.clock >= self.crowded_until {
@@ -149,10 +153,11 @@ impl Sticky {
         &mut self,
         consumer: ConsumerRef,
         open: &[OpenGroup],
+        pending: &PositionSet,
         until_ms: u64,
         roster: &Roster,
     ) {
-        for &OpenGroup { ref id, size, sent } in open {
+        for &OpenGroup { ref id, size, sent, ref unacked } in open {
             if !(roster.contains(consumer) && self.admits(id)) {
                 return;
             }
@@ -165,7 +170,8 @@ impl Sticky {
             group.is_resumed |= group.owner.replace(consumer).is_none() && sent == 0;
             group.size = group.size.or(size);
             if sent > 0 {
-                group.done = sent.saturating_sub(group.unsettled);
+                let undone: u64 = unacked.iter().map(|&span| pending.count(span.into())).sum();
+                group.done = sent.saturating_sub(group.unsettled.max(undone));
             }
             if self.exclusive && !self.holding.contains_key(&consumer) {
                 self.holding.insert(consumer, id.clone());

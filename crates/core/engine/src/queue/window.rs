@@ -38,9 +38,13 @@ struct Cover {
 }
 
 impl Window {
+    /// What a commit, a death or a redrive has made is not `published`. It would be made again if its
+    /// batch became void, so it waits for a checkpoint, which is committed only along with that batch.
     #[inline]
-    pub fn arrive(&mut self, span: Span) {
-        if let Some(room @ 1..) = self.cover.arrivals.checked_sub(self.arrivals) {
+    pub fn arrive(&mut self, span: Span, is_published: bool) {
+        if let Some(room @ 1..) = self.cover.arrivals.checked_sub(self.arrivals)
+            && is_published
+        {
             self.cover.positions.insert(span.take(room));
         }
         self.arrivals += span.len();

@@ -1,24 +1,27 @@
-//! Getting from the peers what forwarding cannot bring: records that were damaged here, and tables
-//! for a shard that is too far behind to catch up from the log.
+//! Getting from the peers what no log of new batches can bring: records that were damaged here, and
+//! tables for a shard that is too far behind, or holds what is void.
 
+mod absent;
+mod answers;
 mod donor;
 mod rebuild;
 mod repair;
 
-use topicmesh_proto::{peer::Fetched, records, v1::Members};
-
-pub(crate) use self::repair::{Searched, answer_fetch};
-use self::{
-    rebuild::{OwedTables, Rebuild},
-    repair::Repair,
+use topicmesh_proto::{
+    peer::{Fetch, Fetched},
+    records,
 };
-use crate::{Now, base::Base, cluster::Waiting};
+
+pub(crate) use self::repair::Searched;
+use self::{absent::Absent, answers::Answers, rebuild::Rebuild, repair::Repair};
+use crate::{Now, base::Base, position::Vector};
 
 #[derive(Default)]
 pub(crate) struct Recovery {
     repair: Repair,
     rebuild: Rebuild,
-    owed: OwedTables,
+    answers: Answers,
+    absent: Absent,
 }
 
 impl Recovery {
@@ -27,9 +30,23 @@ impl Recovery {
         donor::choose(self.repair.lost(), base).is_some()
     }
 
-    /// Takes the next step of a rebuild. `Ok` once it is over.
-    pub fn rebuild(&mut self, base: &mut Base) -> Result<(), Waiting> {
+    /// Takes the next step of a rebuild. `Ok` once it is over, and otherwise what it waits for.
+    pub fn rebuild(&mut self, base: &mut Base) -> Result<(), String> {
         self.rebuild.advance(self.repair.lost(), base)
+    }
+
+    /// Takes the tables that have come, or its own again, and gives whether it has. The caller takes a snapshot.
+    pub fn take_tables(&mut self, base: &mut Base) -> bool {
+        let has_taken = self.rebuild.fall_back(base) || self.rebuild.take_tables(base);
+        if has_taken {
+            self.repair.start_afresh();
+        }
+        has_taken
+    }
+
+    /// Publishes again what this shard's clients published, and a change of view has voided.
+    pub fn repeat_void(&mut self, base: &mut Base) {
+        self.rebuild.repeat_void(base);
     }
 
     /// The session on which tables are due. Large ones can keep it from carrying anything else.
@@ -44,8 +61,17 @@ impl Recovery {
 
     /// Sends what is owed to peers, and asks them for the next hole in this shard's log.
     pub fn advance(&mut self, base: &mut Base) -> Searched {
-        self.owed.send(base);
+        self.answers.send(base);
         self.repair.search(base)
+    }
+
+    /// What no other shard will ask this one for.
+    pub fn stable(&mut self, base: &mut Base) -> Vector {
+        self.absent.stable(base)
+    }
+
+    pub fn hear_fetch(&mut self, from: u32, fetch: Fetch, base: &mut Base) {
+        self.answers.add_batches(from, fetch, base);
     }
 
     /// Gives whether a hole was filled.
@@ -53,16 +79,11 @@ impl Recovery {
         self.repair.hear_fetched(from, fetched, base)
     }
 
-    pub fn hear_tables_wanted(&mut self, from: u32, members: Members, base: &mut Base) {
-        self.owed.add(from, members, base);
+    pub fn hear_tables_wanted(&mut self, from: u32, base: &mut Base) {
+        self.answers.add_tables(from, base);
     }
 
-    /// Gives whether the store has taken them.
-    pub fn hear_tables(&mut self, from: u32, tables: records::Tables, base: &mut Base) -> bool {
-        let has_taken = self.rebuild.hear_tables(from, tables, base);
-        if has_taken {
-            self.repair.start_afresh();
-        }
-        has_taken
+    pub fn hear_tables(&mut self, from: u32, tables: records::Tables, base: &mut Base) {
+        self.rebuild.hear_tables(from, tables, base);
     }
 }

@@ -1,36 +1,60 @@
-//! Catching up when the others have collected records that this shard never had, or it has no room
-//! for them. It takes a peer's tables, applies on top of them what only it holds, and fetches the
-//! records that are left.
+//! Catching up when this shard holds void records, the others have collected records that it never
+//! had, or it has no room for them. It takes a peer's tables, and fetches the records that are left.
 
-use topicmesh_proto::{peer::peer_message::Kind, records, v1::Members};
+use std::sync::Arc;
+
+use topicmesh_log::Batch;
+use topicmesh_proto::{
+    peer::{SendTables, peer_message::Kind},
+    records,
+};
 
 use super::donor;
-use crate::{Now, Phase, Position, base::Base, cluster::Waiting, tables::Tables};
+use crate::{Now, Phase, Position, base::Base, position::Vector, tables::Tables};
 
+/// For the tables. It doubles each time that they do not come, since they may be large.
 const PATIENCE_MS: u64 = 15_000;
 
 #[derive(Default)]
 pub(super) struct Rebuild {
-    /// The session on which this shard has asked for tables, and when.
-    asked: Option<(u64, u64)>,
+    asked: Option<Asked>,
+    misses: u32,
+    /// What this shard's clients published, and is void. None of it was confirmed, so it is no more
+    /// than publishers may run ahead, and may be lost in a crash.
+    void: Vec<Arc<Batch>>,
+}
+
+struct Asked {
+    session: u64,
+    since_ms: u64,
+    /// Of this shard's stance. Under another, the donor may hold what is void.
+    serial: u64,
+    /// They wait until the log is synced.
+    tables: Option<Box<records::Tables>>,
 }
 
 impl Rebuild {
     pub fn awaited_session(&self, now: Now) -> Option<u64> {
-        let (session, at_ms) = self.asked?;
-        (now.steady_ms < at_ms + PATIENCE_MS).then_some(session)
+        let asked = self.asked.as_ref()?;
+        (now.steady_ms < asked.since_ms + (PATIENCE_MS << self.misses.min(4)))
+            .then_some(asked.session)
     }
 
-    pub fn advance(&mut self, lost: Option<Position>, base: &mut Base) -> Result<(), Waiting> {
-        base.cluster.join(&mut base.store, &mut base.outbox)?;
+    pub fn advance(&mut self, lost: Option<Position>, base: &mut Base) -> Result<(), String> {
+        // A copy that has no room must collect to go on.
+        if !base.store.has_room_on_volume() && base.cluster.membership().sources().next().is_some()
+        {
+            base.store.keep_fallback(None);
+        }
         if let Some(donor) = donor::choose(lost, base) {
             let (ordinal, session) = (donor.ordinal(), donor.session);
-            if self.asked.is_none_or(|(asked, _)| asked != session) {
-                self.asked = Some((session, base.now.steady_ms));
-                let members = base.cluster.membership().members().clone();
-                base.outbox.send(ordinal, Kind::SendTables(members));
+            if self.asked.as_ref().is_none_or(|asked| asked.session != session) {
+                let (since_ms, serial) = (base.now.steady_ms, base.cluster.stances().serial());
+                self.asked = Some(Asked { session, since_ms, serial, tables: None });
+                base.outbox.send(ordinal, Kind::SendTables(SendTables {}));
             } else if self.awaited_session(base.now).is_none() {
                 // Its silence has been excused so far, and it may be gone.
+                self.misses += 1;
                 base.cluster.end_session(ordinal, &mut base.outbox);
             }
             return Err(format!("the tables of shard {ordinal}"));
@@ -46,55 +70,73 @@ impl Rebuild {
         Ok(())
     }
 
-    pub fn hear_tables(&mut self, from: u32, saved: records::Tables, base: &mut Base) -> bool {
+    pub fn hear_tables(&mut self, from: u32, tables: records::Tables, base: &mut Base) {
+        // They may be ahead of its last status, and would then look void.
+        base.cluster.peers_mut().note_applied(from, &tables.applied);
         let session = base.cluster.peers().at(from).map(|peer| peer.session);
-        if base.cluster.phase() != Phase::Rebuilding
-            || self.asked.take_if(|(asked, _)| Some(*asked) == session).is_none()
-        {
-            return false;
+        if let Some(asked) = self.asked.as_mut().filter(|asked| Some(asked.session) == session) {
+            asked.tables = Some(Box::new(tables));
         }
-        let is_usable = |tables: &Tables| tables.applied.covers(base.store.log().collected());
-        let Some(mut tables) = Tables::restore(&base.config.name, saved).ok().filter(is_usable)
+    }
+
+    pub fn take_tables(&mut self, base: &mut Base) -> bool {
+        let Some(saved) = self.asked.as_ref().and_then(|asked| asked.tables.as_ref()) else {
+            return false;
+        };
+        // A read that finds damage writes, so it comes first.
+        let valid = Vector::from_proto(&saved.applied);
+        let void = base.store.published_past(&valid);
+        let fallback = is_synced(base).then(|| base.store.prepare_fallback(&valid)).flatten();
+        let Some(Asked { session, serial, tables: Some(saved), .. }) =
+            self.asked.take_if(|_| is_synced(base))
         else {
             return false;
         };
-        tracing::warn!(
-            donor = from,
-            "taking a peer's tables, since this shard cannot catch up from the log"
-        );
-        // A return counts only once another member has recorded it.
-        let members = match base.cluster.is_returning(base.tables()) {
-            true => &base.tables().members,
-            false => base.cluster.membership().members(),
+        let keeps_its_own = donor::keeps_its_own(base);
+        let is_source = base.cluster.membership().sources().any(|peer| peer.session == session);
+        let is_usable = |tables: &Tables| {
+            base.cluster.phase() == Phase::Rebuilding
+                && base.cluster.stances().serial() == serial
+                && (is_source || donor::has_had_all(&tables.applied, base))
+                && (!keeps_its_own || tables.applied.covers(base.store.log().collected()))
         };
-        if members.version > tables.members.version {
-            tables.members = members.clone();
+        let Some(tables) = Tables::restore(&base.config.name, *saved).ok().filter(is_usable) else {
+            return false;
+        };
+        tracing::warn!("taking a peer's tables, since this shard cannot catch up from the log");
+        if keeps_its_own || tables.applied.covers(base.store.log().ends()) {
+            base.cluster.close_all_links(&mut base.outbox);
+        } else {
+            self.void.extend(void);
+            base.store.drop_void(&tables.applied);
+            base.cluster.start_afresh(&base.store, &mut base.outbox);
         }
         base.store.begin_copy(tables);
-        base.cluster.follow_tables(base.store.tables());
-        base.cluster.close_all_links(&mut base.outbox);
+        base.store.keep_fallback(fallback.filter(|_| !keeps_its_own));
+        self.misses = 0;
         base.outbox.count().rebuilds += 1;
         true
     }
-}
 
-/// Tables that peers have asked for. They go out only once all that they name would survive a crash
-/// here, so each has how far the log must have synced first.
-#[derive(Default)]
-pub(super) struct OwedTables(Vec<(u32, u64, records::Tables)>);
-
-impl OwedTables {
-    pub fn add(&mut self, to: u32, members: Members, base: &mut Base) {
-        // Knowing of the new member keeps this shard from collecting what it has yet to fetch.
-        base.cluster.registry_mut().hear_members(members);
-        self.0.retain(|(ordinal, ..)| *ordinal != to);
-        self.0.push((to, base.store.log().appended(), base.tables().save()));
+    /// Goes back to what the volume had, if a recovery counts on that. Gives whether it has.
+    pub fn fall_back(&mut self, base: &mut Base) -> bool {
+        let is_due = base.store.has_fallback() && donor::keeps_its_own(base) && is_synced(base);
+        if is_due {
+            tracing::warn!("giving up the copy of a peer, to recover from what this volume had");
+            *self = Self::default();
+            base.store.fall_back();
+            base.cluster.start_afresh(&base.store, &mut base.outbox);
+        }
+        is_due
     }
 
-    pub fn send(&mut self, base: &mut Base) {
-        let synced = base.store.log().synced();
-        for (ordinal, _, tables) in self.0.extract_if(.., |(_, appended, _)| *appended <= synced) {
-            base.outbox.send(ordinal, Kind::Tables(Box::new(tables)));
+    pub fn repeat_void(&mut self, base: &mut Base) {
+        for batch in self.void.drain(..) {
+            base.outbox.count().republished += base.store.repeat(&batch);
         }
     }
+}
+
+fn is_synced(base: &Base) -> bool {
+    base.store.log().synced() == base.store.log().appended()
 }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use bytes::BytesMut;
-use topicmesh_log::{Batch, Lookup};
-use topicmesh_proto::peer::{Fetched, peer_message::Kind};
+use topicmesh_log::Batch;
+use topicmesh_proto::peer::{Fetch, Fetched, peer_message::Kind};
 
 use super::donor;
 use crate::{
@@ -13,7 +12,6 @@ use crate::{
     position::{Span, Vector},
 };
 
-const FETCH_BYTES: usize = 4 << 20;
 const RETRY_MS: u64 = 500;
 /// How often a failed read is tried again: before a peer is asked, and before the only copy is
 /// given up, which is ten minutes.
@@ -34,8 +32,8 @@ pub(super) struct Repair {
 /// The peers are asked for one hole, one after the other.
 struct Search {
     hole: Span,
-    /// The ordinal and session that an answer is due from.
-    asking: Option<(u32, u64)>,
+    /// The ordinal and session that an answer is due from, and its id.
+    asking: Option<(u32, u64, u64)>,
     asked: BTreeSet<u32>,
     lacking: BTreeSet<u32>,
 }
@@ -84,21 +82,25 @@ impl Repair {
             return Searched::Nothing;
         };
         self.cursor = hole.past();
-        // A member that cannot be asked may well have it, and so may a shard that was evicted.
-        let (membership, me) = (base.cluster.membership(), base.cluster.me());
-        let is_nowhere = membership.contains(me)
-            && membership.has_every_place()
-            && membership.all().all(|member| member == me || lacking.contains(&member.ordinal));
+        // A shard that cannot be asked may well have it, unless a recovery has given that shard up.
+        let (membership, stances) = (base.cluster.membership(), base.cluster.stances());
+        let is_founding = stances.is_founding() || base.store.is_converting();
+        let members = membership.all().map(|member| member.ordinal);
+        let all = members.chain(0..membership.places()).filter(|&ordinal| {
+            ordinal != base.config.ordinal
+                && (!is_founding || base.cluster.peers().at(ordinal).is_some())
+        });
+        let all: BTreeSet<_> = all.collect();
+        let may_judge = (membership.is_member() || is_founding) && !base.store.has_fallback();
+        let is_nowhere = may_judge && lacking.is_superset(&all);
         if is_nowhere { self.give_up(hole, base) } else { Searched::Nothing }
     }
 
     pub fn hear_fetched(&mut self, from: u32, fetched: Fetched, base: &mut Base) -> bool {
-        let Fetched { span, lacking, mut batches, collected } = fetched;
+        let Fetched { id, span, lacking, mut batches, collected } = fetched;
         let span = Span::from(span.unwrap_or_default());
-        let is_asked = |search: &&mut Search| {
-            search.hole.first() == span.first()
-                && search.asking.is_some_and(|(ordinal, _)| ordinal == from)
-        };
+        let is_asked =
+            |search: &&mut Search| search.asking.is_some_and(|(_, _, asked)| asked == id);
         let Some(search) = self.search.as_mut().filter(is_asked) else { return false };
         search.asking = None;
         if lacking {
@@ -145,12 +147,13 @@ impl Repair {
         if self.lost.is_some() {
             return if is_ours { Searched::OriginBroken } else { Searched::Nothing };
         }
-        tracing::error!(first = %hole.first(), records = hole.len(), "records were damaged here, and no other shard has them; they are lost");
+        tracing::error!(first = %hole.first(), records = hole.len(), "records are damaged or missing here, and no other shard has them; they are lost");
         base.outbox.count().lost_records += hole.len();
         // What is in the tables counts as collected, and shards that lack it copy those. But if this
         // shard must itself copy a peer's, that peer needs a way past the hole, or neither could go on.
         let within = |applied: &Vector| applied.end(hole.origin).clamp(hole.start, hole.end);
-        let ahead = donor::peers_ahead(base).map(|peer| within(&peer.applied));
+        let ahead = base.cluster.membership().sources().filter(|peer| donor::is_ahead(peer, base));
+        let ahead = ahead.map(|peer| within(&peer.applied));
         let first_lost = ahead.fold(within(&base.tables().applied), u64::min);
         base.store.give_up(hole, first_lost);
         Searched::GivenUp { had_unconfirmed: is_ours && hole.end > base.store.confirms().end() }
@@ -162,40 +165,16 @@ impl Search {
     fn ask(&mut self, base: &mut Base) -> bool {
         let peers = base.cluster.peers();
         let is_open =
-            |(ordinal, session)| peers.at(ordinal).is_some_and(|peer| peer.session == session);
+            |(ordinal, session, _)| peers.at(ordinal).is_some_and(|peer| peer.session == session);
         if self.asking.is_some_and(is_open) {
             return true;
         }
         let unasked = peers.greeted().filter(|peer| !self.asked.contains(&peer.ordinal()));
         let Some(peer) = unasked.max_by_key(|peer| peer.status.whole) else { return false };
-        self.asking = Some((peer.ordinal(), peer.session));
+        let id = base.outbox.next_id();
+        self.asking = Some((peer.ordinal(), peer.session, id));
         self.asked.insert(peer.ordinal());
-        base.outbox.send(peer.ordinal(), Kind::Fetch(self.hole.into()));
+        base.outbox.send(peer.ordinal(), Kind::Fetch(Fetch { id, span: Some(self.hole.into()) }));
         true
     }
-}
-
-/// Sends a peer the start of what it is missing, or says how much of that this shard lacks too.
-pub(crate) fn answer_fetch(to: u32, wanted: Span, base: &mut Base) {
-    let (Span { origin, start, .. }, log) = (wanted, base.store.reads().log);
-    let (mut end, mut batches) = (start, BytesMut::new());
-    let limit = wanted.end.min(log.end(origin));
-    let mut lacks_until = wanted.end;
-    while end < limit && batches.len() < base.config.step_bytes(FETCH_BYTES) {
-        match log.read(origin, end) {
-            Lookup::Found(batch) if batch.header().first < limit => {
-                batches.extend_from_slice(batch.bytes());
-                end = batch.header().end.min(limit);
-            }
-            Lookup::Missing(hole) if hole.start < limit => {
-                (end, lacks_until) = (end.max(hole.start), hole.end.min(wanted.end));
-                break;
-            }
-            _ => end = limit,
-        }
-    }
-    let lacking = end == start;
-    let span = Some(Span { end: if lacking { lacks_until } else { end }, ..wanted }.into());
-    let (batches, collected) = (batches.freeze(), log.collected_end(origin));
-    base.outbox.send(to, Kind::Fetched(Fetched { span, lacking, batches, collected }));
 }

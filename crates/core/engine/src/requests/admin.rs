@@ -9,7 +9,7 @@ use super::{
     attempt::{Attempt, Outcome, Step},
     wait::Wait,
 };
-use crate::{GroupInfo, Reply, base::Base, topology::queues};
+use crate::{GroupInfo, Reply, base::Base, record::flags, topology::queues};
 
 pub(super) fn remove_last_values(key: Option<&[u8]>, base: &mut Base) -> Step {
     let table = &base.tables().last_values;
@@ -17,7 +17,8 @@ pub(super) fn remove_last_values(key: Option<&[u8]>, base: &mut Base) -> Step {
         Some(key) => table.get(key, base.now.wall_ms()).is_some().into(),
         None => table.current().len(),
     };
-    base.store.write_topology([Kind::Flushed(Flushed { key: key.map(|key| key.to_vec().into()) })]);
+    let flushed = Flushed { key: key.map(|key| key.to_vec().into()) };
+    base.store.write_records(flags::SIGNIFICANT | flags::AWAITED, [Kind::Flushed(flushed)]);
     Step::ReplyAfter(Wait::stored(base), Reply::Count(count))
 }
 

@@ -1,6 +1,6 @@
 //! One attempt at a request: what it may use, what it leaves for the next, and how it can end.
 
-use topicmesh_proto::peer::{Answer, Ask, ask::Kind};
+use topicmesh_proto::peer::{Answer, Ask, ask::Kind, edit};
 
 use super::{
     owners::Owners,
@@ -10,11 +10,11 @@ use crate::{
     ClientId, ConsumerId, QueueId, Refusal, RefusalKind, Reply,
     ask::{AskId, PATIENCE_MS},
     base::Base,
-    cluster::{Home, Ticket},
+    cluster::Home,
     consumers::{Consumers, new_ask},
     room::Bulk,
     tables::QueueEntry,
-    topology::{Topology, queues},
+    topology::queues,
 };
 
 pub(super) struct Attempt<'a> {
@@ -22,7 +22,6 @@ pub(super) struct Attempt<'a> {
     pub owners: &'a mut Owners,
     pub signals: &'a mut Signals,
     pub consumers: &'a mut Consumers,
-    pub topology: &'a mut Topology,
     pub base: &'a mut Base,
 }
 
@@ -40,10 +39,8 @@ pub(super) struct Notes {
     pub created: Option<QueueId>,
     /// Of a declare: it is in the log, for a home that is out of reach.
     pub has_written: bool,
-    /// Of a queue's conditional delete: when the home was asked for a count after a roll call.
-    pub recounted_ms: Option<u64>,
-    /// Of an exchange's conditional delete.
-    pub ticket: Option<Ticket>,
+    /// Of a conditional delete: the queue that its home is having deleted, and its messages.
+    pub going: Option<(QueueId, u64)>,
     /// A consumer that the request has made, and that is released unless the client is given it.
     pub consumer: Option<ConsumerId>,
     /// Of a commit: the queues that may refuse it, and what it has for each.
@@ -75,8 +72,7 @@ impl Notes {
             answer: None,
             created: None,
             has_written: false,
-            recounted_ms: None,
-            ticket: None,
+            going: None,
             consumer: None,
             limited: Vec::new(),
         }
@@ -96,12 +92,13 @@ impl Attempt<'_> {
         Step::RetryAfter(Wait::News(self.signals.news))
     }
 
-    /// As [`Wait::spread`], for a request that may have left an auto-delete exchange unused. Its
-    /// client expects that to be gone too.
-    pub fn spread_after_exchanges(&self, durable: bool) -> Wait {
-        match self.topology.last_ticket() {
-            Some(ticket) => Wait::RollCallAndSpread { ticket, durable },
-            None => Wait::spread(durable, self.base),
+    /// Asks the leader for a change, and replies once that is in force. If it is not made, or may not
+    /// have been, the request is attempted again. What is `durable` outlasts its connection.
+    pub fn edit(&mut self, kind: edit::Kind, durable: bool, reply: Reply) -> Step {
+        let asked_at = self.base.tables().topology;
+        match self.base.cluster.edit(kind, &mut self.base.outbox) {
+            Some(ticket) => Step::ReplyAfter(Wait::Edit { ticket, asked_at, durable }, reply),
+            None => self.await_news(),
         }
     }
 
@@ -119,11 +116,10 @@ impl Attempt<'_> {
     /// Asks a queue's home, or waits for it to have one. The next attempt finds the answer.
     pub fn ask_home(&mut self, queue: QueueId, kind: Kind) -> Outcome {
         if self.has_waited(PATIENCE_MS) {
-            let text = "the queue's home shard is out of reach, and the subscription service has not named another; try again";
+            let text = "the queue's home shard is out of reach, and no new view has replaced it; try again";
             return Err(RefusalKind::Unavailable.because(text));
         }
         let Some(home) = self.base.home_of(queue) else {
-            self.signals.homeless.insert(queue);
             return Ok(self.await_news());
         };
         let caught_up = self.notes.is_caught_up && home.ordinal == self.base.config.ordinal;

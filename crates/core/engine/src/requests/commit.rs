@@ -58,7 +58,7 @@ fn limited_queues(transaction: &Transaction, store: &mut Store) -> Vec<(QueueId,
     let mut shares = BTreeMap::new();
     for message in messages(transaction) {
         let new = Share { first: Bulk::default().with(&message), all: Bulk::default() };
-        for &queue in store.route(&message, store.next_position()).refusing {
+        for &queue in store.route(&message).refusing {
             let share = shares.entry(queue).or_insert(new);
             share.all = share.all.with(&message);
         }
@@ -102,7 +102,11 @@ fn write(transaction: &Transaction, cx: &mut Attempt<'_>) -> Step {
     for (queue, positions) in &acked {
         draft.push_control(flags::SIGNIFICANT, Kind::Settled(selection(*queue, positions)));
     }
-    let wait = if draft.is_empty() { Wait::Nothing } else { Wait::Durable(draft.first()) };
+    let wait = if draft.is_empty() {
+        Wait::Nothing
+    } else {
+        Wait::Confirmed(draft.next_position().offset)
+    };
     store.write(draft);
     Step::ReplyAfter(wait, Reply::Done)
 }

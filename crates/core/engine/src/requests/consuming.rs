@@ -25,8 +25,8 @@ pub(super) fn consume(name: &str, options: ConsumeOptions, cx: &mut Attempt<'_>)
         && let Some(home) = cx.base.home_of(queue).filter(|it| it.ordinal != cx.base.config.ordinal)
     {
         return Ok(Step::RetryAfter(cx.ask(queue, home, ask::Kind::Count(Count::default()))));
-    } else if cx.answer_of(queue).is_some() {
-        // The attach gets its full time.
+    } else if cx.notes.consumer.is_none() {
+        // The attach gets its full time, however long the request has waited so far.
         cx.notes.since_ms = cx.base.now.steady_ms;
     }
     let id = own_consumer(queue, options, State::Attaching(None), cx);

@@ -47,6 +47,8 @@ pub(super) fn redrive(
         return Ok(Step::Reply(Reply::Count(0)));
     } else if let Some(ordinal) = cx.base.full_disk() {
         return Err(RefusalKind::Unavailable.because(Blocked::Disk { ordinal }.to_string()));
+    } else if !cx.base.cluster.membership().can_confirm() {
+        return Ok(Step::RetryAfter(Wait::Copies));
     }
     let counts = match cx.answer_of(target) {
         None if policy.max_length.or(policy.max_bytes).is_some() => {

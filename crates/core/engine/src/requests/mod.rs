@@ -11,7 +11,6 @@ mod deletes;
 mod exchanges;
 mod owners;
 mod queues;
-mod renewals;
 mod wait;
 
 use std::{collections::VecDeque, mem};
@@ -21,17 +20,18 @@ use topicmesh_proto::peer::Answer;
 use self::{
     attempt::{Attempt, Notes, Outcome, Step},
     owners::Owners,
-    renewals::Renewals,
     wait::{Signals, Wait},
 };
 use crate::{
-    ClientEvent, ClientId, Now, QueueId, Refusal, Reply, Request,
+    ClientEvent, ClientId, QueueId, Refusal, Reply, Request,
     base::Base,
+    cluster::Edited,
     consumers::Consumers,
+    request::REPLY_QUEUE_PREFIX,
     subscriptions::{Listing, guard_applied},
-    topology::Topology,
 };
 
+#[derive(Default)]
 pub(crate) struct Requests {
     /// To be looked at in the round that is under way.
     round: VecDeque<Pending>,
@@ -41,16 +41,12 @@ pub(crate) struct Requests {
     /// Since the round began, something has happened that a request may be waiting for.
     is_woken: bool,
     owners: Owners,
-    renewals: Renewals,
-    /// For the ids of new queues.
-    random: fastrand::Rng,
 }
 
 /// The other parts that a request may use.
 pub(crate) struct Parts<'a> {
     pub consumers: &'a mut Consumers,
     pub listing: &'a Listing,
-    pub topology: &'a mut Topology,
     pub base: &'a mut Base,
 }
 
@@ -64,30 +60,25 @@ struct Pending {
 }
 
 impl Requests {
-    pub fn new(random: fastrand::Rng) -> Self {
-        let (round, waiting, signals, owners, renewals) = Default::default();
-        Self { round, waiting, signals, is_woken: false, owners, renewals, random }
-    }
-
     /// Begins a round for this request alone.
     pub fn add(&mut self, client: ClientId, tag: u64, request: Request, base: &mut Base) {
         if let Err(refusal) = base.cluster.check_serving() {
             let result = matches!(request, Request::Flush).then_some(Reply::Done).ok_or(refusal);
             return base.outbox.tell(client, ClientEvent::Reply { tag, result });
         }
-        let catches_up = match &request {
-            Request::Cancel(_) | Request::Drain(_) | Request::Commit(_) => false,
+        let wait = match &request {
+            Request::Commit(_) if !base.cluster.membership().can_confirm() => Wait::Copies,
+            Request::Cancel(_) | Request::Drain(_) | Request::Commit(_) => Wait::Nothing,
             // The home catches up for a get.
-            Request::Get { queue, .. } => base.tables().queues.named(queue).is_none(),
-            Request::DeclareQueue(queue) => !queue.has_made_up_name(),
-            _ => true,
+            Request::Get { queue, .. } if base.tables().queues.named(queue).is_some() => {
+                Wait::Nothing
+            }
+            // The leader is not out of date, and no other client can be asking for the name.
+            Request::DeclareQueue(queue) if has_made_up_name(&queue.name) => Wait::Nothing,
+            Request::CatchUp => Wait::Majority(base.cluster.barrier()),
+            _ => Wait::Barrier(base.cluster.barrier()),
         };
-        let wait = if catches_up {
-            Wait::Barrier(base.cluster.peers_mut().barrier())
-        } else {
-            Wait::Nothing
-        };
-        let notes = Notes::new(client, base.now.steady_ms, catches_up);
+        let notes = Notes::new(client, base.now.steady_ms, matches!(wait, Wait::Barrier(_)));
         self.round.push_back(Pending { tag, request, wait, reply: None, notes });
     }
 
@@ -132,48 +123,43 @@ impl Requests {
         self.wake();
     }
 
-    /// Who can reach whom has changed.
-    pub fn note_contact(&mut self) {
-        self.renewals.note_contact();
-    }
-
-    pub fn tick(&mut self, now: Now, confirmed: u64) {
+    pub fn tick(&mut self, base: &mut Base) {
         self.nudge();
-        self.renewals.forget_old(now, confirmed);
-    }
-
-    /// The queues without a home that requests have waited for, since this was last asked.
-    pub fn take_homeless(&mut self) -> impl Iterator<Item = QueueId> + use<> {
-        mem::take(&mut self.signals.homeless).into_iter()
+        self.owners.delete_orphans(base);
     }
 
     pub fn forget_queue(&mut self, queue: QueueId) {
         self.owners.remove(queue);
-        self.wake();
+        self.nudge();
     }
 
-    /// Gives the client's exclusive queues.
-    pub fn forget_client(&mut self, client: ClientId) -> Vec<QueueId> {
+    /// Also has its exclusive queues deleted.
+    pub fn forget_client(&mut self, client: ClientId, base: &mut Base) {
         self.waiting.retain(|Pending { notes, wait, .. }| {
             if let (true, Wait::Answer { number, .. }) = (notes.client == client, wait) {
                 self.signals.answers.remove(number);
             }
             notes.client != client
         });
-        self.owners.of(client)
+        self.owners.forget_client(client, base);
     }
 
-    /// Gives every client's exclusive queues.
-    pub fn forget_all(&mut self) -> Vec<QueueId> {
+    pub fn forget_all(&mut self, base: &mut Base) {
         (self.waiting, self.signals) = Default::default();
-        mem::take(&mut self.owners).all()
+        self.owners.forget_all();
+        self.owners.delete_orphans(base);
     }
 
     /// For a request whose wait is over.
     fn advance(&mut self, mut pending: Pending, parts: &mut Parts<'_>) {
         match mem::replace(&mut pending.wait, Wait::Nothing) {
-            Wait::RollCallAndSpread { durable, .. } => {
-                pending.wait = Wait::spread(durable, parts.base);
+            Wait::Edit { ticket, asked_at, durable } => {
+                pending.wait = match ticket.outcome() {
+                    Some(Edited::Done(topology)) => Wait::InForce { topology, durable },
+                    _ if asked_at < parts.base.tables().topology => Wait::Nothing,
+                    _ => Wait::News(self.signals.news),
+                };
+                pending.reply.take_if(|_| !matches!(pending.wait, Wait::InForce { .. }));
                 return self.round.push_front(pending);
             }
             Wait::Answer { number, queue, .. } => {
@@ -199,13 +185,13 @@ impl Requests {
     }
 
     fn attempt(&mut self, request: &Request, notes: &mut Notes, parts: &mut Parts<'_>) -> Outcome {
-        let Parts { consumers, listing, topology, base } = parts;
+        let Parts { consumers, listing, base } = parts;
         notes.attempts = notes.attempts.saturating_add(1);
         guard_applied(request, listing, base.tables())?;
-        let Self { owners, signals, renewals, random, .. } = self;
-        let cx = &mut Attempt { notes, owners, signals, consumers, topology, base };
+        let Self { owners, signals, .. } = self;
+        let cx = &mut Attempt { notes, owners, signals, consumers, base };
         match request {
-            Request::DeclareQueue(queue) => queues::declare(queue, random, cx),
+            Request::DeclareQueue(queue) => queues::declare(queue, cx),
             Request::InspectQueue { name } => queues::inspect(name, cx),
             Request::DeleteQueue { name, if_unused, if_empty }
             | Request::DeleteQueueAsAdmin { name, if_unused, if_empty } => {
@@ -217,13 +203,13 @@ impl Requests {
             Request::DeleteExchange { name, if_unused } => {
                 deletes::delete_exchange(name, *if_unused, cx)
             }
-            Request::Bind(binding) => bindings::bind(binding, renewals, cx),
+            Request::Bind(binding) => bindings::bind(binding, cx),
             Request::Unbind(binding) => bindings::unbind(binding, cx),
             Request::Consume { queue, options } => consuming::consume(queue, *options, cx),
             Request::Cancel(consumer) => Ok(consuming::cancel(*consumer, cx)),
             Request::Drain(consumer) => Ok(consuming::drain(*consumer, cx)),
             // Its barrier went to each peer behind what this shard's consumers had said.
-            Request::Flush => Ok(Step::Reply(Reply::Done)),
+            Request::Flush | Request::CatchUp => Ok(Step::Reply(Reply::Done)),
             Request::Get { queue, no_ack, getter } => consuming::get(queue, *no_ack, *getter, cx),
             Request::Commit(transaction) => commit::commit(transaction, cx),
             Request::Redrive { queue, ids, to } => {
@@ -239,6 +225,10 @@ impl Requests {
             Request::Compact => Ok(admin::compact(cx)),
         }
     }
+}
+
+fn has_made_up_name(queue: &str) -> bool {
+    queue.starts_with("amq.gen-") || queue.starts_with(REPLY_QUEUE_PREFIX)
 }
 
 fn finish(tag: u64, result: Result<Reply, Refusal>, notes: &Notes, parts: &mut Parts<'_>) {

@@ -2,7 +2,10 @@
 
 use std::mem;
 
-use topicmesh_proto::peer::{Count, Purge, ask};
+use topicmesh_proto::{
+    peer::{Count, Purge, ask, edit},
+    records::{Declared, control},
+};
 
 use super::{
     attempt::{Attempt, Outcome, Step},
@@ -10,47 +13,41 @@ use super::{
     wait::Wait,
 };
 use crate::{
-    QueueDeclaration, QueueId, RefusalKind, Reply, policy::Policy, request::REPLY_QUEUE_PREFIX,
-    tables::queues::subscription, topology::queues,
+    QueueDeclaration, QueueId, Reply, policy::Policy, record::flags, request::REPLY_QUEUE_PREFIX,
+    tables::queues::record, topology::queues,
 };
 
 /// How long a declare waits for a home before it answers with the last checkpoint's counts.
 const COUNT_PATIENCE_MS: u64 = 2000;
 
+/// How long a declare waits for an exclusive queue to go whose shard is out of reach.
+const STRANDED_PATIENCE_MS: u64 = 10_000;
 const EMPTY: Reply = Reply::Queue { messages: 0, consumers: 0 };
 
-pub(super) fn declare(
-    declaration: &QueueDeclaration,
-    random: &mut fastrand::Rng,
-    cx: &mut Attempt<'_>,
-) -> Outcome {
+pub(super) fn declare(declaration: &QueueDeclaration, cx: &mut Attempt<'_>) -> Outcome {
     Policy::check(declaration)?;
     let Some(entry) = cx.base.tables().queues.named(&declaration.name) else {
-        return create(declaration, random, cx);
+        return create(declaration, cx);
     };
     let (id, is_exclusive) = (entry.id, entry.owner.is_some());
-    if is_exclusive && cx.base.home_of(id).is_none() {
-        // Its shard is gone, and this is most likely its client, coming back.
-        cx.topology.delete_queue(id, cx.base);
-        return declare(declaration, random, cx);
+    let in_force = Wait::InForce { topology: entry.since, durable: !is_exclusive };
+    match cx.notes.created.take() {
+        Some(created) if created == id => return Ok(Step::ReplyAfter(in_force, EMPTY)),
+        created => created.into_iter().for_each(|unused| cx.owners.remove(unused)),
     }
-    if is_exclusive != declaration.exclusive || cx.owners.check(entry, cx.notes.client).is_err() {
-        // Two shards gave out the name at once, and the other was first.
-        if let Some(rival) = cx.notes.created.filter(|_| declaration.exclusive) {
-            cx.topology.delete_queue(rival, cx.base);
-        }
+    let is_going = is_exclusive && (cx.base.home_of(id).is_none() || cx.owners.is_orphan(id));
+    if is_going && !cx.has_waited(STRANDED_PATIENCE_MS) {
+        // This is most likely its client, coming back.
+        return Ok(cx.await_news());
+    } else if is_exclusive != declaration.exclusive
+        || cx.owners.check(entry, cx.notes.client).is_err()
+    {
         return Err(locked(&declaration.name));
     }
     queues::check_same(&entry.declaration, declaration)?;
-    match cx.notes.created == Some(id) {
-        true if !is_exclusive => Ok(Step::ReplyAfter(Wait::stored(cx.base), EMPTY)),
-        // The peers have seen it. Now to see whether one of them gave out the name too.
-        true if cx.notes.attempts == 2 => {
-            Ok(Step::RetryAfter(Wait::Barrier(cx.base.cluster.peers_mut().barrier())))
-        }
-        true => Ok(Step::Reply(EMPTY)),
-        false if is_exclusive || cx.base.is_durable(entry.position) => count(id, true, cx),
-        false => Ok(Step::RetryAfter(Wait::Durable(entry.position))),
+    match in_force.is_over(cx.signals, cx.consumers, cx.base) {
+        true => count(id, true, cx),
+        false => Ok(Step::RetryAfter(in_force)),
     }
 }
 
@@ -71,33 +68,16 @@ pub(super) fn purge(name: &str, cx: &mut Attempt<'_>) -> Outcome {
     }
 }
 
-fn create(
-    declaration: &QueueDeclaration,
-    random: &mut fastrand::Rng,
-    cx: &mut Attempt<'_>,
-) -> Outcome {
-    let base = &mut *cx.base;
-    if base.tables().queues.len() >= base.config.max_queues {
-        return Err(RefusalKind::PreconditionFailed.because(format!(
-            "cannot declare queue '{}': queue limit in vhost '/' ({}) is reached; delete some, or raise limits.maxQueues",
-            declaration.name, base.config.max_queues
-        )));
+fn create(declaration: &QueueDeclaration, cx: &mut Attempt<'_>) -> Outcome {
+    queues::check_room(&declaration.name, cx.base)?;
+    // An earlier attempt's edit may yet turn out to have been made.
+    let id = *cx.notes.created.get_or_insert_with(|| QueueId(cx.base.store.random_id()));
+    let owner = declaration.exclusive.then(|| cx.base.store.origin());
+    if declaration.exclusive {
+        cx.owners.insert(id, cx.notes.client);
     }
-    let unused = cx.notes.created.filter(|&id| !base.tables().is_deleted(id));
-    let id = *cx.notes.created.insert(unused.unwrap_or_else(|| QueueId(random.u64(1..))));
-    let subscription = subscription(id, declaration, base.cluster.me(), 1);
-    if !declaration.exclusive {
-        base.cluster.registry_mut().create(subscription, None, base.now, &mut base.outbox);
-        return Ok(cx.await_news());
-    }
-    cx.owners.insert(id, cx.notes.client);
-    queues::write(subscription, Some(base.store.origin()), &mut base.store);
-    // It ends with this process, so the peers need to see it but not to store it.
-    let wait = Wait::spread(false, base);
-    Ok(match declaration.has_made_up_name() {
-        true => Step::ReplyAfter(wait, EMPTY),
-        false => Step::RetryAfter(wait),
-    })
+    let queue = record(id, declaration, cx.base.cluster.me(), owner);
+    Ok(cx.edit(edit::Kind::DeclareQueue(queue), !declaration.exclusive, EMPTY))
 }
 
 /// Counts a queue's messages and consumers, which is a use of it. A declare that is not passive
@@ -107,8 +87,10 @@ fn count(id: QueueId, revive: bool, cx: &mut Attempt<'_>) -> Outcome {
     let policy = cx.base.queue(id).map(|entry| &entry.policy);
     let matters = policy.is_some_and(|it| it.expires_ms.is_some() || revive && it.auto_delete);
     if is_homeless && matters && !mem::replace(&mut cx.notes.has_written, true) {
-        cx.base.store.write_declared(id, !revive);
-        return Ok(Step::RetryAfter(Wait::synced(cx.base)));
+        // The home, or the next, hears of it by way of the log.
+        let declared = Declared { queue: id.0, passive: !revive };
+        cx.base.store.write_records(flags::SIGNIFICANT, [control::Kind::Declared(declared)]);
+        return Ok(Step::RetryAfter(Wait::Committed(cx.base.store.next_position().offset)));
     }
     let (messages, consumers) = match cx.answer_of(id) {
         Some(answer) => (answer.messages, answer.consumers),

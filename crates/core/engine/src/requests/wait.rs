@@ -1,6 +1,6 @@
 //! What a request can wait for between two attempts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use topicmesh_proto::peer::Answer;
 
@@ -12,28 +12,32 @@ use crate::{
     consumers::Consumers,
 };
 
-#[derive(Clone, Copy)]
 pub(super) enum Wait {
     Nothing,
-    /// For a tick, a new home, or a reply from the subscription service: until [`Signals::news`]
-    /// passes this value.
+    /// For a tick, a new home or a new view: until [`Signals::news`] passes this value.
     News(u64),
+    /// For a majority to show that this shard is not out of date.
+    Majority(Barrier),
+    /// For that, and for all that any member in reach had.
     Barrier(Barrier),
-    /// For the peers to apply what was written, and with `durable` to store it.
-    Spread {
-        spread: Spread,
-        durable: bool,
-    },
-    /// For the peers to apply what was written, and for this shard to store it.
-    Synced(Spread),
-    Durable(Position),
-    /// For a roll call to end, whether or not it passes.
-    RollCall(Ticket),
-    /// For that, and then for the spread of what was written by its end.
-    RollCallAndSpread {
+    /// For the leader's answer to an edit that was asked for at this change of topology.
+    Edit {
         ticket: Ticket,
+        asked_at: u64,
         durable: bool,
     },
+    /// For every member to have this change of topology, and with `durable` for it to be confirmed.
+    InForce {
+        topology: u64,
+        durable: bool,
+    },
+    /// For the members to apply what this shard has written, and for it to be confirmed.
+    Stored(Spread),
+    /// For enough members to be in reach to confirm.
+    Copies,
+    /// For this shard's origin, up to an offset.
+    Committed(u64),
+    Confirmed(u64),
     /// For the answer to an ask, unless the queue gets another home first.
     Answer {
         number: u64,
@@ -60,49 +64,51 @@ pub(super) enum Goal {
     Woken,
 }
 
-/// What has come in for the requests that wait, and what they need from the rest of the shard.
+/// What has come in for the requests that wait.
 #[derive(Default)]
 pub(super) struct Signals {
     /// Counts the events that [`Wait::News`] is for.
     pub news: u64,
     /// By the number in the ask's id. `None` until the home has answered.
     pub answers: BTreeMap<u64, Option<Answer>>,
-    /// Queues that have no home in reach, and that a request is waiting for.
-    pub homeless: BTreeSet<QueueId>,
 }
 
 impl Wait {
-    /// For all that is written to be as durable as a confirmed message, and for the peers to see it.
     pub fn stored(base: &Base) -> Self {
-        Self::spread(true, base)
+        let origin = base.store.origin();
+        let end = Position { origin, offset: base.tables().applied.end(origin) };
+        Self::Stored(Spread::new(end, base.now))
     }
 
-    pub fn spread(durable: bool, base: &Base) -> Self {
-        Self::Spread { spread: all_written(base), durable }
+    /// For a request that finds what it would remove gone already. That may not be confirmed yet.
+    pub fn absence(base: &Base) -> Self {
+        Self::InForce { topology: base.tables().topology, durable: true }
     }
 
-    pub fn synced(base: &Base) -> Self {
-        Self::Synced(all_written(base))
-    }
-
-    pub fn is_over(self, signals: &Signals, consumers: &Consumers, base: &mut Base) -> bool {
-        let now = base.now;
-        match self {
+    pub fn is_over(&self, signals: &Signals, consumers: &Consumers, base: &Base) -> bool {
+        let (now, cluster) = (base.now, &base.cluster);
+        match *self {
             Self::Nothing => true,
             Self::News(seen) => seen < signals.news,
-            Self::Barrier(barrier) => base.cluster.peers().has_passed(barrier, now),
-            Self::Spread { spread, durable } => {
-                base.cluster.peers_mut().has_spread(spread, now)
-                    && (!durable || spread.end.offset <= base.store.confirms().end())
+            Self::Majority(barrier) => cluster.membership().has_heard_most(barrier),
+            Self::Barrier(barrier) => {
+                let membership = cluster.membership();
+                // A leader that is out of reach may yet bring an unbind. While the service is there,
+                // it is soon back or replaced.
+                membership.has_heard_most(barrier)
+                    && cluster.has_passed(barrier)
+                    && (membership.has_heard_leader(barrier)
+                        || cluster.registry().views().is_none())
             }
-            Self::Synced(spread) => {
-                base.cluster.peers_mut().has_spread(spread, now)
-                    && spread.end.offset <= base.store.log().synced_end(spread.end.origin)
+            Self::Edit { ref ticket, .. } => ticket.outcome().is_some(),
+            Self::InForce { topology, durable: true } => topology <= cluster.in_force().settled,
+            Self::InForce { topology, durable: false } => topology <= cluster.in_force().spread,
+            Self::Stored(spread) => {
+                cluster.has_spread(spread) && spread.end.offset <= base.store.confirms().end()
             }
-            Self::Durable(record) => base.is_durable(record),
-            Self::RollCall(ticket) | Self::RollCallAndSpread { ticket, .. } => {
-                base.cluster.roll_calls().has_ended(ticket)
-            }
+            Self::Copies => cluster.membership().can_confirm(),
+            Self::Committed(end) => end <= cluster.progress(&base.store).committed(),
+            Self::Confirmed(end) => end <= base.store.confirms().end(),
             Self::Answer { number, queue, home, until_ms } => {
                 signals.answers[&number].is_some()
                     || base.home_of(queue) != Some(home)
@@ -119,9 +125,4 @@ impl Wait {
             Self::Compaction => base.store.compacted_bytes().is_some(),
         }
     }
-}
-
-fn all_written(base: &Base) -> Spread {
-    let origin = base.store.origin();
-    Spread::new(Position { origin, offset: base.tables().applied.end(origin) }, base.now)
 }

@@ -1,8 +1,9 @@
 //! One index of all bindings, which answers for any message that may still have to be routed.
 //!
 //! A queue's place in the default exchange and an alternate exchange are bindings too, so the router
-//! needs to know nothing about queues or exchanges. A binding has a lifetime in the log: routing a
-//! message gives the same queues whenever, and on whichever shard, it is done.
+//! needs to know nothing about queues or exchanges. Changes of topology are numbered, and each
+//! message has the number that its writer knew. So routing a message gives the same queues whenever,
+//! and on whichever shard, it is done.
 
 mod filter;
 mod headers;
@@ -11,10 +12,7 @@ mod tests;
 mod topic;
 mod words;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use filter::Filter;
 pub(crate) use headers::HeaderMatch;
@@ -22,7 +20,7 @@ use topic::{Patterns, States};
 use topicmesh_proto::records::{Bind, Matcher};
 pub(crate) use words::Words;
 
-use crate::{Dialect, Message, Position, QueueId, position::Vector, value, writers::Writers};
+use crate::{Dialect, Message, Position, QueueId, position::Vector, value};
 
 /// The position of the record that made the binding.
 pub(crate) type EdgeId = Position;
@@ -30,8 +28,15 @@ pub(crate) type EdgeId = Position;
 #[derive(Debug)]
 pub(crate) struct Edge {
     pub bind: Bind,
-    /// The messages that came before it. `None` once none of them can be routed again.
-    pub start: Option<Arc<Vector>>,
+    /// The change of topology that made it.
+    pub since: u64,
+}
+
+/// The change of topology that ended a binding, and its record.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct End {
+    pub until: u64,
+    pub record: Position,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,14 +60,8 @@ pub(crate) struct Router {
     sources: BTreeMap<Vec<u8>, Source>,
     /// By destination, source and key.
     incoming: BTreeSet<(Node, String, String, EdgeId)>,
-    /// The edges that still have a start.
-    young: BTreeSet<EdgeId>,
-    /// Where each edge was unbound, which several shards may do. That may arrive before the edge.
-    ended: BTreeMap<EdgeId, Vec<Position>>,
-    /// The ended edges whose place an equal one has taken. To users the two are one binding.
-    renewed: BTreeSet<EdgeId>,
-    /// How many edges lead to an alternate exchange.
-    fallbacks: usize,
+    /// Edges that are kept for the messages from before their end.
+    ended: BTreeMap<EdgeId, End>,
 }
 
 #[derive(Debug, Default)]
@@ -79,21 +78,21 @@ struct Source {
 /// One message to route.
 pub(crate) struct Query<'a> {
     pub message: &'a Message<'a>,
-    pub position: Position,
-    /// It is its key's last value, which a binding takes even from before its start.
+    /// How many changes of topology its writer had applied.
+    pub topology: u64,
+    /// It sets or removes a last value. A binding that was filled before it came takes it, even from
+    /// before its start.
     pub is_last_value: bool,
     /// Lets the caller ask what the result was without some edges.
     pub uses: &'a dyn Fn(EdgeId) -> bool,
-    /// If set, unbinds outside this vector are ignored.
-    pub unbinds: Option<&'a Vector>,
 }
 
 impl<'a> Query<'a> {
     /// With all that is known of the bindings.
     #[inline]
-    pub fn new(message: &'a Message<'a>, position: Position) -> Self {
-        let is_last_value = message.last_value.is_some_and(|value| value.retain);
-        Self { message, position, is_last_value, uses: &|_| true, unbinds: None }
+    pub fn new(message: &'a Message<'a>, topology: u64) -> Self {
+        let is_last_value = message.last_value.is_some();
+        Self { message, topology, is_last_value, uses: &|_| true }
     }
 }
 
@@ -124,20 +123,14 @@ fn is_same(one: &Bind, other: &Bind) -> bool {
 }
 
 impl Router {
-    pub fn route(
-        &self,
-        query: &Query<'_>,
-        writers: &Writers,
-        dialect: &dyn Dialect,
-        routes: &mut Routes,
-    ) {
+    pub fn route(&self, query: &Query<'_>, dialect: &dyn Dialect, routes: &mut Routes) {
         let message = query.message;
         routes.queues.clear();
         routes.is_per_message = message.target.is_some() || !message.extra_keys.is_empty();
         if let Some(queue) = message.target {
             // Through the default binding, so that every way into a queue has a start.
             let mut own = self.edges_into(Node::Queue(queue), Some("")).map(|(id, _)| id);
-            if own.any(|id| self.admits(id, query, writers, &mut routes.is_per_message)) {
+            if own.any(|id| self.admits(id, query, &mut routes.is_per_message)) {
                 routes.queues.push(queue);
             }
             return;
@@ -147,7 +140,7 @@ impl Router {
         let mut exchange = Some(message.exchange);
         while let Some(name) = exchange {
             if let Some(source) = self.sources.get(name) {
-                self.match_source(source, query, writers, dialect, routes);
+                self.match_source(source, query, dialect, routes);
                 for bind in routes.matched.iter().map(|id| &self.edges[id].bind) {
                     let next = bind.to_exchange.as_bytes();
                     if bind.to_queue != 0 {
@@ -167,7 +160,6 @@ impl Router {
         &self,
         source: &Source,
         query: &Query<'_>,
-        writers: &Writers,
         dialect: &dyn Dialect,
         routes: &mut Routes,
     ) {
@@ -189,7 +181,7 @@ impl Router {
                 matched.push(id);
             }
         }
-        matched.retain(|&id| self.admits(id, query, writers, is_per_message));
+        matched.retain(|&id| self.admits(id, query, is_per_message));
         if !source.filters.is_empty() {
             *is_per_message = true;
             let passes =
@@ -198,31 +190,18 @@ impl Router {
         }
         if matched.is_empty() {
             matched.extend(
-                source
-                    .fallback
-                    .iter()
-                    .filter(|&&id| self.admits(id, query, writers, is_per_message)),
+                source.fallback.iter().filter(|&&id| self.admits(id, query, is_per_message)),
             );
         }
     }
 
     /// Whether the message lies within the edge's lifetime.
-    fn admits(
-        &self,
-        id: EdgeId,
-        query: &Query<'_>,
-        writers: &Writers,
-        is_per_message: &mut bool,
-    ) -> bool {
-        let had_seen = |&end: &Position| {
-            query.unbinds.is_none_or(|known| known.contains(end))
-                && writers.had_seen(query.position, end)
-        };
-        if !(query.uses)(id) || self.ended.get(&id).is_some_and(|ends| ends.iter().any(had_seen)) {
+    fn admits(&self, id: EdgeId, query: &Query<'_>, is_per_message: &mut bool) -> bool {
+        if !(query.uses)(id) || self.ended.get(&id).is_some_and(|end| end.until <= query.topology) {
             return false;
         }
         let edge = &self.edges[&id];
-        let early = edge.start.as_ref().is_some_and(|start| start.contains(query.position));
+        let early = query.topology < edge.since;
         *is_per_message |= early && edge.bind.last_values;
         !early || (edge.bind.last_values && query.is_last_value)
     }
@@ -244,12 +223,9 @@ impl Router {
                     .headers
                     .insert(id, HeaderMatch::new(value::table_from_proto(&bind.arguments)));
             }
-            Matcher::Fallback => self.fallbacks += usize::from(source.fallback.insert(id)),
+            Matcher::Fallback => _ = source.fallback.insert(id),
         }
         self.incoming.insert((Node::of(bind), bind.source.clone(), bind.key.clone(), id));
-        if edge.start.is_some() {
-            self.young.insert(id);
-        }
         self.edges.insert(id, edge);
     }
 
@@ -259,7 +235,7 @@ impl Router {
         source.all.remove(&id);
         source.fanout.remove(&id);
         source.headers.remove(&id);
-        self.fallbacks -= usize::from(source.fallback.remove(&id));
+        source.fallback.remove(&id);
         source.filters.remove(&id);
         if bind.matcher() == Matcher::Topic {
             source.topic.remove(bind.key.as_bytes(), id);
@@ -273,63 +249,31 @@ impl Router {
         if source.all.is_empty() {
             self.sources.remove(bind.source.as_bytes());
         }
-        self.young.remove(&id);
-        self.renewed.remove(&id);
+        self.ended.remove(&id);
         self.incoming.remove(&(Node::of(&bind), bind.source, bind.key, id));
     }
 
-    /// Gives whether this is the first that is heard of its end.
-    pub fn end(&mut self, id: EdgeId, position: Position) -> bool {
-        // A renewal is the new binding, directly followed by the end of the old.
-        let previous = Position { offset: position.offset.wrapping_sub(1), ..position };
-        if let Some((old, new)) = self.edges.get(&id).zip(self.edges.get(&previous))
-            && id != previous
-            && is_same(&old.bind, &new.bind)
-        {
-            self.renewed.insert(id);
+    pub fn end(&mut self, id: EdgeId, end: End) {
+        if self.edges.contains_key(&id) {
+            self.ended.entry(id).or_insert(end);
         }
-        let ends = self.ended.entry(id).or_default();
-        ends.push(position);
-        ends.len() == 1
     }
 
-    pub fn has_alternates(&self) -> bool {
-        self.fallbacks > 0
-    }
-
-    /// A deleted queue takes no message, however old. Gives the bindings that it had.
-    pub fn remove_queue(&mut self, queue: QueueId) -> Vec<EdgeId> {
-        let bound = self.bound_into(Node::Queue(queue)).filter(|(_, bind)| !bind.source.is_empty());
-        let bound = bound.map(|(id, _)| id).collect();
+    /// A deleted queue takes no message, however old.
+    pub fn remove_queue(&mut self, queue: QueueId) {
         let ids: Vec<_> = self.edges_into(Node::Queue(queue), None).map(|(id, _)| id).collect();
         ids.into_iter().for_each(|id| self.remove(id));
-        bound
     }
 
-    /// Drops the starts of the edges that `is_past` names.
-    pub fn drop_starts(&mut self, is_past: impl Fn(EdgeId, &Edge) -> bool) {
-        self.young.retain(|id| {
-            let edge = self.edges.get_mut(id).expect("indexed with the edge");
-            if is_past(*id, edge) {
-                edge.start = None;
-            }
-            edge.start.is_some()
-        });
+    /// Forgets the edges that were unbound before `horizon`.
+    pub fn prune(&mut self, horizon: &Vector) {
+        let past = self.ended.iter().filter(|(_, end)| horizon.contains(end.record));
+        past.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.remove(id));
     }
 
-    /// Forgets the edges that were unbound before `horizon`, but not a renewed one that is in use.
-    pub fn prune(&mut self, horizon: &Vector, is_in_use: impl Fn(&Bind) -> bool) {
-        let is_past = |id: &EdgeId, ends: &mut Vec<Position>| {
-            ends.iter().all(|&end| horizon.contains(end))
-                && !(self.renewed.contains(id) && is_in_use(&self.edges[id].bind))
-        };
-        let gone: Vec<_> = self.ended.extract_if(.., is_past).collect();
-        gone.into_iter().for_each(|(id, _)| self.remove(id));
-    }
-
-    /// With the bindings that have ended and are still kept, but a renewed one only once.
+    /// With the bindings that have ended and are still kept.
     pub fn len(&self) -> usize {
-        self.edges.len() - self.renewed.len()
+        self.edges.len()
     }
 
     pub fn edge(&self, id: EdgeId) -> Option<&Edge> {
@@ -340,16 +284,8 @@ impl Router {
         &self.edges
     }
 
-    pub fn ended(&self) -> &BTreeMap<EdgeId, Vec<Position>> {
-        &self.ended
-    }
-
-    /// The edges that still have a start, with it.
-    pub fn young(&self) -> impl Iterator<Item = (EdgeId, &Bind, &Vector)> {
-        self.young.iter().filter_map(|id| {
-            let edge = &self.edges[id];
-            Some((*id, &edge.bind, &**edge.start.as_ref()?))
-        })
+    pub fn end_of(&self, id: EdgeId) -> Option<End> {
+        self.ended.get(&id).copied()
     }
 
     /// The edges into a node, from one exchange or from all, whether or not they have ended.
@@ -381,7 +317,7 @@ impl Router {
         )
     }
 
-    /// The bindings in force that say the same. Shards that bind at the same time make one each.
+    /// The bindings in force that say the same. Only format 1 could have several.
     pub fn equal_to(&self, bind: &Bind) -> Vec<EdgeId> {
         let entry = |id| (Node::of(bind), bind.source.clone(), bind.key.clone(), id);
         let ids = self

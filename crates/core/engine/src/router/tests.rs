@@ -101,18 +101,12 @@ fn any_message_of_the_past_is_routed_by_the_bindings_of_its_time() {
         let mut lifetimes = Vec::new();
         for start in (0..120).step_by(4) {
             let (bind, end) = (random_bind(&mut random), start + 1 + 4 * random.u64(..40));
-            router.insert(
-                at(start),
-                Edge {
-                    bind: bind.clone(),
-                    start: Some(Arc::new(Vector([(Origin(1), start)].into()))),
-                },
-            );
-            router.end(at(start), at(end));
+            router.insert(at(start), Edge { bind: bind.clone(), since: start });
+            router.end(at(start), End { until: end, record: at(end) });
             lifetimes.push((start..end, bind));
         }
         let horizon = random.u64(..60);
-        router.prune(&Vector([(Origin(1), horizon)].into()), |_| false);
+        router.prune(&Vector([(Origin(1), horizon)].into()));
 
         for offset in (horizon..200).filter(|offset| offset % 2 == 0) {
             let (exchange, key) = (
@@ -126,8 +120,8 @@ fn any_message_of_the_past_is_routed_by_the_bindings_of_its_time() {
                 properties: headers.as_bytes(),
                 ..Message::default()
             };
-            let query = Query::new(&message, at(offset));
-            router.route(&query, &Writers::default(), &Letters, &mut routes);
+            let query = Query::new(&message, offset);
+            router.route(&query, &Letters, &mut routes);
 
             let binds: Vec<_> = lifetimes
                 .iter()
@@ -152,11 +146,11 @@ fn many_routing_keys_match_each_binding_once() {
         for to_queue in 1..=100 {
             let bind =
                 Bind { matcher: matcher.into(), key: key.into(), to_queue, ..Bind::default() };
-            router.insert(at(to_queue), Edge { bind, start: None });
+            router.insert(at(to_queue), Edge { bind, since: 0 });
         }
         let message = Message { extra_keys: &b"\x01k".repeat(1000), ..Message::default() };
-        let query = Query::new(&message, at(200));
-        router.route(&query, &Writers::default(), &Letters, &mut routes);
+        let query = Query::new(&message, 0);
+        router.route(&query, &Letters, &mut routes);
         assert_eq!((routes.queues.len(), routes.matched.len()), (100, 100));
     }
 }

@@ -18,8 +18,7 @@ impl Shard {
         mandatory: bool,
     ) -> Result<bool, Refusal> {
         publishers::check(message, &self.base)?;
-        let store = &mut self.base.store;
-        Ok(mandatory && store.route(message, store.next_position()).queues.is_empty())
+        Ok(mandatory && self.base.store.route(message).queues.is_empty())
     }
 
     #[inline]
@@ -114,11 +113,8 @@ impl Shard {
     /// [abandoned](Self::abandon).
     pub fn disconnect(&mut self, client: ClientId) {
         self.consumers.disconnect(client, &mut self.base.read_only());
-        for queue in self.requests.forget_client(client) {
-            self.seal();
-            self.topology.delete_queue(queue, &mut self.base);
-            self.hand_on();
-            self.is_turn_due = true;
-        }
+        self.requests.forget_client(client, &mut self.base);
+        self.hand_on();
+        self.is_turn_due = true;
     }
 }

@@ -1,9 +1,12 @@
 //! Handing what one part has to tell on to the parts that must know it.
 
-use topicmesh_proto::peer::{Answer, Ask, Deliver, peer_message::Kind};
+use topicmesh_proto::peer::{Answer, Ask, Deliver, Edit, peer_message::Kind};
 
 use super::Shard;
-use crate::{Position, ask::AskId, cluster, homes::Awaited, store, tables::Change};
+use crate::{
+    Effect, OpenError, Position, ask::AskId, cluster, homes::Awaited, store, tables::Change,
+    topology::edits,
+};
 
 impl Shard {
     /// Goes on until no part has anything left to tell. Local mail comes last, so that it finds the
@@ -20,16 +23,26 @@ impl Shard {
                     Kind::Ask(ask) => self.hear_ask(me, ask),
                     Kind::Answer(answer) => self.hear_answer(me, answer),
                     Kind::Deliver(deliver) => self.hear_delivery(me, &deliver),
+                    Kind::Edit(edit) => self.hear_edit(me, edit),
+                    Kind::EditReply(reply) => self.base.cluster.hear_edit_reply(reply),
                     other => unreachable!("a shard has sent itself {other:?}"),
                 }
             } else {
-                return;
+                return self.base.cluster.end_edits(self.base.store.tables().topology);
             }
         }
     }
 
     pub(super) fn hear_ask(&mut self, from: u32, ask: Ask) {
-        self.homes.hear_ask(from, ask, &mut self.topology, &mut self.base);
+        // What the consumers of a shard that is out of the view do no longer counts.
+        if self.base.cluster.membership().admits(from) {
+            self.homes.hear_ask(from, ask, &mut self.base);
+        }
+    }
+
+    pub(super) fn hear_edit(&mut self, from: u32, edit: Edit) {
+        edits::hear(from, edit, &mut self.base);
+        self.requests.wake();
     }
 
     pub(super) fn hear_delivery(&mut self, from: u32, deliver: &Deliver) {
@@ -56,14 +69,15 @@ impl Shard {
         let base = &mut self.base;
         match event {
             store::Event::Routed { queue, span, header } => {
-                self.homes.arrive(queue, span, &header, base.tables());
+                self.homes.arrive(queue, span, &header);
             }
             // A queue that was kept only for its dead letters must not go as soon as they are redriven.
             store::Event::Targeted(queue) => self.homes.note_use(queue, true, base.now),
             store::Event::Changed(record, change) => self.follow_change(record, &change),
-            store::Event::FsyncReported => self.homes.signal(Awaited::Copies),
             store::Event::Awaited(origin) => base.cluster.peers_mut().owe_status_to(origin),
-            store::Event::Unreadable => base.outbox.count().lost_records += 1,
+            store::Event::Unknown(record) => {
+                base.outbox.push(Effect::Halt { reason: OpenError::Unknown(record).to_string() })
+            }
             store::Event::DiskChanged => {
                 base.cluster.peers_mut().owe_status();
                 self.homes.signal(Awaited::Room);
@@ -75,13 +89,15 @@ impl Shard {
         let base = &mut self.base;
         self.homes.follow(record, change, base);
         match *change {
-            Change::Members => base.cluster.follow_tables(base.store.tables()),
-            Change::Placed { queue, .. } => {
-                base.cluster.note_placement(queue, base.store.tables());
-                self.consumers.follow_home(queue, &mut base.read_only());
+            Change::Moved(ref queues) => {
+                for &queue in queues {
+                    let is_here = base.queue(queue).is_some_and(|it| base.cluster.is_home_of(it));
+                    base.outbox.count().takeovers += u64::from(is_here);
+                    self.consumers.follow_home(queue, &mut base.read_only());
+                }
                 self.requests.nudge();
             }
-            Change::Deleted(queue, _) => {
+            Change::Deleted(queue) => {
                 self.consumers.forget_queue(queue, &mut base.outbox);
                 self.requests.forget_queue(queue);
             }
@@ -92,12 +108,17 @@ impl Shard {
     fn follow_cluster(&mut self, event: cluster::Event) {
         match event {
             cluster::Event::PeerLost(ordinal) => self.homes.cut_off(ordinal, self.base.now),
+            cluster::Event::PeerMissed(ordinal) => self.homes.miss(ordinal, &self.base),
             cluster::Event::ReachChanged => {
                 self.consumers.follow_homes(&mut self.base.read_only());
                 self.requests.nudge();
             }
-            cluster::Event::ContactChanged => self.requests.note_contact(),
-            cluster::Event::LeavingChanged => self.subscriptions.hurry(),
+            cluster::Event::Installed => {
+                self.base.outbox.count().view_changes += 1;
+                self.subscriptions.hurry();
+                self.requests.nudge();
+            }
+            cluster::Event::Expelled => self.leave_view(),
             cluster::Event::DiskChanged => self.homes.signal(Awaited::Room),
             cluster::Event::CopiesChanged => self.homes.signal(Awaited::Copies),
         }

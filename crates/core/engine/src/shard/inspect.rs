@@ -1,12 +1,13 @@
 //! What a shard tells people. Any shard answers for the whole address, from its own tables.
 
-use topicmesh_proto::v1::Member;
+use std::collections::BTreeSet;
 
 use super::Shard;
 use crate::{
     Binding, ConsumerInfo, Counters, DeadLetterInfo, Destination, PeerInfo, Position,
-    QueueDeclaration, QueueId, QueueInfo, Status, Stored, position::PositionSet, router::Node,
-    store::Fetched, tables::QueueEntry, value,
+    QueueDeclaration, QueueId, QueueInfo, RecoveryPlan, Refusal, Status, Stored, ViewInfo,
+    cluster::name_of, life::FOREIGN, position::PositionSet, router::Node, store::Fetched,
+    tables::QueueEntry, value,
 };
 
 impl Shard {
@@ -14,18 +15,30 @@ impl Shard {
         let (cluster, log, tables) =
             (&self.base.cluster, self.base.store.log(), self.base.tables());
         let (membership, linked) = (cluster.membership(), cluster.links().ordinals());
-        let peer = |member: Member| PeerInfo {
-            ordinal: member.ordinal,
-            in_sync: membership.serves(member),
-            linked: linked.contains(&member.ordinal),
-            lag_bytes: cluster.progress(&self.base.store).lag_bytes(member),
-            clock_skew_ms: cluster.peers().of(member).map_or(0, |peer| peer.skew_ms),
+        let view = membership.view();
+        let peer = |ordinal| PeerInfo {
+            ordinal,
+            in_sync: membership.all().any(|it| it.ordinal == ordinal && membership.serves(it)),
+            linked: linked.contains(&ordinal),
+            lag_bytes: cluster.progress(&self.base.store).lag_bytes(ordinal),
+            clock_skew_ms: cluster.peers().at(ordinal).map_or(0, |peer| peer.skew_ms),
         };
-        let others = membership.all().filter(|member| member.ordinal != cluster.me().ordinal);
+        let members: Vec<_> = membership.all().map(|member| member.ordinal).collect();
+        let others: BTreeSet<_> = members.iter().copied().chain(0..membership.places()).collect();
+        let others = others.into_iter().filter(|&ordinal| ordinal != cluster.me().ordinal);
         Status {
             phase: cluster.phase(),
             waiting_for: self.life.waiting_for().map(Into::into),
             blocked: self.blocked(),
+            view: (view.id != 0).then(|| ViewInfo {
+                name: name_of(view.lineage, view.epoch),
+                epoch: view.epoch,
+                members,
+                leader: view.leader,
+                copies: view.copies,
+            }),
+            halted: self.halted(),
+            is_foreign: membership.is_foreign(&self.base.store),
             peers: others.map(peer).collect(),
             disk_used_bytes: log.used_bytes(),
             missing_records: log.missing().map(|(_, range)| range.end - range.start).sum(),
@@ -33,13 +46,30 @@ impl Shard {
             bindings: tables.router.len().saturating_sub(tables.queues.len()),
             dead_letters: tables.dead_letters.len(),
             last_values: tables.last_values.current().len(),
-            unregistered_queues: self.subscriptions.unlisted(),
+            unmirrored_queues: self.subscriptions.unmirrored(),
             counters: Counters { damaged: log.damaged(), ..self.base.outbox.counters() },
         }
     }
 
+    /// How the address could go on, if it cannot by itself.
+    pub fn recovery(&self) -> Option<RecoveryPlan> {
+        self.views.recovery(self.base.now).cloned()
+    }
+
+    /// Begins that, if the plan still has this name.
+    pub fn recover(&mut self, plan: &str) -> Result<(), Refusal> {
+        self.views.recover(plan, self.base.now)
+    }
+
+    pub(super) fn halted(&self) -> Option<String> {
+        let is_foreign = self.base.cluster.membership().is_foreign(&self.base.store);
+        let foreign =
+            || is_foreign.then(|| format!("shard {} needs {FOREIGN}", self.base.config.ordinal));
+        self.views.recovery(self.base.now).map(ToString::to_string).or_else(foreign)
+    }
+
     /// Why resources are not in force, as far as this shard knows. Some causes are known only to
-    /// the queue's home.
+    /// the leader.
     pub fn subscription_problems(&self) -> impl Iterator<Item = String> {
         self.subscriptions.listing().problems()
     }

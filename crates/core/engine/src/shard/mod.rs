@@ -14,19 +14,22 @@ use std::sync::Arc;
 use topicmesh_log::{Disk, Written};
 
 use crate::{
-    Config, Dialect, Effect, Now, OpenError, Phase,
+    Config, Dialect, Effect, Now, OpenError,
     base::Base,
-    cluster::Cluster,
+    cluster::{Cluster, InForce},
     consumers::Consumers,
     homes::{Awaited, Homes},
-    life::{self, Life},
+    intake::Intake,
+    life::Life,
+    migration,
     outbox::Outbox,
     publishers::Publishers,
     recovery::Recovery,
     requests::{Parts, Requests},
     store::{InUse, Store},
-    subscriptions::Subscriptions,
+    subscriptions::{Remarks, Subscriptions},
     topology::Topology,
+    views::Views,
 };
 
 /// How often timeouts are looked at. Nothing on a message's way waits for it.
@@ -46,7 +49,9 @@ const MAX_ROUNDS: usize = 64;
 /// the log that misses its cache blocks the caller. A write never does.
 pub struct Shard {
     base: Base,
+    intake: Intake,
     recovery: Recovery,
+    views: Views,
     topology: Topology,
     subscriptions: Subscriptions,
     homes: Homes,
@@ -68,25 +73,31 @@ impl Shard {
         entropy: u64,
         now: Now,
     ) -> Result<Self, OpenError> {
-        let (config, mut random) = (Arc::new(config), fastrand::Rng::with_seed(entropy));
-        let store = Store::open(config.clone(), disk.clone(), dialect, &mut random, now)?;
-        let (cluster, outbox) =
-            (Cluster::new(config.clone(), &store, now), Outbox::new(config.ordinal));
+        let (config, random) = (Arc::new(config), fastrand::Rng::with_seed(entropy));
+        let (mut store, stance) = Store::open(config.clone(), disk.clone(), dialect, random, now)?;
+        migration::find_members(&mut store);
+        let cluster = Cluster::new(config.clone(), &mut store, stance, now);
+        let outbox = Outbox::new(config.ordinal);
         let mut shard = Self {
             base: Base { config, now, outbox, store, cluster },
+            intake: Intake::default(),
             recovery: Recovery::default(),
+            views: Views::default(),
             topology: Topology::default(),
             subscriptions: Subscriptions::default(),
             homes: Homes::default(),
             consumers: Consumers::default(),
             publishers: Publishers::default(),
-            requests: Requests::new(random),
+            requests: Requests::default(),
             life: Life::default(),
             tick_ms: 0,
             is_turn_due: true,
         };
         shard.life.begin_phase(now);
         shard.hand_on();
+        if let Some(record) = shard.base.store.unknown_record() {
+            return Err(OpenError::Unknown(record));
+        }
         shard.base.store.snapshot_now(disk)?;
         Ok(shard)
     }
@@ -105,19 +116,27 @@ impl Shard {
     /// The result of an [`Effect::Write`].
     pub fn written(&mut self, written: Written) {
         self.base.store.written(written);
-        self.base.cluster.confirm(&mut self.base.store);
+        self.base.cluster.follow_disk(&mut self.base.store);
         self.homes.signal(Awaited::Room);
-        self.is_turn_due = true;
+        self.homes.signal(Awaited::Copies);
+        self.end_input();
     }
 
     pub fn finish_turn(&mut self) {
         self.seal();
-        if self.base.now.steady_ms >= self.tick_ms {
+        let is_tick = self.base.now.steady_ms >= self.tick_ms;
+        self.admit();
+        if is_tick {
             self.tick_ms = self.base.now.steady_ms + TICK_MS;
             self.tick();
         }
         self.repair();
+        self.base.cluster.peers_mut().pass_barriers(&self.base.store.tables().applied);
         self.advance_life();
+        self.intake.pull(is_tick, &mut self.base);
+        self.views.advance(is_tick, &mut self.base);
+        self.topology.lead(false, &mut self.base);
+        self.hand_on();
         self.base.store.set_slowest_peer_ms(self.base.cluster.peers().slowest_ms());
         self.homes.begin_turn(&mut self.base);
         self.hand_on();
@@ -140,7 +159,6 @@ impl Shard {
     pub fn deadline(&self) -> u64 {
         let has_work = self.is_turn_due
             || self.base.outbox.has_local_mail()
-            || self.base.cluster.roll_calls().has_work()
             || self.homes.has_work()
             || self.consumers.has_work();
         match has_work {
@@ -159,15 +177,18 @@ impl Shard {
     /// next. Gives whether that has woken a request or an ask that was waiting.
     fn run_round(&mut self) -> bool {
         self.base.cluster.peers_mut().pass_barriers(&self.base.store.tables().applied);
+        self.topology.settle(&mut self.base);
+        self.hand_on();
         self.requests.begin_round();
         self.advance_requests();
         self.consumers.send_flows(&mut self.base.read_only());
         self.hand_on();
-        self.homes.serve_waiting_asks(&mut self.topology, &mut self.base);
+        self.homes.serve_waiting_asks(&mut self.base);
         self.hand_on();
-        self.advance_roll_call();
+        self.homes.advance_lapses(&mut self.base);
+        self.hand_on();
         for id in self.homes.take_due() {
-            self.homes.run(id, &mut self.topology, &mut self.base);
+            self.homes.run(id, &mut self.base);
             self.hand_on();
         }
         self.requests.is_woken() || self.homes.has_woken_asks()
@@ -177,32 +198,22 @@ impl Shard {
         while self.requests.step(&mut Parts {
             consumers: &mut self.consumers,
             listing: self.subscriptions.listing(),
-            topology: &mut self.topology,
             base: &mut self.base,
         }) {
             self.hand_on();
         }
     }
 
-    fn advance_roll_call(&mut self) {
-        if let Some(roll) = self.base.cluster.advance_roll_call(&mut self.base.store) {
-            self.topology.end_roll_call(&roll, &mut self.base, |topology, base| {
-                self.homes.end_roll_call(&roll, self.subscriptions.listing(), topology, base);
-            });
-            self.requests.wake();
-        }
-        self.hand_on();
-    }
-
     fn tick(&mut self) {
         let base = &mut self.base;
         base.cluster.end_silent_sessions(self.recovery.busy_session(base.now), &mut base.outbox);
-        base.cluster.choose_relays(&base.store);
         base.cluster.check_peers_disks();
         if let Some(job) = base.store.watch_disk() {
             base.outbox.push(Effect::Write(job));
         }
-        self.requests.tick(base.now, base.store.confirms().end());
+        let settled = base.tables().settled;
+        base.cluster.raise_in_force(InForce { spread: settled, settled });
+        self.requests.tick(base);
         self.hand_on();
         self.consumers.wake_stalled(&mut self.base.outbox);
         if self.base.config.checks_invariants {
@@ -213,68 +224,50 @@ impl Shard {
         }
         // A shard that is catching up may need the room of what it had before.
         self.collect();
-        let is_draining = self.base.cluster.phase() == Phase::Draining;
-        let draining = self.life.waiting_for().filter(|_| is_draining).unwrap_or_default();
-        let (live, counts) =
-            (self.homes.iter().map(|(id, _)| id), |id, base: &_| self.homes.counts(id, base));
-        self.subscriptions.report(live, counts, draining, &mut self.base);
+        let is_surplus = !self.base.cluster.membership().has_place(self.base.config.ordinal);
+        let draining = self.life.waiting_for().filter(|_| is_surplus).unwrap_or_default().into();
+        let halted = self.halted().unwrap_or_default();
+        self.subscriptions.report(Remarks { draining, halted }, &mut self.base);
     }
 
     fn tick_serving(&mut self) {
         let base = &mut self.base;
         self.publishers.expire_verdicts(base);
-        base.cluster.mirror_members(&mut base.store, &mut base.outbox);
-        let wanted = self.requests.take_homeless().chain(self.consumers.homeless().iter().copied());
-        base.cluster.take_over(wanted, base.store.tables(), &mut base.outbox);
-        self.hand_on();
-        if self.subscriptions.begin_round(&mut self.base) {
-            self.reconcile();
+        // The chores that look at every queue.
+        if self.subscriptions.begin_round(base) {
+            self.topology.lead(true, base);
+            self.subscriptions.reconcile(base);
         }
-        self.homes.call_for_lapses(self.subscriptions.listing(), &mut self.base);
-        self.topology.call_for_exchanges(&mut self.base);
+        self.hand_on();
+        self.subscriptions.make_calls(&mut self.base);
+        self.homes.begin_lapses(&mut self.base);
+        self.homes.signal(Awaited::Room);
+        self.homes.signal(Awaited::Copies);
         self.publishers.bound_dead_letters(&mut self.base);
         self.hand_on();
-        if let Some(phase) = life::must_stop_serving(&self.recovery, &self.base) {
+        if let Some(phase) = self.life.must_stop_serving(&self.recovery, &self.base) {
             self.enter(phase);
         }
     }
 
-    /// The chores that look at every queue.
-    fn reconcile(&mut self) {
-        let base = &mut self.base;
-        base.cluster.evict_laggard(&base.store, &mut base.outbox);
-        self.topology.delete_stranded_queues(base);
-        base.cluster.adopt_idle_queues(base.store.tables(), &mut base.outbox);
-        self.hand_on();
-        for id in self.base.tables().queues.shadowed().collect::<Vec<_>>() {
-            let Some(heir) = self.base.tables().queues.heir_of(id) else { continue };
-            self.consumers.revoke_all(id, &mut self.base.outbox);
-            self.homes.merge(id, heir, &mut self.topology, &mut self.base);
-            self.hand_on();
-        }
-        self.subscriptions.reconcile(&mut self.base, &mut self.topology);
-        self.hand_on();
-    }
-
     /// Tells the store what the other parts still need of the log.
     fn collect(&mut self) {
+        let stable = self.base.store.is_plan_due().then(|| self.recovery.stable(&mut self.base));
         let Base { store, cluster, .. } = &mut self.base;
-        if !store.is_collection_due() {
-            return;
+        if let Some(stable) = stable {
+            store.plan_sweep(&InUse {
+                stable,
+                written: cluster.progress(store).written_by_all(),
+                is_one_away: cluster.membership().empty_places().next().is_some(),
+                may_be_listed: &|id| self.subscriptions.listing().may_have(id, cluster.registry()),
+                pending: self.homes.iter().map(|(_, pending)| pending).collect(),
+            });
         }
-        let membership = cluster.membership();
-        store.collect(&InUse {
-            members: membership.members(),
-            has_every_place: membership.has_every_place(),
-            applied_anywhere: membership.sees_everyone().then(|| cluster.peers().most_applied()),
-            may_return: &|queue| self.subscriptions.listing().may_have(queue, cluster.registry()),
-            is_replaying: self.homes.is_replaying(),
-            pending: self.homes.iter().map(|(_, pending)| pending).collect(),
-        });
+        let basis = store.sweep_awaits();
+        store.collect(basis.is_some_and(|basis| cluster.progress(store).is_committed(basis)));
     }
 
     fn send_statuses(&mut self) {
-        let Base { store, cluster, outbox, .. } = &mut self.base;
-        cluster.send_statuses(store, !self.homes.is_empty(), outbox);
+        self.base.cluster.send_statuses(&self.base.store, &mut self.base.outbox);
     }
 }

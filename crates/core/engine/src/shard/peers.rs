@@ -8,9 +8,7 @@ use topicmesh_proto::{
 
 use super::Shard;
 use crate::{
-    CallId, LinkId, PackError, Phase, RegistryReply, cluster,
-    homes::Awaited,
-    recovery::{self, Searched},
+    CallId, LinkId, PackError, PackTicket, Phase, RegistryReply, cluster, recovery::Searched,
 };
 
 /// Peers.
@@ -38,32 +36,36 @@ impl Shard {
             return;
         };
         match kind {
-            Kind::Status(status) => base.cluster.hear_status(from, status, &mut base.outbox),
+            Kind::Status(status) => {
+                base.cluster.hear_status(from, *status, &mut base.store, &mut base.outbox)
+            }
             Kind::Ask(ask) => self.hear_ask(from, ask),
             Kind::Answer(answer) => self.hear_answer(from, answer),
             Kind::Deliver(deliver) => self.hear_delivery(from, &deliver),
-            Kind::Fetch(span) => recovery::answer_fetch(from, span.into(), base),
+            Kind::Edit(edit) => self.hear_edit(from, edit),
+            Kind::EditReply(reply) => base.cluster.hear_edit_reply(reply),
+            Kind::Fetch(fetch) => self.recovery.hear_fetch(from, fetch, base),
+            Kind::Fetched(fetched) if self.intake.hear_fetched(&fetched, base) => self.admit(),
             Kind::Fetched(fetched) => {
                 if self.recovery.hear_fetched(from, fetched, base) {
                     self.mended();
                 }
             }
-            Kind::SendTables(members) => {
+            Kind::SendTables(_) => {
                 self.seal();
-                self.recovery.hear_tables_wanted(from, members, &mut self.base);
+                self.recovery.hear_tables_wanted(from, &mut self.base);
             }
-            Kind::Tables(tables) => {
-                if self.recovery.hear_tables(from, *tables, base) {
-                    self.hand_on();
-                    self.base.store.snapshot();
-                }
-            }
+            Kind::Tables(tables) => self.recovery.hear_tables(from, *tables, base),
         }
         self.end_input();
     }
 
     /// Goes on mending the log from the peers.
     pub(super) fn repair(&mut self) {
+        if self.recovery.take_tables(&mut self.base) {
+            self.hand_on();
+            self.base.store.snapshot();
+        }
         if self.recovery.retry_reads(&mut self.base) {
             self.mended();
         }
@@ -84,15 +86,20 @@ impl Shard {
         self.homes.wake_all();
     }
 
+    /// Takes in the other shards' batches that need wait no longer.
+    pub(super) fn admit(&mut self) {
+        if self.intake.admit(&mut self.base) {
+            self.records_came();
+        }
+    }
+
     /// Applies records of other origins that have just been appended.
     fn records_came(&mut self) {
-        self.hand_on();
-        self.base.store.witness();
         self.hand_on();
         self.consumers.wake_stalled(&mut self.base.outbox);
     }
 
-    fn end_input(&mut self) {
+    pub(super) fn end_input(&mut self) {
         self.hand_on();
         self.is_turn_due = true;
     }
@@ -134,17 +141,17 @@ impl Shard {
         self.base.store.accepts_packs()
     }
 
-    /// The pack may be confirmed once [`synced`](Self::synced) has reached the result, even if all
-    /// of it was here already: the first copy may not be on disk yet.
-    pub fn store_pack(&mut self, pack: Bytes) -> Result<u64, PackError> {
-        let result = cluster::store_pack(&mut self.base.store, pack);
-        self.records_came();
+    /// The pack may be confirmed once it [is stored](Self::is_pack_stored). It may have to wait for
+    /// other shards' packs, so that can be after any input.
+    pub fn store_pack(&mut self, pack: Bytes) -> Result<PackTicket, PackError> {
+        let result = self.intake.push(pack, &self.base);
+        self.admit();
         self.is_turn_due = true;
-        result.map(|()| self.base.store.log().appended())
+        result
     }
 
-    pub fn synced(&self) -> u64 {
-        self.base.store.log().synced()
+    pub fn is_pack_stored(&self, ticket: PackTicket) -> bool {
+        ticket.is_stored(&self.base)
     }
 }
 
@@ -152,10 +159,9 @@ impl Shard {
 impl Shard {
     /// An event of the one `Watch` that the shell keeps open.
     pub fn registry_event(&mut self, event: WatchEvent) {
-        self.subscriptions.hear_watch(event, &mut self.base);
-        self.base.cluster.confirm(&mut self.base.store);
-        self.homes.signal(Awaited::Copies);
-        self.is_turn_due = true;
+        self.base.cluster.hear_watch(&event, &mut self.base.store);
+        self.subscriptions.hear_watch(event);
+        self.end_input();
     }
 
     /// The `Watch` has ended. The next one starts with a whole listing.
@@ -164,13 +170,7 @@ impl Shard {
     }
 
     pub fn registry_replied(&mut self, id: CallId, reply: RegistryReply) {
-        let Some(call) = self.base.cluster.registry_mut().answered(id, self.base.now) else {
-            return;
-        };
-        self.subscriptions.hear_reply(call, reply, &mut self.base);
-        // While the call still shows that this shard is the first home of a queue that it has made.
+        self.subscriptions.hear_reply(id, reply, &mut self.base);
         self.end_input();
-        self.base.cluster.registry_mut().end_call(id);
-        self.requests.nudge();
     }
 }

@@ -1,7 +1,7 @@
 //! What each part does when the shard begins to serve, or stops.
 
 use super::Shard;
-use crate::{Effect, Phase, consumers::Consumers, life::MEETING_MS};
+use crate::{Effect, Phase, consumers::Consumers, homes::Homes};
 
 impl Shard {
     /// Clients are served only in [`Phase::Serving`].
@@ -38,21 +38,29 @@ impl Shard {
         self.base.store.set_serving(phase == Phase::Serving);
     }
 
-    fn begin_serving(&mut self) {
-        let (is_first, base) = (!self.base.cluster.has_served(), &mut self.base);
-        let starts_address =
-            is_first && !base.cluster.peers().greeted().any(|it| it.status.has_served);
-        let flushes = starts_address && base.config.last_value.is_some_and(|it| it.flush_on_start);
-        base.store.write_start(base.cluster.membership().members().clone(), is_first, flushes);
-        self.enter(Phase::Serving);
-        self.base.store.witness();
-        self.topology.delete_stranded_queues(&mut self.base);
-        self.hand_on();
-        self.homes.start((!is_first).then_some(self.base.now.steady_ms + MEETING_MS), &self.base);
-        if !is_first {
-            // A session may still carry asks for the queues as they were, from consumers that have left.
-            self.base.cluster.end_all_sessions(&mut self.base.outbox);
+    /// A view without this shard has closed its origin. Whatever it wrote now would be void, so its
+    /// queues go without a last checkpoint, and its consumers' acks with them.
+    pub(super) fn leave_view(&mut self) {
+        (self.homes, self.consumers) = (Homes::default(), Consumers::default());
+        if self.base.cluster.is_serving() {
+            self.enter(Phase::Starting);
         }
+        self.base.store.begin_origin();
+        self.base.cluster.start_afresh(&self.base.store, &mut self.base.outbox);
+    }
+
+    fn begin_serving(&mut self) {
+        let base = &mut self.base;
+        let starts_address = !base.cluster.has_served()
+            && !base.cluster.peers().greeted().any(|peer| peer.status.has_served);
+        let flushes = starts_address && base.config.last_value.is_some_and(|it| it.flush_on_start);
+        base.store.write_start(flushes);
+        self.hand_on();
+        self.enter(Phase::Serving);
+        self.homes.start(&self.base);
+        self.topology.lead(false, &mut self.base);
+        self.recovery.repeat_void(&mut self.base);
+        self.hand_on();
     }
 
     fn close_clients(&mut self, next: Phase) {
@@ -60,21 +68,20 @@ impl Shard {
         // for the clients to come back before they delete an auto-delete queue.
         self.consumers.send_flows(&mut self.base.read_only());
         self.hand_on();
-        self.homes.serve_waiting_asks(&mut self.topology, &mut self.base);
+        self.homes.serve_waiting_asks(&mut self.base);
         self.hand_on();
         self.homes.cut_off(self.base.config.ordinal, self.base.now);
         // The consumers go first, or they would be told that their exclusive queues were deleted.
         self.consumers = Consumers::default();
         self.publishers.forget_all();
-        for queue in self.requests.forget_all() {
-            self.topology.delete_queue(queue, &mut self.base);
-        }
+        self.requests.forget_all(&mut self.base);
         self.hand_on();
         self.homes.stop();
+        self.topology.stop();
         let reason = match next {
             Phase::Stopping => "this shard is stopping",
             Phase::Draining => "this shard is leaving the address",
-            _ => "this shard must catch up with the others",
+            _ => "this shard is cut off from the others, or must catch up with them",
         };
         self.base.outbox.push(Effect::CloseClients { reason });
     }

@@ -1,23 +1,27 @@
-//! Applying every origin's batches to the tables. Applying never writes.
+//! Applying every origin's batches to the tables, each after all that its writer had applied.
+//! Applying never writes.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use topicmesh_log::{Batch, Header, Lookup, Origin};
-use topicmesh_proto::records::control::Kind;
 
 use super::{Destinations, Event, Store, events::Router};
 use crate::{
     Message, Position,
     message::{has_last_value, is_message},
-    record::{decode_control, flags},
-    router::{EdgeId, Words},
-    tables::{Change, last_values::Entry},
+    record::{check_preface, decode_control, flags},
+    router::Words,
+    tables::last_values::Entry,
 };
 
 /// What is in the log and not yet applied.
 #[derive(Default)]
 pub(super) struct Backlog {
     origins: VecDeque<Origin>,
+    /// Their next batch waits for another origin. Only a start or damage leaves any here.
+    blocked: Vec<Origin>,
+    /// A record that this release does not know. Nothing is applied from then on.
+    pub unknown: Option<Position>,
     /// A batch that is applied up to the record with this index.
     paused: Option<(Arc<Batch>, usize)>,
 }
@@ -38,7 +42,7 @@ impl Store {
         loop {
             let Self { routing, tables, dialect, events, .. } = self;
             let event = events.pop(routes, &mut Router { routing, tables, dialect: &**dialect });
-            if event.is_some() || !self.apply_next(true) {
+            if event.is_some() || !self.apply_next(true) && self.events.is_empty() {
                 return event;
             }
         }
@@ -49,11 +53,10 @@ impl Store {
         self.backlog.origins.is_empty() && self.backlog.paused.is_none() && self.events.is_empty()
     }
 
-    /// Where the message would go if it were written at `position`, which is in a draft or next in
-    /// the open batch.
+    /// Where the message would go if it were written now.
     #[inline]
-    pub fn route(&mut self, message: &Message<'_>, position: Position) -> Destinations<'_> {
-        self.routing.route_new(message, position, &self.tables, &*self.dialect)
+    pub fn route(&mut self, message: &Message<'_>) -> Destinations<'_> {
+        self.routing.route_new(message, &self.tables, &*self.dialect)
     }
 
     /// As [`publish`](Self::publish), for a caller that must know now where the message goes.
@@ -61,13 +64,14 @@ impl Store {
     pub fn publish_routed(&mut self, message: &Message<'_>) -> Destinations<'_> {
         let position = self.next_position();
         self.publish(message);
-        self.routing.route_new(message, position, &self.tables, &*self.dialect);
+        self.routing.route_new(message, &self.tables, &*self.dialect);
         self.routing.keep(position)
     }
 
     /// Has all that the log holds beyond the tables applied, as the events are polled.
     pub(super) fn apply_all_origins(&mut self) {
         self.routing.forget_all();
+        self.backlog.blocked.clear();
         self.backlog.origins = self.log.ends().keys().copied().collect();
     }
 
@@ -85,7 +89,6 @@ impl Store {
             return false;
         };
         let (header, mut index) = (batch.header(), from);
-        self.tables.clock = self.tables.clock.max(header.clock);
         loop {
             index = self.apply_messages(&batch, index);
             if index == batch.len() {
@@ -93,7 +96,9 @@ impl Store {
                 return true;
             } else if !pauses || self.events.is_empty() {
                 let position = Position { origin: header.origin, offset: batch.offset(index) };
-                self.apply_control(batch.record(index), position, header.clock);
+                if !self.apply_control(batch.record(index), position, header.clock) {
+                    return true;
+                }
                 index += 1;
             }
             if pauses && !self.events.is_empty() {
@@ -108,7 +113,10 @@ impl Store {
         while let Some(&origin) = self.backlog.origins.front() {
             let applied = self.tables.applied.end(origin);
             if applied < self.log.end(origin)
+                && self.backlog.unknown.is_none()
+                && self.old_tables.is_none()
                 && let Lookup::Found(batch) = self.log.read(origin, applied)
+                && self.begin_batch(&batch)
             {
                 let from = batch.seek(applied);
                 return Some((batch, from));
@@ -116,6 +124,30 @@ impl Store {
             self.backlog.origins.pop_front();
         }
         None
+    }
+
+    /// False if the batch must wait.
+    fn begin_batch(&mut self, batch: &Batch) -> bool {
+        let Header { origin, first: offset, clock, .. } = *batch.header();
+        let Ok(preface) = check_preface(batch) else {
+            self.meet_unknown(Position { origin, offset });
+            return false;
+        };
+        let mut after = preface.after.iter().map(|&end| Position::from(end));
+        if let Some(end) = after.find(|end| end.offset > self.tables.applied.end(end.origin)) {
+            // A batch is appended after all that it names, so if the log lacks that, it was damaged.
+            self.log.0.expect(end.origin, end.offset);
+            self.backlog
+                .blocked
+                .extend((!self.backlog.blocked.contains(&origin)).then_some(origin));
+            return false;
+        }
+        let tables = &mut self.tables;
+        tables.writers.begin_batch(Position { origin, offset }, &preface.after);
+        tables.clock = tables.clock.max(clock);
+        tables.era = tables.era.max(preface.epoch);
+        tables.topology = tables.topology.max(preface.topology);
+        true
     }
 
     /// Gives the index of the next control record, or of the batch's end.
@@ -149,48 +181,33 @@ impl Store {
         if header.flags & flags::SIGNIFICANT != 0 {
             self.tables.significant.raise(header.origin, header.end);
         }
+        while let Some(origin) = self.backlog.blocked.pop() {
+            self.backlog.add(origin);
+        }
         if header.origin != self.origin {
-            self.journal.owes_witness |= header.flags & flags::WITNESSED != 0;
+            self.journal.unsaid.raise(header.origin, header.end);
             if header.flags & flags::AWAITED != 0 {
                 self.events.push(Event::Awaited(header.origin));
             }
         }
     }
 
-    fn apply_control(&mut self, record: &[u8], position: Position, clock: u64) {
+    /// False for a record that this release does not know.
+    fn apply_control(&mut self, record: &[u8], position: Position, clock: u64) -> bool {
         self.tables.applied.raise(position.origin, position.offset);
         self.routing.forget_all();
         let kind = decode_control(record)
             .inspect(|kind| tracing::trace!(%position, clock, ?kind, "applied"));
-        if matches!(kind, Ok(Kind::Progress(_))) {
-            self.events.push(Event::FsyncReported);
-        }
         match kind.and_then(|kind| self.tables.apply(position, clock, kind)) {
             Ok(None) => {}
-            Ok(Some(change)) => {
-                if position.origin != self.origin {
-                    self.note_foreign(&change);
-                }
-                self.events.push(Event::Changed(position, change));
-            }
-            Err(_) => {
-                tracing::error!(%position, "cannot read a control record; is a later release running beside this one?");
-                self.events.push(Event::Unreadable);
-            }
+            Ok(Some(change)) => self.events.push(Event::Changed(position, change)),
+            Err(_) => self.meet_unknown(position),
         }
+        self.backlog.unknown.is_none()
     }
 
-    /// Notes what this origin must [`witness`](Self::witness) of another shard's change.
-    fn note_foreign(&mut self, change: &Change) {
-        let ended: &[EdgeId] = match change {
-            Change::Unbound(ended) | Change::Deleted(_, ended) => ended,
-            _ => return,
-        };
-        self.journal.owes_witness |= matches!(change, Change::Unbound(_));
-        // A home that hears late of a binding's end would keep a message from the alternate exchange,
-        // and nobody would get it. So each origin repeats the end, ahead of its own messages.
-        if self.tables.router.has_alternates() {
-            self.journal.echoes.extend(ended);
-        }
+    pub(super) fn meet_unknown(&mut self, record: Position) {
+        self.backlog.unknown = Some(record);
+        self.events.push(Event::Unknown(record));
     }
 }

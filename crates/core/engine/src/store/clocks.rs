@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use topicmesh_log::Header;
 use topicmesh_proto::records::SavedLag;
 
-use crate::{Now, Position};
+use crate::{Now, Position, position::Vector};
 
 /// Added to a new lag, so that the next batch, if a little slower, needs none of its own.
 const HEADROOM_MS: i64 = 20;
@@ -21,6 +21,8 @@ const MAX_LAGS: usize = 1024;
 pub(crate) struct Clocks {
     /// What to add to an origin's times, from each of these positions on.
     lags: BTreeMap<Position, i64>,
+    /// The lags tell nothing of later batches, since a clock may have been set meanwhile.
+    seen: Vector,
     /// How far the slowest peer's clock is behind, for batches that this shard did not see arrive.
     pub slowest_peer_ms: i64,
 }
@@ -28,31 +30,40 @@ pub(crate) struct Clocks {
 impl Clocks {
     /// For a batch that has come straight from its writer.
     pub fn note(&mut self, header: &Header, now: Now) {
+        let unseen = Position { origin: header.origin, offset: self.seen.end(header.origin) };
+        let is_too_small = |lag_ms| lag_ms < self.slowest_peer_ms;
+        if unseen.offset < header.first && self.lag_ms(unseen).is_some_and(is_too_small) {
+            self.lags.insert(unseen, self.slowest_peer_ms);
+        }
+        self.seen.raise(header.origin, header.end);
         let age_ms = now.wall_ms().wrapping_sub(header.time_ms) as i64;
         let fits = |lag_ms: i64| (age_ms..=age_ms.saturating_add(SLACK_MS)).contains(&lag_ms);
-        if !self.lag_ms(header).is_some_and(fits) {
+        if !self.lag_ms(first(header)).is_some_and(fits) {
             let headroom_ms = if age_ms == 0 { 0 } else { HEADROOM_MS };
             self.lags.insert(first(header), age_ms.saturating_add(headroom_ms));
-            self.bound();
+        }
+        while self.lags.len() > MAX_LAGS {
+            self.shrink();
         }
     }
 
     /// In Unix milliseconds.
     pub fn published_ms(&self, header: &Header) -> u64 {
-        header.time_ms.saturating_add_signed(self.lag_ms(header).unwrap_or(self.slowest_peer_ms))
+        let lag_ms = self.lag_ms(first(header)).unwrap_or(self.slowest_peer_ms);
+        header.time_ms.saturating_add_signed(match self.seen.contains(first(header)) {
+            true => lag_ms,
+            false => lag_ms.max(self.slowest_peer_ms),
+        })
     }
 
-    fn lag_ms(&self, header: &Header) -> Option<i64> {
-        let (from, &lag_ms) = self.lags.range(..=first(header)).next_back()?;
-        (from.origin == header.origin).then_some(lag_ms)
+    fn lag_ms(&self, at: Position) -> Option<i64> {
+        let (from, &lag_ms) = self.lags.range(..=at).next_back()?;
+        (from.origin == at.origin).then_some(lag_ms)
     }
 
     /// Joins the two neighbours that differ least, but for an origin's current lag. With no such
     /// pair, it forgets the oldest origin.
-    fn bound(&mut self) {
-        if self.lags.len() <= MAX_LAGS {
-            return;
-        }
+    fn shrink(&mut self) {
         let pairs = self.lags.iter().zip(self.lags.iter().skip(1));
         let closest = (pairs.zip(self.lags.keys().skip(2)))
             .filter(|(((earlier, _), _), next)| earlier.origin == next.origin)
@@ -72,9 +83,10 @@ impl Clocks {
         self.lags.iter().map(save).collect()
     }
 
-    pub fn restore(saved: &[SavedLag]) -> Self {
+    /// `seen` is what the shard had applied when it saved them.
+    pub fn restore(saved: &[SavedLag], seen: Vector) -> Self {
         let lags = saved.iter().filter_map(|saved| Some((saved.from?.into(), saved.lag_ms)));
-        Self { lags: lags.collect(), slowest_peer_ms: 0 }
+        Self { lags: lags.collect(), seen, slowest_peer_ms: 0 }
     }
 }
 

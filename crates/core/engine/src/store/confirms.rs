@@ -20,7 +20,7 @@ pub(crate) struct Confirms {
 }
 
 impl Confirms {
-    /// Below this offset, this shard's origin is on `copies` disks.
+    /// Below this offset, this shard's origin is on a majority of the view, and on `copies` disks.
     #[inline]
     pub fn end(&self) -> u64 {
         self.end

@@ -50,12 +50,17 @@ impl Draft {
         self.builder.push(|out| encode_control(kind, out));
     }
 
+    pub fn add_flags(&mut self, flags: u8) {
+        self.flags |= flags;
+    }
+
     /// Makes the batch, and leaves an empty draft that starts where it ends.
-    pub(super) fn finish(&mut self, clock: u64, time_ms: u64) -> Batch {
+    pub(super) fn finish(&mut self, clock: u64, time_ms: u64, preface: &[u8]) -> Batch {
         let (Position { origin, offset: first }, next) = (self.first, self.next_position());
         let flags = mem::take(&mut self.flags);
         self.first = next;
-        self.builder.finish(Header { origin, first, end: next.offset, clock, time_ms, flags })
+        let header = Header { origin, first, end: next.offset, clock, time_ms, flags };
+        self.builder.finish_with(header, preface)
     }
 
     /// Moves an empty draft past a batch that was written before it.

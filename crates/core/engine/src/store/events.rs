@@ -11,6 +11,7 @@ use super::routing::Routing;
 use crate::{
     Dialect, Message, Position, QueueId,
     position::Span,
+    record::preface,
     tables::{Change, Tables},
 };
 
@@ -26,12 +27,10 @@ pub(crate) enum Event {
     Targeted(QueueId),
     /// The control record at this position has changed the tables.
     Changed(Position, Change),
-    /// A shard has said how much it has fsynced.
-    FsyncReported,
     /// The writer of this origin waits to hear that its batch is applied here.
     Awaited(Origin),
-    /// A record made no sense.
-    Unreadable,
+    /// The record at this position is not one that this release knows.
+    Unknown(Position),
     /// The disk has become full, or is no longer.
     DiskChanged,
 }
@@ -94,6 +93,7 @@ impl Events {
     fn route(&mut self, batch: &Batch, indexes: &mut Range<usize>, router: &mut Router<'_>) {
         let Router { routing, tables, dialect } = router;
         let (header, mut run, mut run_queues) = (batch.header(), None::<Span>, Vec::new());
+        let topology = preface(batch).topology;
         routing.forget_last();
         while self.routed.len() < MAX_ROUTED
             && let Some(index) = indexes.next()
@@ -101,11 +101,11 @@ impl Events {
             let position = Position { origin: header.origin, offset: batch.offset(index) };
             let Some(message) = Message::decode(batch.record(index)) else {
                 self.end_run(run.take(), &run_queues, header);
-                self.routed.push_back(Event::Unreadable);
+                self.routed.push_back(Event::Unknown(position));
                 continue;
             };
             self.routed.extend(message.target.map(Event::Targeted));
-            let queues = routing.route_applied(&message, position, tables, *dialect);
+            let queues = routing.route_applied(&message, position, topology, tables, *dialect);
             if let Some(queues) = queues.filter(|&queues| run_queues != queues) {
                 self.end_run(run.take(), &run_queues, header);
                 queues.clone_into(&mut run_queues);
@@ -149,14 +149,14 @@ mod tests {
         for (key, to_queue) in keys.into_iter().zip(1..) {
             let bind = Bind { key: key.into(), to_queue, ..Bind::default() };
             let id = Position { origin: Origin(2), offset: to_queue };
-            tables.router.insert(id, Edge { bind, start: None });
+            tables.router.insert(id, Edge { bind, since: 0 });
         }
         let (mut draft, count) = (Draft::new(Position::default()), 10 * MAX_ROUTED);
         for key in keys.iter().cycle().take(count) {
             draft.push_message(&Message { routing_key: key.as_bytes(), ..Message::default() });
         }
         let mut events = Events::default();
-        events.push_messages(&Arc::new(draft.finish(0, 0)), 0..count);
+        events.push_messages(&Arc::new(draft.finish(0, 0, &[])), 0..count);
 
         let routing = &mut Routing::default();
         let router = &mut Router { routing, tables: &tables, dialect: &NoHeaders };

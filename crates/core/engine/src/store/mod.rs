@@ -9,6 +9,7 @@ mod collect;
 mod confirms;
 mod draft;
 mod events;
+mod fallback;
 mod floor;
 mod mend;
 mod open;
@@ -19,8 +20,9 @@ mod write;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use topicmesh_log::{Batch, Job, Log, Origin, Written};
-use topicmesh_proto::v1::Member;
+use topicmesh_proto::{records, v1::Member, version1};
 
 pub use self::open::OpenError;
 use self::{
@@ -42,9 +44,15 @@ pub(crate) struct Store {
     dialect: Box<dyn Dialect>,
     now: Now,
     me: Member,
+    claim: u64,
     origin: Origin,
+    /// For the ids of origins, views and queues.
+    random: fastrand::Rng,
     log: Reader,
     tables: Tables,
+    /// Until a volume of format 1 is converted. Nothing is applied meanwhile.
+    old_tables: Option<Box<version1::Tables>>,
+    is_converting: bool,
     clocks: Clocks,
     journal: Journal,
     routing: Routing,
@@ -56,6 +64,9 @@ pub(crate) struct Store {
     is_serving: bool,
     /// The tables are a peer's, and the records that they name are not all here yet.
     is_copying: bool,
+    /// While it is, the era of the tables that it had.
+    own_era: u64,
+    fallback: Option<records::Fallback>,
 }
 
 /// All that can be read, borrowed at once.
@@ -67,11 +78,15 @@ pub(crate) struct Reads<'a> {
 }
 
 impl Store {
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     pub fn me(&self) -> Member {
         self.me
     }
 
-    /// The origin that this run of the shard writes.
+    /// The origin that this shard writes now.
     pub fn origin(&self) -> Origin {
         self.origin
     }
@@ -107,6 +122,24 @@ impl Store {
         self.now = now;
     }
 
+    /// Never 0.
+    pub fn random_id(&mut self) -> u64 {
+        self.random.u64(1..)
+    }
+
+    /// Of the view in which what follows is written.
+    pub fn set_epoch(&mut self, epoch: u64) {
+        self.journal.epoch = epoch;
+    }
+
+    /// Stores a note after all that is written. It is on disk once the log has synced as far as
+    /// the result.
+    pub fn set_note(&mut self, note: Bytes) -> u64 {
+        self.seal();
+        self.log.0.set_note(note);
+        self.log.appended()
+    }
+
     pub fn set_serving(&mut self, is_serving: bool) {
         self.is_serving = is_serving;
     }
@@ -116,7 +149,7 @@ impl Store {
         self.clocks.slowest_peer_ms = behind_ms;
     }
 
-    /// This shard's origin is on `copies` disks up to `end`.
+    /// This shard's origin is confirmed up to `end`.
     pub fn confirm(&mut self, end: u64) {
         assert!(end <= self.log.synced_end(self.origin), "a confirm is ahead of this shard's disk");
         self.confirms.raise(end, self.now);

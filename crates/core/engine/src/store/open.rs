@@ -4,10 +4,14 @@ use std::{io, sync::Arc};
 
 use prost::Message as _;
 use topicmesh_log::{Disk, Limits, Log, Origin, Writer};
-use topicmesh_proto::{records::Volume, v1::Member};
+use topicmesh_proto::{
+    records::{Stance, Volume},
+    v1::Member,
+    version1,
+};
 
 use super::{Clocks, Journal, Reader, Store};
-use crate::{Config, Dialect, Now, tables::Tables};
+use crate::{Config, Dialect, Now, Position, position::Vector, tables::Tables};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -24,40 +28,60 @@ pub enum OpenError {
     Malformed,
     #[error("this directory holds shard {found}, not shard {wanted}; give each shard its own")]
     OtherShard { found: u32, wanted: u32 },
+    #[error(
+        "record {0} is not one that this release knows, and nothing after it was applied; run the \
+         release that wrote it"
+    )]
+    Unknown(Position),
 }
 
 impl Store {
     /// Recovers the log and the last snapshot. What the log holds beyond that is applied as the
-    /// events are polled.
+    /// events are polled. Also gives what the shard had agreed to about views.
     pub fn open(
         config: Arc<Config>,
         disk: Arc<dyn Disk>,
         dialect: Box<dyn Dialect>,
-        random: &mut fastrand::Rng,
+        mut random: fastrand::Rng,
         now: Now,
-    ) -> Result<Self, OpenError> {
+    ) -> Result<(Self, Stance), OpenError> {
         let limits =
             Limits { segment_bytes: config.segment_bytes(), cache_bytes: config.cache_bytes() };
-        let (log, saved) = Log::open(disk, limits)?;
-        let volume = match saved {
+        let (mut log, saved) = Log::open(disk, limits)?;
+        let mut volume = match saved {
             Some(saved) => Volume::decode(saved).map_err(|_| OpenError::Malformed)?,
             None => Volume { id: random.u64(1..), ordinal: config.ordinal, ..Volume::default() },
         };
         if volume.ordinal != config.ordinal {
             return Err(OpenError::OtherShard { found: volume.ordinal, wanted: config.ordinal });
         }
-        let tables = Tables::restore(&config.name, volume.tables.unwrap_or_default());
-        // Led by the time, so that origins sort roughly by age.
-        let origin = Origin((now.wall_ms() / 1000) << 32 | u64::from(random.u32(1..)));
+        let mut stance = Stance::decode(log.note().clone()).map_err(|_| OpenError::Malformed)?;
+        stance.doubtful |= log.may_lack_ends();
+        if ![0, config.claim].contains(&volume.claim) && config.claim != 0 {
+            tracing::warn!("this volume is under a new claim, so it joins as a new member");
+            (volume.id, stance.is_member, stance.promise) = (random.u64(1..), false, None);
+        }
+        log.set_note_for_snapshot(stance.encode_to_vec().into());
+        let is_old = volume.tables.is_none() && !log.ends().is_empty();
+        let old_tables = is_old.then(|| version1::Tables::decode(volume.old_tables).map(Box::new));
+        let old_tables = old_tables.transpose().map_err(|_| OpenError::Malformed)?;
+        let mut tables = Tables::restore(&config.name, volume.tables.unwrap_or_default())
+            .map_err(|_| OpenError::Malformed)?;
+        old_tables.iter().for_each(|old| tables.applied = Vector::from_proto(&old.applied));
+        let origin = new_origin(now, &mut random);
         let mut store = Self {
+            claim: if config.claim == 0 { volume.claim } else { config.claim },
             config,
             dialect,
             now,
             me: Member { ordinal: volume.ordinal, volume: volume.id },
             origin,
+            random,
             log: Reader(log),
-            tables: tables.map_err(|_| OpenError::Malformed)?,
-            clocks: Clocks::restore(&volume.lags),
+            clocks: Clocks::restore(&volume.lags, tables.applied.clone()),
+            tables,
+            old_tables,
+            is_converting: false,
             journal: Journal::new(origin),
             routing: Default::default(),
             backlog: Default::default(),
@@ -66,10 +90,24 @@ impl Store {
             space: Default::default(),
             collector: Default::default(),
             is_serving: false,
-            is_copying: volume.rebuilding,
+            is_copying: volume.rebuilding && !is_old,
+            own_era: volume.own_era,
+            fallback: volume.fallback,
         };
         store.apply_all_origins();
-        Ok(store)
+        Ok((store, stance))
+    }
+
+    /// The first record that this release does not know, if it has met one.
+    pub fn unknown_record(&self) -> Option<Position> {
+        self.backlog.unknown
+    }
+
+    /// Leaves an origin that a view has closed.
+    pub fn begin_origin(&mut self) {
+        self.seal();
+        self.origin = new_origin(self.now, &mut self.random);
+        (self.journal, self.confirms) = (Journal::new(self.origin), Default::default());
     }
 
     /// Has the tables saved. They are on disk once the log has synced as far as the result.
@@ -77,8 +115,12 @@ impl Store {
         let volume = Volume {
             id: self.me.volume,
             ordinal: self.me.ordinal,
-            tables: Some(self.tables.save()),
+            claim: self.claim,
+            tables: self.old_tables.is_none().then(|| self.tables.save()),
+            old_tables: self.old_tables.iter().flat_map(|old| old.encode_to_vec()).collect(),
             rebuilding: self.is_copying,
+            own_era: self.own_era,
+            fallback: self.fallback.clone(),
             lags: self.clocks.save(),
         };
         self.log.0.snapshot(volume.encode_to_vec().into());
@@ -92,4 +134,9 @@ impl Store {
         self.written(Writer::new(disk).run(job)?);
         Ok(())
     }
+}
+
+/// Led by the time, so that origins sort roughly by age.
+fn new_origin(now: Now, random: &mut fastrand::Rng) -> Origin {
+    Origin((now.wall_ms() / 1000) << 32 | u64::from(random.u32(1..)))
 }

@@ -39,7 +39,7 @@ pub(crate) struct Destinations<'a> {
 }
 
 impl Routing {
-    /// The next message may be of another origin.
+    /// The next message may be of another batch.
     pub fn forget_last(&mut self) {
         self.is_reusable = false;
     }
@@ -55,16 +55,15 @@ impl Routing {
         self.kept.clear();
     }
 
-    /// Routes a message that is about to be written at `position`.
+    /// Routes a message that is about to be written.
     #[inline]
     pub fn route_new(
         &mut self,
         message: &Message<'_>,
-        position: Position,
         tables: &Tables,
         dialect: &dyn Dialect,
     ) -> Destinations<'_> {
-        let query = Query { is_last_value: false, ..Query::new(message, position) };
+        let query = Query { is_last_value: false, ..Query::new(message, tables.topology) };
         if self.route(&query, tables, dialect) {
             let refuses =
                 |&id: &QueueId| tables.queues.get(id).is_some_and(|it| it.policy.refuses());
@@ -103,6 +102,7 @@ impl Routing {
         &mut self,
         message: &Message<'_>,
         position: Position,
+        topology: u64,
         tables: &Tables,
         dialect: &dyn Dialect,
     ) -> Option<&[QueueId]> {
@@ -114,7 +114,7 @@ impl Routing {
                 return Some(&self.kept_queues[range.clone()]);
             }
         }
-        self.route(&Query::new(message, position), tables, dialect).then_some(&self.routes.queues)
+        self.route(&Query::new(message, topology), tables, dialect).then_some(&self.routes.queues)
     }
 
     #[inline]
@@ -133,7 +133,7 @@ impl Routing {
         {
             return false;
         }
-        tables.router.route(query, &tables.writers, dialect, &mut self.routes);
+        tables.router.route(query, dialect, &mut self.routes);
         self.is_reusable = !self.routes.is_per_message;
         message.exchange.clone_into(&mut self.exchange);
         message.routing_key.clone_into(&mut self.key);
@@ -174,7 +174,7 @@ mod tests {
         let (source, matcher) = ("x".into(), Matcher::Headers.into());
         let bind = Bind { source, matcher, arguments, to_queue, ..Bind::default() };
         let id = Position { origin: Origin(2), offset: to_queue };
-        tables.router.insert(id, Edge { bind, start: None });
+        tables.router.insert(id, Edge { bind, since: 0 });
     }
 
     #[test]
@@ -184,18 +184,18 @@ mod tests {
             (Routing::default(), Message { exchange: b"x", ..Message::default() });
         bind_by_header(&mut tables, 1);
         for offset in 0..3 {
-            routing.route_new(&message, at(offset), &tables, &dialect);
+            routing.route_new(&message, &tables, &dialect);
             assert_eq!(routing.keep(at(offset)).queues, [QueueId(1)]);
         }
         for offset in 0..2 {
-            let queues = routing.route_applied(&message, at(offset), &tables, &dialect);
+            let queues = routing.route_applied(&message, at(offset), 0, &tables, &dialect);
             assert_eq!(queues, Some(&[QueueId(1)][..]));
         }
         assert_eq!(dialect.0.load(Ordering::Relaxed), 3);
 
         bind_by_header(&mut tables, 2);
         routing.forget_all();
-        let queues = routing.route_applied(&message, at(2), &tables, &dialect);
+        let queues = routing.route_applied(&message, at(2), 0, &tables, &dialect);
         assert_eq!(queues, Some(&[QueueId(1), QueueId(2)][..]));
     }
 }

@@ -6,6 +6,8 @@ use super::{Event, Store};
 use crate::{Blocked, Config, Now, Refusal, RefusalKind};
 
 const MEASURE_MS: u64 = 1000;
+/// A disk that takes nothing for this long holds up the other members.
+const STALLED_MS: u64 = 3000;
 /// How long collection is given to make room for packs. It doubles with each rebuild that did not.
 const STARVED_MS: u64 = 5000;
 
@@ -18,6 +20,8 @@ pub(super) struct Space {
     /// Since the disk was last checked.
     grown_bytes: u64,
     measure_ms: u64,
+    /// How far the log had synced, and since when it has had more to sync.
+    waiting: Option<(u64, u64)>,
 }
 
 impl Space {
@@ -50,7 +54,16 @@ impl Store {
         self.check_disk();
         let crowded = self.space.crowded.unwrap_or((self.now.steady_ms, 0));
         self.space.crowded = (!self.has_room_on_volume()).then_some(crowded);
+        let (synced, now_ms) = (self.log.synced(), self.now.steady_ms);
+        let waiting = self.space.waiting.filter(|&(before, _)| before == synced);
+        self.space.waiting = waiting.or((synced < self.log.appended()).then_some((synced, now_ms)));
         job
+    }
+
+    /// Whether the disk has been without room, or has not finished a write, for some time.
+    pub fn is_stalled(&self) -> bool {
+        let since = [self.space.crowded.map(|it| it.0), self.space.waiting.map(|it| it.1)];
+        since.into_iter().flatten().any(|since_ms| since_ms + STALLED_MS <= self.now.steady_ms)
     }
 
     /// Whether the records that would free the disk may be in the packs that it has no room for.
@@ -115,7 +128,7 @@ impl Store {
     }
 
     /// Whether the volume itself could take another segment and still be compacted.
-    fn has_room_on_volume(&self) -> bool {
+    pub fn has_room_on_volume(&self) -> bool {
         self.log.free_bytes() >= 4 * self.config.segment_bytes() + self.log.snapshot_bytes()
     }
 }

@@ -6,36 +6,28 @@
 
 use std::{mem, sync::Arc};
 
+use prost::Message as _;
 use topicmesh_log::{Batch, Origin};
-use topicmesh_proto::{
-    records::{Checkpoint, Declared, Flushed, Progress, Seen, Started, Unbind, control::Kind},
-    v1::Members,
-};
+use topicmesh_proto::records::{Checkpoint, Flushed, Preface, Progress, Started, control::Kind};
 
 use super::{Draft, Store};
-use crate::{Message, Position, QueueId, position::Vector, record::flags, router::EdgeId};
+use crate::{Message, Position, position::Vector, record::flags};
 
-/// The open batch of this shard's origin, and what the origin has said so far.
+/// The open batch of this shard's origin, and what its next preface will say.
 pub(super) struct Journal {
     pub open: Draft,
-    /// How far this origin's records say that the shard has applied, and fsynced, each origin.
-    seen: Vector,
-    held: Vector,
-    /// Another origin's unbind, or witnessed batch, has been applied since the last `Seen`.
-    pub owes_witness: bool,
-    /// Bindings that other shards have ended, and that this origin has yet to end too.
-    pub echoes: Vec<EdgeId>,
+    /// Of the view that this shard is in.
+    pub epoch: u64,
+    /// How far other origins have been applied, where that has changed since the last batch.
+    pub unsaid: Vector,
+    /// The last change of topology in this origin, and where it ends.
+    last_topology: (u64, u64),
 }
 
 impl Journal {
     pub fn new(origin: Origin) -> Self {
-        Self {
-            open: Draft::new(Position { origin, offset: 0 }),
-            seen: Vector::default(),
-            held: Vector::default(),
-            owes_witness: false,
-            echoes: Vec::new(),
-        }
+        let open = Draft::new(Position { origin, offset: 0 });
+        Self { open, epoch: 0, unsaid: Vector::default(), last_topology: (0, 0) }
     }
 }
 
@@ -55,7 +47,9 @@ impl Store {
     /// Ends the open batch. It is applied as the events are polled.
     pub fn seal(&mut self) {
         if !self.journal.open.is_empty() {
-            let batch = self.journal.open.finish(self.next_clock(), self.now.wall_ms());
+            let (preface, clock) = (self.preface(self.tables.topology), self.next_clock());
+            self.journal.open.add_flags(flags::PUBLISHED);
+            let batch = self.journal.open.finish(clock, self.now.wall_ms(), &preface);
             self.append_own(batch);
         }
     }
@@ -67,103 +61,93 @@ impl Store {
         Draft::new(self.next_position())
     }
 
-    pub fn write(&mut self, mut draft: Draft) {
+    pub fn write(&mut self, draft: Draft) {
+        self.write_as(draft, self.tables.topology, self.next_clock());
+    }
+
+    /// Writes control records as one batch.
+    pub fn write_records(&mut self, flags: u8, records: impl IntoIterator<Item = Kind>) {
+        let draft = self.draft_of(flags, records);
+        self.write(draft);
+    }
+
+    /// Writes the next change of topology, which only the leader may.
+    pub fn write_topology(&mut self, records: impl IntoIterator<Item = Kind>) {
+        let draft = self.draft_of(flags::SIGNIFICANT | flags::AWAITED, records);
+        if !draft.is_empty() {
+            self.write_as(draft, self.tables.topology + 1, self.next_clock());
+            self.journal.last_topology = (self.tables.topology, self.next_position().offset);
+        }
+    }
+
+    /// Where this change of topology ends, if it is the last in this origin.
+    pub fn topology_end(&self, topology: u64) -> Option<u64> {
+        let (last, end) = self.journal.last_topology;
+        (last == topology).then_some(end)
+    }
+
+    /// Writes how far this shard has routed, with its queues' checkpoints and the `settled` topology.
+    /// With neither checkpoints nor news it writes nothing, so that an idle address is silent.
+    pub fn write_progress(&mut self, checkpoints: Vec<Checkpoint>, settled: u64) {
+        let frontier = self.tables.writers.get(self.origin).filter(|it| !it.has_lost_records);
+        let has_news = frontier.is_some_and(|it| !it.frontier.covers(&self.tables.significant.0));
+        if !checkpoints.is_empty() || has_news || settled > self.tables.settled {
+            let flags = if checkpoints.is_empty() { 0 } else { flags::SIGNIFICANT };
+            self.write_records(flags, [Kind::Progress(Progress { checkpoints, settled })]);
+        }
+    }
+
+    /// Begins the origin, unless it has begun. `flushes` empties the last values.
+    pub fn write_start(&mut self, flushes: bool) {
+        if self.next_position().offset == 0 {
+            self.say_all();
+            let started = Kind::Started(Started { ordinal: self.me.ordinal });
+            let flushed = flushes.then_some(Kind::Flushed(Flushed { key: None }));
+            self.write_records(flags::SIGNIFICANT, [started].into_iter().chain(flushed));
+        }
+    }
+
+    /// Publishes the messages of a void batch again. They keep its clock, so that a last value does
+    /// not replace a later one. Gives how many they are.
+    pub fn repeat(&mut self, void: &Batch) -> u64 {
+        let (mut draft, clock) = (self.draft(), void.header().clock);
+        let is_superseded = |message: &Message<'_>| {
+            let values = &self.tables.last_values;
+            message.last_value.is_some_and(|value| values.may_be_later(value.key, clock))
+        };
+        let messages = (0..void.len()).filter_map(|index| Message::decode(void.record(index)));
+        messages.filter(|it| !is_superseded(it)).for_each(|message| draft.push_message(&message));
+        draft.add_flags(flags::PUBLISHED | flags::REPEATED);
+        let count = draft.next_position().offset - draft.first().offset;
+        self.write_as(draft, self.tables.topology, clock);
+        count
+    }
+
+    /// Has the next preface name all that is applied, and not only what is new.
+    pub(super) fn say_all(&mut self) {
+        self.journal.unsaid.clone_from(&self.tables.applied);
+    }
+
+    fn draft_of(&mut self, flags: u8, records: impl IntoIterator<Item = Kind>) -> Draft {
+        let mut draft = self.draft();
+        records.into_iter().for_each(|record| draft.push_control(flags, record));
+        draft
+    }
+
+    fn write_as(&mut self, mut draft: Draft, topology: u64, clock: u64) {
         if draft.is_empty() {
             return;
         }
         assert_eq!(draft.first(), self.next_position(), "another batch has taken a draft's place");
-        let batch = draft.finish(self.next_clock(), self.now.wall_ms());
+        let batch = draft.finish(clock, self.now.wall_ms(), &self.preface(topology));
         self.journal.open.restart_at(draft.first());
         self.append_own(batch);
         self.apply_backlog();
     }
 
-    /// Writes control records as one batch.
-    pub fn write_records(&mut self, flags: u8, records: impl IntoIterator<Item = Kind>) {
-        let mut draft = self.draft();
-        records.into_iter().for_each(|record| draft.push_control(flags, record));
-        self.write(draft);
-    }
-
-    /// Writes a change of topology. Its bindings start at what this shard has applied.
-    pub fn write_topology(&mut self, records: impl IntoIterator<Item = Kind>) {
-        self.write_seen(flags::SIGNIFICANT | flags::AWAITED, records);
-    }
-
-    /// Writes a `Seen`, which says what this shard has applied, and then the records. Gives the
-    /// position of the `Seen`.
-    pub fn write_seen(&mut self, flags: u8, records: impl IntoIterator<Item = Kind>) -> Position {
-        let mut draft = self.draft();
-        let position = draft.first();
-        draft.push_control(flags, self.seen());
-        records.into_iter().for_each(|record| draft.push_control(flags, record));
-        self.write(draft);
-        position
-    }
-
-    /// Writes what this shard has applied and fsynced, with its queues' checkpoints. With neither
-    /// checkpoints nor news it writes nothing, so that an idle address is silent.
-    pub fn write_progress(&mut self, checkpoints: Vec<Checkpoint>) {
-        if !checkpoints.is_empty() || self.has_news() {
-            let flags = if checkpoints.is_empty() { 0 } else { flags::SIGNIFICANT };
-            let held = self.journal.held.catch_up(self.log.synced_ends());
-            let progress = Progress { volume: self.me.volume, held, checkpoints };
-            self.write_seen(flags, [Kind::Progress(progress)]);
-        }
-    }
-
-    /// Writes that this shard begins to serve. `is_first` is for the first time in this run, and
-    /// `flushes` empties the last values.
-    pub fn write_start(&mut self, members: Members, is_first: bool, flushes: bool) {
-        let mut draft = self.draft();
-        if is_first {
-            let volume = self.me.volume;
-            let retired = self.tables.writers.open_origins(volume).map(|origin| origin.0).collect();
-            draft.push_control(flags::SIGNIFICANT, Kind::Started(Started { volume, retired }));
-        }
-        draft.push_control(flags::SIGNIFICANT, Kind::Members(members));
-        // A rebuild may have changed the tables, so this says all that is applied, not what is new.
-        (self.journal.seen, self.journal.held) = Default::default();
-        self.journal.owes_witness = true;
-        draft.push_control(flags::SIGNIFICANT, self.seen());
-        if flushes {
-            draft.push_control(flags::SIGNIFICANT, Kind::Flushed(Flushed { key: None }));
-        }
-        self.write(draft);
-    }
-
-    /// Tells a queue's home that is out of reach, by way of the log, that the queue was declared.
-    pub fn write_declared(&mut self, queue: QueueId, passive: bool) {
-        let declared = Some(Declared { queue: queue.0, passive });
-        self.write_records(flags::SIGNIFICANT, [Kind::Seen(Seen { declared, ..Seen::default() })]);
-    }
-
-    /// Writes that the unbinds and witnessed batches of other shards, which have just been applied,
-    /// hold for what is published here from now on.
-    pub fn witness(&mut self) {
-        if !self.is_serving {
-            return;
-        }
-        if !self.journal.echoes.is_empty() {
-            let bindings = self.journal.echoes.drain(..).map(Into::into).collect();
-            self.write_records(flags::SIGNIFICANT, [Kind::Unbind(Unbind { bindings })]);
-        }
-        if self.journal.owes_witness {
-            self.write_seen(0, []);
-        }
-    }
-
-    fn seen(&mut self) -> Kind {
-        let applied = self.journal.seen.catch_up(&self.tables.applied.0);
-        let unbinds = mem::take(&mut self.journal.owes_witness);
-        Kind::Seen(Seen { applied, unbinds, declared: None })
-    }
-
-    fn has_news(&self) -> bool {
-        self.tables.significant.0.iter().any(|(&origin, &end)| {
-            let synced = self.log.synced_end(origin);
-            end > self.journal.seen.end(origin) || end.min(synced) > self.journal.held.end(origin)
-        })
+    fn preface(&mut self, topology: u64) -> Vec<u8> {
+        let after = mem::take(&mut self.journal.unsaid).to_proto();
+        Preface { epoch: self.journal.epoch, topology, after }.encode_to_vec()
     }
 
     /// Later than every batch that is applied here, whatever the other shards' clocks say.

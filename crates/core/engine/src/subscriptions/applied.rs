@@ -1,89 +1,110 @@
-//! Queues that somebody applied as a `DurableSubscription`, which belong to that resource and not
-//! to the clients that use them. The log says which they are, so that a shard also knows it while
-//! the subscription service is down.
+//! Doing what the resources that somebody applied ask for: a queue, and its bindings.
 
-use topicmesh_proto::v1::{DesiredBinding, Subscription};
+use std::collections::BTreeSet;
 
-use super::Listing;
-use crate::{
-    Binding, Destination, QueueId, Refusal, RefusalKind, Request,
-    base::Base,
-    router::Node,
-    tables::{QueueEntry, Tables},
-    topology::queues,
-    value,
+use topicmesh_proto::{
+    records::{Applied, control::Kind},
+    v1::Subscription,
 };
 
-/// Refuses a request that would undo what somebody applied.
-pub(crate) fn guard_applied(
-    request: &Request,
-    listing: &Listing,
-    tables: &Tables,
-) -> Result<(), Refusal> {
-    match request {
-        Request::DeleteQueue { name, .. } => check_deletable(name, listing, tables),
-        Request::Unbind(binding) => check_unbindable(binding, listing, tables),
-        _ => Ok(()),
-    }
+use super::listing::{Listed, Listing};
+use crate::{
+    QueueId, Refusal, RefusalKind,
+    base::Base,
+    desired_queue,
+    policy::Policy,
+    router::Node,
+    tables::queues::record,
+    topology::{bindings, choose_home, exchanges, queues, removals},
+};
+
+/// False for a resource that only mirrors a queue.
+pub(super) fn asks_for_something(listed: &Subscription) -> bool {
+    !listed.applied.is_empty() || !listed.bindings.is_empty()
 }
 
-/// Copies into the log which resources the service lists as applied for a queue.
-pub(super) fn record_applied(listed: &Subscription, is_old: bool, base: &mut Base) {
-    let entry = base.queue(QueueId(listed.id));
-    let Some(entry) = entry.filter(|entry| entry.applied != listed.applied) else { return };
-    // Only the home writes changes, so that two shards with different listings do not keep
-    // undoing each other. But any shard makes up for a first record that does not come: the
-    // home may be away, or a release that lacks this field may have written our snapshot.
-    let is_overdue = is_old && entry.applied_version == 0 && entry.applied.is_empty();
-    if base.cluster.is_home_of(entry) || is_overdue {
-        let (applied, applied_version) = (listed.applied.clone(), entry.applied_version + 1);
-        let queue = Subscription { applied, applied_version, ..entry.subscription() };
-        queues::write(queue, None, &mut base.store);
-    }
-}
-
-fn check_deletable(queue: &str, listing: &Listing, tables: &Tables) -> Result<(), Refusal> {
-    let Some((_, resources)) = applied_queue(queue, listing, tables) else { return Ok(()) };
-    Err(RefusalKind::AccessRefused.because(format!(
-        "queue '{queue}' in vhost '/' belongs to DurableSubscription {resources}; \
-         deleting it takes the admin right on the queue"
-    )))
-}
-
-/// Refuses if a resource asks for the binding. The queue's home would make it again, but the
-/// queue would miss what was published in between.
-fn check_unbindable(binding: &Binding, listing: &Listing, tables: &Tables) -> Result<(), Refusal> {
-    let Destination::Queue(queue) = &binding.destination else { return Ok(()) };
-    let Some((entry, resources)) = applied_queue(queue, listing, tables) else { return Ok(()) };
-    let given = DesiredBinding {
-        exchange: binding.source.clone(),
-        routing_key: binding.key.clone(),
-        arguments: value::table_to_proto(&binding.arguments),
+/// Follows each listed queue, and notes what cannot be done.
+pub(super) fn follow_all(listing: &mut Listing, base: &mut Base) {
+    let problem = |(&id, Listed { subscription, followed_at }): (&QueueId, &mut Listed)| {
+        let (before, result) = (base.tables().topology, follow(subscription, base));
+        let after = base.tables().topology;
+        followed_at.take_if(|_| before != after);
+        followed_at.get_or_insert(after);
+        Some((id, result.err()?.text))
     };
-    let is_managed = tables.router.bound_into(Node::Queue(entry.id)).any(|(_, bind)| {
-        bind.managed
-            && (&bind.source, &bind.key, &bind.arguments)
-                == (&given.exchange, &given.routing_key, &given.arguments)
-    });
-    // A binding that a client made before the resource asked for it is not marked as managed.
-    if !is_managed && !listing.get(entry.id).is_some_and(|it| it.bindings.contains(&given)) {
-        return Ok(());
-    }
-    Err(RefusalKind::AccessRefused.because(format!(
-        "this binding of queue '{queue}' in vhost '/' belongs to DurableSubscription \
-         {resources}; remove it there"
-    )))
+    listing.problems = listing.queues.iter_mut().filter_map(problem).collect();
 }
 
-/// The queue with the names of its resources, if it has any. The listing is ahead of the log
-/// when one has just been applied.
-fn applied_queue<'a>(
-    name: &str,
-    listing: &Listing,
-    tables: &'a Tables,
-) -> Option<(&'a QueueEntry, String)> {
-    let entry = tables.queues.named(name)?;
-    let listed = listing.get(entry.id).map(|listed| &listed.applied);
-    let resources = listed.into_iter().chain([&entry.applied]).find(|all| !all.is_empty())?;
-    Some((entry, resources.join(", ")))
+fn follow(listed: &Subscription, base: &mut Base) -> Result<(), Refusal> {
+    let queues = &base.tables().queues;
+    let entry = match queues.get(QueueId(listed.id)) {
+        Some(entry) if entry.resources.is_empty() && entry.wanted.is_empty() => {
+            Some(entry).filter(|_| asks_for_something(listed))
+        }
+        Some(entry) => Some(entry),
+        // A mirror creates no queue, and neither does the resource of one that was just deleted.
+        None if listed.applied.is_empty() || queues.released.contains(&QueueId(listed.id)) => None,
+        None => match queues.named(&listed.name) {
+            Some(entry) if entry.owner.is_some() => return Err(locked(&listed.name)),
+            Some(entry) => Some(entry),
+            // A queue that was made from it would keep the wrong arguments for good.
+            None if listed.partial => None,
+            None => create(listed, base).map(|id| base.queue(id))?,
+        },
+    };
+    let Some(entry) = entry else { return Ok(()) };
+    let same = match listed.partial {
+        true => Ok(()),
+        false => queues::check_same(&entry.declaration, &desired_queue(listed)),
+    };
+    let mut bindings = listed.bindings.clone();
+    let kept = entry.wanted.iter().filter(|it| listed.partial && !listed.bindings.contains(it));
+    bindings.extend(kept.cloned());
+    let (id, resources) = (entry.id, listed.applied.clone());
+    if (&entry.resources, &entry.wanted) != (&resources, &bindings) {
+        base.store.write_topology([Kind::Applied(Applied { queue: id.0, resources, bindings })]);
+    }
+    manage_bindings(id, listed.partial, base).and(same)
+}
+
+fn create(listed: &Subscription, base: &mut Base) -> Result<QueueId, Refusal> {
+    let (id, declaration) = (QueueId(listed.id), desired_queue(listed));
+    Policy::check(&declaration)?;
+    queues::check_room(&listed.name, base)?;
+    let queue = record(id, &declaration, choose_home(id, base), None);
+    base.store.write_topology([Kind::Queue(queue)]);
+    Ok(id)
+}
+
+fn locked(name: &str) -> Refusal {
+    RefusalKind::Locked.because(format!(
+        "a connection has an exclusive queue called '{name}'; close it, or name another queue"
+    ))
+}
+
+/// Makes the bindings that the resources ask for. Unless that `is_partial`, it removes those that they
+/// no longer do.
+fn manage_bindings(id: QueueId, is_partial: bool, base: &mut Base) -> Result<(), Refusal> {
+    let tables = base.tables();
+    let (mut kept, mut records, mut result) = (BTreeSet::new(), Vec::new(), Ok(()));
+    for wanted in base.queue(id).into_iter().flat_map(|entry| &entry.wanted) {
+        let source = exchanges::check_not_default(&wanted.exchange)
+            .and_then(|()| exchanges::named(&wanted.exchange, tables));
+        result = result.and(source.and_then(|source| {
+            let bind = bindings::managed(id, wanted, source, base);
+            let equal = tables.router.equal_to(&bind);
+            if equal.is_empty() {
+                bindings::check_new(&bind, base)?;
+                records.push(Kind::Bind(bind));
+            }
+            kept.extend(equal);
+            Ok(())
+        }));
+    }
+    let bound = tables.router.bound_into(Node::Queue(id));
+    let unwanted = bound.filter(|(edge, bind)| bind.managed && !kept.contains(edge) && !is_partial);
+    let unwanted = unwanted.map(|(edge, _)| edge).collect();
+    base.store.write_topology(records);
+    removals::unbind(unwanted, base);
+    result
 }

@@ -1,29 +1,24 @@
-//! Keeping the log and the subscription service in line, and doing what `DurableSubscription`s ask.
-//! Nothing is ever deleted because the other side lacks it.
+//! `DurableSubscription`s, which are an input and a mirror. The log alone says which queues there are.
+//!
+//! Every shard keeps the service's listing, and only the leader acts on it. Nothing is ever deleted
+//! because the listing lacks it.
 
 mod applied;
+mod guard;
 mod listing;
-mod reconcile;
-mod replies;
+mod mirror;
 mod report;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-};
+use std::collections::BTreeSet;
 
-use topicmesh_proto::v1::{Subscription, WatchEvent};
+use topicmesh_proto::v1::WatchEvent;
 
-pub(crate) use self::{applied::guard_applied, listing::Listing};
-use self::{listing::Listed, report::Reports};
-use crate::{
-    QueueId, RegistryReply,
-    base::Base,
-    cluster::{Call, Subject},
-    topology::Topology,
-};
+pub(crate) use self::{guard::guard_applied, listing::Listing, report::Remarks};
+use self::{mirror::Mirrors, report::Reports};
+use crate::{CallId, QueueId, RegistryReply, base::Base, cluster::Subject, topology::removals};
 
 const INTERVAL_MS: u64 = 500;
+const RETRY_MS: u64 = 250;
 const MAX_DOOMED: usize = 100_000;
 
 #[derive(Default)]
@@ -31,11 +26,7 @@ pub(crate) struct Subscriptions {
     listing: Listing,
     /// Queues whose resource was deleted on purpose.
     doomed: BTreeSet<QueueId>,
-    /// This shard's queues that are not listed, and since when.
-    unlisted: BTreeMap<QueueId, u64>,
-    /// Queues whose name has just passed to a resource without a claim, as in a rename. Their homes
-    /// register them at once, since until then the deletion of that resource would delete nothing.
-    inherited: BTreeSet<QueueId>,
+    mirrors: Mirrors,
     reports: Reports,
     due_ms: u64,
 }
@@ -45,9 +36,9 @@ impl Subscriptions {
         &self.listing
     }
 
-    /// How many of this shard's queues the service does not list.
-    pub fn unlisted(&self) -> usize {
-        self.unlisted.len()
+    /// How many queues the service does not list, if this shard leads.
+    pub fn unmirrored(&self) -> usize {
+        self.mirrors.lacking()
     }
 
     /// Has the next round of [`reconcile`](Self::reconcile) begin with the next tick.
@@ -57,17 +48,15 @@ impl Subscriptions {
 
     /// Gives whether a round is due, and if so counts it as begun.
     pub fn begin_round(&mut self, base: &mut Base) -> bool {
-        let has_calls_to_make = base.cluster.registry_mut().take_overflow();
-        let is_due = has_calls_to_make || self.due_ms <= base.now.steady_ms;
+        let is_due = self.due_ms <= base.now.steady_ms;
         if is_due {
             self.due_ms = base.now.steady_ms + INTERVAL_MS;
+            base.cluster.registry_mut().end_pauses(base.now);
         }
         is_due
     }
 
-    pub fn hear_watch(&mut self, event: WatchEvent, base: &mut Base) {
-        let is_change = base.cluster.registry().is_current() && !event.reset;
-        base.cluster.registry_mut().hear_watch(&event);
+    pub fn hear_watch(&mut self, event: WatchEvent) {
         if event.reset {
             self.listing.queues.clear();
         }
@@ -77,74 +66,60 @@ impl Subscriptions {
         if self.doomed.len() > MAX_DOOMED {
             self.doomed.clear();
         }
-        for id in event.deleted.into_iter().map(QueueId) {
-            if !base.tables().is_deleted(id) {
-                self.doomed.insert(id);
-                self.hurry();
-            }
-        }
-        for subscription in event.changed {
-            if is_change && subscription.epoch == 0 {
-                let namesake = base.tables().queues.named(&subscription.name);
-                self.inherited.extend(namesake.map(|entry| entry.id));
-            }
-            self.list(subscription, base.now.steady_ms);
-        }
-    }
-
-    pub fn hear_reply(&mut self, call: Call, reply: RegistryReply, base: &mut Base) {
-        match reply {
-            RegistryReply::Failed => {
-                if call.subject == Subject::Report {
-                    self.reports.failed();
-                }
-                base.cluster.registry_mut().pause(call.subject, base.now);
-            }
-            RegistryReply::Members(members) => base.cluster.registry_mut().set_members(members),
-            RegistryReply::Subscription(stored) if base.cluster.is_serving() => {
-                if replies::hear_stored(call, stored, base).has_bindings_to_make {
-                    self.hurry();
-                }
-            }
-            RegistryReply::Subscription(_) | RegistryReply::Done => {}
-        }
-    }
-
-    pub fn reconcile(&mut self, base: &mut Base, topology: &mut Topology) {
-        let doomed: Vec<_> = self.doomed.extract_if(.., |&id| base.queue(id).is_some()).collect();
-        doomed.into_iter().for_each(|id| topology.delete_queue(id, base));
-        if base.cluster.registry().is_current() {
-            reconcile::follow_all(&mut self.listing, base);
-            let inherited = mem::take(&mut self.inherited);
-            self.unlisted =
-                reconcile::register_unlisted(&self.listing, &self.unlisted, &inherited, base);
-        }
-    }
-
-    /// Reports on the queues that `live` here, with their `counts` of messages and consumers, and
-    /// on what this shard's drain waits for, if it is `draining`.
-    pub fn report(
-        &mut self,
-        live: impl Iterator<Item = QueueId>,
-        counts: impl Fn(QueueId, &Base) -> (u64, u32),
-        draining: &str,
-        base: &mut Base,
-    ) {
-        self.reports.send(&self.listing, live, counts, draining, base);
-    }
-
-    fn list(&mut self, subscription: Subscription, since_ms: u64) {
-        let id = QueueId(subscription.id);
-        let was_applied = subscription.epoch == 0
-            || !subscription.bindings.is_empty()
-            || !subscription.applied.is_empty();
-        if was_applied {
-            // A new resource gets its status from a report, even if the figures are the same.
-            self.reports.forget(id);
+        if !event.deleted.is_empty() || event.changed.iter().any(applied::asks_for_something) {
             self.hurry();
         }
-        let listed =
-            Listed { subscription, since_ms, needs_nothing: false, is_followed: !was_applied };
-        self.listing.queues.insert(id, listed);
+        self.doomed.extend(event.deleted.into_iter().map(QueueId));
+        for subscription in event.changed {
+            if applied::asks_for_something(&subscription) {
+                // A new resource gets its status from a report, even if the figures are the same.
+                self.reports.forget(QueueId(subscription.id));
+            }
+            self.doomed.remove(&QueueId(subscription.id));
+            self.listing.insert(subscription);
+        }
+    }
+
+    pub fn hear_reply(&mut self, call: CallId, reply: RegistryReply, base: &mut Base) {
+        let Some(subject) = base.cluster.registry_mut().answered(call) else { return };
+        let pause_ms = match (&subject, reply) {
+            (_, RegistryReply::Views(views)) => {
+                return base.cluster.hear_views(views, &mut base.store);
+            }
+            (Subject::Queue(_), reply) => self.mirrors.hear(reply),
+            (_, RegistryReply::Done) => return,
+            (subject, RegistryReply::Failed(_)) => {
+                if *subject == Subject::Report {
+                    self.reports = Reports::default();
+                }
+                RETRY_MS
+            }
+        };
+        base.cluster.registry_mut().pause(subject, base.now.steady_ms + pause_ms);
+        self.make_calls(base);
+    }
+
+    pub fn reconcile(&mut self, base: &mut Base) {
+        if !base.cluster.is_leading() {
+            self.doomed.retain(|&id| base.queue(id).is_some());
+            (self.mirrors, self.listing.problems) = Default::default();
+            return;
+        }
+        let doomed = std::mem::take(&mut self.doomed).into_iter();
+        let doomed: Vec<_> = doomed.filter(|&id| base.queue(id).is_some()).collect();
+        removals::delete_queues(&doomed, false, base);
+        if base.cluster.registry().is_current() {
+            applied::follow_all(&mut self.listing, base);
+            self.mirrors.plan(&self.listing, base);
+        }
+    }
+
+    /// Makes as many of the planned calls as may be under way.
+    pub fn make_calls(&mut self, base: &mut Base) {
+        self.mirrors.make_calls(base);
+    }
+
+    pub fn report(&mut self, remarks: Remarks, base: &mut Base) {
+        self.reports.send(&self.listing, remarks, self.mirrors.trouble(), base);
     }
 }

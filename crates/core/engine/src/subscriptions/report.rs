@@ -1,87 +1,108 @@
-//! Telling the subscription service how this shard's queues are doing, and what its drain waits for.
+//! Telling the subscription service what people should see: how the queues are doing, and what keeps
+//! this shard or the address from going on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use topicmesh_proto::v1::{ReportRequest, SubscriptionReport};
 
-use super::Listing;
-use crate::{QueueId, base::Base};
+use super::{Listing, listing::Listed};
+use crate::{
+    QueueId, RegistryRequest, base::Base, cluster::Subject, topology::queues::saved_counts,
+};
 
-const CHECK_MS: u64 = 500;
+const CHECK_MS: u64 = 250;
 const REPORT_MS: u64 = 5000;
+/// So that a report stays far below gRPC's limit.
+const MAX_QUEUES: usize = 4096;
+
+/// What a shard has to say of itself, in plain words.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    pub draining: String,
+    pub halted: String,
+}
 
 /// What the service was last told.
 #[derive(Default)]
 pub(super) struct Reports {
-    sent: BTreeMap<QueueId, SubscriptionReport>,
-    draining: String,
-    /// The last report failed, so the service may believe anything.
-    has_failed: bool,
-    sent_ms: u64,
+    queues: BTreeMap<QueueId, SubscriptionReport>,
+    /// The last report, without its queues.
+    last: Option<ReportRequest>,
+    due_ms: u64,
     checked_ms: u64,
 }
 
 impl Reports {
-    pub fn failed(&mut self) {
-        self.sent.clear();
-        self.has_failed = true;
-    }
-
     /// Has the queue reported on again, without waiting for the next round.
     pub fn forget(&mut self, queue: QueueId) {
-        self.sent.remove(&queue);
+        self.queues.remove(&queue);
     }
 
     pub fn send(
         &mut self,
         listing: &Listing,
-        live: impl Iterator<Item = QueueId>,
-        counts: impl Fn(QueueId, &Base) -> (u64, u32),
-        draining: &str,
+        remarks: Remarks,
+        unmirrored: String,
         base: &mut Base,
     ) {
-        let now_ms = base.now.steady_ms;
-        if !base.cluster.registry().is_current() || now_ms < self.checked_ms + CHECK_MS {
+        let (now_ms, registry) = (base.now.steady_ms, base.cluster.registry());
+        if now_ms < self.checked_ms + CHECK_MS
+            || !(registry.is_current() && registry.is_free(&Subject::Report, base.now))
+        {
             return;
         }
-        self.checked_ms = now_ms;
-        let is_followed = |id: &_| listing.queues.get(id).is_some_and(|listed| listed.is_followed);
-        let troubled = listing.problems.keys().copied().filter(|&id| listing.get(id).is_some());
-        let ids: BTreeSet<_> = live.filter(is_followed).chain(troubled).collect();
-        self.sent.retain(|id, _| ids.contains(id));
-        let is_drain_news = self.has_failed || draining != self.draining;
-        let is_due = self.sent_ms + REPORT_MS <= now_ms || is_drain_news;
-        let report_on = |id: QueueId| {
-            let (backlog, consumers) = counts(id, base);
-            SubscriptionReport {
-                name: listing.queues[&id].subscription.name.clone(),
-                id: id.0,
-                backlog,
-                consumers,
-                dead_letters: base.tables().dead_letters.count(id),
-                problem: listing.problems.get(&id).cloned().unwrap_or_default(),
-            }
+        let is_leader = base.cluster.is_serving() && base.cluster.membership().is_leader();
+        let (Remarks { draining, halted }, ordinal) = (remarks, base.config.ordinal);
+        let plain = ReportRequest {
+            ordinal,
+            draining,
+            halted,
+            unmirrored,
+            is_leader,
+            ..Default::default()
         };
+        let is_due = self.due_ms <= now_ms;
+        self.queues.retain(|id, _| is_leader && listing.queues.contains_key(id));
         // A first report makes a resource ready, so it does not wait for the next round.
-        let reports =
-            ids.into_iter().filter(|id| is_due || !self.sent.contains_key(id)).map(report_on);
-        let news: Vec<_> =
-            reports.filter(|report| self.sent.get(&QueueId(report.id)) != Some(report)).collect();
-        if is_due {
-            self.sent_ms = now_ms;
+        let listed =
+            listing.queues.iter().filter(|(id, _)| is_due || !self.queues.contains_key(id));
+        let reports = listed
+            .take_while(|_| is_leader)
+            .filter_map(|(&id, it)| report_on(id, it, listing, base));
+        let news = reports.filter(|report| self.queues.get(&QueueId(report.id)) != Some(report));
+        let news: Vec<_> = news.take(MAX_QUEUES).collect();
+        self.checked_ms = now_ms;
+        if is_due && news.len() < MAX_QUEUES {
+            self.due_ms = now_ms + REPORT_MS;
         }
-        if news.is_empty() && !is_drain_news && (draining.is_empty() || !is_due) {
-            return;
-        }
-        let request = ReportRequest {
-            address: None,
-            ordinal: base.config.ordinal,
-            draining: draining.into(),
-            subscriptions: news.clone(),
-        };
-        if base.cluster.registry_mut().report(request, base.now, &mut base.outbox) {
-            (self.draining, self.has_failed) = (draining.into(), false);
-            self.sent.extend(news.into_iter().map(|report| (QueueId(report.id), report)));
+        let has_text =
+            [&plain.draining, &plain.halted, &plain.unmirrored].iter().any(|it| !it.is_empty());
+        if !news.is_empty() || self.last.as_ref() != Some(&plain) || is_due && has_text {
+            self.queues.extend(news.iter().map(|report| (QueueId(report.id), report.clone())));
+            let request = ReportRequest { subscriptions: news, ..self.last.insert(plain).clone() };
+            let (subject, request) = (Subject::Report, RegistryRequest::Report(request));
+            base.cluster.registry_mut().call(subject, request, base.now, &mut base.outbox);
         }
     }
+}
+
+/// `None` until what the resource asks for is in force, or has been refused.
+fn report_on(
+    id: QueueId,
+    listed: &Listed,
+    listing: &Listing,
+    base: &Base,
+) -> Option<SubscriptionReport> {
+    let (entry, problem) = (base.queue(id), listing.problems.get(&id));
+    let is_in_force = listed.followed_at? <= base.cluster.in_force().settled && entry.is_some();
+    let (backlog, consumers) = saved_counts(id, base);
+    (is_in_force || problem.is_some()).then(|| SubscriptionReport {
+        name: listed.subscription.name.clone(),
+        id: id.0,
+        backlog,
+        consumers,
+        dead_letters: base.tables().dead_letters.count(id),
+        problem: problem.cloned().unwrap_or_default(),
+        home: entry.map(|entry| entry.home.ordinal),
+    })
 }

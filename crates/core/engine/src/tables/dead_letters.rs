@@ -7,20 +7,17 @@ use std::{
     sync::Arc,
 };
 
-use topicmesh_proto::records::{AddDeadLetters, SavedRemoval, Selection};
+use topicmesh_proto::records::{AddDeadLetters, Selection};
 
 use crate::{
     DeadLetterInfo, Position, QueueId,
     death::Reason,
-    position::{Malformed, PositionSet, Vector},
+    position::{Malformed, PositionSet},
 };
 
 #[derive(Debug, Default)]
 pub(crate) struct DeadLetters {
     queues: BTreeMap<QueueId, Rows>,
-    /// Removals, by the position of their record, until no record that adds their rows can still
-    /// arrive. With two homes a message can be dead-lettered twice.
-    early: BTreeMap<Position, (QueueId, PositionSet)>,
     len: u64,
 }
 
@@ -68,20 +65,11 @@ impl DeadLetters {
         self.queues.get(&queue).is_some_and(|rows| rows.positions.contains(id))
     }
 
-    /// Whether there was such a row lately. Shards forget that at different times.
-    pub fn was_removed(&self, queue: QueueId, id: Position) -> bool {
-        self.early.values().any(|(early, removed)| *early == queue && removed.contains(id))
-    }
-
     pub fn positions(&self) -> impl Iterator<Item = &PositionSet> {
         self.queues.values().map(|rows| &rows.positions)
     }
 
     pub fn add(&mut self, queue: QueueId, positions: &PositionSet, added: &AddDeadLetters) {
-        let mut positions = positions.clone();
-        for (_, removed) in self.early.values().filter(|(early, _)| *early == queue) {
-            positions.remove_all(removed);
-        }
         let mut cause = Arc::new(Cause {
             reason: added.reason.as_str().into(),
             detail: added.detail.as_str().into(),
@@ -99,31 +87,26 @@ impl DeadLetters {
         for position in positions.positions() {
             self.len += u64::from(rows.causes.insert(position, cause.clone()).is_none());
         }
-        rows.positions.add_all(&positions);
+        rows.positions.add_all(positions);
         match Reason::is_discard(&added.reason) {
-            true => rows.discards.add_all(&positions),
-            false => rows.discards.remove_all(&positions),
+            true => rows.discards.add_all(positions),
+            false => rows.discards.remove_all(positions),
         }
     }
 
-    pub fn remove(&mut self, record: Position, queue: QueueId, positions: &PositionSet) {
-        let rows = self.queues.entry(queue).or_default();
+    pub fn remove(&mut self, queue: QueueId, positions: &PositionSet) {
+        let Some(rows) = self.queues.get_mut(&queue) else { return };
 
         for position in positions.common(&rows.positions).positions() {
             self.len -= u64::from(rows.causes.remove(&position).is_some());
         }
         rows.positions.remove_all(positions);
         rows.discards.remove_all(positions);
-        self.early.insert(record, (queue, positions.clone()));
     }
 
     pub fn remove_queue(&mut self, queue: QueueId) {
         self.len -= self.count(queue);
         self.queues.remove(&queue);
-    }
-
-    pub fn prune(&mut self, horizon: &Vector) {
-        self.early.retain(|&record, _| !horizon.contains(record));
     }
 
     /// The size of the row's group, if that had all its pieces.
@@ -200,7 +183,7 @@ impl DeadLetters {
         oldest
     }
 
-    pub fn save(&self) -> (Vec<AddDeadLetters>, Vec<SavedRemoval>) {
+    pub fn save(&self) -> Vec<AddDeadLetters> {
         let mut saved = Vec::new();
         for (&queue, rows) in &self.queues {
             let mut causes: Vec<(&Cause, PositionSet)> = Vec::new();
@@ -221,25 +204,14 @@ impl DeadLetters {
                 time_ms: cause.time_ms,
             }));
         }
-        let early = self.early.iter().map(|(&position, (queue, positions))| SavedRemoval {
-            position: Some(position.into()),
-            messages: Some(selection(*queue, positions)),
-        });
-        (saved, early.collect())
+        saved
     }
 
-    pub fn restore(
-        saved: Vec<AddDeadLetters>,
-        early: Vec<SavedRemoval>,
-    ) -> Result<Self, Malformed> {
+    pub fn restore(saved: Vec<AddDeadLetters>) -> Result<Self, Malformed> {
         let mut table = Self::default();
         for added in saved {
             let (queue, positions) = selected(added.messages.as_ref().ok_or(Malformed)?)?;
             table.add(queue, &positions, &added);
-        }
-        for removal in early {
-            let position = removal.position.ok_or(Malformed)?.into();
-            table.early.insert(position, selected(&removal.messages.ok_or(Malformed)?)?);
         }
         Ok(table)
     }

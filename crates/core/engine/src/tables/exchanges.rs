@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::records::{Exchange, Matcher, SavedExchange};
 
-use super::MAX_WAITING;
-use crate::{Position, position::Vector, router::map_key};
+use crate::router::map_key;
 
 #[derive(Debug)]
 pub(crate) struct Exchanges {
     predeclared: BTreeMap<Vec<u8>, Exchange>,
-    /// With the clock and position of the record, deletions included.
-    declared: BTreeMap<Vec<u8>, (Exchange, (u64, Position))>,
-    deleted: usize,
+    /// With the change of topology that declared each.
+    declared: BTreeMap<Vec<u8>, (Exchange, u64)>,
 }
 
 impl Exchanges {
@@ -35,46 +33,35 @@ impl Exchanges {
             };
             (map_key(name), exchange)
         };
-        Self { predeclared: predeclared.map(entry).into(), declared: BTreeMap::new(), deleted: 0 }
+        Self { predeclared: predeclared.map(entry).into(), declared: BTreeMap::new() }
     }
 
     pub fn len(&self) -> usize {
-        self.declared.len() - self.deleted
+        self.declared.len()
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&Exchange> {
         let declared = || self.declared.get(name).map(|(exchange, _)| exchange);
-        self.predeclared.get(name).or_else(declared).filter(|exchange| !exchange.deleted)
+        self.predeclared.get(name).or_else(declared)
     }
 
-    /// Of the record that declared it; `None` for a predeclared one.
-    pub fn position(&self, name: &str) -> Option<Position> {
-        self.declared.get(name.as_bytes()).map(|(_, (_, position))| *position)
+    /// The change of topology that declared it; 0 for a predeclared one.
+    pub fn since(&self, name: &str) -> u64 {
+        self.declared.get(name.as_bytes()).map_or(0, |&(_, since)| since)
     }
 
-    pub fn apply(&mut self, position: Position, clock: u64, exchange: Exchange) {
-        let name = exchange.name.clone().into_bytes();
-        if self.declared.get(&name).is_none_or(|(_, stamp)| *stamp < (clock, position)) {
-            self.deleted += usize::from(exchange.deleted);
-            let old = self.declared.insert(name, (exchange, (clock, position)));
-            self.deleted -= usize::from(old.is_some_and(|(old, _)| old.deleted));
-        }
+    pub fn declare(&mut self, exchange: Exchange, since: u64) {
+        self.declared.insert(exchange.name.clone().into_bytes(), (exchange, since));
     }
 
-    /// Keeps the tombstones from `clock` on, unless there are too many.
-    pub fn prune(&mut self, horizon: &Vector, clock: u64) {
-        let before = if self.deleted > MAX_WAITING { u64::MAX } else { clock };
-        let past = self.declared.extract_if(.., |_, (exchange, (clock, position))| {
-            exchange.deleted && horizon.contains(*position) && *clock < before
-        });
-        self.deleted -= past.count();
+    pub fn delete(&mut self, name: &str) {
+        self.declared.remove(name.as_bytes());
     }
 
     pub fn save(&self) -> Vec<SavedExchange> {
-        let save = |(exchange, (clock, position)): &(Exchange, (u64, Position))| SavedExchange {
+        let save = |(exchange, since): &(Exchange, u64)| SavedExchange {
             exchange: Some(exchange.clone()),
-            clock: *clock,
-            position: Some((*position).into()),
+            since: *since,
         };
         self.declared.values().map(save).collect()
     }

@@ -9,7 +9,6 @@ use std::{
 use bytes::Bytes;
 use topicmesh_proto::records::SavedLastValue;
 
-use super::MAX_WAITING;
 use crate::{
     Position,
     position::{Malformed, PositionSet, Vector},
@@ -18,6 +17,8 @@ use crate::{
 
 /// What a key costs beside its own bytes.
 const ENTRY_BYTES: u64 = 300;
+/// Past this many, tombstones do not wait for shards that are away.
+const MAX_WAITING: usize = 100_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct LastValues {
@@ -30,6 +31,8 @@ pub(crate) struct LastValues {
     expiring: BTreeSet<(u64, Arc<[u8]>)>,
     /// Writes up to this clock have been flushed, also those that are yet to arrive.
     flushed_clock: u64,
+    /// The latest clock of a tombstone that has been dropped.
+    forgotten_clock: u64,
     /// About what the entries take in memory.
     size_bytes: u64,
 }
@@ -107,15 +110,23 @@ impl LastValues {
         self.expiring.len() < before
     }
 
-    /// Keeps the tombstones from `clock` on, unless their room is needed.
-    pub fn prune(&mut self, horizon: &Vector, clock: u64, limit_bytes: u64) {
-        let is_crowded = self.removed.len() > MAX_WAITING || self.size_bytes > limit_bytes / 2;
-        let old = ..(if is_crowded { u64::MAX } else { clock }, Arc::default());
+    /// Drops the tombstones before `horizon`. While a shard `is_away` they stay, for what it may
+    /// publish again, unless their room is needed.
+    pub fn prune(&mut self, horizon: &Vector, is_away: bool, limit_bytes: u64) {
+        if is_away && self.removed.len() <= MAX_WAITING && self.size_bytes <= limit_bytes / 2 {
+            return;
+        }
         let is_past = |(_, key): &(u64, Arc<[u8]>)| horizon.contains(self.entries[key].position);
-        for (_, key) in self.removed.extract_if(old, is_past).collect::<Vec<_>>() {
+        for (clock, key) in self.removed.extract_if(.., is_past).collect::<Vec<_>>() {
             self.size_bytes -= cost(&key);
             self.entries.remove(&key);
+            self.forgotten_clock = self.forgotten_clock.max(clock);
         }
+    }
+
+    /// Whether the key has been written or removed after `clock`, or may have been.
+    pub fn may_be_later(&self, key: &[u8], clock: u64) -> bool {
+        self.entries.get(key).map_or(clock <= self.forgotten_clock, |entry| clock < entry.clock)
     }
 
     pub fn current(&self) -> &PositionSet {
@@ -147,7 +158,8 @@ impl LastValues {
         live.map(|(key, entry)| (&**key, entry.position))
     }
 
-    pub fn save(&self) -> (Vec<SavedLastValue>, u64) {
+    /// Also gives the clocks of the last flush, and of the last tombstone that was dropped.
+    pub fn save(&self) -> (Vec<SavedLastValue>, [u64; 2]) {
         let save = |(key, entry): (&Arc<[u8]>, &Entry)| SavedLastValue {
             key: Bytes::copy_from_slice(key),
             clock: entry.clock,
@@ -160,11 +172,12 @@ impl LastValues {
                 .map(|words| words.to_bytes())
                 .unwrap_or_default(),
         };
-        (self.entries.iter().map(save).collect(), self.flushed_clock)
+        (self.entries.iter().map(save).collect(), [self.flushed_clock, self.forgotten_clock])
     }
 
-    pub fn restore(saved: Vec<SavedLastValue>, flushed_clock: u64) -> Result<Self, Malformed> {
-        let mut table = Self { flushed_clock, ..Self::default() };
+    pub fn restore(saved: Vec<SavedLastValue>, clocks: [u64; 2]) -> Result<Self, Malformed> {
+        let [flushed_clock, forgotten_clock] = clocks;
+        let mut table = Self { flushed_clock, forgotten_clock, ..Self::default() };
         for SavedLastValue { key, clock, position, removed, expires_ms, words } in saved {
             let position = position.ok_or(Malformed)?.into();
             table.write(

@@ -2,26 +2,26 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    mem,
     ops::Bound,
     sync::Arc,
 };
 
 use topicmesh_log::Origin;
 use topicmesh_proto::{
-    records::{Queue, SavedQueue},
-    v1::{Member, Subscription},
+    records::{Applied, Queue, SavedQueue},
+    v1::{DesiredBinding, Member},
 };
 
-use crate::{Position, QueueDeclaration, QueueId, policy::Policy, position::Malformed, value};
+use crate::{QueueDeclaration, QueueId, policy::Policy, position::Malformed, value};
 
 #[derive(Debug, Default)]
 pub(crate) struct Queues {
     entries: BTreeMap<QueueId, QueueEntry>,
-    /// Two queues can have one name after a partition. The older one has it.
-    names: BTreeSet<(String, u64, QueueId)>,
-    /// Where each was deleted, so that a record which arrives later cannot bring it back.
-    pub deleted: BTreeMap<QueueId, Position>,
+    names: BTreeMap<String, QueueId>,
+    /// Those whose resources ask for bindings.
+    wanting: BTreeSet<QueueId>,
+    /// Deleted queues whose resources may still be listed, and must not bring them back.
+    pub released: BTreeSet<QueueId>,
     refusing: usize,
 }
 
@@ -31,57 +31,48 @@ pub(crate) struct QueueEntry {
     pub declaration: QueueDeclaration,
     pub policy: Arc<Policy>,
     pub home: Member,
+    /// Counts its homes.
     pub epoch: u64,
     /// The origin whose client has it exclusively.
     pub owner: Option<Origin>,
-    /// Of the record that declared it.
-    pub position: Position,
-    /// The `DurableSubscription`s that somebody applied for it.
-    pub applied: Vec<String>,
-    /// Rises with each change of `applied`.
-    pub applied_version: u64,
-    clock: u64,
+    /// The change of topology that declared it.
+    pub since: u64,
+    /// The `DurableSubscription`s that somebody applied for it, and the bindings that they ask for.
+    pub resources: Vec<String>,
+    pub wanted: Vec<DesiredBinding>,
 }
 
 impl QueueEntry {
     pub fn name(&self) -> &str {
         &self.declaration.name
     }
-
-    pub fn subscription(&self) -> Subscription {
-        Subscription {
-            applied: self.applied.clone(),
-            applied_version: self.applied_version,
-            ..subscription(self.id, &self.declaration, self.home, self.epoch)
-        }
-    }
 }
 
-pub(crate) fn subscription(
+/// The record that declares a queue.
+pub(crate) fn record(
     id: QueueId,
     declaration: &QueueDeclaration,
     home: Member,
-    epoch: u64,
-) -> Subscription {
-    Subscription {
-        name: declaration.name.clone(),
+    owner: Option<Origin>,
+) -> Queue {
+    Queue {
         id: id.0,
+        name: declaration.name.clone(),
         durable: declaration.durable,
         auto_delete: declaration.auto_delete,
         arguments: value::table_to_proto(&declaration.arguments),
         home: Some(home),
-        epoch,
-        ..Subscription::default()
+        owner: owner.unwrap_or_default().0,
     }
 }
 
-pub(crate) fn declaration(subscription: &Subscription, exclusive: bool) -> QueueDeclaration {
+pub(crate) fn declaration(queue: &Queue) -> QueueDeclaration {
     QueueDeclaration {
-        name: subscription.name.clone(),
-        durable: subscription.durable,
-        exclusive,
-        auto_delete: subscription.auto_delete,
-        arguments: value::table_from_proto(&subscription.arguments),
+        name: queue.name.clone(),
+        durable: queue.durable,
+        exclusive: queue.owner != 0,
+        auto_delete: queue.auto_delete,
+        arguments: value::table_from_proto(&queue.arguments),
     }
 }
 
@@ -99,29 +90,19 @@ impl Queues {
     }
 
     pub fn named(&self, name: &str) -> Option<&QueueEntry> {
-        let (found, _, id) = self.names.range((name.to_owned(), 0, QueueId(0))..).next()?;
-        self.get(*id).filter(|_| found == name)
-    }
-
-    /// The older, shared queue that has this shared queue's name, if there is one.
-    pub fn heir_of(&self, id: QueueId) -> Option<QueueId> {
-        let entry = self.get(id).filter(|entry| entry.owner.is_none())?;
-        let heir = self.named(entry.name())?;
-        (heir.id != id && heir.owner.is_none()).then_some(heir.id)
-    }
-
-    /// Those whose name an older queue has.
-    pub fn shadowed(&self) -> impl Iterator<Item = QueueId> {
-        let pairs = self.names.iter().zip(self.names.iter().skip(1));
-        pairs.filter(|(older, younger)| older.0 == younger.0).map(|(_, younger)| younger.2)
+        self.get(*self.names.get(name)?)
     }
 
     /// In order of name.
-    pub fn after(&self, name: Option<&str>) -> impl Iterator<Item = &QueueEntry> {
-        let past = |name: &str| Bound::Excluded((name.to_owned(), u64::MAX, QueueId(u64::MAX)));
-        self.names
-            .range((name.map_or(Bound::Unbounded, past), Bound::Unbounded))
-            .map(|(_, _, id)| &self.entries[id])
+    pub fn after(&self, name: Option<&str>) -> impl Iterator<Item = &QueueEntry> + use<'_> {
+        let range = (name.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        self.names.range::<str, _>(range).map(|(_, id)| &self.entries[id])
+    }
+
+    /// Those whose resources ask for a binding to this exchange.
+    pub fn wanting(&self, exchange: &str) -> impl Iterator<Item = &QueueEntry> {
+        let all = self.wanting.iter().map(|id| &self.entries[id]);
+        all.filter(move |entry| entry.wanted.iter().any(|wanted| wanted.exchange == exchange))
     }
 
     /// Whether any queue refuses publishes when it is full.
@@ -129,76 +110,55 @@ impl Queues {
         self.refusing > 0
     }
 
-    /// Returns the queue if it is new, or has a new home.
-    pub fn apply(
-        &mut self,
-        position: Position,
-        clock: u64,
-        queue: Queue,
-    ) -> Result<Option<QueueId>, Malformed> {
-        let mut subscription = queue.subscription.ok_or(Malformed)?;
-        let (applied_version, applied) =
-            (subscription.applied_version, mem::take(&mut subscription.applied));
-        let (id, epoch) = (QueueId(subscription.id), subscription.epoch);
-        let home = subscription.home.ok_or(Malformed)?;
-        if self.deleted.contains_key(&id) {
-            return Ok(None);
-        }
-        if let Some(entry) = self.entries.get_mut(&id) {
-            // Every shard must come to the same age, whichever record it gets first.
-            if clock < entry.clock {
-                self.names.remove(&(subscription.name.clone(), entry.clock, id));
-                self.names.insert((subscription.name, clock, id));
-                (entry.clock, entry.position) = (clock, position);
-            }
-            if (applied_version, &applied) > (entry.applied_version, &entry.applied) {
-                (entry.applied_version, entry.applied) = (applied_version, applied);
-            }
-            let moved = (epoch, home) > (entry.epoch, entry.home);
-            if moved {
-                (entry.epoch, entry.home) = (epoch, home);
-            }
-            return Ok(moved.then_some(id));
-        }
-        let owner = (queue.owner != 0).then_some(Origin(queue.owner));
-        let declaration = declaration(&subscription, owner.is_some());
-        let policy = Arc::new(Policy::read(&declaration));
-        self.refusing += usize::from(policy.refuses());
-        self.names.insert((subscription.name, clock, id));
-        self.entries.insert(
+    /// Fails for a queue with a policy that this release does not know.
+    pub fn declare(&mut self, queue: &Queue, epoch: u64, since: u64) -> Result<(), Malformed> {
+        let (id, declaration) = (QueueId(queue.id), declaration(queue));
+        let entry = QueueEntry {
             id,
-            QueueEntry {
-                id,
-                declaration,
-                policy,
-                home,
-                epoch,
-                owner,
-                position,
-                applied,
-                applied_version,
-                clock,
-            },
-        );
-        Ok(Some(id))
+            policy: Arc::new(Policy::check(&declaration).map_err(|_| Malformed)?),
+            declaration,
+            home: queue.home.ok_or(Malformed)?,
+            epoch,
+            owner: (queue.owner != 0).then_some(Origin(queue.owner)),
+            since,
+            resources: Vec::new(),
+            wanted: Vec::new(),
+        };
+        self.refusing += usize::from(entry.policy.refuses());
+        self.names.insert(queue.name.clone(), id);
+        self.entries.insert(id, entry);
+        Ok(())
     }
 
-    pub fn delete(&mut self, id: QueueId, position: Position) {
-        self.deleted.entry(id).or_insert(position);
-        if let Some(entry) = self.entries.remove(&id) {
-            self.refusing -= usize::from(entry.policy.refuses());
-            self.names.remove(&(entry.declaration.name, entry.clock, id));
-        }
+    pub fn move_to(&mut self, id: QueueId, home: Member) {
+        self.entries.entry(id).and_modify(|it| (it.home, it.epoch) = (home, it.epoch + 1));
+    }
+
+    pub fn set_applied(&mut self, Applied { queue, resources, bindings }: Applied) {
+        let Some(entry) = self.entries.get_mut(&QueueId(queue)) else { return };
+        self.wanting.remove(&entry.id);
+        self.wanting.extend((!bindings.is_empty()).then_some(entry.id));
+        (entry.resources, entry.wanted) = (resources, bindings);
+    }
+
+    pub fn delete(&mut self, id: QueueId) {
+        let Some(entry) = self.entries.remove(&id) else { return };
+        self.refusing -= usize::from(entry.policy.refuses());
+        self.names.remove(entry.name());
+        self.wanting.remove(&id);
+        self.released.extend((!entry.resources.is_empty()).then_some(id));
     }
 
     pub fn save(&self) -> Vec<SavedQueue> {
         let save = |entry: &QueueEntry| SavedQueue {
-            queue: Some(Queue {
-                subscription: Some(entry.subscription()),
-                owner: entry.owner.unwrap_or_default().0,
+            queue: Some(record(entry.id, &entry.declaration, entry.home, entry.owner)),
+            epoch: entry.epoch,
+            since: entry.since,
+            applied: Some(Applied {
+                queue: entry.id.0,
+                resources: entry.resources.clone(),
+                bindings: entry.wanted.clone(),
             }),
-            clock: entry.clock,
-            position: Some(entry.position.into()),
         };
         self.iter().map(save).collect()
     }

@@ -1,6 +1,9 @@
 //! The record for a binding, and whether it may be made.
 
-use topicmesh_proto::records::{Bind, Matcher};
+use topicmesh_proto::{
+    records::{Bind, Exchange, Matcher},
+    v1::DesiredBinding,
+};
 
 use super::{exchanges, queues};
 use crate::{
@@ -29,8 +32,7 @@ pub(crate) fn resolve(
             let entry = queues::named(name, base)?;
             check_use(entry)?;
             bind.to_queue = entry.id.0;
-            bind.last_values =
-                base.config.last_value.is_some() && binding.source == base.config.name;
+            bind.last_values = brings_last_values(&binding.source, base);
         }
         Destination::Exchange(name) => {
             exchanges::check_not_default(name)?;
@@ -41,10 +43,33 @@ pub(crate) fn resolve(
     Ok(bind)
 }
 
+/// The record for a binding that a queue's resource asks for.
+pub(crate) fn managed(
+    queue: QueueId,
+    wanted: &DesiredBinding,
+    source: &Exchange,
+    base: &Base,
+) -> Bind {
+    Bind {
+        source: source.name.clone(),
+        matcher: source.kind,
+        key: wanted.routing_key.clone(),
+        arguments: wanted.arguments.clone(),
+        to_queue: queue.0,
+        managed: true,
+        last_values: brings_last_values(&source.name, base),
+        ..Bind::default()
+    }
+}
+
+fn brings_last_values(source: &str, base: &Base) -> bool {
+    base.config.last_value.is_some() && source == base.config.name
+}
+
 /// For a binding that does not exist yet.
-pub(crate) fn check_new(binding: &Binding, bind: &Bind, base: &Base) -> Result<(), Refusal> {
+pub(crate) fn check_new(bind: &Bind, base: &Base) -> Result<(), Refusal> {
     if bind.matcher() == Matcher::Headers {
-        HeaderMatch::check(&binding.arguments)?;
+        HeaderMatch::check(&value::table_from_proto(&bind.arguments))?;
     }
     Filter::read(&bind.arguments)?;
     let queue = base.queue(QueueId(bind.to_queue)).map(|entry| &entry.declaration);

@@ -3,7 +3,7 @@
 use topicmesh_proto::records::{Bind, Exchange, Matcher};
 
 use super::equivalence::check_equivalent;
-use crate::{ExchangeDeclaration, Refusal, RefusalKind, Value, tables::Tables, value};
+use crate::{ExchangeDeclaration, Refusal, RefusalKind, Value, base::Base, tables::Tables, value};
 
 const ALTERNATE: &str = "alternate-exchange";
 /// The types of exchange. `router` has what each matches.
@@ -14,8 +14,8 @@ const KINDS: [(&str, Matcher); 4] = [
     ("headers", Matcher::Headers),
 ];
 
-/// The record for a declaration, and the binding that stands for its alternate exchange.
-pub(crate) fn read(declaration: &ExchangeDeclaration) -> Result<(Exchange, Option<Bind>), Refusal> {
+/// The record for a declaration.
+pub(crate) fn read(declaration: &ExchangeDeclaration) -> Result<Exchange, Refusal> {
     let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } =
         declaration.clone();
     let refuse = |text: String| Err(RefusalKind::PreconditionFailed.because(text));
@@ -25,26 +25,34 @@ pub(crate) fn read(declaration: &ExchangeDeclaration) -> Result<(Exchange, Optio
             "unknown exchange type '{kind}'; use direct, fanout, topic or headers"
         ));
     };
-    let alternate = match arguments.get(ALTERNATE) {
-        None => None,
-        Some(Value::Text(alternate)) => Some(alternate.clone()),
-        Some(other) => {
-            return refuse(format!(
-                "invalid arg '{ALTERNATE}' for exchange '{name}' in vhost '/': {other} is not a name"
-            ));
-        }
-    };
-    let fallback = alternate.map(|to_exchange| Bind {
-        source: name.clone(),
-        matcher: Matcher::Fallback.into(),
-        to_exchange,
-        ..Bind::default()
-    });
+    if let Some(other) = arguments.get(ALTERNATE).filter(|value| !matches!(value, Value::Text(_))) {
+        return refuse(format!(
+            "invalid arg '{ALTERNATE}' for exchange '{name}' in vhost '/': {other} is not a name"
+        ));
+    }
     let (kind, arguments) = (kind.into(), value::table_to_proto(&arguments));
-    Ok((
-        Exchange { name, deleted: false, kind, durable, auto_delete, internal, arguments },
-        fallback,
-    ))
+    Ok(Exchange { name, kind, durable, auto_delete, internal, arguments })
+}
+
+/// The binding that stands for an exchange's alternate.
+pub(super) fn way_to_alternate(exchange: &Exchange) -> Option<Bind> {
+    let Value::Text(to_exchange) =
+        value::table_from_proto(&exchange.arguments).remove(ALTERNATE)?
+    else {
+        return None;
+    };
+    let (source, matcher) = (exchange.name.clone(), Matcher::Fallback.into());
+    Some(Bind { source, matcher, to_exchange, ..Bind::default() })
+}
+
+/// For an exchange that does not exist yet.
+pub(crate) fn check_room(name: &str, base: &Base) -> Result<(), Refusal> {
+    match base.config.max_queues {
+        limit if base.tables().exchanges.len() < limit => Ok(()),
+        limit => Err(RefusalKind::PreconditionFailed.because(format!(
+            "cannot declare exchange '{name}': there are {limit}; delete some, or raise limits.maxQueues"
+        ))),
+    }
 }
 
 pub(crate) fn named<'a>(name: &str, tables: &'a Tables) -> Result<&'a Exchange, Refusal> {
@@ -54,14 +62,6 @@ pub(crate) fn named<'a>(name: &str, tables: &'a Tables) -> Result<&'a Exchange, 
 /// Whether anything is bound to it.
 pub(crate) fn is_source(name: &str, tables: &Tables) -> bool {
     tables.router.bound_from(name).any(|(_, bind)| is_binding(bind))
-}
-
-pub(crate) fn is_unused_auto_delete(name: &str, tables: &Tables) -> bool {
-    is_auto_delete(name, tables) && !is_source(name, tables)
-}
-
-pub(super) fn is_auto_delete(name: &str, tables: &Tables) -> bool {
-    tables.exchanges.get(name.as_bytes()).is_some_and(|exchange| exchange.auto_delete)
 }
 
 /// False for the one that stands for an alternate exchange.

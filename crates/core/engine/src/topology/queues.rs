@@ -1,32 +1,21 @@
-//! Finding a queue, writing its record, and what keeps it from going.
-
-use topicmesh_log::Origin;
-use topicmesh_proto::{
-    records::{Bind, Queue, control::Kind},
-    v1::Subscription,
-};
+//! Finding a queue, whether another may be declared, and what keeps it from going.
 
 use super::equivalence::check_equivalent;
 use crate::{
     QueueDeclaration, QueueId, Refusal, RefusalKind, Value, WhenFull,
     base::Base,
     policy::{KNOWN_ARGUMENTS, comparable},
-    router::Node,
-    store::Store,
     tables::QueueEntry,
 };
 
-/// Writes a queue's record, and for a new one its place in the default exchange.
-pub(crate) fn write(subscription: Subscription, owner: Option<Origin>, store: &mut Store) {
-    let to_queue = subscription.id;
-    let queue = Node::Queue(QueueId(to_queue));
-    let is_bound = store.tables().router.edges_into(queue, Some("")).next().is_some();
-    let bind = Bind { key: subscription.name.clone(), to_queue, ..Bind::default() };
-    let subscription = Some(Subscription { bindings: Vec::new(), ..subscription });
-    let queue = Queue { subscription, owner: owner.unwrap_or_default().0 };
-    store.write_topology(
-        [Kind::Queue(queue)].into_iter().chain((!is_bound).then_some(Kind::Bind(bind))),
-    );
+/// For a queue that does not exist yet.
+pub(crate) fn check_room(name: &str, base: &Base) -> Result<(), Refusal> {
+    match base.config.max_queues {
+        limit if base.tables().queues.len() < limit => Ok(()),
+        limit => Err(RefusalKind::PreconditionFailed.because(format!(
+            "cannot declare queue '{name}': queue limit in vhost '/' ({limit}) is reached; delete some, or raise limits.maxQueues"
+        ))),
+    }
 }
 
 /// An exclusive queue whose shard is out of reach counts as gone.

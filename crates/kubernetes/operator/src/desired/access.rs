@@ -1,18 +1,28 @@
-//! What a shard may do in the Kubernetes API: find its peers, and nothing else.
+//! What a shard may do in the Kubernetes API: find its peers and its claim, and nothing else.
 
 use serde_json::{Value, json};
 use topicmesh_resources::MulticastAddress;
 
-use super::metadata;
+use super::{claim_name, metadata};
 
 pub fn service_account(address: &MulticastAddress) -> Value {
     json!({"metadata": metadata(address, &account_name(address))})
 }
 
-pub fn role(address: &MulticastAddress) -> Value {
+pub fn role(address: &MulticastAddress, shards: u32) -> Value {
+    // A rule without names would cover every claim in the namespace.
+    let claims: Vec<_> = (0..shards.max(1)).map(|i| claim_name(address.name(), i)).collect();
     json!({
         "metadata": metadata(address, &account_name(address)),
-        "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}],
+        "rules": [
+            {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
+            {
+                "apiGroups": [""],
+                "resources": ["persistentvolumeclaims"],
+                "resourceNames": claims,
+                "verbs": ["get"],
+            },
+        ],
     })
 }
 

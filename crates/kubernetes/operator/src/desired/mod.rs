@@ -17,7 +17,7 @@ use topicmesh_resources::{
 pub use self::{
     access::{role, role_binding, service_account},
     network::{client_service, dns_names, endpoint, network_policy, peer_service},
-    shards::{claim_name, disruption_budget, stateful_set},
+    shards::{BROKER, claim_name, disruption_budget, stateful_set},
 };
 use crate::secrets::Data;
 
@@ -96,6 +96,7 @@ mod tests {
     #[test]
     fn an_address_owns_these_objects() {
         let address = address("{shards: 3, networkPolicy: {}}");
+        let role = |address: &_| role(address, 3);
         let small =
             [client_service, peer_service, service_account, role, role_binding, disruption_budget];
         let objects = small.map(|build| build(&address)).into_iter();

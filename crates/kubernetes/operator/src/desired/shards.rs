@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{Args, installation};
 
+pub const BROKER: &str = "broker";
 const DATA_VOLUME: &str = "data";
 const SECRETS_DIR: &str = "/etc/topicmesh/secrets";
 const TLS_DIR: &str = "/etc/topicmesh/tls";
@@ -64,7 +65,7 @@ pub fn disruption_budget(address: &MulticastAddress) -> Value {
 
 fn pod(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Value {
     let pods = &address.spec.pods;
-    let mut annotations = json!({"kubectl.kubernetes.io/default-container": "broker"});
+    let mut annotations = json!({"kubectl.kubernetes.io/default-container": BROKER});
     pods.annotations.iter().for_each(|(key, value)| annotations[key] = json!(value));
     let spread = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map(|key| {
         json!({
@@ -127,10 +128,15 @@ fn broker(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Val
     flags.extend(ports.iter().map(|(name, port)| format!("--{name}=0.0.0.0:{port}")));
 
     let ports = [&ports[..], &[ADMIN_TLS_PORT]].concat();
-    let mut broker = container(address, args, "broker", &flags, &ports);
-    // Not a flag, since `spec.image` may name a version that would refuse it.
+    let mut broker = container(address, args, BROKER, &flags, &ports);
+    // Not flags, since `spec.image` may name a version that would refuse them.
     let https = format!("0.0.0.0:{HTTPS_PORT}");
     push(&mut broker["env"], json!({"name": "TOPICMESH_HTTPS", "value": https}));
+    // A volume under a new claim is a new member, and only a new pod can have a new claim.
+    let pod_uid = json!({"fieldRef": {"fieldPath": "metadata.uid"}});
+    push(&mut broker["env"], json!({"name": "TOPICMESH_POD_UID", "valueFrom": pod_uid}));
+    let claim = format!("{DATA_VOLUME}-{}-$(TOPICMESH_ORDINAL)", address.name());
+    push(&mut broker["env"], json!({"name": "TOPICMESH_CLAIM", "value": claim}));
     let resources =
         json!({"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}});
     broker["resources"] = or_default(&address.spec.resources, resources);

@@ -4,12 +4,15 @@
 //! The shards do the joining and draining themselves. To remove one, the operator
 //!
 //! 1. lowers the target by one, once the shards that will stay are ready;
-//! 2. keeps the pod for as long as it is a member;
+//! 2. keeps the pod while it is in the view or a proposal, or the view has fewer members than `copies`;
 //! 3. deletes the claim once the pod is gone.
+//!
+//! A shard that is merely down is out of the view too, so that alone never costs it anything.
 
 pub mod observed;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 pub mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,26 +21,51 @@ use topicmesh_resources::{Draining, names};
 
 use self::observed::Shard;
 
-#[derive(Clone, Debug)]
+pub const NEEDS_RECOVERY: &str = "NeedsRecovery";
+
+#[derive(Clone, Debug, Default)]
 pub struct State<'a> {
     pub name: &'a str,
     /// `spec.shards`.
     pub wanted: u32,
-    pub copies: u32,
+    pub wanted_copies: u32,
+    /// Whether the spec names an image.
+    pub is_pinned: bool,
     /// Follows `wanted`: up at once, and down by one shard at a time.
     pub target_members: u32,
     /// Absent until the shards have founded the address, or have put back what was lost.
-    pub members: Option<BTreeSet<u32>>,
+    pub view: Option<View>,
+    /// The members of the view that is proposed, if one is.
+    pub proposed: BTreeSet<u32>,
+    /// The members under a release from before views, until their volumes are converted.
+    pub old_members: BTreeSet<u32>,
+    /// The subscription service has refused a shard of such a release.
+    pub has_old_release: bool,
+    /// The API server keeps this release's fields of the status, so it can store a view.
+    pub has_current_crd: bool,
+    /// The address began without volumes and has had no view, so no volume holds anything.
+    pub is_founding: bool,
     pub draining: Option<&'a Draining>,
+    /// By pod, why a shard says that it cannot go on by itself.
+    pub halted: BTreeMap<String, String>,
+    /// Whether a majority of the view is ready.
+    pub has_majority: bool,
     pub shards: BTreeMap<u32, Shard>,
     /// The ordinals that have a claim, and whether it is being deleted.
     pub claims: BTreeMap<u32, bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The view in force.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub members: BTreeSet<u32>,
+    pub copies: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     SetTargetMembers(u32),
-    Restart(u32),
+    Restart(Vec<u32>),
     DeleteClaim(u32),
 }
 
@@ -84,15 +112,22 @@ impl Progress {
 
 impl State<'_> {
     /// The target of an address that has none yet. Volumes from an earlier address of this name
-    /// start alone: empty shards beside them might found a new address first.
+    /// start alone, so that none is left out of what they put back.
     pub fn first_target_members(&self) -> u32 {
         let mut kept = self.claims.iter().filter(|(_, going)| !**going);
         kept.next_back().map_or(self.wanted, |(last, _)| last + 1)
     }
 
-    /// A member keeps its pod whatever the target says, since it needs one to drain.
+    /// A member keeps its pod whatever the target says, since it needs one to drain. And while the
+    /// view is short of members, any volume may hold a message's second copy, which a recovery needs.
     pub fn replicas(&self) -> u32 {
-        let last_member = self.members.as_ref().and_then(BTreeSet::last);
+        let active = self.view.iter().flat_map(|view| &view.members);
+        let is_short = self
+            .view
+            .as_ref()
+            .is_some_and(|view| view.members.len() < view.copies.max(self.wanted_copies) as usize);
+        let kept = self.claims.iter().filter(|(_, going)| is_short && !**going).map(|(it, _)| it);
+        let last_member = active.chain(&self.proposed).chain(&self.old_members).chain(kept).max();
         if self.wanted == 0 {
             0
         } else {
@@ -107,20 +142,56 @@ impl State<'_> {
                 left => Progress::underway("Parking", format!("waiting for {left} shards to stop")),
             };
         }
+        if let Some(progress) = self.upgrade() {
+            return progress;
+        }
         let count = self.target_members;
         let ready = || Progress::settled("Ready", format!("{count} of {count} shards are in sync"));
-        self.clear_away()
+        let progress = self
+            .found()
+            .or_else(|| self.clear_away())
             .or_else(|| self.grow())
             .or_else(|| self.roll())
             .or_else(|| self.await_drain())
             .or_else(|| self.shrink())
             .or_else(|| self.await_ready(count, "ShardsNotReady"))
-            .unwrap_or_else(ready)
+            .or_else(|| self.await_copies())
+            .unwrap_or_else(ready);
+        // These two are why the wait will not end.
+        let halt = || {
+            let reason = if self.absent().is_some() { progress.reason } else { NEEDS_RECOVERY };
+            self.halt().map(|why| Progress::stuck(reason, why))
+        };
+        self.old_release().or_else(halt).filter(|_| progress.step.is_none()).unwrap_or(progress)
+    }
+
+    /// Why the address needs a recovery. A shard that is only cut off from a majority says the same.
+    fn halt(&self) -> Option<String> {
+        let (pod, why) = self.halted.first_key_value().filter(|_| !self.has_majority)?;
+        let cause =
+            self.absent().map_or(String::new(), |it| format!("{}, and ", self.describe(it)));
+        Some(format!("{cause}{pod} says: {why}"))
+    }
+
+    /// A shard whose pod does not run. Its volume may be sound, so nobody should rush to recover.
+    fn absent(&self) -> Option<u32> {
+        (0..self.replicas()).find(|&ordinal| !self.is_running(ordinal))
+    }
+
+    /// Founding waits for every shard, so asking for fewer must be a way out of one that is stuck.
+    fn found(&self) -> Option<Progress> {
+        let target = match self.target_members {
+            0 => self.first_target_members(),
+            now if self.is_founding && now != self.wanted => self.wanted,
+            _ => return None,
+        };
+        let progress = Progress::underway("Starting", "creating the shards");
+        Some(progress.then(Step::SetTargetMembers(target)))
     }
 
     /// What a shard that has left leaves behind must go before its place is filled again.
     fn clear_away(&self) -> Option<Progress> {
-        self.members.as_ref()?;
+        self.view.as_ref()?;
         if let Some((&ordinal, _)) = self.shards.range(self.replicas()..).next_back() {
             let message = format!("{} has left, and is stopping", self.pod(ordinal));
             return Some(Progress::underway("ScalingDown", message));
@@ -132,9 +203,8 @@ impl State<'_> {
     }
 
     fn grow(&self) -> Option<Progress> {
-        let may_grow = self.members.is_some() || self.target_members == 0;
         let message = format!("going from {} to {} shards", self.target_members, self.wanted);
-        (self.wanted > self.target_members && may_grow).then(|| {
+        (self.wanted > self.target_members && self.view.is_some()).then(|| {
             Progress::underway("ScalingUp", message).then(Step::SetTargetMembers(self.wanted))
         })
     }
@@ -144,7 +214,7 @@ impl State<'_> {
         let (&highest, _) = outdated().next()?;
         let restart = |ordinal| {
             let message = format!("restarting {} with the new spec", self.pod(ordinal));
-            Some(Progress::underway("Rolling", message).then(Step::Restart(ordinal)))
+            Some(Progress::underway("Rolling", message).then(Step::Restart(vec![ordinal])))
         };
         // A shard that is down anyway may be waiting for this very change. But one that has only
         // faltered is left alone while the new spec has yet to work, and others still serve.
@@ -167,9 +237,9 @@ impl State<'_> {
     }
 
     fn await_drain(&self) -> Option<Progress> {
-        let &ordinal = self.members.as_ref()?.range(self.target_members..).next_back()?;
+        let &ordinal = self.view.as_ref()?.members.range(self.target_members..).next_back()?;
         let detail = match self.draining.filter(|draining| draining.ordinal == ordinal) {
-            _ if !self.shards.get(&ordinal).is_some_and(|s| s.running) => self.describe(ordinal),
+            _ if !self.is_running(ordinal) => self.describe(ordinal),
             Some(draining) => draining.waiting_for.clone(),
             None => "it is handing over its messages and subscriptions".to_owned(),
         };
@@ -182,30 +252,42 @@ impl State<'_> {
         if let Some(waiting) = self.await_ready(self.wanted, "ScalingDown") {
             return Some(waiting);
         }
-        // An evicted shard is no member, and with one copy it may still hold what no other does.
-        let is_catching_up = self.shards.get(&leaver).is_some_and(|s| s.running && !s.ready);
-        if self.copies == 1 && is_catching_up && !self.is_member(leaver) {
-            return Some(Progress::underway("ScalingDown", self.describe(leaver)));
-        }
         let message = format!("asking {} to drain", self.pod(leaver));
         Some(Progress::underway("Draining", message).then(Step::SetTargetMembers(leaver)))
     }
 
-    /// Waits for the first `count` shards, and for them to have told who the members are.
+    /// Waits until the first `count` shards are ready, and in a view that is not changing. A pod
+    /// goes on looking ready for some seconds after it has left the view.
     fn await_ready(&self, count: u32, reason: &'static str) -> Option<Progress> {
         let is_ready = |ordinal: &u32| self.shards.get(ordinal).is_some_and(|shard| shard.ready);
-        match (0..count).find(|ordinal| !is_ready(ordinal)) {
-            Some(ordinal) => Some(Progress::underway(reason, self.describe(ordinal))),
-            None if self.members.is_none() => Some(Progress::underway(
-                reason,
-                "waiting for the shards to reach the subscription service",
-            )),
-            None => None,
-        }
+        // A shard that does not run is named first, since the others may only be waiting for it.
+        let unready = (0..count).filter(|ordinal| !is_ready(ordinal));
+        let message = if let Some(ordinal) = unready.min_by_key(|&it| self.is_running(it)) {
+            self.describe(ordinal)
+        } else if self.view.is_none() {
+            "waiting for the shards to reach the subscription service".to_owned()
+        } else if let Some(ordinal) = (0..count).find(|&ordinal| !self.is_member(ordinal)) {
+            format!("{} is out of the view", self.pod(ordinal))
+        } else if !self.proposed.is_empty() {
+            "the view is changing".to_owned()
+        } else {
+            return None;
+        };
+        Some(Progress::underway(reason, message))
+    }
+
+    fn await_copies(&self) -> Option<Progress> {
+        let (now, wanted) = (self.view.as_ref()?.copies, self.wanted_copies);
+        let message = format!("waiting for the view to go from {now} to {wanted} copies");
+        (now != wanted).then(|| Progress::underway("Updating", message))
+    }
+
+    fn is_running(&self, ordinal: u32) -> bool {
+        self.shards.get(&ordinal).is_some_and(|shard| shard.running)
     }
 
     fn is_member(&self, ordinal: u32) -> bool {
-        self.members.as_ref().is_some_and(|members| members.contains(&ordinal))
+        self.view.as_ref().is_some_and(|view| view.members.contains(&ordinal))
     }
 
     fn describe(&self, ordinal: u32) -> String {
@@ -219,6 +301,10 @@ impl State<'_> {
             Some(Shard { stopping: true, .. }) => format!("{pod} is stopping"),
             Some(Shard { trouble: Some(trouble), .. }) => format!("{pod} cannot run: {trouble}"),
             Some(Shard { running: false, .. }) => format!("{pod} is starting"),
+            Some(_) if self.halted.contains_key(&pod) => format!(
+                "{pod} is cut off from the others, or its volume is not theirs; status.halted has \
+                 its own account"
+            ),
             Some(_) => format!("{pod} is catching up"),
         }
     }

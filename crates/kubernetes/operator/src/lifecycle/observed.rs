@@ -1,17 +1,18 @@
-//! What the lifecycle needs to know of pods and claims.
+//! What the lifecycle needs to know of the address, its pods and its claims.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::{
     api::{
         apps::v1::StatefulSet,
-        core::v1::{PersistentVolumeClaim, Pod},
+        core::v1::{PersistentVolumeClaim, Pod, PodSpec},
     },
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::ResourceExt;
-use topicmesh_resources::{ByteSize, MulticastAddress, names};
+use topicmesh_resources::{ByteSize, Member, MulticastAddress, names};
 
+use super::{State, View};
 use crate::desired;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,6 +23,8 @@ pub struct Shard {
     pub stopping: bool,
     /// Made from an older template than the StatefulSet's.
     pub outdated: bool,
+    /// Runs another image than the template's.
+    pub has_other_image: bool,
     /// What Kubernetes says keeps it from running.
     pub trouble: Option<String>,
 }
@@ -33,6 +36,59 @@ pub struct Claim {
     pub capacity: Option<ByteSize>,
     /// Being deleted, or about to be as the property of an earlier address of this name.
     pub going: bool,
+}
+
+/// All of the state but its shards, which depend on the StatefulSet that it decides.
+pub fn state<'a>(
+    address: &'a MulticastAddress,
+    pods: &[Pod],
+    claims: &BTreeMap<u32, Claim>,
+) -> State<'a> {
+    let status = address.status.as_ref();
+    let membership = status.and_then(|status| status.membership.as_ref());
+    let active = status.and_then(|status| status.view());
+    let proposed = membership.and_then(|membership| membership.proposed.as_ref());
+    let ordinals = |members: Option<&Vec<Member>>| -> BTreeSet<_> {
+        members.into_iter().flatten().map(|member| member.ordinal).collect()
+    };
+    let target_members = status.and_then(|status| status.target_members).unwrap_or(0);
+    let began_empty = match target_members {
+        0 => claims.values().all(|claim| claim.going),
+        _ => status.is_some_and(|status| status.founding),
+    };
+    State {
+        name: address.name(),
+        wanted: address.spec.shards,
+        wanted_copies: address.wanted_copies(),
+        is_pinned: address.spec.image.is_some(),
+        target_members,
+        view: active.map(|it| View { members: ordinals(Some(&it.members)), copies: it.copies }),
+        proposed: ordinals(proposed.map(|view| &view.members)),
+        old_members: ordinals(membership.filter(|_| active.is_none()).map(|old| &old.members)),
+        has_old_release: status.is_some_and(|status| status.old_release),
+        has_current_crd: status.is_some_and(|status| status.wanted_copies.is_some()),
+        is_founding: began_empty && membership.is_none(),
+        draining: status.and_then(|status| status.draining.as_ref()),
+        halted: halted(address, pods),
+        has_majority: active.is_some_and(|it| 2 * ready_members(address, pods) > it.members.len()),
+        shards: BTreeMap::new(),
+        claims: claims.iter().map(|(&ordinal, claim)| (ordinal, claim.going)).collect(),
+    }
+}
+
+/// What halted shards have said, by pod. A pod that is ready or gone is halted no longer.
+fn halted(address: &MulticastAddress, pods: &[Pod]) -> BTreeMap<String, String> {
+    let mut said = address.status.as_ref().map(|status| status.halted.clone()).unwrap_or_default();
+    said.retain(|name, _| pods.iter().any(|pod| pod.name_any() == *name && !is_ready(pod)));
+    said
+}
+
+/// How many members of the view in force have a pod that is ready.
+pub fn ready_members(address: &MulticastAddress, pods: &[Pod]) -> usize {
+    let view = address.status.as_ref().and_then(|status| status.view());
+    let members = view.into_iter().flat_map(|view| &view.members);
+    let names = members.map(|member| names::pod(address.name(), member.ordinal));
+    names.filter(|name| pods.iter().any(|pod| pod.name_any() == *name && is_ready(pod))).count()
 }
 
 /// The shards by ordinal, or `None` until Kubernetes has caught up with the StatefulSet.
@@ -48,6 +104,7 @@ pub fn shards(set: &StatefulSet, pods: &[Pod]) -> Option<BTreeMap<u32, Shard>> {
             running: containers.any(|c| c.state.as_ref().is_some_and(|s| s.running.is_some())),
             stopping: pod.metadata.deletion_timestamp.is_some(),
             outdated: pod.labels().get("controller-revision-hash") != Some(revision),
+            has_other_image: image(&pod.spec) != image(&set.spec.as_ref()?.template.spec),
             trouble: trouble(pod),
         };
         Some((ordinal, shard))
@@ -85,6 +142,11 @@ pub fn requested(claim: &PersistentVolumeClaim) -> Option<ByteSize> {
 
 fn storage(resources: &Option<BTreeMap<String, Quantity>>) -> Option<ByteSize> {
     resources.as_ref()?.get("storage")?.0.parse().ok()
+}
+
+fn image(pod: &Option<PodSpec>) -> Option<&str> {
+    let mut containers = pod.as_ref()?.containers.iter();
+    containers.find(|container| container.name == desired::BROKER)?.image.as_deref()
 }
 
 fn trouble(pod: &Pod) -> Option<String> {

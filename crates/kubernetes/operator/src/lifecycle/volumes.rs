@@ -40,7 +40,7 @@ pub async fn check_names(
 ) -> Result<(), Error> {
     for ordinal in (0..shards).filter(|ordinal| !claims.contains_key(ordinal)) {
         let claim = desired::claim_name(address.name(), ordinal);
-        let found = cluster.find::<PersistentVolumeClaim>(&claim).await?;
+        let found = cluster.get::<PersistentVolumeClaim>(&claim).await?;
         if found.is_some_and(|found| !belongs_to(&found.metadata, address.name())) {
             return Err(Error::ClaimTaken { claim, label: names::selector(address.name()) });
         }

@@ -5,13 +5,18 @@ fn address(shards: u32) -> MulticastAddress {
 }
 
 #[test]
-fn scaling_keeps_the_copies_in_force_while_there_are_shards_enough() {
+fn scaling_keeps_the_wanted_copies_while_there_are_shards_enough() {
     let mut address = address(1);
     for (shards, copies) in [(1, 1), (2, 1), (5, 2), (2, 2), (0, 2), (2, 2), (1, 1)] {
         address.spec.shards = shards;
-        assert_eq!(address.copies_in_force(), copies, "at {shards} shards");
-        address.status = Some(AddressStatus { copies: Some(copies), ..AddressStatus::default() });
+        assert_eq!(address.wanted_copies(), copies, "at {shards} shards");
+        // A view may have fewer for a time.
+        let (wanted_copies, copies) = (Some(copies), Some(1));
+        address.status = Some(AddressStatus { wanted_copies, copies, ..AddressStatus::default() });
     }
+    address.spec.shards = 2;
+    address.status = Some(AddressStatus { copies: Some(2), ..AddressStatus::default() });
+    assert_eq!(address.wanted_copies(), 2, "after an upgrade");
 }
 
 #[test]

@@ -11,6 +11,10 @@ Both kinds have `apiVersion: topicmesh.io/v1alpha1` and live in a namespace. A s
 bytes with an optional unit, as in `512Mi` or `10Gi`. [Operations](operations.md) shows them in use.
 ";
 
+/// Kubernetes documents the first, and the others repeat fields that are on the page.
+const NOT_EXPANDED: [&str; 3] =
+    ["status.conditions", "status.membership.active.members", "status.membership.proposed"];
+
 pub fn page(crds: &[Value]) -> String {
     let mut page = HEAD.to_owned();
     for crd in crds {
@@ -44,7 +48,7 @@ fn rows(parent: &Value, path: &str, page: &mut String) {
         let meaning = text(&field["description"]);
         assert!(!meaning.is_empty(), "{path} needs a doc comment");
         *page += &format!("| `{shown}` | {} | {default} | {meaning} |\n", type_name(field));
-        if !crd::KUBERNETES_FIELDS.contains(&&path[..]) && path != "status.conditions" {
+        if !crd::KUBERNETES_FIELDS.contains(&&path[..]) && !NOT_EXPANDED.contains(&&path[..]) {
             rows(field, &path, page);
             rows(&field["items"], &format!("{path}[]"), page);
         }

@@ -8,16 +8,18 @@ use std::{
 
 use anyhow::{Context, bail};
 use prost::Message;
-use topicmesh_proto::v1::{Members, Subscription};
+use topicmesh_proto::v1::{Subscription, Views};
 
-const HEADER: &[u8] = b"topicmesh registry 1\n";
+use super::version1;
+
+const HEADER: &[u8] = b"topicmesh registry 2\n";
 /// Keeps a small file from being rewritten all the time.
 const SLACK_BYTES: usize = 64 << 10;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Change {
     #[prost(message, optional, tag = "1")]
-    pub members: Option<Members>,
+    pub views: Option<Views>,
     #[prost(message, optional, tag = "2")]
     pub put: Option<Subscription>,
     /// The name of a subscription to remove.
@@ -39,26 +41,17 @@ impl Journal {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             other => other.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let Some(mut rest) = bytes.strip_prefix(HEADER) else {
+        if bytes.starts_with(HEADER) {
+            read_changes(path, &bytes, HEADER.len())
+        } else if bytes.starts_with(version1::HEADER) {
+            let old = read_changes::<version1::Change>(path, &bytes, version1::HEADER.len())?;
+            Ok(old.into_iter().map(Change::from).collect())
+        } else {
             bail!(
-                "{} is not a version 1 registry file; use the build that wrote it",
+                "{} is not a registry file of version 1 or 2; use the build that wrote it",
                 path.display()
             )
-        };
-        let mut changes = Vec::new();
-        while let Some((change, after)) = decode(rest) {
-            changes.push(change);
-            rest = after;
         }
-        // Going on from an older state could bring back a deleted queue, or an old home.
-        if (1..rest.len()).any(|skip| decode(&rest[skip..]).is_some()) {
-            bail!(
-                "{} is damaged at byte {}; remove it, and the shards will put back what it held",
-                path.display(),
-                bytes.len() - rest.len()
-            );
-        }
-        Ok(changes)
     }
 
     /// Replaces the file, atomically, with one that holds `state`.
@@ -99,12 +92,40 @@ fn encode(change: &Change) -> Vec<u8> {
     [&crc32fast::hash(&checked).to_le_bytes()[..], &checked].concat()
 }
 
-fn decode(bytes: &[u8]) -> Option<(Change, &[u8])> {
+fn read_changes<C: Message + Default>(
+    path: &Path,
+    file: &[u8],
+    start: usize,
+) -> anyhow::Result<Vec<C>> {
+    let (mut changes, mut rest) = (Vec::new(), &file[start..]);
+    while let Some((body, after)) = unframe(rest) {
+        // Decoding passes over unknown fields, and the rewrite at the start would then lose them.
+        let Some(change) = C::decode(body).ok().filter(|c| c.encoded_len() == body.len()) else {
+            bail!(
+                "{} has a change at byte {} that this release does not know; use the build that \
+                 wrote it",
+                path.display(),
+                file.len() - rest.len()
+            )
+        };
+        changes.push(change);
+        rest = after;
+    }
+    // Going on from an older state could bring back a view that was replaced.
+    if (1..rest.len()).any(|skip| unframe(&rest[skip..]).is_some()) {
+        bail!(
+            "{} is damaged at byte {}; remove it, and the shards will put back what it held",
+            path.display(),
+            file.len() - rest.len()
+        );
+    }
+    Ok(changes)
+}
+
+/// The body of the first change, if its checksum holds, and what follows it.
+fn unframe(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (checksum, rest) = bytes.split_first_chunk()?;
     let length = u32::from_le_bytes(*rest.first_chunk()?) as usize;
     let (checked, rest) = rest.split_at_checked(4 + length)?;
-    if crc32fast::hash(checked) != u32::from_le_bytes(*checksum) {
-        return None;
-    }
-    Some((Change::decode(&checked[4..]).ok()?, rest))
+    (crc32fast::hash(checked) == u32::from_le_bytes(*checksum)).then_some((&checked[4..], rest))
 }

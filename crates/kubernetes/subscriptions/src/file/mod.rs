@@ -1,6 +1,7 @@
 //! The store under `topicmesh up`: one address, in one file.
 
 mod journal;
+mod version1;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,14 +14,14 @@ use anyhow::{Context, anyhow};
 use tokio::sync::{SetOnce, watch};
 use tonic::Status;
 use topicmesh_proto::v1::{
-    AddressRef, ClaimRequest, Members, ReportRequest, Subscription, WatchEvent,
+    AddressRef, RemoveRequest, ReportRequest, Subscription, Views, WatchEvent,
 };
 use topicmesh_resources::Manifest;
 
 use self::journal::{Change, Journal};
 use crate::{
     arguments,
-    feed::{Changes, Feed, Removal},
+    feed::{Changes, Feed, Removal, Shards},
     merge,
     store::{self, Store},
 };
@@ -33,7 +34,7 @@ struct Shared {
     state: Mutex<State>,
     /// After a failed write nobody knows what the file holds, so nothing more is answered.
     failure: SetOnce<io::Error>,
-    /// The manifest's queues that no shard has reported on.
+    /// The manifest's queues that the leader has not reported on.
     unreported: watch::Sender<BTreeSet<String>>,
 }
 
@@ -49,7 +50,9 @@ impl FileStore {
         manifest: Option<&Manifest>,
     ) -> anyhow::Result<Self> {
         let mut feed = Feed::default();
-        feed.set_shards(target_members, Members::default());
+        // Unless the file has a version, this one is written to it below.
+        let views = Views { version: random()?, ..Views::default() };
+        feed.set_shards(Shards { target_members, views, ..Shards::default() });
         Journal::read(path)?.into_iter().for_each(|change| apply(&mut feed, change));
         let applied = manifest.map(|manifest| apply_manifest(&mut feed, manifest)).transpose()?;
         let unreported = watch::Sender::new(applied.unwrap_or_default());
@@ -79,27 +82,28 @@ impl FileStore {
         self.0.state.lock().expect("the store does not panic")
     }
 
-    /// Stores the change that `decide` asks for, if any, then answers from the new state.
-    async fn update<T: Send + 'static>(
+    /// Stores the change that `decide` asks for, if any. Gives the views as they then are.
+    async fn update(
         &self,
-        decide: impl FnOnce(&Feed) -> Option<Change> + Send + 'static,
-        answer: impl FnOnce(&Feed) -> T + Send + 'static,
-    ) -> Result<T, Status> {
+        decide: impl FnOnce(&Feed) -> Result<Option<Change>, Status> + Send + 'static,
+    ) -> Result<Views, Status> {
         let store = self.clone();
+        let unwritable = || Status::unavailable("the registry's file cannot be written");
         let work = move || {
             let State { feed, journal } = &mut *store.state();
             if store.0.failure.initialized() {
-                return None;
+                return Err(unwritable());
             }
-            if let Some(change) = decide(feed) {
-                let written = journal.append(&change, changes(feed));
-                written.map_err(|error| store.0.failure.set(error)).ok()?;
+            if let Some(change) = decide(feed)? {
+                if let Err(error) = journal.append(&change, changes(feed)) {
+                    store.0.failure.set(error).ok();
+                    return Err(unwritable());
+                }
                 apply(feed, change);
             }
-            Some(answer(feed))
+            Ok(feed.views().clone())
         };
-        let answer = tokio::task::spawn_blocking(work).await.ok().flatten();
-        answer.ok_or_else(|| Status::unavailable("the registry's file cannot be written"))
+        tokio::task::spawn_blocking(work).await.map_err(|_| unwritable())?
     }
 }
 
@@ -112,54 +116,34 @@ impl Store for FileStore {
         Ok(self.state().feed.watch())
     }
 
-    async fn swap_members(
-        &self,
-        _: &AddressRef,
-        expected_version: u64,
-        members: Members,
-    ) -> Result<Members, Status> {
-        let change = Change { members: Some(members), ..Change::default() };
-        let decide =
-            move |feed: &Feed| (feed.members().version == expected_version).then_some(change);
-        self.update(decide, |feed| feed.members().clone()).await
+    /// `up` runs one release, and the service's log has any refusal.
+    fn note_release(&self, _: &AddressRef, _is_old: bool) {}
+
+    async fn swap_views(&self, _: &AddressRef, views: Views) -> Result<Views, Status> {
+        self.update(move |feed| Ok(store::swapped(feed.views(), &views).map(set_views))).await
     }
 
-    async fn create(
-        &self,
-        _: &AddressRef,
-        new: Subscription,
-    ) -> Result<Option<Subscription>, Status> {
-        let name = new.name.clone();
-        let decide = move |feed: &Feed| match feed.get(&new.name) {
-            _ if feed.was_deleted(new.id) => None,
-            Some(stored) => store::adopted(stored, &new).map(put),
-            // The shard's log may know it as applied, but the manifest does not have it.
-            None => Some(put(Subscription { applied: Vec::new(), ..new })),
-        };
-        self.update(decide, move |feed| feed.get(&name).cloned()).await
+    async fn mirror(&self, _: &AddressRef, queue: Subscription) -> Result<(), Status> {
+        self.update(move |feed| Ok(mirrored(feed, queue).map(put))).await.map(drop)
     }
 
-    async fn claim(
-        &self,
-        _: &AddressRef,
-        claim: ClaimRequest,
-    ) -> Result<Option<Subscription>, Status> {
-        let name = claim.name.clone();
-        let decide = move |feed: &Feed| store::claimed(feed.get(&claim.name)?, &claim).map(put);
-        self.update(decide, move |feed| feed.get(&name).cloned()).await
-    }
-
-    async fn delete(&self, _: &AddressRef, name: String, id: u64) -> Result<(), Status> {
-        if self.0.unreported.send_if_modified(|unreported| unreported.remove(&name)) {
-            tracing::warn!(
-                queue = name,
-                "this queue of the manifest was deleted; start again to have it back"
-            );
-        }
+    async fn remove(&self, _: &AddressRef, removal: RemoveRequest) -> Result<(), Status> {
+        let RemoveRequest { name, id, view, .. } = removal;
+        let shared = self.0.clone();
         let decide = move |feed: &Feed| {
-            (feed.get(&name)?.id == id).then(|| Change { delete: Some(name), ..Change::default() })
+            if feed.get(&name).is_none_or(|stored| stored.id != id) {
+                return Ok(None);
+            }
+            store::check_active(feed.views(), view)?;
+            if shared.unreported.send_if_modified(|unreported| unreported.remove(&name)) {
+                tracing::warn!(
+                    queue = name,
+                    "this queue of the manifest was deleted; start again to have it back"
+                );
+            }
+            Ok(Some(Change { delete: Some(name), ..Change::default() }))
         };
-        self.update(decide, |_| ()).await
+        self.update(decide).await.map(drop)
     }
 
     /// There is no status to write to. The admin verbs have the figures and the problems.
@@ -174,13 +158,29 @@ impl Store for FileStore {
     }
 }
 
+/// What to store for one of the leader's queues, if anything.
+fn mirrored(feed: &Feed, queue: Subscription) -> Option<Subscription> {
+    let (id, stored) = (queue.id, feed.get(&queue.name));
+    let new = match stored {
+        Some(stored) if stored.id == id || !stored.applied.is_empty() => stored.clone(),
+        // The leader's log may know it as applied, but the manifest does not have it.
+        _ => Subscription { applied: Vec::new(), ..queue },
+    };
+    let new = Subscription { id, claimed: true, ..new };
+    (stored != Some(&new) && !feed.was_deleted(id)).then_some(new)
+}
+
+fn set_views(views: Views) -> Change {
+    Change { views: Some(views), ..Change::default() }
+}
+
 fn put(subscription: Subscription) -> Change {
     Change { put: Some(subscription), ..Change::default() }
 }
 
 fn apply(feed: &mut Feed, change: Change) {
-    if let Some(members) = change.members {
-        feed.set_members(members);
+    if let Some(views) = change.views {
+        feed.set_views(views);
     }
     if let Some(subscription) = change.put {
         feed.put(subscription);
@@ -192,8 +192,7 @@ fn apply(feed: &mut Feed, change: Change) {
 
 /// The shortest journal that gives this state.
 fn changes(feed: &Feed) -> impl Iterator<Item = Change> {
-    let members = Change { members: Some(feed.members().clone()), ..Change::default() };
-    std::iter::once(members).chain(feed.subscriptions().cloned().map(put))
+    std::iter::once(set_views(feed.views().clone())).chain(feed.subscriptions().cloned().map(put))
 }
 
 /// Like `kubectl apply`, which deletes no queue that the manifest leaves out. Gives its queues.
@@ -201,24 +200,28 @@ fn apply_manifest(feed: &mut Feed, manifest: &Manifest) -> anyhow::Result<BTreeS
     let address = manifest.address()?.name();
     let mut wanted = BTreeMap::<&str, Subscription>::new();
     for resource in manifest.subscriptions.iter().filter(|s| s.spec.address == address) {
-        let id = getrandom::u64().map_err(|e| anyhow!("no random numbers: {e}"))?.max(1);
-        let new = arguments::subscription(resource, id);
+        let new = arguments::subscription(resource, random()?.max(1));
         wanted.entry(resource.queue()).and_modify(|queue| merge::merge(queue, &new)).or_insert(new);
     }
     let left_out = feed.subscriptions().filter(|stored| !wanted.contains_key(&*stored.name));
     for stored in left_out.cloned().collect::<Vec<_>>() {
-        match stored.epoch {
-            // It never became a queue.
-            0 => feed.remove(&stored.name, Removal::Lost),
-            _ => feed.put(Subscription { applied: Vec::new(), ..stored }),
+        if stored.claimed {
+            feed.put(Subscription { applied: Vec::new(), ..stored });
+        } else {
+            // If it became a queue all the same, the leader mirrors that.
+            feed.remove(&stored.name, Removal::Lost);
         }
     }
     let queues = wanted.keys().map(|&queue| queue.to_owned()).collect();
     for mut new in wanted.into_values() {
         if let Some(stored) = feed.get(&new.name) {
-            (new.id, new.home, new.epoch) = (stored.id, stored.home, stored.epoch);
+            (new.id, new.claimed) = (stored.id, stored.claimed);
         }
         feed.put(new);
     }
     Ok(queues)
+}
+
+fn random() -> anyhow::Result<u64> {
+    getrandom::u64().map_err(|error| anyhow!("no random numbers: {error}"))
 }

@@ -2,17 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
     time::Instant,
 };
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use topicmesh_proto::v1::{AddressRef, Members, Subscription, SubscriptionReport};
-use topicmesh_resources::SubscriptionStatus;
+use topicmesh_proto::v1::{AddressRef, Subscription, SubscriptionReport};
+use topicmesh_resources::{AddressStatus, SubscriptionStatus};
 
 use super::record::{self, StoredSubscription};
 use crate::{
-    feed::{Feed, Removal},
+    feed::{Feed, Removal, Shards},
     merge,
 };
 
@@ -31,12 +32,10 @@ pub struct Address {
     pub queues: BTreeMap<String, Queue>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct LiveAddress {
     pub uid: String,
-    /// Absent until the operator has seen the address.
-    pub target_members: Option<u32>,
-    pub draining: Option<topicmesh_resources::Draining>,
+    pub status: Arc<AddressStatus>,
 }
 
 /// Usually one resource. There are two when somebody applies one for a queue that a client has
@@ -45,7 +44,7 @@ pub struct LiveAddress {
 #[derive(Default)]
 pub struct Queue {
     pub resources: Vec<Resource>,
-    /// Figures from the home that are not in the status yet.
+    /// What the leader has said that is not in the status yet.
     pub report: Option<SubscriptionReport>,
     pub figures_written: Option<Instant>,
 }
@@ -74,14 +73,15 @@ impl Index {
         self.get(address)?.queues.get_mut(queue)
     }
 
-    pub fn put_address(&mut self, key: &AddressRef, live: LiveAddress, members: Members) {
+    /// `shards` is absent until the operator has seen the address.
+    pub fn put_address(&mut self, key: &AddressRef, live: LiveAddress, shards: Option<Shards>) {
         let address = self.addresses.entry(key.clone()).or_default();
         if address.live.as_ref().is_none_or(|old| old.uid != live.uid) {
             address.feed.start_over();
             self.stale_status.extend(address.queues.keys().map(|q| (key.clone(), q.clone())));
         }
-        match live.target_members {
-            Some(target_members) => address.feed.set_shards(target_members, members),
+        match shards {
+            Some(shards) => address.feed.set_shards(shards),
             None => address.feed.interrupt(),
         }
         address.live = Some(live);
@@ -123,7 +123,7 @@ impl Index {
         if !resource.subscription.applied.is_empty()
             && resources.iter().all(|old| old.uid != resource.uid)
         {
-            // It says nothing of the new resource's bindings. The home is about to send another.
+            // It says nothing of the new resource's bindings. The leader is about to send another.
             *report = None;
         }
         resources.retain(|old| old.name != resource.name);
@@ -131,7 +131,7 @@ impl Index {
         resources.push(resource);
         let declared = record::declared_name(&key.name, queue_name);
         resources.sort_by_cached_key(|r| {
-            let is_unclaimed = r.subscription.epoch == 0;
+            let is_unclaimed = !r.subscription.claimed;
             let is_useless = is_unclaimed && r.subscription.partial;
             (is_unclaimed, is_useless, r.name != declared, r.created, r.name.clone())
         });
@@ -145,7 +145,7 @@ impl Index {
         let id = queue.resources.remove(position).subscription.id;
         // Only the loss of the claim ends a queue, and not if another resource carries it on.
         if position == 0 && queue.resources.iter().all(|other| other.subscription.id != id) {
-            // The home registers a lost queue again, which writes its claim into the heir.
+            // The leader mirrors a lost queue again, which writes its claim into the heir.
             address.feed.remove(name, if queue.has_heir(id) { Removal::Lost } else { removal });
         }
         if !queue.resources.is_empty() {
@@ -176,16 +176,16 @@ impl Index {
     fn publish(&mut self, key: &AddressRef, name: &str) {
         let Some(address) = self.addresses.get_mut(key) else { return };
         if let Some(queue) = address.queues.get(name) {
-            address.feed.put(queue.merged_into(&queue.resources[0].subscription));
+            address.feed.put(queue.merged());
             self.stale_status.insert((key.clone(), name.to_owned()));
         }
     }
 }
 
 impl Queue {
-    /// `holder`, which stands for the first resource, with what the others ask for.
-    pub fn merged_into(&self, holder: &Subscription) -> Subscription {
-        let mut merged = holder.clone();
+    /// The first resource's queue, with what the others ask for.
+    fn merged(&self) -> Subscription {
+        let mut merged = self.resources[0].subscription.clone();
         for other in &self.resources[1..] {
             merge::merge(&mut merged, &other.subscription);
             let conflict = self.conflict(other);
@@ -203,7 +203,7 @@ impl Queue {
     /// Whether a resource that stays has, or can take, the claim of the queue with this id.
     pub fn has_heir(&self, id: u64) -> bool {
         let mut staying = self.resources.iter().filter(|r| !r.departing);
-        staying.any(|r| r.subscription.epoch == 0 || r.subscription.id == id)
+        staying.any(|r| !r.subscription.claimed || r.subscription.id == id)
     }
 }
 
@@ -221,9 +221,9 @@ mod tests {
     /// A queue that a client declared with id 7, and then somebody applied with a binding.
     fn declared_then_applied() -> Index {
         let mut index = Index::default();
-        let live = LiveAddress { uid: "address".into(), target_members: Some(1), draining: None };
-        index.put_address(&key(), live, Members::default());
-        let new = Subscription { name: "orders".into(), id: 7, epoch: 1, ..Default::default() };
+        let live = LiveAddress { uid: "address".into(), status: Arc::default() };
+        index.put_address(&key(), live, Some(Shards::default()));
+        let new = Subscription { name: "orders".into(), id: 7, ..Default::default() };
         let mut declared = record::declared(&key(), "address", &new);
         declared.metadata.namespace = Some("shop".into());
         declared.metadata.uid = Some("declared".into());
@@ -265,8 +265,8 @@ mod tests {
         assert!(index.get(&key()).unwrap().feed.was_deleted(7));
 
         index.remove_address(&key());
-        let live = LiveAddress { uid: "restored".into(), target_members: Some(1), draining: None };
-        index.put_address(&key(), live, Members::default());
+        let live = LiveAddress { uid: "restored".into(), status: Arc::default() };
+        index.put_address(&key(), live, Some(Shards::default()));
         assert!(!index.get(&key()).unwrap().feed.was_deleted(7));
     }
 

@@ -1,35 +1,20 @@
 //! How a subscription is written in a `DurableSubscription`.
-//!
-//! What the shards decide is in one annotation and not in the status, which could not be written
-//! together with a new resource, and which backups leave out.
 
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use ring::digest::{SHA256, digest};
-use serde::{Deserialize, Serialize};
-use topicmesh_proto::v1::{self as proto, AddressRef, Subscription};
+use serde_json::{Value, json};
+use topicmesh_proto::v1::{AddressRef, Subscription};
 use topicmesh_resources::{
-    DurableSubscription, Hex, Member, Membership, MulticastAddress, Stored, SubscriptionSpec,
+    DurableSubscription, MulticastAddress, Stored, SubscriptionSpec, merge_patch,
     names::{ADDRESS_LABEL, LAST_APPLIED_ANNOTATION},
 };
 
+use super::{claim, hash};
 use crate::{arguments, merge};
 
 pub type StoredSubscription = Stored<DurableSubscription>;
 
-pub const CLAIM_ANNOTATION: &str = "topicmesh.io/claim";
-const CLAIM_VERSION: u32 = 1;
 /// A message may quote the spec, and has to fit in an Event.
 pub const MESSAGE_CHARS: usize = 900;
-
-#[derive(Serialize, Deserialize)]
-struct Claim {
-    version: u32,
-    /// A resource that somebody copied under a new name must not share the original's id.
-    resource: String,
-    id: Hex,
-    epoch: u64,
-    home: Option<Member>,
-}
 
 pub fn address_of(resource: &DurableSubscription) -> AddressRef {
     AddressRef {
@@ -40,18 +25,10 @@ pub fn address_of(resource: &DurableSubscription) -> AddressRef {
 
 pub fn read(stored: &StoredSubscription) -> Subscription {
     let resource = &stored.resource;
-    let claim = resource.annotations().get(CLAIM_ANNOTATION);
-    let claim = claim.and_then(|text| serde_json::from_str::<Claim>(text).ok());
-    let claim =
-        claim.filter(|claim| claim.version == CLAIM_VERSION && claim.resource == resource.name());
-    let mut subscription = match claim {
-        Some(Claim { id, epoch, home, .. }) => Subscription {
-            epoch,
-            home: home.map(member_to_proto),
-            ..arguments::subscription(resource, id.0)
-        },
-        None => arguments::subscription(resource, hash(&resource.uid().unwrap_or_default()).max(1)),
-    };
+    let claim = claim::read(resource).ok().flatten();
+    let id = claim.unwrap_or_else(|| hash(&resource.uid().unwrap_or_default()).max(1));
+    let mut subscription =
+        Subscription { claimed: claim.is_some(), ..arguments::subscription(resource, id) };
     if !is_applied(resource) {
         subscription.applied.clear();
     }
@@ -62,12 +39,13 @@ pub fn read(stored: &StoredSubscription) -> Subscription {
     subscription
 }
 
-/// What is wrong with the spec that the API server did not catch. What a client declared has been
-/// checked by a shard.
+/// What is wrong with the resource that the API server did not catch. What a client declared has
+/// been checked by a shard.
 pub fn invalidity(stored: &StoredSubscription) -> Option<String> {
     let resource = &stored.resource;
     let broken_rule = || is_applied(resource).then(|| resource.validate().err()).flatten();
-    let why = stored.unreadable.clone().or_else(|| Some(broken_rule()?.to_string()))?;
+    let unreadable = stored.unreadable.clone().or_else(|| claim::read(resource).err());
+    let why = unreadable.or_else(|| Some(broken_rule()?.to_string()))?;
     Some(why.chars().take(MESSAGE_CHARS).collect())
 }
 
@@ -80,16 +58,21 @@ fn is_applied(resource: &DurableSubscription) -> bool {
         || managers.any(|manager| manager.operation.as_deref() == Some("Apply"))
 }
 
-/// The value of [`CLAIM_ANNOTATION`].
-pub fn claim(resource: &str, subscription: &Subscription) -> String {
-    let claim = Claim {
-        version: CLAIM_VERSION,
-        resource: resource.to_owned(),
-        id: Hex(subscription.id),
-        epoch: subscription.epoch,
-        home: subscription.home.map(member_from_proto),
-    };
-    serde_json::json!(claim).to_string()
+/// The merge patch that makes the resource stand for `queue`, unless it does already.
+pub fn claiming_patch(stored: &StoredSubscription, queue: &Subscription) -> Option<Value> {
+    let resource = &stored.resource;
+    if claim::read(resource) == Ok(Some(queue.id)) {
+        return None;
+    }
+    let mut patch = json!({"metadata": {
+        "resourceVersion": resource.resource_version(),
+        "annotations": {claim::ANNOTATION: claim::text(resource.name(), queue.id)},
+    }});
+    if !is_applied(resource) {
+        // It mirrored an earlier queue of this name, which may have had other arguments.
+        patch["spec"] = merge_patch(&resource.spec, &spec(&resource.spec.address, queue));
+    }
+    Some(patch)
 }
 
 /// The resource for a queue that a client declared. It goes when its address does.
@@ -104,20 +87,24 @@ pub fn declared(
     DurableSubscription {
         metadata: ObjectMeta {
             labels: Some([(ADDRESS_LABEL.to_owned(), address.name.clone())].into()),
-            annotations: Some([(CLAIM_ANNOTATION.to_owned(), claim(&name, new))].into()),
+            annotations: Some([(claim::ANNOTATION.to_owned(), claim::text(&name, new.id))].into()),
             owner_references: Some(owner.owner_ref(&()).into_iter().collect()),
             name: Some(name),
             ..ObjectMeta::default()
         },
-        spec: SubscriptionSpec {
-            address: address.name.clone(),
-            queue: Some(new.name.clone()),
-            durable: new.durable,
-            auto_delete: new.auto_delete,
-            arguments: arguments::to_spec(&new.arguments),
-            bindings: Vec::new(),
-        },
+        spec: spec(&address.name, new),
         status: None,
+    }
+}
+
+fn spec(address: &str, queue: &Subscription) -> SubscriptionSpec {
+    SubscriptionSpec {
+        address: address.to_owned(),
+        queue: Some(queue.name.clone()),
+        durable: queue.durable,
+        auto_delete: queue.auto_delete,
+        arguments: arguments::to_spec(&queue.arguments),
+        bindings: Vec::new(),
     }
 }
 
@@ -131,40 +118,12 @@ pub fn declared_name(address: &str, queue: &str) -> String {
     format!("{}-{suffix:012x}", readable.trim_end_matches('-'))
 }
 
-pub fn members_to_proto(membership: Option<&Membership>) -> proto::Members {
-    membership.map_or_else(Default::default, |membership| proto::Members {
-        version: membership.version.0,
-        members: membership.members.iter().copied().map(member_to_proto).collect(),
-    })
-}
-
-pub fn members_from_proto(members: &proto::Members) -> Membership {
-    Membership {
-        version: Hex(members.version),
-        members: members.members.iter().copied().map(member_from_proto).collect(),
-    }
-}
-
-fn member_to_proto(member: Member) -> proto::Member {
-    proto::Member { ordinal: member.ordinal, volume: member.volume.0 }
-}
-
-fn member_from_proto(member: proto::Member) -> Member {
-    Member { ordinal: member.ordinal, volume: Hex(member.volume) }
-}
-
-fn hash(text: &str) -> u64 {
-    let digest = digest(&SHA256, text.as_bytes());
-    u64::from_be_bytes(*digest.as_ref().first_chunk().expect("a digest has 32 bytes"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn stored(queue: &str) -> (Subscription, StoredSubscription) {
-        let home = Some(proto::Member { ordinal: 2, volume: u64::MAX });
-        let new = Subscription { name: queue.into(), id: 7, epoch: 3, home, ..Default::default() };
+        let new = Subscription { name: queue.into(), id: 7, claimed: true, ..Default::default() };
         let address = AddressRef { namespace: "shop".into(), name: "prices".into() };
         let resource = declared(&address, "uid", &new);
         (new, Stored { resource, unreadable: None })
@@ -189,6 +148,35 @@ mod tests {
         stored.resource.metadata.name = Some("copy".into());
         let copy = read(&stored);
         assert_ne!(copy.id, new.id);
-        assert_eq!((copy.epoch, copy.home), (0, None));
+        assert!(!copy.claimed);
+    }
+
+    #[test]
+    fn a_claim_of_version_1_counts_and_an_unknown_one_is_a_problem() {
+        let (new, mut stored) = stored("orders");
+        let mut read_with = |version: u32| {
+            let (resource, home) = (stored.name_any(), json!({"ordinal": 2, "volume": "ff"}));
+            let claim = json!({"version": version, "resource": resource, "id": "7", "epoch": 3, "home": home});
+            stored.annotations_mut().insert(claim::ANNOTATION.into(), claim.to_string());
+            read(&stored)
+        };
+        assert_eq!(read_with(1), new);
+        let newer = read_with(3);
+        assert!(newer.partial && !newer.claimed && newer.id != new.id);
+        assert!(newer.problems[0].contains("is not a claim of version 1 or 2"));
+    }
+
+    #[test]
+    fn a_later_queue_of_the_same_name_changes_a_mirrors_spec_and_never_an_applied_one() {
+        let (old, mut stored) = stored("orders");
+        assert_eq!(claiming_patch(&stored, &old), None);
+
+        stored.resource.spec.arguments.insert("x-message-ttl".into(), json!(5));
+        let new = Subscription { id: 8, durable: true, ..old };
+        let patch = claiming_patch(&stored, &new).unwrap();
+        assert_eq!(patch["spec"], json!({"durable": true, "arguments": null}));
+
+        stored.annotations_mut().insert(LAST_APPLIED_ANNOTATION.into(), "{}".into());
+        assert_eq!(claiming_patch(&stored, &new).unwrap().get("spec"), None);
     }
 }

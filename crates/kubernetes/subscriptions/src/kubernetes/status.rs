@@ -11,12 +11,12 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::events::{Event, EventType, Recorder},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use topicmesh_proto::v1::{AddressRef, SubscriptionReport};
-use topicmesh_resources::{SubscriptionStatus, condition, crd::API_VERSION, names};
+use topicmesh_resources::{SubscriptionStatus, condition, crd::API_VERSION, merge_patch, names};
 
 use super::{
-    KubernetesStore,
+    KubernetesStore, WRITE_DEADLINE,
     index::{Queue, Resource},
     record::MESSAGE_CHARS,
 };
@@ -29,11 +29,10 @@ const FIGURES_GAP: Duration = Duration::from_secs(10);
 const IDLE_GAP: Duration = Duration::from_millis(250);
 /// After a write that failed. The other queues' writes go on meanwhile.
 const RETRY_GAP: Duration = Duration::from_secs(5);
-const WRITE_DEADLINE: Duration = Duration::from_secs(5);
 
 struct Write {
     resource: ObjectReference,
-    status: SubscriptionStatus,
+    patch: Value,
     event: Option<Event>,
 }
 
@@ -75,7 +74,7 @@ impl KubernetesStore {
                 (status != resource.status).then(|| Write {
                     resource: reference(key, resource),
                     event: event(&resource.status, &status),
-                    status,
+                    patch: merge_patch(&resource.status, &status),
                 })
             })
             .collect();
@@ -83,8 +82,8 @@ impl KubernetesStore {
             queue.report.is_some() && writes.iter().all(|write| write.event.is_none());
         if writes.is_empty() {
             // From here on a newer report may reach the other replica, and this one must not undo it.
-            let has_home = queue.resources[0].subscription.home.is_some();
-            queue.report.take_if(|report| has_home || !report.problem.is_empty());
+            let id = queue.resources[0].subscription.id;
+            queue.report.take_if(|report| report.id == id);
         } else if figures_only {
             if queue.figures_written.is_some_and(|at| at.elapsed() < FIGURES_GAP) {
                 index.stale_status.insert((key.clone(), name.to_owned()));
@@ -96,10 +95,10 @@ impl KubernetesStore {
     }
 
     async fn send(&self, key: &AddressRef, write: Write, recorder: &Recorder) -> kube::Result<()> {
-        let Write { resource, status, event } = write;
+        let Write { resource, patch, event } = write;
         let version = &resource.resource_version;
         let patch =
-            Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}));
+            Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": patch}));
         let name = resource.name.as_deref().unwrap_or_default();
         match self.subscriptions(key).patch_status(name, &PatchParams::default(), &patch).await {
             // The watch is about to bring the newer version.
@@ -115,12 +114,16 @@ impl KubernetesStore {
     }
 }
 
-/// Both replicas come to the same status, except where only one has the home's report.
+/// Both replicas come to the same status, except where only one has the leader's report.
 fn desired(key: &AddressRef, is_live: bool, queue: &Queue, own: &Resource) -> SubscriptionStatus {
     let holder = &queue.resources[0];
     let report = queue.report.as_ref().filter(|report| report.id == holder.subscription.id);
     let before = own.status.conditions.first().map(|c| (c.reason.as_str(), c.message.clone()));
-    let pending = |message: &str| ("Pending", message.to_owned());
+    let home = match report {
+        Some(report) => report.home.map(|home| names::pod(&key.name, home)),
+        None => own.status.home.clone(),
+    };
+    let pending = || ("Pending", "waiting for the shards' leader to take the queue".to_owned());
     let (reason, message) = match (report, before) {
         _ if let Some(why) = &own.invalidity => ("InvalidSpec", why.clone()),
         _ if !is_live => (
@@ -134,13 +137,10 @@ fn desired(key: &AddressRef, is_live: bool, queue: &Queue, own: &Resource) -> Su
         (Some(SubscriptionReport { problem, .. }), _) if !problem.is_empty() => {
             ("Refused", problem.chars().take(MESSAGE_CHARS).collect())
         }
-        // A queue that was refused has no home either.
         (None, Some(("Refused", message))) => ("Refused", message),
-        _ if holder.subscription.home.is_none() => pending("waiting for a shard to take the queue"),
         (None, None) if own.subscription.applied.is_empty() => return own.status.clone(),
-        (None, None | Some(("Pending" | "InvalidSpec", _))) => {
-            pending("waiting for the queue's home")
-        }
+        (None, None | Some(("Pending" | "InvalidSpec", _))) => pending(),
+        _ if home.is_none() => pending(),
         _ => ("Ready", "the queue is collecting".to_owned()),
     };
     let ready = condition(
@@ -151,11 +151,10 @@ fn desired(key: &AddressRef, is_live: bool, queue: &Queue, own: &Resource) -> Su
         own.generation,
         Timestamp::now(),
     );
-    let home = holder.subscription.home.map(|home| names::pod(&key.name, home.ordinal));
     SubscriptionStatus {
         observed_generation: own.generation,
         conditions: vec![ready],
-        home: home.or(own.status.home.clone()),
+        home,
         backlog: report.map(|r| r.backlog).or(own.status.backlog),
         consumers: report.map(|r| r.consumers).or(own.status.consumers),
         dead_letters: report.map(|r| r.dead_letters).or(own.status.dead_letters),

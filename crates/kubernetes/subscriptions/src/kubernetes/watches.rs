@@ -20,15 +20,18 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout};
 use topicmesh_proto::v1::{AddressRef, Subscription};
-use topicmesh_resources::{DurableSubscription, MulticastAddress, Stored};
+use topicmesh_resources::{
+    DurableSubscription, MulticastAddress, Stored, names::RECOVER_ANNOTATION,
+};
 
 use super::{
     KubernetesStore,
     deletion::Surroundings,
     index::LiveAddress,
     record::{self, StoredSubscription},
+    views,
 };
-use crate::feed::Removal;
+use crate::feed::{Removal, Shards};
 
 /// `kubectl delete -f` may reach a subscription just before its address, and a rename may delete
 /// the old resource just before it applies the new one. Neither is a reason to drop messages.
@@ -98,19 +101,20 @@ impl KubernetesStore {
 
     fn put_address(&self, address: Stored<MulticastAddress>) -> AddressRef {
         let key = key(&address);
-        let MulticastAddress { metadata, status, .. } = address.resource;
-        let status = status.unwrap_or_default();
-        if metadata.deletion_timestamp.is_some() {
+        let address = address.resource;
+        if address.metadata.deletion_timestamp.is_some() {
             self.index().remove_address(&key);
         } else {
-            let uid = metadata.uid.unwrap_or_default();
-            let live = LiveAddress {
-                uid,
-                target_members: status.target_members,
-                draining: status.draining,
-            };
-            let members = record::members_to_proto(status.membership.as_ref());
-            self.index().put_address(&key, live, members);
+            let status = address.status.clone().unwrap_or_default();
+            let shards = status.target_members.map(|target_members| Shards {
+                target_members,
+                views: views::read(&address),
+                parked: views::is_parked(&address),
+                recover: address.annotations().get(RECOVER_ANNOTATION).cloned().unwrap_or_default(),
+            });
+            let live =
+                LiveAddress { uid: address.uid().unwrap_or_default(), status: status.into() };
+            self.index().put_address(&key, live, shards);
         }
         key
     }
@@ -127,9 +131,9 @@ impl KubernetesStore {
         }
         let (before, others) = departures.drain(..).partition::<Vec<_>, _>(is_predecessor);
         *departures = others.into();
-        let Subscription { id, epoch, .. } = record::read(new);
+        let Subscription { id, claimed, .. } = record::read(new);
         // To delete a resource and apply it again is how a queue gets other arguments.
-        let is_rename = epoch == 0 && before.iter().all(|old| old.metadata.name != new.meta().name);
+        let is_rename = !claimed && before.iter().all(|old| old.metadata.name != new.meta().name);
         // If it has the old id, it was restored as it was.
         let (continued, ended) =
             before.into_iter().partition::<Vec<_>, _>(|old| is_rename || old.id == id);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::BufMut;
-use topicmesh_engine::{LinkId, Receipt, Shard};
+use topicmesh_engine::{LinkId, PackTicket, Receipt, Shard};
 use topicmesh_properties::Put;
 use topicmesh_session::{Confirms, Output, Verdict};
 
@@ -24,6 +24,8 @@ pub(super) struct RelayChannel {
     prefetch: u16,
     link: Option<Link>,
     confirms: Option<Confirms>,
+    /// The packs that are not yet stored, in order of arrival, with their numbers in `confirms`.
+    unstored: VecDeque<(u64, PackTicket)>,
     incoming: Incoming,
 }
 
@@ -48,6 +50,7 @@ impl RelayChannel {
             prefetch: 0,
             link: None,
             confirms: None,
+            unstored: VecDeque::new(),
             incoming: Incoming::Nothing,
         }
     }
@@ -81,15 +84,19 @@ impl RelayChannel {
         if let Incoming::Body { pack, size } = &mut self.incoming
             && pack.len() == *size
         {
-            let (syncs, verdict) = match shard.store_pack(std::mem::take(pack).into()) {
-                Ok(syncs) => (syncs, Verdict::Accepted),
+            let confirms = self.confirms.get_or_insert_default();
+            let number = confirms.next_id();
+            let verdict = match shard.store_pack(std::mem::take(pack).into()) {
+                Ok(ticket) => {
+                    self.unstored.push_back((number, ticket));
+                    Verdict::Accepted
+                }
                 Err(error) => {
                     tracing::warn!(%error, "refused a forwarded pack");
-                    (0, Verdict::Refused)
+                    Verdict::Refused
                 }
             };
-            let confirms = self.confirms.get_or_insert_default();
-            confirms.push(confirms.next_id(), Receipt(syncs), verdict);
+            confirms.push(number, Receipt(number), verdict);
             self.incoming = Incoming::Nothing;
         }
         Ok(())
@@ -185,8 +192,11 @@ impl RelayChannel {
 
     pub(super) fn drive(&mut self, out: &mut Output, shard: &mut Shard) {
         if let Some(confirms) = &mut self.confirms {
-            confirms
-                .flush(Receipt(shard.synced() + 1), |confirm| out.confirm(self.number, confirm));
+            while self.unstored.pop_front_if(|(_, ticket)| shard.is_pack_stored(*ticket)).is_some()
+            {
+            }
+            let end = self.unstored.front().map_or(confirms.next_id(), |&(number, _)| number);
+            confirms.flush(Receipt(end), |confirm| out.confirm(self.number, confirm));
         }
         let Some(link) = &mut self.link else { return };
         while (self.prefetch == 0 || link.unacked_tags.len() < self.prefetch.into())

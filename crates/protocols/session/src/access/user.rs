@@ -122,6 +122,7 @@ impl User {
             | Request::InspectExchange { .. }
             | Request::Cancel(_)
             | Request::Drain(_)
+            | Request::CatchUp
             | Request::Flush => Ok(()),
             // Its messages are encoded by now. `Uncommitted` has each one checked as it is added.
             Request::Commit(_) => Err(self.refusal("committing unchecked messages")),

@@ -1,5 +1,6 @@
 //! Driving a client's connection: what is done in which order, for every protocol.
 
+mod catch_up;
 mod deadlines;
 mod duties;
 mod input;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use topicmesh_engine::{ClientEvent, ClientId, Shard};
 
+use self::catch_up::CatchUp;
 pub use self::{
     deadlines::Heartbeats,
     input::{Input, Progress},
@@ -33,6 +35,7 @@ pub struct Connection<P: Protocol> {
     protocol: P,
     /// From the login until the connection starts to close.
     logged_in: Option<Box<LoggedIn<P>>>,
+    catch_up: CatchUp,
     hung_up: bool,
 }
 
@@ -48,6 +51,7 @@ impl<P: Protocol> Connection<P> {
             protocol: P::new(&settings, entropy),
             settings,
             logged_in: None,
+            catch_up: CatchUp::Due,
             hung_up: false,
         }
     }
@@ -77,10 +81,18 @@ impl<P: Protocol> Connection<P> {
         Some(work(&mut self.protocol, cx))
     }
 
+    fn catch_up_if_due(&mut self, shard: &mut Shard) {
+        if let Some(logged_in) = &mut self.logged_in {
+            let cx = &mut logged_in.context(&mut self.out, Gate::new(shard, self.id));
+            self.catch_up.ask_if_due(cx);
+        }
+    }
+
     /// Handles bytes that have just arrived, or with `None` the input that had stalled.
     fn read(&mut self, arrived: Option<&[u8]>, shard: &mut Shard) {
-        let Self { id, input, out, life, protocol, logged_in, .. } = self;
+        let Self { id, input, out, life, protocol, logged_in, catch_up, .. } = self;
         let pass = |bytes: &[u8]| match logged_in {
+            Some(_) if *catch_up != CatchUp::Over => Progress { used: 0, needs: None },
             Some(logged_in) => {
                 let cx = &mut logged_in.context(out, Gate::new(shard, *id));
                 life.read(bytes, |bytes, life| protocol.read(bytes, life, cx))
@@ -142,6 +154,8 @@ impl<P: Protocol> Connection<P> {
     }
 
     fn end(&mut self, why: Close<'_, P::Error>) {
+        // A refusal is given in answer to the client's open, which must be read for that.
+        self.catch_up = CatchUp::Over;
         self.protocol.close(why, &mut self.life, &mut self.out);
     }
 
@@ -176,6 +190,7 @@ impl<P: Protocol> Endpoint for Connection<P> {
     fn drive(&mut self, shard: &mut Shard, now_ms: u64) {
         self.set_time(now_ms);
         self.release_if_ended(shard);
+        self.catch_up_if_due(shard);
         self.excuse_silence();
         if let Some(Err(error)) = self.with_client(shard, duties::resume) {
             self.end(Close::Failed(error));
@@ -229,6 +244,9 @@ impl<P: Protocol> Endpoint for Connection<P> {
 
 impl<P: Protocol> ClientEndpoint for Connection<P> {
     fn handle_event(&mut self, event: ClientEvent, shard: &mut Shard) {
+        if let Err(refusal) = self.catch_up.notice(&event) {
+            return self.end(Close::Forced(&refusal.text));
+        }
         let result = self.with_client(shard, |protocol, cx| duties::dispatch(event, protocol, cx));
         if let Some(Err(error)) = result {
             self.end(Close::Failed(error));

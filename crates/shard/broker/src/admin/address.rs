@@ -5,8 +5,9 @@ use std::ops::ControlFlow;
 use jiff::Timestamp;
 use topicmesh_admin::{
     AddressStatus, CloseConnection, Compact, Compacted, Connection, GetStatus, ListConnections,
-    Page, Shard, ShardReport,
+    Page, Shard, ShardReport, View,
 };
+use topicmesh_engine::ViewInfo;
 
 use super::{
     Call, Fault, Outcome,
@@ -14,13 +15,12 @@ use super::{
     problems,
     shards::{self, Question},
 };
-use crate::host::scan_queues;
+use crate::{Broker, host::scan_queues};
 
 pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
     let broker = call.broker();
     let config = &broker.limits.engine;
     let reports = shards::ask_all::<ShardReport>(broker, Question::Report).await?;
-    let problems = problems::of_address(&reports, config.copies);
     let shard = |(ordinal, report): (_, Result<_, _>)| Shard { ordinal, report: report.ok() };
     let mut backlog = 0;
     scan_queues(&broker.host, None, |queue| {
@@ -29,18 +29,34 @@ pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
     })
     .await?;
     let own = call.read(|shard| Ok(shard.status())).await?;
+    let copies = copies_in_force(own.view.as_ref(), broker);
+    let view = own.view.map(|ViewInfo { name, epoch, members, leader, .. }| View {
+        name,
+        epoch,
+        members,
+        leader,
+    });
+    let problems = problems::of_address(&reports, view.as_ref(), copies, config.copies);
     Ok(AddressStatus {
         name: broker.identity.name.clone(),
         namespace: broker.identity.namespace.clone(),
         served_by: broker.identity.ordinal,
         time: Timestamp::now(),
-        copies: config.copies,
+        copies,
+        view,
         subscriptions: own.queues as u64,
         backlog,
         dead_letters: own.dead_letters,
         last_values: config.last_value.map(|_| own.last_values),
         shards: reports.into_iter().map(shard).collect(),
         problems,
+    })
+}
+
+/// How many shards store a message before its confirm: a majority of the view, or more.
+pub fn copies_in_force(view: Option<&ViewInfo>, broker: &Broker) -> u32 {
+    view.map_or(broker.limits.engine.copies, |view| {
+        view.copies.max(view.members.len() as u32 / 2 + 1)
     })
 }
 

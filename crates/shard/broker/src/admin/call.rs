@@ -17,7 +17,7 @@ use crate::{
 };
 
 const DEFAULT_PAGE: usize = 100;
-/// Changes wait for `copies` shards, and some for the subscription service, which may be down.
+/// Changes wait for the leader and every member, or for a view without those that are down.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(45);
 
 /// One request from a user who has logged in.

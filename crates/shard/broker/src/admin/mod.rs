@@ -10,6 +10,7 @@ mod login;
 mod message;
 mod problems;
 mod publish;
+mod recovery;
 mod request;
 mod shards;
 mod subscriptions;
@@ -26,8 +27,8 @@ use axum::{
 use tokio::sync::Semaphore;
 use topicmesh_admin::{LogIn, Method, PREFIX, Publish, Route};
 
+pub use self::{address::copies_in_force, fault::Fault, shards::answer_peer};
 use self::{call::Call, login::Proof, tails::Tails};
-pub use self::{fault::Fault, shards::answer_peer};
 use crate::Broker;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -52,6 +53,8 @@ pub fn router(broker: Arc<Broker>) -> Router {
         .with(address::list_connections)
         .with(address::close_connection)
         .with(address::compact)
+        .with(recovery::show)
+        .with(recovery::begin)
         .with(subscriptions::list)
         .with(subscriptions::show)
         .with(subscriptions::consumers)

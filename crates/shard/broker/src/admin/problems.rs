@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use topicmesh_admin::ShardReport;
-use topicmesh_engine::{PeerInfo, QueueInfo, Shard, Status, Value};
+use topicmesh_admin::{HALTED, ShardReport, View};
+use topicmesh_engine::{PeerInfo, Phase, QueueInfo, Shard, Status, Value};
 
 use super::Fault;
 use crate::Broker;
@@ -17,22 +17,41 @@ const BEHIND_MS: u64 = 10_000;
 const SUBSCRIPTIONS_NAMED: usize = 20;
 
 /// Merges what the shards say, so that each cause is named once.
-pub fn of_address(reports: &[(u32, Result<ShardReport, Fault>)], copies: u32) -> Vec<String> {
-    let silent: Vec<_> = reports.iter().filter(|(_, report)| report.is_err()).collect();
-    let (answering, mut problems) = (reports.len() - silent.len(), Vec::new());
+pub fn of_address(
+    reports: &[(u32, Result<ShardReport, Fault>)],
+    view: Option<&View>,
+    copies: u32,
+    wanted_copies: u32,
+) -> Vec<String> {
+    let is_member = |shard: &u32| view.is_none_or(|view| view.members.contains(shard));
+    let answering = reports.iter().filter(|(shard, report)| is_member(shard) && report.is_ok());
+    let (answering, mut problems) = (answering.count(), Vec::new());
     if answering < copies as usize {
         problems.push(format!(
             "confirms wait: they need {copies} shards, and only {answering} can be reached"
         ));
     }
+    if copies < wanted_copies {
+        problems.push(format!(
+            "messages are confirmed on {copies} of the {wanted_copies} shards that `copies` asks \
+             for, until more have joined the view; see what those wait for"
+        ));
+    }
+    let serves = |report: &ShardReport| report.phase == Phase::Serving.name();
+    let is_down = !reports.iter().any(|(_, report)| report.as_ref().is_ok_and(serves));
     for (shard, report) in reports {
         let found = match report {
             Ok(report) => report.problems.clone(),
             Err(fault) => vec![format!("{}; check its pod", fault.text)],
         };
-        for problem in found {
-            // Every peer of a silent shard finds it out of sync, which is no news.
-            let is_implied = silent.iter().any(|(other, _)| problem == out_of_sync(*other, *shard));
+        for mut problem in found {
+            // While others serve, a shard that finds itself halted is only cut off.
+            if is_down && let Some(why) = problem.strip_prefix(&format!("shard {shard} {HALTED}")) {
+                problem = format!("the address {HALTED}{why}");
+            }
+            // That a silent shard is out of sync is no news, and nor that all are while none serves.
+            let mut implied = reports.iter().filter(|(_, report)| is_down || report.is_err());
+            let is_implied = implied.any(|(other, _)| problem == out_of_sync(*other, *shard));
             if !is_implied && !problems.contains(&problem) {
                 problems.push(problem);
             }
@@ -71,7 +90,7 @@ pub fn of_shard(
         (!broker.registry.is_connected()).then(|| {
             format!(
                 "shard {shard} cannot reach the subscription service, \
-                 so creating, deleting and failing over shared queues wait; check its pods"
+                 so the view cannot change, and a lost shard's queues would wait; check its pods"
             )
         }),
     ];

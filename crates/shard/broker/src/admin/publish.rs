@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use topicmesh_admin::{MAX_PAGE, NewMessage, Publish, Published};
 use topicmesh_amqp091::{Scratch, prepare};
-use topicmesh_engine::{ClientEvent, Message, Refusal};
+use topicmesh_engine::{ClientEvent, Message, Refusal, Request};
 use topicmesh_properties::Properties;
 use topicmesh_session::{Action, Gate, Settings, User};
 
@@ -32,6 +32,8 @@ pub async fn publish(call: Call, request: Publish) -> Outcome<Publish> {
     let mut user = call.acting_user(fresh_names());
     in_time(async {
         let mut caller = Caller::connect(&broker.host).await?;
+        // As on a new connection, these messages must follow all that was confirmed elsewhere.
+        caller.request(user.authorize(Request::CatchUp)?).await??;
         caller.wait(Until::Uncongested).await?;
         let sent = caller.with_gate(move |shard| batch.publish(&mut user, shard)).await??;
         let mut rejected = 0;

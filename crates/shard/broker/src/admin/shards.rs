@@ -9,7 +9,7 @@ use topicmesh_admin::{Consumer, Link, ShardReport};
 use topicmesh_engine::{PeerInfo, Request};
 use topicmesh_session::{AllRights, User};
 
-use super::{Fault, call::fresh_names, problems};
+use super::{Fault, call::fresh_names, problems, recovery::Outlook};
 use crate::{
     Broker,
     host::{Caller, Handle, Host},
@@ -28,6 +28,10 @@ pub enum Question {
     CloseConnection { number: u64, user: String },
     /// Gives the bytes freed.
     Compact,
+    /// Gives an `Outlook`.
+    Outlook,
+    /// Gives nothing.
+    Recover { plan: String },
 }
 
 impl Question {
@@ -36,7 +40,7 @@ impl Question {
     }
 }
 
-/// The members, and any shard that is running and has yet to become one.
+/// The shards that the address should have, in the view or not, and any other that is running.
 pub async fn ordinals(broker: &Broker) -> Result<BTreeSet<u32>, Fault> {
     let peers = broker.host.ask(|host| host.shard.status().peers).await?;
     let members = peers.iter().map(|peer| peer.ordinal).chain([broker.identity.ordinal]);
@@ -97,6 +101,11 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
             json!(host.ask(move |host| host.close_client(number, &reason)).await?)
         }
         Question::Compact => json!(compact(host).await?),
+        Question::Outlook => json!(host.ask(|host| Outlook::of(&host.shard)).await?),
+        Question::Recover { plan } => {
+            host.ask(move |host| host.shard.recover(&plan)).await??;
+            Value::Null
+        }
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use topicmesh_engine::{CallId, Position, QueueInfo, RegistryReply, Shard, Stored};
+use topicmesh_engine::{CallId, Position, QueueInfo, Refusal, RegistryReply, Shard, Stored};
 use topicmesh_proto::{peer::PeerMessage, v1::WatchEvent};
 
 /// Lets an errand look at the shard, and pass on what peers and the subscription service say. It
@@ -56,5 +56,10 @@ impl GuardedShard {
 
     pub fn registry_lost(&mut self) {
         self.0.registry_lost();
+    }
+
+    /// A halted shard takes no callers, so the route checks the user's right itself.
+    pub fn recover(&mut self, plan: &str) -> Result<(), Refusal> {
+        self.0.recover(plan)
     }
 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use tokio::sync::{mpsc, oneshot};
+use topicmesh_admin::OPENING;
 use topicmesh_engine::QueueInfo;
 
 use super::Host;
@@ -59,7 +60,7 @@ impl Handle {
         question: impl FnOnce(&mut Host) -> T + Send + 'static,
     ) -> Result<T, Unavailable> {
         if !self.is_open.load(Relaxed) {
-            return Err(Unavailable("opening its log"));
+            return Err(Unavailable(OPENING));
         }
         let (reply, answer) = oneshot::channel();
         self.tell(|host| drop(reply.send(question(host)))).await;

@@ -6,6 +6,7 @@ mod handle;
 mod latency;
 
 use std::{
+    fmt::Display,
     future::poll_fn,
     io,
     pin::pin,
@@ -14,7 +15,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::anyhow;
 use tokio::{sync::mpsc, task::coop, time::sleep_until};
+use topicmesh_admin::HALTED;
 use topicmesh_engine::{ClientId, Effect, Phase, Shard};
 use topicmesh_log::Written;
 
@@ -55,6 +58,7 @@ pub struct Host {
     clock: Clock,
     upkeep_ms: u64,
     logged_block: bool,
+    logged_halt: Option<String>,
     state: State,
 }
 
@@ -62,7 +66,7 @@ enum State {
     Running,
     Stopping { until_ms: u64 },
     Stopped { until_ms: u64 },
-    Failed(io::Error),
+    Failed(anyhow::Error),
 }
 
 impl Host {
@@ -86,11 +90,12 @@ impl Host {
             clock,
             upkeep_ms: 0,
             logged_block: false,
+            logged_halt: None,
             state: State::Running,
         }
     }
 
-    /// Returns once the shard has stopped, or its disk has failed.
+    /// Returns once the shard has stopped, or cannot go on.
     pub async fn run(self, errands: mpsc::Receiver<Errand>) -> anyhow::Result<()> {
         self.broker.host.open();
         // tokio would make sockets look empty after 128 operations. We yield after each turn.
@@ -106,10 +111,7 @@ impl Host {
                 State::Running => u64::MAX,
                 State::Stopped { .. } if self.connections.counts.open == 0 => return Ok(()),
                 State::Stopping { until_ms } | State::Stopped { until_ms } => until_ms,
-                State::Failed(error) => {
-                    let remedy = "nothing unwritten was confirmed; check the volume, and restart";
-                    anyhow::bail!("cannot write the log: {error}; {remedy}");
-                }
+                State::Failed(error) => return Err(error),
             };
             if end_ms <= self.now_ms {
                 return Ok(());
@@ -149,6 +151,7 @@ impl Host {
             self.connections.upkeep(&mut self.shard.0, self.now_ms);
             self.callers.forget_departed(&mut self.shard.0);
             self.watch_disk();
+            self.log_halt();
         }
         // A client that the errands have closed must not be read first.
         self.apply_effects();
@@ -186,6 +189,7 @@ impl Host {
                     self.latency.forget_publishes(shard);
                 }
                 Effect::CloseLinks => self.connections.close_forwarders(shard, now_ms),
+                Effect::Halt { reason } => self.state = State::Failed(anyhow!(reason)),
                 Effect::Stopped if matches!(self.state, State::Failed(_)) => {}
                 Effect::Stopped => self.state = State::Stopped { until_ms: now_ms + FAREWELL_MS },
             }
@@ -211,16 +215,20 @@ impl Host {
         self.latency.fsync.observe(took.as_secs_f64());
         match result {
             Ok(written) => self.shard.0.written(written),
-            Err(error) => self.state = State::Failed(error),
+            Err(error) => self.fail_disk(error),
         }
     }
 
     fn watch_disk(&mut self) {
         self.writing_ms = self.writing_ms.map(|writing_ms| writing_ms + UPKEEP_MS);
         if self.writing_ms >= Some(STUCK_DISK_MS) {
-            let text = format!("the disk has not answered for {} s", STUCK_DISK_MS / 1000);
-            self.state = State::Failed(io::Error::new(io::ErrorKind::TimedOut, text));
+            self.fail_disk(format!("the disk has not answered for {} s", STUCK_DISK_MS / 1000));
         }
+    }
+
+    fn fail_disk(&mut self, cause: impl Display) {
+        let remedy = "nothing unwritten was confirmed; check the volume, and restart";
+        self.state = State::Failed(anyhow!("cannot write the log: {cause}; {remedy}"));
     }
 
     pub fn stop(&mut self) {
@@ -237,10 +245,21 @@ impl Host {
             return Some(format!("has waited {} s for one write to its disk", waited_ms / 1000));
         }
         let phase = Some(self.shard.phase()).filter(|&phase| phase != Phase::Serving)?;
-        Some(match self.shard.status().waiting_for {
-            Some(what) => format!("is {}, and waits for {what}", phase.name()),
-            None => format!("is {}", phase.name()),
+        let status = self.shard.status();
+        Some(match (status.halted, status.waiting_for) {
+            (Some(why), _) if !status.is_foreign => format!("{HALTED}{why}"),
+            (_, Some(what)) => format!("is {}, and waits for {what}", phase.name()),
+            (_, None) => format!("is {}", phase.name()),
         })
+    }
+
+    fn log_halt(&mut self) {
+        let is_serving = self.shard.phase() == Phase::Serving;
+        let halt = if is_serving { None } else { self.shard.status().halted };
+        if let Some(why) = halt.as_ref().filter(|_| halt != self.logged_halt) {
+            tracing::error!("this shard cannot go on by itself: {why}");
+        }
+        self.logged_halt = halt;
     }
 
     fn log_blocking(&mut self) {

@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Request;
+use tonic::{Code, Request};
 use topicmesh_net::{Peers, grpc};
 use topicmesh_proto::peer::{AdminJson, admin_client::AdminClient, shard_client::ShardClient};
 
@@ -23,6 +23,8 @@ use crate::{Broker, identity::Identity};
 /// Short, because a shard that has restarted cannot serve until it hears from its peers.
 const RETRY: Duration = Duration::from_millis(50);
 const OPEN_DEADLINE: Duration = Duration::from_secs(3);
+const OTHER_RELEASE: &str = "a peer runs a release of topicmesh that this one cannot talk to; \
+                             stop all of the address's shards, and start them on the same release";
 
 /// Where the other shards are.
 pub struct Neighbours {
@@ -90,6 +92,10 @@ async fn keep_session(broker: Arc<Broker>, ordinal: u32, address: String) {
             Ok(()) => last_problem.clear(),
             // A peer that stays down is one line in the log, not twenty a second.
             Err(problem) if problem == last_problem => {}
+            Err(problem) if problem == OTHER_RELEASE => {
+                tracing::error!(peer = ordinal, address, "{problem}");
+                last_problem = problem;
+            }
             Err(problem) => {
                 tracing::info!(peer = ordinal, address, problem, "cannot reach a peer; retrying");
                 last_problem = problem;
@@ -105,8 +111,11 @@ async fn run_session(broker: &Broker, ordinal: u32, address: &str) -> anyhow::Re
     let open = async {
         let channel = grpc::dial(address, &us.server_name, &us.credentials).await?;
         let mut client = ShardClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let response = client.session(addressed(outgoing, us, ordinal)).await;
-        response.map_err(|status| anyhow!("{}", status.message()))
+        let response = client.meet(addressed(outgoing, us, ordinal)).await;
+        response.map_err(|status| match status.code() {
+            Code::Unimplemented => anyhow!(OTHER_RELEASE),
+            _ => anyhow!("{}", status.message()),
+        })
     };
     let inbox = timeout(OPEN_DEADLINE, open).await.context("it does not answer")??.into_inner();
     Ok(tokio::spawn(sessions::converse(broker.host.clone(), ordinal, outbox, inbox)).await?)

@@ -41,12 +41,12 @@ impl Service {
 
 #[tonic::async_trait]
 impl Shard for Service {
-    type SessionStream = BoxStream<'static, Result<PeerMessage, Status>>;
+    type MeetStream = BoxStream<'static, Result<PeerMessage, Status>>;
 
-    async fn session(
+    async fn meet(
         &self,
         request: Request<Streaming<PeerMessage>>,
-    ) -> Result<Response<Self::SessionStream>, Status> {
+    ) -> Result<Response<Self::MeetStream>, Status> {
         let ordinal = self.authorize(&request)?;
         let (outbox, outgoing) = sessions::outbox();
         tokio::spawn(sessions::converse(

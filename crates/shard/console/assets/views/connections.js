@@ -6,7 +6,7 @@ import { act, confirmed } from "../parts/dialog.js";
 import { badge, button, card, empty } from "../parts/layout.js";
 import { pagedTable } from "../parts/table.js";
 
-/** @returns {View} */
+/** @returns {Pane} */
 export function connections() {
   const list = pagedTable({
     columns: [

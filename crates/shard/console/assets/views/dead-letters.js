@@ -35,12 +35,12 @@ const nothingFailed = () =>
       "From here you can redrive or purge it.",
   );
 
-/** @param {string | null} queue @returns {View} */
+/** @param {string | null} queue @returns {Pane} */
 export function deadLetters(queue) {
   return queue === null ? byQueue() : ofQueue(queue);
 }
 
-/** @returns {View} */
+/** @returns {Pane} */
 function byQueue() {
   const search = searchBox("Search by queue", () => list.restart());
   const list = pagedTable({
@@ -57,7 +57,7 @@ function byQueue() {
   return { title: "Dead letters", content, refresh: list.refresh };
 }
 
-/** @param {string} queue @returns {View} */
+/** @param {string} queue @returns {Pane} */
 function ofQueue(queue) {
   const search = searchBox("Search keys, headers and bodies", () => list.restart());
   const reason = choice(

@@ -5,7 +5,7 @@ import * as format from "../format.js";
 import { badge, card, code, empty, queueLink } from "../parts/layout.js";
 import { pagedTable } from "../parts/table.js";
 
-/** @param {string | null} queue @returns {View} */
+/** @param {string | null} queue @returns {Pane} */
 export function groups(queue) {
   const list = queue === null ? queues() : openGroups(queue);
   const title = queue === null ? "Groups" : `Open groups of ${queue}`;

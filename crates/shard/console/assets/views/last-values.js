@@ -8,7 +8,7 @@ import { button, card, code, empty, searchBox, toolbar } from "../parts/layout.j
 import { DETAIL_BYTES, describe, PREVIEW_BYTES, preview } from "../parts/message.js";
 import { pagedTable } from "../parts/table.js";
 
-/** @returns {View} */
+/** @returns {Pane} */
 export function lastValues() {
   const prefix = searchBox("Keys that start with", () => list.restart());
   const list = pagedTable({

@@ -32,7 +32,7 @@ const SHARD_COLUMNS = [
   },
 ];
 
-/** @returns {View} */
+/** @returns {Pane} */
 export function overview() {
   const [top, backlogs, shards] = [h("div", { class: "stack" }), h("div"), h("div")];
 
@@ -68,15 +68,17 @@ export function overview() {
 }
 
 /** @param {AddressStatus} status */
-function health({ problems, shards, copies }) {
+function health({ problems, shards, copies, view }) {
   if (problems.length > 0) return warnings(problems);
-  const storing = `A message is confirmed once ${copies} of ${format.count(shards.length, "shard")}`;
+  const members = format.count((view?.members ?? shards).length, "shard");
+  const storing = `A message is confirmed once ${copies} of ${members}`;
   const verb = copies === 1 ? "has" : "have";
   return h(
     "p",
     { class: "notice good" },
     h("b", {}, "Healthy. "),
     `${storing} ${verb} it on disk.`,
+    view && view.members.length > 1 ? ` Shard ${view.leader} leads.` : "",
   );
 }
 

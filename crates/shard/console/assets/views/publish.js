@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { act } from "../parts/dialog.js";
 import { card, toolbar } from "../parts/layout.js";
 
-/** @returns {View} */
+/** @returns {Pane} */
 export function publish() {
   const key = h("input", { placeholder: "fx.eur.usd" });
   const exchange = h("input", { placeholder: "the address's own" });

@@ -55,7 +55,7 @@ export function kind({ exclusive, autoDelete, durable }) {
   return durable ? "durable" : "transient";
 }
 
-/** @param {string} queue @returns {View} */
+/** @param {string} queue @returns {Pane} */
 export function subscription(queue) {
   const [summary, takers, head] = [h("div", { class: "stack" }), h("div"), h("div")];
   /** @type {Point[]} */

@@ -44,7 +44,7 @@ export const noSubscriptions = () =>
     ". You see the queues that your login may administer.",
   );
 
-/** @param {string | null} queue @returns {View} */
+/** @param {string | null} queue @returns {Pane} */
 export function subscriptions(queue) {
   if (queue !== null) return subscription(queue);
   const search = searchBox("Search by name", () => list.restart());

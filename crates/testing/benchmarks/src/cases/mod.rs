@@ -1,5 +1,6 @@
 //! What is measured, in groups that each make one table.
 
+mod failover;
 mod memory;
 mod recovery;
 mod scale;

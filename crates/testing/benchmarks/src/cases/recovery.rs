@@ -2,7 +2,6 @@
 
 use std::{
     process::Command,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -10,7 +9,7 @@ use anyhow::{Context, ensure};
 use topicmesh_load::{Endpoint, Load, QueueType::Quorum, Workload, client::QueueKind};
 use topicmesh_testbed::{Client, Cluster, Process::Broker, Signal, Topic, probe, wait_for};
 
-use super::{Case, Figures};
+use super::{Case, Figures, failover};
 use crate::{
     figure::{Figure, Unit, grouped, median},
     subject::{Subject, finish},
@@ -18,52 +17,17 @@ use crate::{
 
 pub const CASES: &[Case] = &[
     // No other case here may have a rival, since RabbitMQ comes out of this one a node short.
-    Case { starts: 3, ..Case::new("failover", 3, killed).beside(&[Quorum]) },
-    Case { starts: 3, ..Case::new("failover", 3, silent) },
+    Case { starts: 3, ..Case::new("failover", 3, failover::killed).beside(&[Quorum]) },
+    Case { starts: 3, ..Case::new("failover", 3, failover::killed_leader) },
+    Case { starts: 3, ..Case::new("failover", 3, failover::silent) },
+    Case { starts: 3, ..Case::new("failover", 3, failover::silent_leader) },
+    Case::new("failover-queues", 3, |subject| failover::many_queues(subject, 1000)),
+    Case::new("failover-queues", 3, |subject| failover::many_queues(subject, 10_000)),
     Case::new("paused", 3, paused),
     Case::new("pinned", 3, pinned),
     Case::new("restart", 1, restart),
     Case::new("restarts", 1, restarts),
 ];
-
-fn silent(subject: &mut Subject) -> Figures {
-    let time = failover(subject, Signal::STOP)?;
-    Ok(vec![Figure::time("deliveries resume after the home goes silent", time)])
-}
-
-fn killed(subject: &mut Subject) -> Figures {
-    let time = failover(subject, Signal::KILL)?;
-    Ok(vec![Figure::time("deliveries resume after the home is killed", time)])
-}
-
-/// From the signal to the first delivery, for a consumer that turns to another node at once.
-fn failover(subject: &Subject, signal: Signal) -> anyhow::Result<Duration> {
-    // Shards that have only just started give each other longer to be heard.
-    const SETTLING: Duration = Duration::from_secs(2);
-    thread::sleep(SETTLING);
-    let (endpoints, queue) = (subject.server.endpoints()?, subject.workload()?.name);
-    let topic = Topic::new(&queue);
-    let mut client = topic.connect(&endpoints[0])?;
-    let quorum = (subject.queue_type == Quorum).then_some(("x-queue-type", "quorum"));
-    client.bind_with(&queue, QueueKind::Durable, quorum.as_slice())?;
-    let subscription = topic.history().subscribe();
-    client.publish(1000)?;
-    client.consume(&queue, 100)?;
-    client.take(subscription, 100)?;
-
-    let home = subject.server.pids(0)?[0];
-    let started = Instant::now();
-    probe::signal(home, signal)?;
-    let mut client = wait_for("a delivery through another node", || {
-        let mut client = topic.connect(&endpoints[1]).ok()?;
-        client.consume(&queue, 100).and_then(|()| client.take(subscription, 1)).ok()?;
-        Some(client)
-    })?;
-    let time = started.elapsed();
-    client.take_all(subscription)?;
-    ensure!(topic.verdict().is_lossless(), "{}", topic.verdict());
-    Ok(time)
-}
 
 fn paused(subject: &mut Subject) -> Figures {
     let mut workload =

@@ -1,11 +1,12 @@
-//! Message groups: whole ones come in one piece, and sticky ones stay with one consumer.
+//! Message groups: whole ones come in one piece, and sticky and exclusive ones stay with one
+//! consumer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use topicmesh_engine::{ClientId, Outcome};
 
-use super::{Promise, Sent, Taker, Violation};
+use super::{Promise, Sent, Taker, Topic, Violation, presence::Presence};
 use crate::clients::roles::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +24,22 @@ pub(crate) struct Groups {
     reducers: BTreeMap<ClientId, Reducing>,
     /// The groups that one reducer has acked every piece of.
     pub(super) reduced: BTreeSet<u64>,
-    /// For each sticky group, who has unsettled pieces of it, and how many.
-    holders: BTreeMap<u64, (ClientId, u32)>,
+    /// The groups that were redriven from the reducers' dead letters.
+    pub(super) redriven: BTreeSet<u64>,
+    /// For each sticky or exclusive group, who has unsettled pieces of it.
+    holders: BTreeMap<u64, Vec<Holder>>,
+    /// The last piece that each consumer of exclusive groups got, and when.
+    open: BTreeMap<ClientId, (Part, u64)>,
+    /// The exclusive groups whose last piece is confirmed. A fault can void any other, or double it.
+    confirmed: BTreeSet<u64>,
+    /// The numbers of each exclusive group that have been acked.
+    acked: BTreeMap<u64, BTreeSet<i64>>,
+}
+
+/// There is one for each piece.
+struct Holder {
+    taker: Taker,
+    since_ms: u64,
 }
 
 #[derive(Default)]
@@ -44,11 +59,22 @@ impl Part {
 impl Groups {
     pub fn next_piece(&mut self, random: &mut Rng) -> Part {
         if self.unpublished.len() < 6 {
-            self.last_group += 1;
-            let (group, size) = (self.last_group, random.i64(1..6));
-            self.unpublished.extend((1..=size).map(|sequence| Part { group, sequence, size }));
+            let group = self.next_group(random);
+            self.unpublished.extend(group);
         }
         self.unpublished.swap_remove(random.usize(..self.unpublished.len()))
+    }
+
+    pub fn next_group(&mut self, random: &mut Rng) -> Vec<Part> {
+        self.last_group += 1;
+        let (group, size) = (self.last_group, random.i64(1..6));
+        (1..=size).map(|sequence| Part { group, sequence, size }).collect()
+    }
+
+    pub(super) fn confirm(&mut self, sent: &Sent) {
+        let last =
+            sent.piece.filter(|part| sent.topic == Topic::Jobs && part.sequence == part.size);
+        self.confirmed.extend(last.map(|part| part.group));
     }
 
     pub(super) fn deliver(
@@ -56,6 +82,8 @@ impl Groups {
         taker: Taker,
         sent: &Sent,
         is_gentle: bool,
+        presence: &Presence,
+        now_ms: u64,
     ) -> Result<(), Violation> {
         match (taker.role, sent.piece) {
             (Role::Reducer, Some(part)) => {
@@ -73,15 +101,38 @@ impl Groups {
                         format!("{part:?} came after {last:?}")
                     })
             }
-            (Role::Sticky, Some(part)) if is_gentle => {
-                let (holder, count) = self.holders.entry(part.group).or_insert((taker.client, 0));
-                *count += 1;
-                Promise::Groups.unless(*holder == taker.client, || {
-                    format!("{part:?} went to {taker:?} while {holder:?} had its group")
-                })
+            (Role::Sticky, Some(part)) => self.hold(taker, part, presence, now_ms),
+            (Role::Exclusive, Some(part)) => {
+                let earlier = self.open.insert(taker.client, (part, now_ms));
+                let earlier = earlier.filter(|it| presence.has_stayed(taker, it.1)).map(|it| it.0);
+                let has_ended = |it: Part| {
+                    self.acked.get(&it.group).is_some_and(|acked| acked.len() as i64 == it.size)
+                        || !is_gentle && !self.confirmed.contains(&it.group)
+                };
+                let is_free = earlier.is_none_or(|it| it.group == part.group || has_ended(it));
+                Promise::Groups.unless(is_free, || {
+                    format!("{part:?} went to {taker:?} in the middle of {earlier:?}")
+                })?;
+                self.hold(taker, part, presence, now_ms)
             }
             _ => Ok(()),
         }
+    }
+
+    fn hold(
+        &mut self,
+        taker: Taker,
+        part: Part,
+        presence: &Presence,
+        now_ms: u64,
+    ) -> Result<(), Violation> {
+        let holders = self.holders.entry(part.group).or_default();
+        holders.push(Holder { taker, since_ms: now_ms });
+        let rival = holders.iter().find(|it| presence.are_rivals(it.taker, taker, it.since_ms));
+        rival.map_or(Ok(()), |Holder { taker: holder, .. }| {
+            let detail = format!("{part:?} went to {taker:?} while {holder:?} had its group");
+            Err(Promise::Groups.broken(detail))
+        })
     }
 
     pub(super) fn settle(&mut self, taker: Taker, sent: &Sent, outcome: Outcome) {
@@ -94,9 +145,13 @@ impl Groups {
                 reducing.has_failed |= outcome != Outcome::Ack;
                 self.reduced.extend((goes_on && part.sequence == part.size).then_some(part.group));
             }
-            (Role::Sticky, Some(part)) => {
-                self.holders.entry(part.group).and_modify(|(_, count)| *count -= 1);
-                self.holders.retain(|_, (_, count)| *count > 0);
+            (Role::Sticky | Role::Exclusive, Some(part)) => {
+                let holders = self.holders.entry(part.group).or_default();
+                let piece = holders.iter().position(|holder| holder.taker == taker);
+                holders.remove(piece.expect("only what was delivered is settled"));
+                if (taker.role, outcome) == (Role::Exclusive, Outcome::Ack) {
+                    self.acked.entry(part.group).or_default().insert(part.sequence);
+                }
             }
             _ => {}
         }
@@ -104,5 +159,6 @@ impl Groups {
 
     pub(super) fn leave(&mut self, taker: Taker) {
         self.reducers.remove(&taker.client);
+        self.open.remove(&taker.client);
     }
 }

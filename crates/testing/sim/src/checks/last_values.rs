@@ -9,6 +9,8 @@ use super::{Promise, Sent, Violation};
 
 /// The message of each key.
 pub(super) type Cache = BTreeMap<u8, u64>;
+/// Stands for a message whose only copy was lost. It has superseded the key's earlier ones all the same.
+pub(super) const LOST: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct Watchers(BTreeMap<ClientId, Watcher>);
@@ -30,30 +32,48 @@ impl Watchers {
         self.0.remove(&client);
     }
 
-    pub fn deliver(&mut self, client: ClientId, id: u64, sent: &Sent) -> Result<(), Violation> {
+    pub fn deliver(
+        &mut self,
+        client: ClientId,
+        id: u64,
+        sent: &Sent,
+        redelivered: bool,
+    ) -> Result<(), Violation> {
         let watcher = self.0.entry(client).or_default();
         let (key, retain) = sent
             .key
             .ok_or_else(|| Promise::LastValues.broken(format!("message {id} has no key")))?;
+        _ = if retain { watcher.view.insert(key, id) } else { watcher.view.remove(&key) };
+        if sent.may_be_republished(redelivered) {
+            return Ok(());
+        }
         Promise::LastValues
             .unless(watcher.seen.insert(id), || format!("a watcher got message {id} twice"))?;
         let latest = watcher.latest.insert((key, sent.channel), id);
-        _ = if retain { watcher.view.insert(key, id) } else { watcher.view.remove(&key) };
         Promise::LastValues
             .unless(latest < Some(id), || format!("a watcher got message {id} after {latest:?}"))
     }
 
     pub fn check(&self, cache: &Cache, all: &[Sent]) -> Result<(), Violation> {
+        let kept = |of: &Cache| -> Cache {
+            of.iter()
+                .filter(|(key, _)| cache.get(key) != Some(&LOST))
+                .map(|(&k, &v)| (k, v))
+                .collect()
+        };
         for (client, Watcher { view, .. }) in &self.0 {
-            Promise::LastValues.unless(view == cache, || {
+            Promise::LastValues.unless(kept(view) == kept(cache), || {
                 format!("watcher {client:?} has {view:?}, but the cache has {cache:?}")
             })?;
         }
-        // Clocks order the channels. Within one, a confirmed write outranks those before it.
+        // A confirmed write outranks those that promise 3 puts before it. Clocks order the rest.
         for (sent, id) in all.iter().zip(0..).filter(|(sent, _)| sent.confirmed.is_some()) {
             let Some((key, _)) = sent.key else { continue };
             let holds = match cache.get(&key) {
-                Some(&cached) => cached >= id || all[cached as usize].channel != sent.channel,
+                Some(&LOST) => {
+                    all.iter().any(|it| it.key == Some((key, true)) && it.confirmed.is_none())
+                }
+                Some(&cached) => !all[cached as usize].precedes(sent),
                 None => all.iter().any(|other| other.key == Some((key, false))),
             };
             Promise::LastValues

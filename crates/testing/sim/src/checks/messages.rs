@@ -12,6 +12,7 @@ pub(crate) enum Topic {
     Orders,
     Events,
     Pieces,
+    Jobs,
     Prices,
 }
 
@@ -22,21 +23,26 @@ pub(crate) struct Sent {
     pub piece: Option<Part>,
     /// The last-value key, and whether it is stored or removed.
     pub key: Option<(u8, bool)>,
+    /// Its shard was no longer in the latest view.
+    pub is_from_outside: bool,
     pub published_ms: u64,
-    /// The ledger's moments.
+    /// The ledger's moments, of which the first is its connection's.
+    pub opened: u64,
     pub published: u64,
     pub confirmed: Option<u64>,
 }
 
 impl Sent {
-    pub fn new(
-        channel: ClientId,
-        topic: Topic,
-        piece: Option<Part>,
-        key: Option<(u8, bool)>,
-        published_ms: u64,
-    ) -> Self {
-        Self { channel, topic, piece, key, published_ms, published: 0, confirmed: None }
+    /// Whether this delivery may be of the copy that a shard makes of a void message, when it is
+    /// back in the view. That is a new message, and takes a later place.
+    pub fn may_be_republished(&self, redelivered: bool) -> bool {
+        redelivered && self.confirmed.is_none()
+    }
+
+    /// Whether promise 3 puts it before the other.
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.channel == other.channel && self.published < other.published
+            || self.confirmed.is_some_and(|confirmed| confirmed < other.opened)
     }
 }
 
@@ -50,6 +56,7 @@ impl Topic {
             Self::Orders => "orders",
             Self::Events => "events",
             Self::Pieces => "pieces",
+            Self::Jobs => "jobs",
             Self::Prices => "prices",
         }
     }

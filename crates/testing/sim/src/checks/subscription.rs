@@ -2,24 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use topicmesh_engine::{ClientId, Outcome, Request};
+use topicmesh_engine::{Outcome, Request};
 
-use super::{Promise, Sent, Violation};
+use super::Sent;
 
 #[derive(Default)]
 pub(super) struct Subscription {
     /// From the answer to a bind until an unbind is asked for.
     surely_bound: Vec<(u64, u64)>,
-
     /// From when a bind is asked for until the answer to an unbind.
     maybe_bound: Vec<(u64, u64)>,
-    has_consumed: bool,
+    /// An unbind has had no answer, so the leader may have it, and nobody else.
+    may_be_unbound: bool,
     deliveries: BTreeMap<u64, Repeat>,
-    acked: BTreeSet<u64>,
+    /// How often each message has been acked.
+    acks: BTreeMap<u64, u32>,
     /// The messages that have come without the `redelivered` flag.
     unflagged: BTreeSet<u64>,
-    /// The last first delivery from each publisher's channel.
-    latest: BTreeMap<ClientId, u64>,
 }
 
 /// What last became of a message that was delivered.
@@ -47,30 +46,34 @@ impl Subscription {
     pub fn asked(&mut self, request: &Request, moment: u64) {
         match request {
             Request::Bind(_) => open(&mut self.maybe_bound, moment),
-            Request::Unbind(_) => close(&mut self.surely_bound, moment),
+            Request::Unbind(_) => {
+                close(&mut self.surely_bound, moment);
+                self.may_be_unbound = true;
+            }
             _ => {}
         }
     }
 
-    pub fn answered(&mut self, request: &Request, moment: u64) {
+    /// Without the leader, nobody can tell whether an unanswered unbind is yet to take effect.
+    pub fn answered(&mut self, request: &Request, moment: u64, has_leader: bool) {
         match request {
-            Request::Bind(_) => open(&mut self.surely_bound, moment),
+            Request::Bind(_) if has_leader || !self.may_be_unbound => {
+                open(&mut self.surely_bound, moment)
+            }
             Request::Unbind(_) => close(&mut self.maybe_bound, moment),
-            Request::Consume { .. } => self.has_consumed = true,
-            _ => {}
+            _ => return,
         }
+        self.may_be_unbound = false;
     }
 
-    pub fn is_established(&self) -> bool {
-        self.has_consumed
+    pub fn is_bound(&self) -> bool {
+        self.surely_bound.last().is_some_and(|&(_, until)| until == u64::MAX)
     }
 
-    pub fn is_owed(&self, sent: &Sent) -> bool {
-        let covers =
-            |confirmed, &(from, until): &(u64, u64)| from < sent.published && confirmed < until;
-        sent.confirmed.is_some_and(|confirmed| {
-            self.surely_bound.iter().any(|period| covers(confirmed, period))
-        })
+    /// A message that is never confirmed may take its place at any later time.
+    pub fn was_bound_for(&self, sent: &Sent) -> bool {
+        let placed = sent.confirmed.unwrap_or(u64::MAX);
+        self.surely_bound.iter().any(|&(from, until)| from < sent.published && placed <= until)
     }
 
     pub fn may_get(&self, sent: &Sent) -> bool {
@@ -88,16 +91,6 @@ impl Subscription {
         redelivered || self.unflagged.insert(id)
     }
 
-    pub fn check_order(&mut self, id: u64, sent: &Sent) -> Result<(), Violation> {
-        let earlier = self
-            .latest
-            .insert(sent.channel, id)
-            .filter(|&latest| latest > id && self.is_owed(sent));
-        earlier.map_or(Ok(()), |latest| {
-            Err(Promise::Order.broken(format!("message {id}, {sent:?}, came after {latest}")))
-        })
-    }
-
     pub fn settle(&mut self, id: u64, outcome: Outcome, at_ms: u64) {
         let fate = match outcome {
             Outcome::Ack => Repeat::Acked { at_ms },
@@ -105,11 +98,11 @@ impl Subscription {
             Outcome::Requeue | Outcome::Release => Repeat::Requeued,
         };
         self.deliveries.insert(id, fate);
-        self.acked.extend((outcome == Outcome::Ack).then_some(id));
+        *self.acks.entry(id).or_default() += u32::from(outcome == Outcome::Ack);
     }
 
-    pub fn has_acked(&self, id: u64) -> bool {
-        self.acked.contains(&id)
+    pub fn acks(&self, id: u64) -> u32 {
+        self.acks.get(&id).copied().unwrap_or(0)
     }
 
     pub fn fate(&self, id: u64) -> Option<Repeat> {

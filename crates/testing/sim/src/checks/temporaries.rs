@@ -1,17 +1,17 @@
 //! Queues and exchanges that are deleted for being unused must not be in use.
 //!
 //! Each is judged in the step in which the first shard drops it, which is when that was decided.
+//! The verdict counts once a majority has followed, since until then the delete may become void.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use topicmesh_engine::{Phase, Shard};
+use topicmesh_engine::Shard;
 
-use super::{Promise, Violation};
+use super::{Promise, Violation, presence::Presence};
 use crate::{World, node::Node};
 
-const PREFIX: &str = "temporary-";
-/// How long a shard may take to be heard again, once it can be.
-const REUNION_MS: u64 = 4000;
+/// A shard's time of serving: its ordinal, and how often it has closed its clients before.
+type Sitting = (u32, u64);
 
 /// What may delete it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,16 +48,24 @@ pub(crate) struct Temporary {
     /// The moments of the conditional deletes and unbinds that may still take effect. They need not
     /// see a use that began later.
     pub sweeps: BTreeSet<u64>,
-    /// The processes that have had it, as an ordinal and the count of those before.
-    known: BTreeSet<(u32, usize)>,
+    /// When consumers of it were answered.
+    pub consumed_ms: Vec<u64>,
+    known: BTreeSet<Sitting>,
+    deletion: Option<Deletion>,
     is_gone: bool,
+}
+
+#[derive(Debug)]
+struct Deletion {
+    first: Sitting,
+    at_ms: u64,
+    was_in_use: bool,
+    followers: BTreeSet<u32>,
 }
 
 #[derive(Default)]
 pub(crate) struct Temporaries {
     pub all: Vec<Temporary>,
-    /// When most of the members last had reason to take each shard for dead.
-    isolated_ms: BTreeMap<u32, u64>,
 }
 
 impl Kind {
@@ -85,28 +93,28 @@ impl Kind {
     }
 }
 
-pub(crate) fn is_temporary(name: &str) -> bool {
-    name.starts_with(PREFIX)
-}
-
 impl Temporary {
-    pub fn is_on(&self, shard: &Shard) -> bool {
+    fn is_on(&self, shard: &Shard) -> bool {
         match self.kind.is_exchange() {
             true => shard.has_exchange(&self.name),
             false => shard.declaration(&self.name).is_some(),
         }
     }
 
-    /// Gives a shard that had it and has dropped it.
-    fn follow(&mut self, nodes: &[Node]) -> Option<u32> {
-        nodes.iter().find_map(|node| {
-            let process = (node.ordinal, node.counters.len());
-            if self.is_on(node.shard.as_ref()?) {
-                self.known.insert(process);
-                return None;
+    /// Notes the shards that had it and have dropped it.
+    fn follow(&mut self, nodes: &[Node], presence: &Presence, now_ms: u64) {
+        let is_over = |(ordinal, sitting): Sitting| nodes[ordinal as usize].sittings != sitting;
+        self.deletion.take_if(|deletion| is_over(deletion.first));
+        for node in nodes.iter().filter(|node| node.is_serving()) {
+            let first = (node.ordinal, node.sittings);
+            if node.shard.as_ref().is_some_and(|shard| self.is_on(shard)) {
+                self.known.insert(first);
+            } else if self.known.remove(&first) {
+                let was_in_use = self.is_in_use(now_ms, |it| presence.is_heard(it, now_ms));
+                let new = Deletion { first, at_ms: now_ms, was_in_use, followers: BTreeSet::new() };
+                self.deletion.get_or_insert(new).followers.insert(node.ordinal);
             }
-            self.known.contains(&process).then_some(node.ordinal)
-        })
+        }
     }
 
     /// No shard can know of the clients of one that is as good as dead.
@@ -126,11 +134,13 @@ impl Temporaries {
     pub fn add(&mut self, kind: Kind) -> usize {
         self.all.push(Temporary {
             kind,
-            name: format!("{PREFIX}{}-{kind:?}", self.all.len()),
+            name: format!("temporary-{}-{kind:?}", self.all.len()),
             is_declared: false,
             used: None,
             sweeps: BTreeSet::new(),
+            consumed_ms: Vec::new(),
             known: BTreeSet::new(),
+            deletion: None,
             is_gone: false,
         });
         self.all.len() - 1
@@ -139,46 +149,28 @@ impl Temporaries {
 
 impl World {
     pub(crate) fn check_deletions(&mut self) -> Result<(), Violation> {
-        for ordinal in 0..self.nodes.len() as u32 {
-            if self.is_isolated(ordinal) {
-                self.ledger.temporaries.isolated_ms.insert(ordinal, self.now_ms);
+        let ledger = &mut self.ledger;
+        for temporary in ledger.temporaries.all.iter_mut().filter(|it| !it.is_gone) {
+            temporary.follow(&self.nodes, &ledger.presence, self.now_ms);
+            let Some(Deletion { first, at_ms, was_in_use, followers }) = &temporary.deletion else {
+                continue;
+            };
+            if ledger.views.is_majority(|ordinal| followers.contains(&ordinal)) {
+                temporary.is_gone = true;
+                ledger.tally.count(temporary.kind.event(), 1);
+                Promise::InUse.unless(!was_in_use, || {
+                    format!("shard {} deleted at {at_ms} what is now {temporary:?}", first.0)
+                })?;
             }
-        }
-        let Temporaries { all, isolated_ms } = &mut self.ledger.temporaries;
-        let is_heard = |ordinal| {
-            isolated_ms.get(&ordinal).is_none_or(|at_ms| at_ms + REUNION_MS < self.now_ms)
-        };
-        for temporary in all.iter_mut().filter(|temporary| !temporary.is_gone) {
-            let Some(ordinal) = temporary.follow(&self.nodes) else { continue };
-            temporary.is_gone = true;
-            self.ledger.tally.count(temporary.kind.event(), 1);
-            Promise::InUse.unless(!temporary.is_in_use(self.now_ms, is_heard), || {
-                format!("shard {ordinal} has deleted {temporary:?} at {}", self.now_ms)
-            })?;
         }
         Ok(())
     }
 
-    /// Whether the shard does not serve, or most of the members cannot reach it.
-    fn is_isolated(&self, ordinal: u32) -> bool {
-        let serves = |node: &Node| {
-            !node.is_paused && node.shard.as_ref().is_some_and(|it| it.phase() == Phase::Serving)
-        };
-        let reaches = |other: u32| {
-            let node = &self.nodes[other as usize];
-            other == ordinal
-                || serves(node) && node.has_forwarder && self.network.connects(ordinal, other)
-        };
-        let members = &self.registry.members.members;
-        !serves(&self.nodes[ordinal as usize])
-            || !members.iter().any(|member| member.ordinal == ordinal)
-            || 2 * members.iter().filter(|member| !reaches(member.ordinal)).count() > members.len()
-    }
-
-    /// `x-expires` always takes its queue in the end. After a fault, auto-delete may have forgotten
-    /// that there ever was a consumer or a binding.
+    /// All go in the end. That a queue has had a consumer is in its checkpoint, like an ack.
     pub(crate) fn check_temporaries_gone(&self) -> Result<(), Violation> {
-        let must_go = |it: &&Temporary| it.kind == Kind::Expiring || self.ledger.is_gentle;
+        let is_known = |&at_ms: &u64| self.ledger.is_gentle || self.ledger.calm.has_kept(at_ms);
+        let must_go =
+            |it: &&Temporary| it.kind != Kind::AutoDelete || it.consumed_ms.iter().any(is_known);
         let shards = || self.nodes.iter().filter_map(|node| node.shard.as_ref());
         let mut all = self.ledger.temporaries.all.iter().filter(must_go);
         match all.find(|temporary| shards().any(|shard| temporary.is_on(shard))) {

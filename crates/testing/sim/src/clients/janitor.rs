@@ -3,11 +3,26 @@
 use topicmesh_engine::Request;
 
 use super::{Client, Then, Visit, roles::Role};
-use crate::{Violation, checks::Ledger};
+use crate::{
+    Violation,
+    checks::{Ledger, ids_in},
+};
 
 #[derive(Default)]
 pub(super) struct Janitor {
     is_waiting: bool,
+}
+
+/// Only rows that it can read, since the ledger must know which messages may now come as copies.
+fn redrive(visit: &mut Visit<'_>) {
+    let role = if visit.random.bool() { Role::Picky } else { Role::Reducer };
+    let mut ids: Vec<_> =
+        visit.shard.dead_letters(&role.queue(), None).map(|row| row.id).take(5).collect();
+    ids.retain(|&row| {
+        let id = visit.shard.read(row).and_then(|stored| ids_in(stored.message().body).next());
+        id.map(|id| visit.ledger.redrive(role, id)).is_some()
+    });
+    visit.request(Request::Redrive { queue: role.queue(), ids, to: None });
 }
 
 impl Client for Janitor {
@@ -20,11 +35,7 @@ impl Client for Janitor {
             visit.request(Request::Compact);
             self.is_waiting = true;
         } else if visit.whim(100) {
-            let queue = if visit.random.bool() { Role::Picky } else { Role::Reducer }.queue();
-            let ids: Vec<_> =
-                visit.shard.dead_letters(&queue, None).map(|row| row.id).take(5).collect();
-            visit.ledger.tally.count("redriven", ids.len() as u64);
-            visit.request(Request::Redrive { queue, ids, to: None });
+            redrive(visit);
             self.is_waiting = true;
         } else if visit.whim(200) {
             return Ok(Then::Leave);

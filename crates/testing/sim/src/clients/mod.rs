@@ -17,7 +17,7 @@ use tenant::{Part, Tenant};
 use topicmesh_engine::{ClientEvent, ClientId, Phase, Refusal, Reply, Request, Shard};
 
 use crate::{
-    Plan, Violation,
+    Plan, Promise, Violation,
     checks::{Ledger, temporaries::Kind},
     node::Node,
     script,
@@ -25,6 +25,8 @@ use crate::{
 
 /// How long a client puts up with a shard that says nothing.
 const HEARTBEAT_MS: u64 = 2000;
+/// The tag of the request that opens each connection. All others have 0.
+const CATCH_UP: u64 = 1;
 
 #[derive(Default)]
 pub(crate) struct Clients {
@@ -42,13 +44,35 @@ struct Connection {
     ordinal: usize,
     sitting: u64,
     heard_ms: u64,
+    /// The ledger's moment.
+    opened: u64,
+    caught_up: Option<Result<Reply, Refusal>>,
     events: VecDeque<ClientEvent>,
+}
+
+impl Connection {
+    fn open(id: ClientId, node: &mut Node, ledger: &mut Ledger, now_ms: u64) -> Option<Self> {
+        let shard = node.awake().filter(|shard| shard.phase() == Phase::Serving)?;
+        shard.request(id, CATCH_UP, Request::CatchUp);
+        Some(Self {
+            id,
+            ordinal: node.ordinal as usize,
+            sitting: node.sittings,
+            heard_ms: now_ms,
+            opened: ledger.tick(),
+            caught_up: None,
+            events: VecDeque::new(),
+        })
+    }
 }
 
 /// A client's moment on its shard.
 struct Visit<'a> {
     shard: &'a mut Shard,
     id: ClientId,
+    opened: u64,
+    /// The shard has all that was confirmed before the connection opened.
+    is_caught_up: bool,
     events: &'a mut VecDeque<ClientEvent>,
     ledger: &'a mut Ledger,
     random: &'a mut Rng,
@@ -84,6 +108,10 @@ impl Visit<'_> {
         }
     }
 
+    fn may_publish(&self) -> bool {
+        self.is_caught_up && !self.shard.congested()
+    }
+
     /// True about once in so many steps, until the run is ending.
     fn whim(&mut self, steps: u32) -> bool {
         !self.is_ending && self.random.u32(..steps) == 0
@@ -98,7 +126,7 @@ impl Clients {
             .into_iter()
             .filter(|&role| role != Role::Watcher || plan.config.last_value.is_some())
         {
-            if role == Role::Ordered || random.bool() {
+            if role == Role::Ordered || random.u8(..5) < 2 {
                 all.extend(
                     role.cast()
                         .into_iter()
@@ -130,7 +158,10 @@ impl Clients {
             .filter_map(|(_, connection)| connection.as_mut())
             .find(|connection| connection.id == id)
         {
-            connection.events.push_back(event);
+            match event {
+                ClientEvent::Reply { tag: CATCH_UP, result } => connection.caught_up = Some(result),
+                event => connection.events.push_back(event),
+            }
         }
     }
 
@@ -148,17 +179,9 @@ impl Clients {
         });
         for (client, slot) in &mut self.all {
             let Some(connection) = slot else {
-                let (ordinal, id) = (random.usize(..nodes.len()), ClientId(self.last_id + 1));
-                if nodes[ordinal].awake().is_some_and(|shard| shard.phase() == Phase::Serving) {
-                    *slot = Some(Connection {
-                        id,
-                        ordinal,
-                        sitting: nodes[ordinal].sittings,
-                        heard_ms: now_ms,
-                        events: VecDeque::new(),
-                    });
-                    self.last_id += 1;
-                }
+                let node = &mut nodes[random.usize(..nodes.len())];
+                *slot = Connection::open(ClientId(self.last_id + 1), node, ledger, now_ms);
+                self.last_id += u64::from(slot.is_some());
                 continue;
             };
             let _span = tracing::error_span!("shard", ordinal = connection.ordinal).entered();
@@ -166,18 +189,23 @@ impl Clients {
             let is_open = node.sittings == connection.sitting;
             let then = match node.awake().filter(|shard| is_open && shard.phase() == Phase::Serving)
             {
+                Some(_) if matches!(connection.caught_up, Some(Err(_))) => {
+                    let detail = || format!("catching up gave {:?}", connection.caught_up);
+                    Promise::Availability.unless(!ledger.is_gentle, detail)?;
+                    Then::Leave
+                }
                 Some(shard) => {
                     connection.heard_ms = now_ms;
-                    let (id, events, is_ending) =
-                        (connection.id, &mut connection.events, self.is_ending);
                     client.act(&mut Visit {
                         shard,
-                        id,
-                        events,
+                        id: connection.id,
+                        opened: connection.opened,
+                        is_caught_up: connection.caught_up.is_some(),
+                        events: &mut connection.events,
                         ledger,
                         random,
                         now_ms,
-                        is_ending,
+                        is_ending: self.is_ending,
                     })?
                 }
                 None if is_open && now_ms < connection.heard_ms + HEARTBEAT_MS => Then::Stay,

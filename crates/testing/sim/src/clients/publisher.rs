@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use topicmesh_engine::{LastValueKey, Message, Piece, Receipt};
 
-use super::{Client, Then, Visit, roles::Role};
+use super::{Client, Then, Visit};
 use crate::{
     Plan, Violation,
-    checks::{Ledger, Sent, Topic, body},
+    checks::{Ledger, Part, Sent, Topic, body},
 };
 
 const WINDOW: usize = 64;
@@ -34,19 +34,36 @@ impl Publisher {
         }
     }
 
-    fn publish(&mut self, visit: &mut Visit<'_>) {
-        let topic = self.topics[visit.random.usize(..self.topics.len())];
-        let piece = (topic == Topic::Pieces).then(|| visit.ledger.groups.next_piece(visit.random));
-        let key =
-            (topic == Topic::Prices).then(|| (visit.random.u8(..12), visit.random.u8(..10) > 0));
-        let id = visit.ledger.publish(Sent::new(visit.id, topic, piece, key, visit.now_ms));
-        for role in Role::ALL.into_iter().filter(|role| role.topic() == Some(topic)) {
-            // Even a shard that cannot confirm repeats a binding, not knowing that it was removed.
-            let may_be_hidden = visit.ledger.may_split || role == Role::Fickle;
-            if may_be_hidden && visit.shard.bindings(&role.queue()).is_empty() {
-                visit.ledger.hide(role, id);
+    fn publish_some(&mut self, count: usize, visit: &mut Visit<'_>) {
+        for _ in 0..count {
+            let topic = self.topics[visit.random.usize(..self.topics.len())];
+            let groups = &mut visit.ledger.groups;
+            let piece = (topic == Topic::Pieces).then(|| groups.next_piece(visit.random));
+            self.publish(topic, piece, visit);
+        }
+        // Few, and all of a group at once, since each takes up a consumer until it has ended.
+        if visit.whim(10) {
+            for piece in visit.ledger.groups.next_group(visit.random) {
+                self.publish(Topic::Jobs, Some(piece), visit);
             }
         }
+    }
+
+    fn publish(&mut self, topic: Topic, piece: Option<Part>, visit: &mut Visit<'_>) {
+        let key =
+            (topic == Topic::Prices).then(|| (visit.random.u8(..12), visit.random.u8(..10) > 0));
+        let published = visit.ledger.tick();
+        let id = visit.ledger.publish(Sent {
+            channel: visit.id,
+            topic,
+            piece,
+            key,
+            is_from_outside: !visit.ledger.views.has(visit.shard.config().ordinal),
+            published_ms: visit.now_ms,
+            opened: visit.opened,
+            published,
+            confirmed: None,
+        });
         let (group, key_name) =
             (piece.map_or(0, |piece| piece.group).to_be_bytes(), [key.map_or(0, |(key, _)| key)]);
         let message = Message {
@@ -81,10 +98,10 @@ impl Client for Publisher {
             true => usize::from(!self.has_said_goodbye),
             false => usize::from(visit.random.f32() < self.pace) * visit.random.usize(1..6),
         };
-        if count > 0 && visit.shard.congested() {
+        if count > 0 && !visit.may_publish() {
             visit.ledger.tally.count("blocked publishes", visit.shard.blocked().is_some().into());
         } else if count > 0 && self.unconfirmed.len() < WINDOW {
-            (0..count).for_each(|_| self.publish(visit));
+            self.publish_some(count, visit);
             self.has_said_goodbye = visit.is_ending;
         }
         Ok(if self.unconfirmed.is_empty() && visit.whim(300) { Then::Leave } else { Then::Stay })

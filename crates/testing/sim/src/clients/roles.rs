@@ -4,10 +4,15 @@ use topicmesh_engine::{ClientId, QueueDeclaration, Value};
 
 use crate::checks::Topic;
 
+/// How long a message stays in the queue of [`Role::Delay`].
+pub(crate) const DELAY_MS: u64 = 300;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
-    /// One consumer at a time, which must see each publisher's order.
+    /// A single active consumer and its standby, which must see each publisher's order.
     Ordered,
+    /// Two that each want to be the exclusive consumer.
+    Solo,
     /// Competing consumers, which requeue, cancel and reconnect.
     Shared,
     /// Consumes nothing until the faults are over, so the disk fills.
@@ -20,34 +25,56 @@ pub(crate) enum Role {
     Worker,
     /// Gets the worker's results.
     Results,
+    /// Leaves its messages to expire into a dead-letter exchange.
+    Delay,
+    /// Gets those that have expired.
+    Delayed,
     /// Gets whole groups.
     Reducer,
     /// Competing consumers of sticky groups.
     Sticky,
+    /// Competing consumers that each have one group at a time.
+    Exclusive,
     /// Follows the last values through an exclusive queue.
     Watcher,
 }
 
 impl Role {
-    /// Without [`Results`](Self::Results), which comes with a worker.
-    pub const ALL: [Self; 9] = [
+    /// Without those that come with their [`source`](Self::source).
+    pub const ALL: [Self; 12] = [
         Self::Ordered,
+        Self::Solo,
         Self::Shared,
         Self::Offline,
         Self::Fickle,
         Self::Picky,
         Self::Worker,
+        Self::Delay,
         Self::Reducer,
         Self::Sticky,
+        Self::Exclusive,
         Self::Watcher,
     ];
 
     pub fn cast(self) -> Vec<Self> {
         match self {
-            Self::Shared | Self::Reducer | Self::Sticky | Self::Watcher => vec![self, self],
-            Self::Worker => vec![self, Self::Results],
-            _ => vec![self],
+            Self::Offline | Self::Fickle | Self::Picky => vec![self],
+            _ => vec![self, self.sequel().unwrap_or(self)],
         }
+    }
+
+    /// The role that gets what this one passes on.
+    pub fn sequel(self) -> Option<Self> {
+        match self {
+            Self::Worker => Some(Self::Results),
+            Self::Delay => Some(Self::Delayed),
+            _ => None,
+        }
+    }
+
+    /// The role whose binding brings this one its messages.
+    pub fn source(self) -> Self {
+        Self::ALL.into_iter().find(|role| role.sequel() == Some(self)).unwrap_or(self)
     }
 
     pub fn queue(self) -> String {
@@ -56,16 +83,17 @@ impl Role {
 
     pub fn topic(self) -> Option<Topic> {
         match self {
-            Self::Ordered | Self::Shared | Self::Picky => Some(Topic::Orders),
-            Self::Offline | Self::Fickle | Self::Worker => Some(Topic::Events),
+            Self::Ordered | Self::Shared | Self::Picky | Self::Delay => Some(Topic::Orders),
+            Self::Offline | Self::Fickle | Self::Worker | Self::Solo => Some(Topic::Events),
             Self::Reducer | Self::Sticky => Some(Topic::Pieces),
             Self::Watcher => Some(Topic::Prices),
-            Self::Results => None,
+            Self::Exclusive => Some(Topic::Jobs),
+            Self::Results | Self::Delayed => None,
         }
     }
 
     pub fn declaration(self, client: ClientId) -> QueueDeclaration {
-        let argument = match self {
+        let arguments = match self {
             Self::Watcher => {
                 return QueueDeclaration {
                     name: format!("amq.gen-{}", client.0),
@@ -73,13 +101,19 @@ impl Role {
                     ..Default::default()
                 };
             }
-            Self::Ordered => Some(("x-single-active-consumer", Value::Boolean(true))),
-            Self::Reducer => Some(("x-group-mode", Value::Text("complete".into()))),
-            Self::Shared => Some(("x-max-priority", Value::Integer(2))),
-            _ => None,
+            Self::Ordered => vec![("x-single-active-consumer", Value::Boolean(true))],
+            Self::Reducer => vec![("x-group-mode", Value::Text("complete".into()))],
+            Self::Exclusive => vec![("x-group-mode", Value::Text("exclusive".into()))],
+            Self::Shared => vec![("x-max-priority", Value::Integer(2))],
+            Self::Delay => vec![
+                ("x-message-ttl", Value::Integer(DELAY_MS as i64)),
+                ("x-dead-letter-exchange", Value::Text(String::new())),
+                ("x-dead-letter-routing-key", Value::Text(Self::Delayed.queue())),
+            ],
+            _ => Vec::new(),
         };
         let arguments =
-            argument.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+            arguments.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         QueueDeclaration { name: self.queue(), durable: true, arguments, ..Default::default() }
     }
 }

@@ -14,18 +14,25 @@ use crate::{
     checks::{Ledger, Taker, body, ids_in},
 };
 
+/// How long it waits before it asks for a queue again, or gives up on the rest of a group.
+const PATIENCE_MS: u64 = 1000;
+
 pub(super) struct Subscriber {
     role: Role,
     prefetch: u32,
     /// The chance that it settles something in a step.
     diligence: f32,
-    client: Option<ClientId>,
+    taker: Option<Taker>,
     script: VecDeque<Request>,
     /// The request that is under way, and since when.
     asked: Option<(Request, u64)>,
     consumer: Option<ConsumerId>,
     is_deliverable: bool,
     is_bound: bool,
+    /// Another has the queue exclusively.
+    is_shut_out: bool,
+    /// When it last got a message or an answer.
+    served_ms: u64,
     held: VecDeque<(Claim, u64)>,
 }
 
@@ -35,12 +42,14 @@ impl Subscriber {
             role,
             prefetch: [0, 1, 5, 50][random.usize(..4)],
             diligence: [0.3, 1.0][random.usize(..2)],
-            client: None,
+            taker: None,
             script: VecDeque::new(),
             asked: None,
             consumer: None,
             is_deliverable: false,
             is_bound: false,
+            is_shut_out: false,
+            served_ms: 0,
             held: VecDeque::new(),
         }
     }
@@ -55,22 +64,41 @@ impl Subscriber {
         })
     }
 
+    fn taker(&self, visit: &Visit<'_>) -> Taker {
+        Taker { role: self.role, client: visit.id, ordinal: visit.shard.config().ordinal }
+    }
+
     /// As applications do, it declares everything again on each connection.
-    fn greet(&mut self, client: ClientId) {
-        self.client = Some(client);
-        self.script.extend(
-            (self.role == Role::Worker)
-                .then(|| Request::DeclareQueue(Role::Results.declaration(client))),
-        );
+    fn greet(&mut self, visit: &Visit<'_>) {
+        let client = visit.id;
+        self.taker = Some(self.taker(visit));
+        let sequel = self.role.sequel().map(|role| role.declaration(client));
+        self.script.extend(sequel.map(Request::DeclareQueue));
         self.script.push_back(Request::DeclareQueue(self.role.declaration(client)));
         self.script.extend(self.binding(client).map(Request::Bind));
+    }
+
+    fn wants_to_consume(&self, visit: &mut Visit<'_>) -> bool {
+        match self.role {
+            Role::Offline => visit.is_ending,
+            // An expired message needs room for its copy, so only a consumer frees a full disk.
+            Role::Delay => visit.is_ending && visit.shard.blocked().is_some(),
+            _ => !self.is_shut_out || self.is_starved(visit),
+        }
+    }
+
+    /// Whether it has had nothing for some time, though there are messages.
+    fn is_starved(&self, visit: &mut Visit<'_>) -> bool {
+        self.served_ms + PATIENCE_MS < visit.now_ms
+            && visit.shard.queue(&self.role.queue()).is_some_and(|queue| queue.backlog > 0)
     }
 
     fn next_request(&mut self, visit: &mut Visit<'_>) -> Option<Request> {
         if let Some(request) = self.script.pop_front() {
             Some(request)
-        } else if self.consumer.is_none() && (self.role != Role::Offline || visit.is_ending) {
-            let options = ConsumeOptions { prefetch: self.prefetch, ..ConsumeOptions::default() };
+        } else if self.consumer.is_none() && self.wants_to_consume(visit) {
+            let (prefetch, exclusive) = (self.prefetch, self.role == Role::Solo);
+            let options = ConsumeOptions { prefetch, exclusive, ..ConsumeOptions::default() };
             Some(Request::Consume { queue: self.role.declaration(visit.id).name, options })
         } else if self.role == Role::Fickle && visit.whim(60) {
             self.binding(visit.id).map(if self.is_bound { Request::Unbind } else { Request::Bind })
@@ -78,6 +106,7 @@ impl Subscriber {
             self.consumer.take().map(Request::Cancel)
         } else if self.role == Role::Worker
             && !self.held.is_empty()
+            && visit.is_caught_up
             && (visit.is_ending || !visit.shard.congested())
         {
             // If its own backlog has filled the disk, a real worker would need a larger one.
@@ -89,7 +118,7 @@ impl Subscriber {
 
     fn commit(&mut self, visit: &mut Visit<'_>) -> Option<Request> {
         let (mut transaction, results) = (Transaction::default(), Role::Results.queue());
-        let taker = Taker { role: self.role, client: visit.id };
+        let taker = self.taker(visit);
         for (claim, id) in self.held.drain(..) {
             transaction.publish(&Message {
                 routing_key: results.as_bytes(),
@@ -103,24 +132,32 @@ impl Subscriber {
     }
 
     fn converse(&mut self, visit: &mut Visit<'_>) -> Result<Then, Violation> {
-        let taker = Taker { role: self.role, client: visit.id };
+        let taker = self.taker(visit);
         if let Some(result) = visit.reply() {
             let (request, since_ms) = self.asked.take().expect("a reply has a request");
+            self.served_ms = visit.now_ms;
             match (&request, result) {
                 (_, Ok(Reply::Consumer(consumer))) => self.consumer = Some(consumer),
                 (Request::Bind(_) | Request::Unbind(_), Ok(_)) => {
                     self.is_bound = matches!(request, Request::Bind(_))
                 }
                 (_, Ok(_)) => {}
-                (_, Err(refusal))
-                    if visit.ledger.is_gentle
-                        || refusal.kind == RefusalKind::PreconditionFailed =>
+                (Request::Consume { options, .. }, Err(refusal))
+                    if options.exclusive && refusal.kind == RefusalKind::AccessRefused =>
                 {
+                    visit.ledger.tally.count("exclusive consumers refused", 1);
+                    self.is_shut_out = true;
+                }
+                (_, Err(refusal))
+                    if refusal.kind == RefusalKind::Unavailable && !visit.ledger.is_gentle =>
+                {
+                    return Ok(Then::Leave);
+                }
+                (_, Err(refusal)) => {
                     return Err(
                         Promise::Availability.broken(format!("{request:?} was refused: {refusal}"))
                     );
                 }
-                (_, Err(_)) => return Ok(Then::Leave),
             }
             tracing::trace!(?taker, ?request, "answered");
             visit.ledger.answered(taker, &request, visit.now_ms - since_ms)?;
@@ -136,7 +173,7 @@ impl Subscriber {
     }
 
     fn take(&mut self, consumer: ConsumerId, visit: &mut Visit<'_>) -> Result<(), Violation> {
-        let taker = Taker { role: self.role, client: visit.id };
+        let taker = self.taker(visit);
         while self.is_deliverable {
             let Some(run) = visit.shard.next_run(consumer, visit.random.u64(1..20), 4096) else {
                 self.is_deliverable = false;
@@ -148,7 +185,8 @@ impl Subscriber {
                     .ok_or_else(|| Promise::Delivery.broken("a body is damaged"))?;
                 let position = run.claim.slice(index..index + 1).first();
                 tracing::trace!(id, %position, ?taker, run.redelivered, "delivered");
-                visit.ledger.deliver(taker, id, run.redelivered)?;
+                visit.ledger.deliver(taker, id, run.redelivered, visit.now_ms)?;
+                self.served_ms = visit.now_ms;
                 self.held.push_back((run.claim.slice(index..index + 1), id));
             }
         }
@@ -159,14 +197,16 @@ impl Subscriber {
     }
 
     fn settle(&mut self, consumer: ConsumerId, visit: &mut Visit<'_>) {
-        let taker = Taker { role: self.role, client: visit.id };
+        let taker = self.taker(visit);
         let is_diligent = visit.is_ending || visit.random.f32() < self.diligence;
         for _ in 0..if is_diligent && self.role != Role::Worker { self.held.len() } else { 0 } {
             let index =
                 if self.role == Role::Shared { visit.random.usize(..self.held.len()) } else { 0 };
             let Some((claim, id)) = self.held.remove(index) else { return };
             let outcome = match self.role {
-                Role::Shared | Role::Reducer | Role::Sticky if visit.whim(20) => Outcome::Requeue,
+                Role::Shared | Role::Reducer | Role::Sticky | Role::Exclusive if visit.whim(20) => {
+                    Outcome::Requeue
+                }
                 Role::Picky | Role::Reducer if visit.whim(20) => Outcome::Reject,
                 _ => Outcome::Ack,
             };
@@ -182,8 +222,8 @@ impl Client for Subscriber {
             // A long backlog would take too long to drain.
             self.prefetch = 50;
             return Ok(Then::Leave);
-        } else if self.client.is_none() {
-            self.greet(visit.id);
+        } else if self.taker.is_none() {
+            self.greet(visit);
         }
         if let Then::Leave = self.converse(visit)? {
             return Ok(Then::Leave);
@@ -193,6 +233,10 @@ impl Client for Subscriber {
             visit.events.pop_front_if(|event| !matches!(event, ClientEvent::Reply { .. }))
         {
             match event {
+                // Only an exclusive consumer can find that it has lost its place to another.
+                ClientEvent::Cancelled(_) if self.role != Role::Solo => {
+                    return Err(Promise::InUse.broken(format!("{:?} is cancelled", self.taker)));
+                }
                 ClientEvent::Cancelled(_) | ClientEvent::Interrupted(_) => return Ok(Then::Leave),
                 _ => self.is_deliverable = true,
             }
@@ -200,19 +244,27 @@ impl Client for Subscriber {
         if let Some(consumer) = self.consumer {
             self.settle(consumer, visit);
             self.take(consumer, visit)?;
+            // A group that has lost an unconfirmed piece, or has one twice, never ends.
+            let may_be_stuck = self.role == Role::Exclusive && !visit.ledger.is_gentle;
+            if may_be_stuck && self.held.is_empty() && self.is_starved(visit) {
+                return Ok(Then::Leave);
+            }
         }
         Ok(if visit.whim(400) { Then::Leave } else { Then::Stay })
     }
 
     fn reset(&mut self, ledger: &mut Ledger) {
-        if let Some(client) = self.client.take() {
-            ledger.leave(Taker { role: self.role, client }, self.held.drain(..).map(|(_, id)| id));
+        if let Some(taker) = self.taker.take() {
+            ledger.leave(taker, self.held.drain(..).map(|(_, id)| id));
         }
         (self.script, self.asked, self.consumer, self.is_deliverable) = Default::default();
+        self.is_shut_out = false;
     }
 
     fn unfinished(&self) -> Option<String> {
-        let is_busy = self.consumer.is_none() || self.asked.is_some() || !self.held.is_empty();
+        let may_idle = self.is_shut_out || self.role == Role::Delay && self.taker.is_some();
+        let is_busy =
+            self.consumer.is_none() && !may_idle || self.asked.is_some() || !self.held.is_empty();
         is_busy.then(|| format!("the {:?} subscriber is stuck at {:?}", self.role, self.asked))
     }
 }

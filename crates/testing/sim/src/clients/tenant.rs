@@ -92,16 +92,6 @@ impl Tenant {
         }
     }
 
-    /// A shard that had not heard of a queue will have answered its delete without doing anything.
-    /// Nobody consumes from this kind, so its message would stay for ever.
-    fn tidy_up(&mut self, visit: &Visit<'_>) {
-        if (self.part, self.kind) == (Part::Keeper, Kind::IfEmpty) {
-            let is_left = |it: &Temporary| it.kind == self.kind && it.is_on(visit.shard);
-            self.current = visit.ledger.temporaries.all.iter().position(is_left);
-            self.steps.extend(self.current.map(|_| Step::Delete));
-        }
-    }
-
     fn request(&mut self, step: Step, name: String) -> Option<Request> {
         let (kind, is_conditional) = (self.kind, step == Step::DeleteIf);
         let binding = |source| Binding {
@@ -153,9 +143,10 @@ impl Tenant {
             _ => {}
         }
         if step == Step::Publish {
-            // A shard that has not heard of the queue would confirm a message that goes nowhere.
+            // If the sweeper has deleted the queue, the message would be confirmed and go nowhere.
             let message = Message { routing_key: name.as_bytes(), ..Message::default() };
-            let published = (!visit.shard.congested())
+            let published = visit
+                .may_publish()
                 .then(|| visit.shard.publish(visit.id, &message, true).expect("it is serving"));
             self.receipt = published.filter(|it| !it.unroutable).map(|it| it.receipt);
             return self.receipt.is_some();
@@ -190,10 +181,8 @@ impl Tenant {
 
 impl Client for Tenant {
     fn act(&mut self, visit: &mut Visit<'_>) -> Result<Then, Violation> {
-        match (self.steps.is_empty(), visit.is_ending) {
-            (true, false) => self.choose_next(visit),
-            (true, true) => self.tidy_up(visit),
-            (false, _) => {}
+        if self.steps.is_empty() && !visit.is_ending {
+            self.choose_next(visit);
         }
         let (Some(&step), Some(index)) = (self.steps.front(), self.current) else {
             return Ok(Then::Stay);
@@ -211,6 +200,9 @@ impl Client for Tenant {
                 if let Reply::Consumer(consumer) = reply {
                     self.consumer = Some(consumer);
                 }
+                if step == Step::Consume {
+                    temporary.consumed_ms.push(visit.now_ms);
+                }
                 self.note_done(step, temporary, visit.shard.config().ordinal, moment);
             }
             Err(Refusal { kind: RefusalKind::PreconditionFailed, .. })
@@ -219,10 +211,8 @@ impl Client for Tenant {
                 temporary.sweeps.retain(|&sweep| Some(sweep) != self.began.map(|began| began.1));
                 visit.ledger.tally.count("conditional deletes refused", 1);
             }
-            // It is gone, or this shard has yet to hear of it. Only the tidying up is left to do.
-            Err(Refusal { kind: RefusalKind::NotFound, .. }) => {
-                self.steps.retain(|&later| later == step || later == Step::Delete)
-            }
+            // It has lapsed, or the other of the pair has deleted it.
+            Err(Refusal { kind: RefusalKind::NotFound, .. }) => self.steps.truncate(1),
             Err(Refusal { kind: RefusalKind::Unavailable, .. }) if !visit.ledger.is_gentle => {
                 return Ok(Then::Leave);
             }

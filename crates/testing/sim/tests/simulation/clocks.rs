@@ -67,3 +67,18 @@ fn a_last_values_ttl() {
     let is_cached = |script: &mut Script| script.shard(2).last_value(b"eur").is_some();
     lives_its_time(&[], Message { ttl_ms: Some(LIFE_MS), ..price("eur", true) }, is_cached);
 }
+
+#[test]
+fn a_clock_that_was_set_back_while_the_home_was_down_shortens_no_ttl() {
+    let mut script = Script::start(2, Script::config(1));
+    declare(&mut script, 0, "jobs", &[("x-message-ttl", Value::Integer(LIFE_MS as i64))]);
+    script.publish(1, to_queue("jobs", "before")).unwrap();
+    script.restart(0);
+    script.registry().is_down = true;
+    script.kill(0);
+    script.set_skew(1, -60_000);
+    script.send(1, to_queue("jobs", "after"));
+    script.revive(0);
+    script.pass(1000);
+    assert_eq!(script.take_all(0, "jobs"), ["before", "after"]);
+}

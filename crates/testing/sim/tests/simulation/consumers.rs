@@ -45,8 +45,9 @@ fn what_a_consumer_takes_after_it_has_lost_its_home_is_flagged() {
     let Reply::Consumer(id) = script.request(1, request) else { panic!("no consumer") };
     script.publish(0, to_queue("jobs", "job")).unwrap();
     script.pass(100);
+    // Without the service, shard 1 stays in the view and keeps its clients.
+    script.registry().is_down = true;
     script.cut(0, 1);
-    script.cut(1, Script::REGISTRY);
     script.pass(4000);
     assert_eq!(script.take_all(0, "jobs"), ["job"]);
     assert!(script.shard(1).next_run(id, 1, usize::MAX).unwrap().redelivered);
@@ -62,9 +63,12 @@ fn a_consumer_that_starts_late_is_not_cancelled_before_its_client_knows_it() {
     };
     script.request(0, consume(true));
 
-    // The silent peer holds the request up for so long that it does not wait for the home's refusal.
-    script.set_paused(2, true);
-    script.begin(0, consume(false));
+    // The home is silent for so long that the request does not wait for its refusal.
+    script.registry().is_down = true;
+    script.set_paused(0, true);
+    script.begin(1, consume(false));
+    script.pass(6000);
+    script.set_paused(0, false);
     script.pass(5000);
     let events = script.events();
     let [ClientEvent::Reply { result: Ok(Reply::Consumer(id)), .. }, cancelled] = &events[..]

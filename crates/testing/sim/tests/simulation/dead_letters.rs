@@ -129,3 +129,23 @@ fn a_redrive_stops_at_a_length_limit_and_keeps_the_rest() {
         assert_eq!(script.take_all(0, "short"), ["c"]);
     }
 }
+
+#[test]
+fn a_confirmed_message_does_not_expire_into_a_copy_that_only_one_disk_could_take() {
+    let mut script = Script::start(2, Script::config(2));
+    declare(&mut script, 0, "jobs", &[]);
+    let delay = [
+        ("x-message-ttl", Value::Integer(2000)),
+        ("x-dead-letter-exchange", text("")),
+        ("x-dead-letter-routing-key", text("jobs")),
+    ];
+    declare(&mut script, 0, "delay", &delay);
+    script.publish(0, to_queue("delay", "job")).unwrap();
+    script.kill(1);
+    script.pass(5000);
+    assert!(script.take_all(0, "jobs").is_empty());
+
+    script.revive(1);
+    script.pass(1000);
+    assert_eq!(script.take_all(0, "jobs"), ["job"]);
+}

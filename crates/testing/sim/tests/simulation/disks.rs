@@ -1,13 +1,9 @@
 //! Disks that cannot be read, are short of room, or must be copied.
 
-use std::{ops::Range, sync::Arc};
-
-use bytes::Bytes;
-use topicmesh_engine::{ClientId, Config, Outcome, QueueDeclaration, Reply, Request, Transaction};
-use topicmesh_log::{BatchBuilder, Disk, Header, Limits, Log, Lookup, Needs, Origin, Writer};
+use topicmesh_engine::{Config, Outcome, QueueDeclaration, Reply, Request, Transaction};
 use topicmesh_sim::{FakeDisk, Script};
 
-use crate::{declare, evict_shard_1, reject_next, to_queue};
+use crate::{declare, evict_shard_1, heal, to_queue};
 
 /// With a backlog for the queue `audit` that has outgrown the cache, and its bodies.
 fn with_cold_backlog(shards: u32) -> (Script, Vec<String>) {
@@ -17,6 +13,20 @@ fn with_cold_backlog(shards: u32) -> (Script, Vec<String>) {
     let bodies: Vec<_> = (0..20).map(|number| format!("{number:1000}")).collect();
     bodies.iter().for_each(|body| script.publish(0, to_queue("audit", body)).unwrap());
     (script, bodies)
+}
+
+/// With little cache, and little patience for an absent shard.
+fn small(copies: u32) -> Config {
+    Config { max_lag_bytes: 64 << 10, memory_bytes: 12 << 10, ..Script::config(copies) }
+}
+
+/// Has a [small] shard write so much that what it wrote before must be read from its disk.
+fn flush_cache(script: &mut Script, ordinal: u32) {
+    for _ in 0..5 {
+        script.pass(200);
+        script.send(ordinal, to_queue("nobody", &".".repeat(4096)));
+    }
+    script.pass(200);
 }
 
 #[test]
@@ -61,7 +71,7 @@ fn a_message_larger_than_the_free_space_stops_no_shard() {
     let refusal = script.publish(1, to_queue("audit", &large)).unwrap_err();
     assert!(refusal.text.contains("storage.size"), "{refusal}");
 
-    script.publish(0, to_queue("audit", &large)).unwrap();
+    script.send(0, to_queue("audit", &large));
     script.pass(2000);
     script.disk(1).crowd(None);
     script.await_all();
@@ -86,7 +96,7 @@ fn a_shard_with_no_room_to_hear_that_its_backlog_is_consumed_frees_its_disk() {
 #[test]
 fn a_donor_may_be_silent_while_it_prepares_its_tables() {
     let mut script = Script::start(2, Config { max_lag_bytes: 64 << 10, ..Script::config(1) });
-    script.cut(0, 1);
+    script.cut_off(1);
     evict_shard_1(&mut script);
     script.mend();
     let awaits_tables = |script: &mut Script| {
@@ -102,40 +112,30 @@ fn a_donor_may_be_silent_while_it_prepares_its_tables() {
 }
 
 #[test]
-fn an_evicted_shard_rejoins_though_a_record_that_only_it_had_is_damaged() {
-    // It looks for the record twice a second, and may give it up before or after it has the tables.
-    (0..500).step_by(20).for_each(rejoin_with_damage);
-}
+fn a_shard_rejoins_though_one_of_its_void_messages_is_damaged() {
+    for is_evicted in [false, true] {
+        let mut script = Script::start(2, small(1));
+        declare(&mut script, 1, "audit", &[]);
+        script.set_forwarding(1, false);
+        script.cut_off(1);
+        script.send(1, to_queue("audit", "rotten"));
+        flush_cache(&mut script, 1);
+        script.send(1, to_queue("audit", "sound"));
+        script.await_members(&[0]);
+        script.disk(1).damage(b"rotten");
+        if is_evicted {
+            evict_shard_1(&mut script);
+        }
 
-fn rejoin_with_damage(delay_ms: u64) {
-    let config = Config { max_lag_bytes: 64 << 10, memory_bytes: 12 << 10, ..Script::config(1) };
-    let mut script = Script::start(2, config);
-    declare(&mut script, 1, "audit", &[]);
-    script.cut(0, 1);
-    script.until("the link to end", |script| !script.shard(1).status().peers[0].linked);
-    script.publish(1, to_queue("audit", "rotten")).unwrap();
-    reject_next(&mut script, 1, "audit");
-    let row = script.shard(1).dead_letters("audit", None).next().unwrap().id;
-    let filler = ".".repeat(4096);
-    (0..5).for_each(|_| script.publish(1, to_queue("nobody", &filler)).unwrap());
-    script.publish(1, to_queue("audit", "sound")).unwrap();
-    script.disk(1).damage(b"rotten");
-    assert!(script.shard(1).read(row).is_none());
-    assert!(script.shard(1).status().missing_records > 0);
-    evict_shard_1(&mut script);
-    script.pass(delay_ms);
-
-    script.mend();
-    script.await_all();
-    script.request(0, Request::Redrive { queue: "audit".into(), ids: vec![row], to: None });
-    assert_eq!(script.take_all(0, "audit"), ["sound"]);
-    assert_eq!(script.shard(1).status().counters.lost_records, 1);
+        script.set_forwarding(1, true);
+        heal(&mut script);
+        assert_eq!(script.take_all(0, "audit"), ["sound"]);
+    }
 }
 
 #[test]
 fn what_only_an_evicted_shard_holds_is_not_given_up() {
-    let config = Config { max_lag_bytes: 64 << 10, memory_bytes: 12 << 10, ..Script::config(1) };
-    let mut script = Script::start(2, config);
+    let mut script = Script::start(2, small(1));
     declare(&mut script, 0, "audit", &[]);
     script.publish(0, to_queue("audit", "rotten")).unwrap();
     script.await_all();
@@ -153,27 +153,22 @@ fn what_only_an_evicted_shard_holds_is_not_given_up() {
 
 #[test]
 fn a_commit_that_is_damaged_before_it_is_copied_gives_its_message_back() {
-    let mut script = Script::start(2, Config { memory_bytes: 12 << 10, ..Script::config(2) });
+    let mut script = Script::start(2, small(2));
     declare(&mut script, 1, "jobs", &[]);
     script.publish(1, to_queue("jobs", "job")).unwrap();
     let get = Request::Get { queue: "jobs".into(), no_ack: false, getter: None };
     let Reply::Got { getter, run, .. } = script.request(1, get) else { panic!("no job") };
     script.await_all();
+    script.set_forwarding(1, false);
     script.cut(0, 1);
-    script.until("the link to end", |script| !script.shard(1).status().peers[0].linked);
 
     let mut transaction = Transaction::default();
     transaction.publish(&to_queue("jobs", "rotten"));
     transaction.settle(getter, run.claim, Outcome::Ack);
     script.begin(1, Request::Commit(transaction));
-    for _ in 0..5 {
-        script
-            .shard(1)
-            .publish(ClientId(1), &to_queue("nobody", &".".repeat(4096)), false)
-            .unwrap();
-        script.pass(200);
-    }
+    flush_cache(&mut script, 1);
     script.disk(1).damage(b"rotten");
+    script.set_forwarding(1, true);
     script.mend();
     script.await_all();
     assert_eq!(script.take_all(0, "jobs"), ["job"]);
@@ -184,8 +179,8 @@ fn an_evicted_shards_checkpoint_of_a_forgotten_queue_pins_no_disk() {
     let mut script = Script::start(2, Config { max_lag_bytes: 64 << 10, ..Script::config(1) });
     let queue = QueueDeclaration { name: "own".into(), exclusive: true, ..Default::default() };
     script.request(1, Request::DeclareQueue(queue));
-    script.cut(0, 1);
-    script.publish(1, to_queue("own", "late")).unwrap();
+    script.cut_off(1);
+    script.send(1, to_queue("own", "late"));
     script.pass(500);
     script.kill(1);
     evict_shard_1(&mut script);
@@ -202,84 +197,26 @@ fn an_evicted_shards_checkpoint_of_a_forgotten_queue_pins_no_disk() {
     script.until("the disk to be given back", |script| script.disk(0).used_bytes() < 300_000);
 }
 
-fn open(disk: &Arc<FakeDisk>) -> Log {
-    Log::open(disk.clone(), Limits { segment_bytes: 4096, cache_bytes: 0 }).unwrap().0
-}
-
 #[test]
-fn a_batch_inside_a_torn_message_is_not_taken_for_a_record() {
-    let batch = |origin, record: &[u8]| {
-        let mut builder = BatchBuilder::default();
-        builder.push(|out| out.extend(record));
-        builder.finish(Header { origin: Origin(origin), end: 1, ..Header::default() })
-    };
-    let disk = Arc::new(FakeDisk::new(1 << 20));
+fn a_commit_whose_only_copy_is_damaged_gives_its_message_back_in_a_view_of_one() {
+    let mut script = Script::start(2, small(2));
+    declare(&mut script, 0, "jobs", &[]);
+    script.publish(0, to_queue("jobs", "job")).unwrap();
+    let get = Request::Get { queue: "jobs".into(), no_ack: false, getter: None };
+    let Reply::Got { getter, run, .. } = script.request(0, get) else { panic!("no job") };
+    script.await_all();
 
-    let mut log = open(&disk);
-    log.snapshot(Bytes::new());
-    Writer::new(disk.clone()).run(log.poll_job().unwrap()).unwrap();
-
-    let mut torn = batch(1, batch(2, b"a segment, sent as a message").bytes()).bytes().to_vec();
-    torn[..8].fill(0);
-    disk.create("000000000000.log", 4096).unwrap();
-    disk.write("000000000000.log", 0, &[torn.into()]).unwrap();
-    assert!(open(&disk).ends().is_empty());
-}
-
-#[test]
-fn recovery_from_a_power_loss_needs_room_for_one_commit() {
-    const COMMIT_BYTES: usize = 3000;
-    for seed in 0..10 {
-        let disk = Arc::new(FakeDisk::new(1 << 20));
-        let mut log = open(&disk);
-        log.snapshot(Bytes::new());
-        for first in 0..10 {
-            let mut builder = BatchBuilder::default();
-            builder.push(|out| out.extend([1; COMMIT_BYTES]));
-            let header = Header { origin: Origin(1), first, end: first + 1, ..Header::default() };
-            log.append(Arc::new(builder.finish(header)));
-        }
-        Writer::new(disk.clone()).run(log.poll_job().unwrap()).unwrap();
-
-        disk.lose_power(&mut fastrand::Rng::with_seed(seed));
-        let log = open(&disk);
-        assert_eq!(log.end(Origin(1)), 10);
-        assert!(log.unsynced_bytes() < 2 * COMMIT_BYTES as u64);
-    }
-}
-
-#[test]
-fn a_compacted_copy_does_not_replace_a_batch_whose_mark_was_lost() {
-    struct Second;
-    impl Needs for Second {
-        fn count(&self, _: Origin, range: Range<u64>) -> u64 {
-            range.contains(&1).into()
-        }
-
-        fn contains(&self, _: Origin, offset: u64) -> bool {
-            offset == 1
-        }
-    }
-    let disk = Arc::new(FakeDisk::new(1 << 20));
-
-    let sync = |log: &mut Log| {
-        let job = log.poll_job().unwrap();
-        log.written(Writer::new(disk.clone()).run(job).unwrap());
-    };
-    let mut log = open(&disk);
-    log.snapshot(Bytes::new());
-    let mut builder = BatchBuilder::default();
-    [&b"a binding"[..], b"a message"]
-        .iter()
-        .for_each(|record| builder.push(|out| out.extend(*record)));
-    let batch = Arc::new(builder.finish(Header { origin: Origin(1), end: 2, ..Header::default() }));
-    log.append(batch.clone());
-    sync(&mut log);
-    log.seal_segment();
-    assert!(log.collect(&Second, true).freed_bytes > 0);
-    sync(&mut log);
-
-    // The power fails before the next snapshot, and the first segment's mark was never synced.
-    disk.write("000000000000.log", batch.bytes().len() as u64, &[vec![0; 100].into()]).unwrap();
-    assert!(matches!(open(&disk).read(Origin(1), 0), Lookup::Found(batch) if batch.is_whole()));
+    let mut transaction = Transaction::default();
+    transaction.publish(&to_queue("jobs", "rotten"));
+    transaction.settle(getter, run.claim, Outcome::Ack);
+    script.set_paused(1, true);
+    script.begin(0, Request::Commit(transaction));
+    script.pass(100);
+    script.restore(1, FakeDisk::new(4 << 20));
+    script.set_paused(1, false);
+    script.await_members(&[0]);
+    flush_cache(&mut script, 0);
+    script.disk(0).damage(b"rotten");
+    script.revive(1);
+    assert_eq!(script.take_flagged(1, "jobs"), [("job".into(), true)]);
 }

@@ -42,8 +42,6 @@ impl Consumer {
 fn start(arguments: &[(&str, Value)]) -> Script {
     let mut script = Script::start(3, Script::config(2));
     declare(&mut script, 0, "jobs", arguments);
-    // A shard that has only just started takes nothing over.
-    script.pass(2000);
     script
 }
 
@@ -90,9 +88,10 @@ fn a_consumer_whose_group_went_to_another_gets_no_more_and_cannot_commit() {
     let mut cut_off = Consumer::start(&mut script, 1, 1);
     assert_eq!(cut_off.take(&mut script), ["a1"]);
     let mut heir = Consumer::start(&mut script, 2, 2);
+    // Without the service, shard 1 stays in the view and keeps its clients.
+    script.registry().is_down = true;
     script.cut(1, 0);
-    script.cut(1, Script::REGISTRY);
-    script.pass(4000);
+    script.pass(7000);
     assert_eq!(heir.take(&mut script), ["a1!", "a2!"]);
     script.mend();
     script.await_all();
@@ -149,16 +148,16 @@ fn the_active_consumer_stays_active_though_it_holds_nothing() {
 }
 
 #[test]
-fn a_home_that_cannot_store_its_checkpoint_waits_and_then_flags_what_it_sends() {
-    let mut script = start(&[]);
-    script.publish(0, to_queue("jobs", "job")).unwrap();
-    script.pass(500);
-    script.set_forwarding(0, false);
-    script.pass(500);
-    let mut worker = Consumer::start(&mut script, 0, 0);
-    assert_eq!(worker.take(&mut script), NOTHING);
-    script.pass(3000);
-    assert_eq!(worker.take(&mut script), ["job!"]);
+fn the_active_consumer_stays_active_through_a_broken_session() {
+    let mut script = start(&[("x-single-active-consumer", Value::Boolean(true))]);
+    let mut active = Consumer::start(&mut script, 1, 0);
+    let mut standby = Consumer::start(&mut script, 0, 0);
+    script.publish(0, to_queue("jobs", "held")).unwrap();
+    assert_eq!(active.take(&mut script), ["held"]);
+    script.reset(0, 1);
+    script.publish(0, to_queue("jobs", "next")).unwrap();
+    assert_eq!(standby.take(&mut script), NOTHING);
+    assert_eq!(active.take(&mut script), ["next"]);
 }
 
 #[test]
@@ -206,4 +205,22 @@ fn an_exclusive_group_ends_with_its_last_piece_in_whatever_order_they_came() {
     assert_eq!(consumer.take(&mut script), ["a"]);
     consumer.settle(&mut script, Outcome::Ack);
     assert_eq!(consumer.take(&mut script), ["b1", "b2"]);
+}
+
+#[test]
+fn an_exclusive_group_goes_on_if_its_last_piece_was_returned_as_the_home_died() {
+    let mut script = start(&[("x-group-mode", text("exclusive"))]);
+    let mut consumer = Consumer::start(&mut script, 1, 0);
+    script.publish(2, piece("a", 1, "a1")).unwrap();
+    assert_eq!(consumer.take(&mut script), ["a1"]);
+    consumer.settle(&mut script, Outcome::Ack);
+    script.publish(2, piece("b", 1, "b1")).unwrap();
+    script.publish(2, piece("a", 2, "a2")).unwrap();
+    assert_eq!(consumer.take(&mut script), ["a2"]);
+
+    script.set_paused(0, true);
+    consumer.settle(&mut script, Outcome::Requeue);
+    script.pass(100);
+    script.kill(0);
+    assert_eq!(consumer.take(&mut script), ["a2!"]);
 }

@@ -7,25 +7,71 @@ mod dead_letters;
 mod disks;
 mod failover;
 mod features;
+mod formats;
 mod giving_way;
+mod histories;
 mod home_changes;
+mod log;
+mod mirrors;
 mod new_volumes;
+mod partitions;
+mod recovery;
 mod repeated_binds;
 mod seeds;
 mod suspects;
+mod topology;
 mod turns;
 mod unused;
+mod views;
 
 use topicmesh_engine::{
-    Binding, Destination, Message, Outcome, Piece, QueueDeclaration, Reply, Request, Table, Value,
+    Binding, ClientEvent, ConsumeOptions, ConsumerId, Destination, ExchangeDeclaration, Message,
+    Outcome, Piece, QueueDeclaration, RecoveryPlan, Reply, Request, Table, Value,
 };
-use topicmesh_sim::Script;
+use topicmesh_sim::{FakeDisk, Script};
 
 /// Makes a durable queue that is at home on the shard.
 fn declare(script: &mut Script, ordinal: u32, name: &str, arguments: &[(&str, Value)]) {
     let (name, arguments) = (name.into(), table(arguments));
     let queue = QueueDeclaration { name, durable: true, arguments, ..Default::default() };
     script.request(ordinal, Request::DeclareQueue(queue));
+}
+
+/// Of the fanout exchange `events`.
+fn declare_exchange(script: &mut Script, ordinal: u32, auto_delete: bool) {
+    let (name, kind) = ("events".into(), "fanout".into());
+    let exchange = ExchangeDeclaration { name, kind, auto_delete, ..Default::default() };
+    script.request(ordinal, Request::DeclareExchange(exchange));
+}
+
+/// From the queue `jobs`.
+fn consume(script: &mut Script, ordinal: u32) -> ConsumerId {
+    let request = Request::Consume { queue: "jobs".into(), options: ConsumeOptions::default() };
+    let Reply::Consumer(id) = script.request(ordinal, request) else { panic!("no consumer") };
+    id
+}
+
+/// Whether any request has been granted since the last answer was waited for.
+fn is_granted(script: &mut Script) -> bool {
+    script.events().iter().any(|event| matches!(event, ClientEvent::Reply { result: Ok(_), .. }))
+}
+
+fn heal(script: &mut Script) {
+    script.mend();
+    script.await_all();
+    script.pass(1000);
+}
+
+/// Starts a shard again with an empty volume.
+fn lose_volume(script: &mut Script, ordinal: u32) {
+    script.restore(ordinal, FakeDisk::new(4 << 20));
+    script.launch(ordinal);
+}
+
+#[track_caller]
+fn await_halt(script: &mut Script, ordinal: u32) -> RecoveryPlan {
+    script.until("the halt", |script| script.shard(ordinal).recovery().is_some());
+    script.shard(ordinal).recovery().expect("awaited above")
 }
 
 fn table(entries: &[(&str, Value)]) -> Table {
@@ -70,13 +116,13 @@ fn reject_next(script: &mut Script, ordinal: u32, queue: &str) {
     script.pass(100);
 }
 
-/// Publishes through shard 0 until it has evicted shard 1, which must be out of reach.
+/// Publishes through shard 0 until it keeps no more log for shard 1, which must be out of reach.
 fn evict_shard_1(script: &mut Script) {
     let filler = ".".repeat(4096);
     script.until("the eviction", |script| {
         script.publish(0, to_queue("nobody", &filler)).unwrap();
         script.pass(50);
-        script.shard(0).status().peers.is_empty()
+        script.shard(0).status().counters.evictions > 0
     });
     script.request(0, Request::Compact);
 }

@@ -5,7 +5,7 @@ use topicmesh_engine::{
 };
 use topicmesh_sim::Script;
 
-use crate::{binding, declare, price, to_exchange};
+use crate::{binding, price};
 
 fn bind(key: &str) -> Request {
     Request::Bind(Binding { key: key.into(), ..binding("prices", "watch") })
@@ -51,14 +51,12 @@ fn a_repeated_bind_counts_once_and_repeats_no_last_value() {
 }
 
 #[test]
-fn repeated_binds_write_nothing_once_each_shard_has_renewed_the_binding() {
+fn repeated_binds_write_nothing() {
     for go_away in &ABSENCES[..2] {
         let mut script = with_values(0);
         script.request(0, bind("#"));
         go_away(&mut script);
         script.pass(15_000);
-        (0..2).for_each(|shard| _ = script.request(shard, bind("#")));
-        script.pass(1000);
         let before = script.disk(0).writes();
         (0..200).for_each(|number| _ = script.request(number % 2, bind("#")));
         assert_eq!(script.disk(0).writes(), before);
@@ -66,7 +64,7 @@ fn repeated_binds_write_nothing_once_each_shard_has_renewed_the_binding() {
 }
 
 #[test]
-fn a_new_home_sends_the_rest_of_the_last_values_for_a_binding_that_was_renewed() {
+fn a_new_home_sends_the_rest_of_the_last_values_for_a_binding_that_was_repeated() {
     let mut script = with_values(3);
     script.set_paused(0, true);
     script.request(1, bind("#"));
@@ -74,30 +72,4 @@ fn a_new_home_sends_the_rest_of_the_last_values_for_a_binding_that_was_renewed()
     script.kill(0);
     let counts = script.request(1, Request::PurgeQueue { name: "watch".into() });
     assert_eq!(counts, Reply::Count(3));
-}
-
-#[test]
-fn a_repeated_bind_outlasts_an_unbind_by_a_shard_that_has_heard_of_its_last_renewal() {
-    let mut script = Script::start(3, Script::config(2));
-    declare(&mut script, 0, "audit", &[]);
-    let binding = binding("amq.fanout", "audit");
-    script.request(0, Request::Bind(binding.clone()));
-    // Shard 0 never sees shard 2 again, which meets shard 1 for a while.
-    let isolate = |script: &mut Script| (0..2).for_each(|other| script.cut(2, other));
-    isolate(&mut script);
-    script.pass(10_000);
-    script.request(0, Request::Bind(binding.clone()));
-    script.mend();
-    script.cut(0, 2);
-    script.pass(3000);
-    isolate(&mut script);
-    script.begin(2, Request::Unbind(binding.clone()));
-    script.pass(10_000);
-    assert!(script.shard(2).bindings("audit").is_empty());
-
-    script.request(0, Request::Bind(binding));
-    script.mend();
-    script.await_all();
-    script.publish(2, to_exchange("amq.fanout", "owed")).unwrap();
-    assert_eq!(script.take_all(0, "audit"), ["owed"]);
 }

@@ -1,5 +1,6 @@
 //! Random runs, and the bugs that they must be able to catch.
 
+use topicmesh_engine::Flaw;
 use topicmesh_sim::{Bug, Fault, Plan, Promise, World, run_seeds};
 
 #[test]
@@ -41,4 +42,39 @@ fn an_ack_before_the_peer_has_stored_is_caught() {
 #[test]
 fn collecting_too_early_is_caught() {
     assert!(caught(Bug::CollectTooEarly).contains(&Promise::Delivery));
+}
+
+/// Whether some run with a flaw in the engine, and these faults, breaks one of these promises.
+fn is_caught(flaw: Flaw, faults: &[Fault], promises: &[Promise]) -> bool {
+    let outcome = run_seeds(0..500, 3, |seed| {
+        let mut plan = Plan { faults: faults.into(), ..Plan::from_seed(seed) };
+        plan.config.flaw = Some(flaw);
+        plan
+    });
+    outcome.failures.iter().any(|(_, violation)| promises.contains(&violation.promise))
+}
+
+const PARTITIONS: [Fault; 3] = [Fault::Partition, Fault::OneWayPartition, Fault::Split];
+
+#[test]
+fn skipping_the_seal_is_caught() {
+    // Members that go on writing never hold the same, so no view is activated.
+    assert!(is_caught(Flaw::SkipSeal, &PARTITIONS, &[Promise::Progress]));
+}
+
+#[test]
+fn accepting_a_stale_origin_is_caught() {
+    // What was void comes unflagged, as well as in the copy that its shard publishes again.
+    assert!(is_caught(Flaw::AcceptStaleOrigin, &PARTITIONS, &[Promise::Resumption]));
+}
+
+#[test]
+fn answering_a_bind_early_is_caught() {
+    assert!(is_caught(Flaw::AnswerBindEarly, &PARTITIONS, &[Promise::Delivery]));
+}
+
+#[test]
+fn losing_a_checkpoint_is_caught() {
+    let promises = [Promise::Delivery, Promise::Resumption];
+    assert!(is_caught(Flaw::LoseCheckpoint, &[Fault::Crash], &promises));
 }

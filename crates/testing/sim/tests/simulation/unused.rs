@@ -1,13 +1,13 @@
 //! `x-expires`, auto-delete and conditional deletes take only what is unused on every shard, and
 //! no dead letter that must be kept.
 
-use topicmesh_engine::{
-    Binding, ConsumeOptions, ConsumerId, Destination, ExchangeDeclaration, Outcome,
-    QueueDeclaration, RefusalKind, Reply, Request, Value, WhenFull,
-};
+use topicmesh_engine::{Outcome, QueueDeclaration, Reply, Request, Value, WhenFull};
 use topicmesh_sim::Script;
 
-use crate::{binding, declare, reject_next, table, to_exchange, to_queue};
+use crate::{
+    binding, consume, declare, declare_exchange, heal, is_granted, reject_next, table, to_exchange,
+    to_queue,
+};
 
 /// Longer than any wait before a lapse.
 const LONG_MS: u64 = 40_000;
@@ -21,30 +21,8 @@ fn declare_auto_delete(script: &mut Script, ordinal: u32, arguments: &[(&str, Va
     script.request(ordinal, Request::DeclareQueue(queue));
 }
 
-fn declare_exchange(script: &mut Script, ordinal: u32, auto_delete: bool) {
-    let (name, kind) = ("events".into(), "fanout".into());
-    let exchange = ExchangeDeclaration { name, kind, auto_delete, ..Default::default() };
-    script.request(ordinal, Request::DeclareExchange(exchange));
-}
-
-fn consume(script: &mut Script, ordinal: u32) -> ConsumerId {
-    let request = Request::Consume { queue: "jobs".into(), options: ConsumeOptions::default() };
-    let Reply::Consumer(id) = script.request(ordinal, request) else { panic!("no consumer") };
-    id
-}
-
 fn delete(if_unused: bool, if_empty: bool) -> Request {
     Request::DeleteQueue { name: "jobs".into(), if_unused, if_empty }
-}
-
-fn isolate(script: &mut Script, ordinal: u32) {
-    (0..3).filter(|&other| other != ordinal).for_each(|other| script.cut(ordinal, other));
-}
-
-fn heal(script: &mut Script) {
-    script.mend();
-    script.await_all();
-    script.pass(1000);
 }
 
 fn exists(script: &mut Script, ordinal: u32) -> bool {
@@ -69,9 +47,7 @@ fn a_home_that_wakes_does_not_expire_a_queue_that_was_declared_meanwhile() {
     for has_service in [true, false] {
         let mut script = Script::start(3, Script::config(2));
         declare(&mut script, 0, "jobs", &[EXPIRES]);
-        if !has_service {
-            (1..3).for_each(|ordinal| script.cut(ordinal, Script::REGISTRY));
-        }
+        script.registry().is_down = !has_service;
         script.set_paused(0, true);
         script.publish(1, to_queue("jobs", "job")).unwrap();
         for _ in 0..4 {
@@ -89,33 +65,22 @@ fn a_home_that_is_cut_off_does_not_expire_a_queue_that_has_a_consumer_elsewhere(
     let mut script = Script::start(3, Script::config(2));
     declare(&mut script, 0, "jobs", &[EXPIRES]);
     consume(&mut script, 1);
-    isolate(&mut script, 0);
+    script.isolate(0);
     script.pass(LONG_MS);
     heal(&mut script);
     assert_eq!(script.shard(1).queue("jobs").map(|queue| queue.consumers), Some(1));
 }
 
 #[test]
-fn a_consumer_keeps_its_queue_though_its_shard_reaches_neither_the_home_nor_the_service() {
+fn a_consumer_keeps_its_queue_while_its_shard_is_in_the_view_and_cannot_reach_the_home() {
     let mut script = Script::start(3, Script::config(2));
     declare_auto_delete(&mut script, 0, &[]);
     consume(&mut script, 2);
     script.cut(2, 0);
-    script.cut(2, Script::REGISTRY);
+    script.registry().is_down = true;
     script.pass(LONG_MS);
     heal(&mut script);
     assert_eq!(script.shard(0).queue("jobs").map(|queue| queue.consumers), Some(1));
-}
-
-#[test]
-fn a_queue_stays_while_a_shard_that_no_other_reaches_has_taken_it_over() {
-    let mut script = Script::start(3, Script::config(1));
-    declare_auto_delete(&mut script, 0, &[]);
-    consume(&mut script, 2);
-    isolate(&mut script, 2);
-    script.pass(LONG_MS);
-    heal(&mut script);
-    assert!(exists(&mut script, 0));
 }
 
 #[test]
@@ -123,9 +88,11 @@ fn the_last_consumer_on_a_home_that_is_cut_off_does_not_take_the_queue_from_anot
     let mut script = Script::start(3, Script::config(2));
     declare_auto_delete(&mut script, 0, &[]);
     let first = consume(&mut script, 0);
-    isolate(&mut script, 0);
-    let second = consume(&mut script, 1);
-    script.request(0, Request::Cancel(first));
+    script.isolate(0);
+    let asked =
+        script.begin(1, Request::Consume { queue: "jobs".into(), options: Default::default() });
+    script.begin(0, Request::Cancel(first));
+    let Ok(Reply::Consumer(second)) = script.answer(asked) else { panic!("no consumer") };
     script.pass(LONG_MS);
     heal(&mut script);
     assert!(exists(&mut script, 0));
@@ -168,29 +135,27 @@ fn a_lapse_that_must_wait_costs_nothing_and_comes_once_the_shards_meet() {
 }
 
 #[test]
-fn a_conditional_delete_on_a_shard_that_is_cut_off_is_refused() {
+fn a_conditional_delete_on_a_shard_that_is_cut_off_has_no_effect() {
     for (if_unused, if_empty) in [(true, false), (false, true)] {
         let mut script = Script::start(3, Script::config(2));
         declare(&mut script, 0, "jobs", &[]);
-        isolate(&mut script, 0);
-        script.publish(1, to_queue("jobs", "job")).unwrap();
-        consume(&mut script, 1);
-        let refusal = script.try_request(0, delete(if_unused, if_empty)).unwrap_err();
-        assert_eq!(refusal.kind, RefusalKind::Unavailable);
-        assert!(refusal.text.contains("too few shards answer"), "{refusal}");
+        script.isolate(0);
+        script.begin(0, delete(if_unused, if_empty));
+        script.send(1, to_queue("jobs", "job"));
+        script.throughout(10_000, |script| !is_granted(script));
         heal(&mut script);
         assert_eq!(script.shard(1).queue("jobs").map(|queue| queue.backlog), Some(1));
     }
 }
 
 #[test]
-fn if_empty_goes_ahead_only_when_the_absent_shards_can_have_no_message_to_themselves() {
-    for (copies, is_granted) in [(2, true), (1, false)] {
+fn if_empty_goes_ahead_while_a_shard_is_dead() {
+    for copies in [1, 2] {
         let mut script = Script::start(3, Script::config(copies));
         declare(&mut script, 0, "jobs", &[]);
         script.kill(2);
-        assert_eq!(script.try_request(1, delete(false, true)).is_ok(), is_granted);
-        assert_eq!(exists(&mut script, 0), !is_granted);
+        script.request(1, delete(false, true));
+        assert!(!exists(&mut script, 0));
     }
 }
 
@@ -198,11 +163,11 @@ fn if_empty_goes_ahead_only_when_the_absent_shards_can_have_no_message_to_themse
 fn if_empty_sees_a_confirmed_message_that_is_slow_to_reach_the_home() {
     let mut script = Script::start(3, Script::config(1));
     declare(&mut script, 0, "jobs", &[]);
-    script.set_forwarding(2, false);
+    script.cut(0, 2);
     script.publish(2, to_queue("jobs", "job")).unwrap();
     let asked = script.begin(1, delete(false, true));
-    script.pass(10_000);
-    script.set_forwarding(2, true);
+    script.pass(1000);
+    script.mend();
     assert!(script.answer(asked).unwrap_err().text.contains("not empty"));
 }
 
@@ -212,42 +177,19 @@ fn a_shard_that_is_cut_off_deletes_no_exchange_that_has_a_binding_elsewhere() {
         let mut script = Script::start(3, Script::config(2));
         declare_exchange(&mut script, 0, auto_delete);
         declare(&mut script, 1, "jobs", &[]);
-        let own = QueueDeclaration { name: "own".into(), exclusive: true, ..Default::default() };
-        script.request(0, Request::DeclareQueue(own));
+        declare(&mut script, 0, "own", &[]);
         script.request(0, Request::Bind(binding("events", "own")));
-        isolate(&mut script, 0);
-        script.request(1, Request::Bind(binding("events", "jobs")));
-
-        script.request(0, Request::Unbind(binding("events", "own")));
+        script.isolate(0);
+        script.begin(0, Request::Unbind(binding("events", "own")));
         if !auto_delete {
             let delete = Request::DeleteExchange { name: "events".into(), if_unused: true };
             script.begin(0, delete);
         }
+        script.request(1, Request::Bind(binding("events", "jobs")));
         script.pass(LONG_MS);
         heal(&mut script);
         script.publish(0, to_exchange("events", "event")).unwrap();
         assert_eq!(script.take_all(1, "jobs"), ["event"]);
-    }
-}
-
-#[test]
-fn an_auto_delete_exchange_that_had_to_wait_goes_unless_it_was_declared_again() {
-    for is_declared_again in [false, true] {
-        let mut script = Script::start(3, Script::config(2));
-        declare_exchange(&mut script, 0, true);
-        let onward = Binding {
-            destination: Destination::Exchange("amq.fanout".into()),
-            ..binding("events", "")
-        };
-        script.request(0, Request::Bind(onward.clone()));
-        // Shards 0 and 2 hear of each other only through shard 1.
-        script.cut(0, 2);
-        script.request(0, Request::Unbind(onward));
-        if is_declared_again {
-            declare_exchange(&mut script, 1, true);
-        }
-        heal(&mut script);
-        assert_eq!(script.shard(2).has_exchange("events"), is_declared_again);
     }
 }
 
@@ -334,4 +276,24 @@ fn rejected_rows_go_with_a_queue_that_lapses_and_are_counted_unless_they_never_g
         assert_eq!((rows(&mut script), dropped), (kept, 1 - kept as u64));
         assert_eq!(exists(&mut script, 1), kept > 0);
     }
+}
+
+#[test]
+fn a_consume_that_has_waited_long_is_not_granted_for_a_queue_that_is_going() {
+    let mut script = Script::start(3, Script::config(2));
+    let home = script.leader();
+    let queue = QueueDeclaration { name: "jobs".into(), auto_delete: true, ..Default::default() };
+    script.request(home, Request::DeclareQueue(queue));
+    let last = consume(&mut script, home);
+    let other = (home + 1) % 3;
+    script.cut(home, other);
+    let late = Request::Consume { queue: "jobs".into(), options: Default::default() };
+    let late = script.begin(other, late);
+    script.begin(home, Request::Cancel(last));
+    script.pass(2500);
+    script.mend();
+
+    let is_granted = script.answer(late).is_ok();
+    script.pass(1000);
+    assert_eq!(script.shard(other).declaration("jobs").is_some(), is_granted);
 }
