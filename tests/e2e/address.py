@@ -95,6 +95,10 @@ class Address:
         self.namespace.patch("multicastaddresses", self.name, {"spec": spec})
         return self
 
+    def annotate(self, name, value):
+        patch = {"metadata": {"annotations": {name: value}}}
+        self.namespace.patch("multicastaddresses", self.name, patch)
+
     def scale(self, shards):
         self.namespace.kubectl("scale", f"multicastaddress/{self.name}", f"--replicas={shards}")
         return self
@@ -120,6 +124,18 @@ class Address:
             return is_current and ready["reason"] == reason and saying in ready["message"]
 
         eventually(f"{self.name} to be {reason} {saying}", is_so)
+
+    def view(self):
+        return self.get().get("status", {}).get("membership", {}).get("active")
+
+    def volumes(self):
+        """The members of the view, by shard."""
+        members = self.get()["status"]["membership"]["members"]
+        return {member["ordinal"]: member["volume"] for member in members}
+
+    def await_members(self, shards):
+        eventually(f"a view of {shards}", lambda: set(self.volumes()) == set(shards))
+        return self
 
     def pods(self):
         return self.namespace.list("pods", self.selector)
@@ -148,15 +164,11 @@ class Address:
 
     @contextlib.contextmanager
     def paused(self):
-        def annotate(value):
-            patch = {"metadata": {"annotations": {"topicmesh.io/paused": value}}}
-            self.namespace.patch("multicastaddresses", self.name, patch)
-
-        annotate("true")
+        self.annotate("topicmesh.io/paused", "true")
         try:
             yield self.wait("Paused")
         finally:
-            annotate(None)
+            self.annotate("topicmesh.io/paused", None)
 
     def assert_no_crash(self):
         for pod in self.pods():

@@ -30,13 +30,13 @@ class Installation:
         self.namespace = Namespace(kube, "topicmesh-e2e").create()
         self._values = None
 
-    def ensure(self, values=None):
+    def ensure(self, values=None, chart=CHART):
         """Installs or upgrades the chart, unless it has these values already."""
         repository, _, tag = os.environ["E2E_IMAGE"].rpartition(":")
         values = {"image.repository": repository, "image.tag": tag, **(values or {})}
         if values != self._values:
             settings = [f"--set-string={key}={value}" for key, value in values.items()]
-            self._helm("upgrade", CHART, "--install", *settings)
+            self._helm("upgrade", chart, "--install", *settings)
             self._values = values
             self._wait("operator", 2)
             self._wait("registry", 2)

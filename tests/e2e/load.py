@@ -9,9 +9,8 @@ import subprocess
 from harness import BINARY, spawn
 from kube import eventually
 
-# Once and in order, but for repeats that are flagged. In a partition only the first two hold.
+# Once and in order, but for repeats that are flagged.
 FAULTS = ("lost", "unexpected", "duplicated", "reordered")
-LOSSES = FAULTS[:2]
 _WINDOW = 5
 
 
@@ -41,7 +40,7 @@ def report(process, faults):
 
 
 @contextlib.contextmanager
-def under_load(address, shards=range(3), faults=FAULTS, ca_file=None):
+def under_load(address, shards=range(3), ca_file=None):
     """Steady traffic by clients that reconnect, which must flow before and after the block."""
     flags = ["--reconnect", "--duration=20m", "--rate=50", f"--window={_WINDOW}"]
     flags += [f"--ca-file={ca_file}"] if ca_file else []
@@ -56,7 +55,7 @@ def under_load(address, shards=range(3), faults=FAULTS, ca_file=None):
         yield flows
         flows()
         process.send_signal(signal.SIGINT)
-        report(process, faults)
+        report(process, FAULTS)
 
 
 def _wait_for_rise(process, address, shards, name, amount):

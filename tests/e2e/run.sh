@@ -3,6 +3,7 @@
 #
 # That is a new tests/testcluster with TOPICMESH_BIN as its image, which ends with CMD. Or it is
 # the context that E2E_CONTEXT names, where E2E_IMAGE must be. The current context is never used.
+# E2E_OLD_RELEASE names what old-release.sh has built, which the upgrade tests need.
 set -euo pipefail
 
 testcluster=$(dirname "$0")/../testcluster/testcluster
@@ -26,4 +27,7 @@ trap '"$testcluster" down && rm -rf "$work"' EXIT
 "$testcluster" up
 strip -o "$work/topicmesh" "$TOPICMESH_BIN"
 "$testcluster" load-image topicmesh:e2e "$work/topicmesh"
+if [[ -n ${E2E_OLD_RELEASE:-} ]]; then
+  "$testcluster" load-image topicmesh:0.1 "$E2E_OLD_RELEASE/topicmesh"
+fi
 E2E_CONTEXT=testcluster E2E_IMAGE=topicmesh:e2e E2E_OWN_CLUSTER=1 "$testcluster" exec "$@"

@@ -46,7 +46,7 @@ def test_the_example_from_apply_to_delete(namespace):
     uri = credentials["uri"] if IS_OWN else prices.url(0)
     with pika.BlockingConnection(pika.URLParameters(uri)) as connection:
         subscribe(connection.channel(), "left-behind", "#")
-    assert prices.subscription("left-behind")
+    eventually("its resource", lambda: prices.subscription("left-behind"))
 
     namespace.kubectl("delete", "--filename", example)
     eventually("its objects to go", lambda: not any(owned(prices).values()) and not prices.pods())

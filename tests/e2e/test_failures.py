@@ -1,32 +1,14 @@
 """Clients go on, and nothing confirmed is lost, while parts of the cluster fail."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from address import numbers, publish, subscribe, take
 from kube import eventually, partition
-from load import LOSSES, under_load
+from load import under_load
 
 
 def ips(namespace):
     return [pod["status"]["podIP"] for pod in namespace.list("pods")]
-
-
-@pytest.mark.own_cluster
-def test_a_pod_is_cut_off_from_the_others(prices):
-    first, second, third = ips(prices.namespace)
-    with under_load(prices, faults=LOSSES) as flows:
-        with partition([(first, second), (first, third)]):
-            eventually(
-                "the others to notice", lambda: prices.metric(1, 'peer_in_sync{peer="0"}') == 0
-            )
-            flows(through=[1, 2])
-            # It still serves its consumers, and a restart would not help it.
-            assert prices.answers(0, "/readyz") and prices.answers(0, "/livez")
-            assert prices.admin(1, "/status")["problems"]
-        eventually("its return", lambda: prices.metric(1, 'peer_in_sync{peer="0"}') == 1)
-        prices.wait()
 
 
 @pytest.mark.own_cluster
@@ -36,21 +18,17 @@ def test_every_pod_is_cut_off_from_the_api_server(prices, installation):
     away = (prices.home("no-api") + 1) % 3
     cut = ips(prices.namespace) + [pod["status"]["podIP"] for pod in installation.pods("registry")]
 
-    def create():
-        with prices.channel(0) as channel:
-            subscribe(channel, "needs-api", "needs-api")
-
-    with ThreadPoolExecutor() as pool:
-        with under_load(prices, faults=LOSSES) as flows, partition(from_api=cut):
-            creation = pool.submit(create)
-            # A forwarder that starts now has to find its peers in DNS.
-            prices.namespace.kill(f"prices-{away}", "forwarder")
-            with prices.channel(away) as channel:
-                publish(channel, "no-api", range(20))
-                assert take(channel, "no-api", 20) == numbers(0, 20)
-            flows()
-            assert not creation.done()
-        creation.result()
+    with under_load(prices) as flows, partition(from_api=cut):
+        # A forwarder that starts now has to find its peers in DNS.
+        prices.namespace.kill(f"prices-{away}", "forwarder")
+        with prices.channel(away) as channel:
+            subscribe(channel, "made-meanwhile", "no-api")
+            publish(channel, "no-api", range(20))
+            for queue in "no-api", "made-meanwhile":
+                assert take(channel, queue, 20) == numbers(0, 20)
+        flows()
+        assert not prices.subscription("made-meanwhile")
+    eventually("its resource", lambda: prices.subscription("made-meanwhile"))
 
 
 def test_clients_go_on_and_reconnect_without_the_operator_and_the_service(prices, installation):
@@ -73,19 +51,15 @@ def test_clients_go_on_and_reconnect_without_the_operator_and_the_service(prices
 
 
 def test_a_shard_whose_claim_is_deleted_is_rebuilt(prices):
-    def volumes():
-        members = prices.get()["status"]["membership"]["members"]
-        return {member["ordinal"]: member["volume"] for member in members}
-
     with prices.channel(2) as channel:
         subscribe(channel, "orphan", "orphan")
         publish(channel, "orphan", range(100))
-    home, before = prices.home("orphan"), volumes()
+    home, before = prices.home("orphan"), prices.volumes()
     with under_load(prices):
         prices.namespace.delete("persistentvolumeclaims", f"data-prices-{home}")
         with prices.replacing(home):
             pass
-    after = volumes()
+    after = prices.volumes()
     assert [shard for shard in range(3) if after[shard] != before[shard]] == [home]
     with prices.channel(home) as channel:
         assert take(channel, "orphan", 100) == numbers(0, 100)

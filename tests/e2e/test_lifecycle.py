@@ -1,13 +1,13 @@
 """Scaling, rolling, growing and deleting an address."""
 
 import contextlib
-import json
 
 import pytest
 
 from address import Address, numbers, publish, subscribe, take
-from kube import Refused, eventually, is_ready, run
+from kube import Refused, eventually, is_ready
 from load import under_load
+from state import find_state_through, leave_state_on
 
 
 @contextlib.contextmanager
@@ -28,35 +28,6 @@ def held(namespace, kind, name):
         yield
     finally:
         eventually(f"the release of {name}", lambda: set_finalizers(set.difference))
-
-
-def leave_state_on(address, shard):
-    """An offline subscription, a dead letter, a last value and an open group."""
-    with address.channel(shard) as channel:
-        subscribe(channel, "offline", "offline", "amq.topic")
-        publish(channel, "offline", range(30), "amq.topic")
-        channel.basic_reject(
-            eventually("a message", lambda: channel.basic_get("offline")[0]).delivery_tag,
-            requeue=False,
-        )
-        assert take(channel, "offline", 9) == numbers(1, 10)
-        publish(channel, "oil", ["old", "new"], LVCacheKey="oil")
-        subscribe(channel, "jobs", "jobs", "amq.topic", **{"x-group-mode": "complete"})
-        publish(channel, "jobs", ["first"], "amq.topic", JMSXGroupID="job", JMSXGroupSeq=1)
-    assert address.home("offline") == address.home("jobs") == shard
-
-
-def find_state_through(address, shard):
-    rows = address.admin(shard, "/dead-letters?queue=offline&bodyBytes=9")["items"]
-    assert [row["message"]["body"] for row in rows] == ["0"]
-    with address.channel(shard) as channel:
-        assert take(channel, "offline", 20) == numbers(10, 30)
-        last = {"JMSXGroupID": "job", "JMSXGroupSeq": 2, "x-group-last": True}
-        publish(channel, "jobs", ["second"], "amq.topic", **last)
-        assert take(channel, "jobs", 2) == ["first", "second"]
-        values = channel.queue_declare("", exclusive=True).method.queue
-        channel.queue_bind(values, "prices", "#")
-        assert take(channel, values, 1) == ["new"]
 
 
 def test_five_shards_become_two_whatever_is_killed_and_then_three(namespace, installation):
@@ -99,6 +70,7 @@ def test_a_change_of_spec_rolls_one_shard_at_a_time(prices):
     def has_rolled():
         pods = prices.pods()
         assert sum(map(is_ready, pods)) >= 2, "two shards were down at once"
+        assert len(prices.view()["members"]) >= 2, "two shards were out of the view at once"
         return sum(is_ready(p) and p["metadata"]["labels"].get("team") == "a" for p in pods) == 3
 
     spread = prices.pod(0)["spec"]["topologySpreadConstraints"]
@@ -181,50 +153,3 @@ def test_data_outlives_parking_and_deletion_unless_the_user_opts_out(namespace):
 
     namespace.delete("multicastaddresses", "prices")
     eventually("its volumes to go", lambda: not prices.claims())
-
-
-@pytest.mark.own_cluster
-def test_an_address_is_restored_from_a_copy_of_its_volumes(namespace, tmp_path):
-    claims = ["data-prices-0", "data-prices-1"]
-
-    def directory(claim):
-        def volume():
-            return namespace.get("persistentvolumeclaims", claim)["spec"].get("volumeName")
-
-        path = f"/api/v1/persistentvolumes/{eventually(f'a volume for {claim}', volume)}"
-        return json.loads(namespace.kube.request("GET", path))["spec"]["local"]["path"]
-
-    def apply_audit():
-        namespace.apply("DurableSubscription", "audit", {"address": "prices", "bindings": [{}]})
-        namespace.kubectl("wait", "--for=condition=Ready", "dsub/audit", "--timeout=2m")
-
-    prices = Address(namespace).apply(shards=2, storage={"whenDeleted": "Delete"}).wait()
-    apply_audit()
-    with prices.channel(1) as channel:
-        subscribe(channel, "saved", "#")
-        publish(channel, "oil", range(30))
-        assert take(channel, "saved", 10) == numbers(0, 10)
-    prices.scale(0).wait("Parked")
-    for claim in claims:
-        run("cp", "--archive", directory(claim), tmp_path / claim)
-
-    # The accident that the backup is for. Git brings back the applied subscription, but empty.
-    prices.scale(2).wait()
-    namespace.kubectl("delete", "durablesubscriptions", "--all")
-    eventually("the queues to go", lambda: not prices.admin(0, "/subscriptions")["items"])
-    apply_audit()
-
-    namespace.kubectl("delete", "multicastaddress", "prices")
-    namespace.kubectl("delete", "dsub", "--field-selector=spec.address=prices")
-    eventually("its volumes to go", lambda: not prices.claims())
-    for claim in claims:
-        metadata = {"name": claim, "labels": {"topicmesh.io/address": "prices"}}
-        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}}
-        path = namespace.path("persistentvolumeclaims")
-        namespace.kube.request("POST", path, {"metadata": metadata, "spec": spec})
-        run("cp", "--archive", "--no-target-directory", tmp_path / claim, directory(claim))
-    prices.apply(shards=2)
-    apply_audit()
-    with prices.wait().channel(0) as channel:
-        assert take(channel, "saved", 20) == numbers(10, 30)
-        assert take(channel, "audit", 30) == numbers(0, 30)

@@ -46,10 +46,13 @@ def test_an_applied_subscription_collects_and_shows_its_figures(prices):
 def test_status_writes_are_throttled(prices):
     namespace, versions = prices.namespace, set()
     namespace.apply("DurableSubscription", "busy", {"address": "prices", "bindings": [{}]})
-    eventually(
-        "the queue",
-        lambda: condition(namespace.get("durablesubscriptions", "busy")).get("status") == "True",
-    )
+
+    def is_settled():
+        resource = namespace.get("durablesubscriptions", "busy")
+        is_claimed = "topicmesh.io/claim" in resource["metadata"]["annotations"]
+        return is_claimed and condition(resource).get("status") == "True"
+
+    eventually("the queue", is_settled)
     started = time.monotonic()
     with prices.channel(0) as channel:
 

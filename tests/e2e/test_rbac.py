@@ -23,7 +23,7 @@ OPERATOR = {
     "statefulsets.apps": f"{APPLY} delete",  # Replaced when its volumes grow.
     "networkpolicies.networking.k8s.io": f"{APPLY} delete",  # Goes with its field.
     "pods": "list watch patch delete",  # Refreshing their Secrets, and rolling.
-    "persistentvolumeclaims": "list watch patch delete",  # Growing, and scaling down.
+    "persistentvolumeclaims": f"{READ} patch delete",  # Growing, and scaling down.
     "events.events.k8s.io": "create patch",
 }
 ELECTION = {
@@ -40,7 +40,7 @@ REGISTRY = {
     "customresourcedefinitions.apiextensions.k8s.io durablesubscriptions.topicmesh.io": "get",
     "events.events.k8s.io": "create patch",
 }
-SHARD = {"pods": "list watch"}
+SHARD = {"pods": "list watch", "persistentvolumeclaims data-prices-0": "get"}
 
 
 def as_account(home, name):

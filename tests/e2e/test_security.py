@@ -19,6 +19,8 @@ from kube import IS_OWN, Refused, eventually, run
 from load import under_load
 
 PERMISSION_DENIED = "7"
+# The second field of a WatchRequest.
+FORMAT_2 = bytes([2 << 3, 2])
 
 
 def as_a_shard_of(address, directory):
@@ -73,6 +75,7 @@ def test_a_shard_of_one_address_has_no_way_into_another(prices, installation, tm
         target = installation.namespace.reach(installation.pod_names("registry")[0], 5674)
         name = f"topicmesh-registry.{installation.namespace.name}.svc"
         request = field(1, field(1, namespace.name.encode()) + field(2, b"prices"))
+        request += FORMAT_2 if method == "Watch" else b""
         return grpc_status(target, context, name, f"/topicmesh.v1.Registry/{method}", request)
 
     def relay(context):
@@ -83,9 +86,9 @@ def test_a_shard_of_one_address_has_no_way_into_another(prices, installation, tm
 
     with under_load(prices):
         assert registry(own, "Watch") == "0"
-        for method in "Watch", "SwapMembers", "Create", "Claim", "Delete", "Report":
+        for method in "Watch", "SwapViews", "Mirror", "Remove", "Report":
             assert registry(foreign, method) == PERMISSION_DENIED
-        session = shard_name, "/topicmesh.peer.Shard/Session", b""
+        session = shard_name, "/topicmesh.peer.Shard/Meet", b""
         assert grpc_status(prices.reach(0, 5674), foreign, *session) == PERMISSION_DENIED
         relay(own)
         for context in foreign, anonymous:

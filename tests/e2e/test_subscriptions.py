@@ -72,8 +72,8 @@ def test_an_applied_resource_adopts_a_declared_queue_and_guards_it(prices, insta
     with prices.channel(1) as channel:
         subscribe(channel, "invoices", "invoice")
         publish(channel, "invoice", range(10))
-    twin = prices.subscription("invoices")["metadata"]["name"]
-    # With its figures settled, the home has no reason of its own to report again.
+    twin = eventually("its resource", lambda: prices.subscription("invoices"))["metadata"]["name"]
+    # With its figures settled, the leader has no reason of its own to report again.
     eventually(
         "its figures", lambda: namespace.get(KIND, twin).get("status", {}).get("backlog") == 10
     )
@@ -128,3 +128,19 @@ def test_a_queue_that_the_shards_refuse_says_why_until_it_is_mended(prices):
     assert any("DurableSubscription soon is not in force" in problem for problem in problems)
     apply(prices, "soon", arguments={"x-message-ttl": 1000})
     wait(prices, "soon")
+
+
+def test_a_claim_of_an_unknown_version_is_shown_and_costs_no_message(prices):
+    def annotate(claim):
+        patch = {"metadata": {"annotations": {"topicmesh.io/claim": claim}}}
+        prices.namespace.patch(KIND, "claimed", patch)
+
+    apply(prices, "claimed", bindings=[{"routingKey": "claimed"}])
+    wait_to_hold_the_queue(prices, "claimed")
+    annotate(json.dumps({"version": 99}))
+    assert "is not a claim of version" in wait(prices, "claimed", "InvalidSpec")
+    with prices.channel(0) as channel:
+        publish(channel, "claimed", range(10))
+        annotate(None)
+        wait(prices, "claimed")
+        assert take(channel, "claimed", 10) == numbers(0, 10)
