@@ -6,9 +6,12 @@ use crate::{Position, base::Base, cluster::Peer, position::Vector};
 pub(super) fn choose(lost: Option<Position>, base: &Base) -> Option<&Peer> {
     let membership = base.cluster.membership();
     let is_unusable = base.store.old_tables().is_some() || membership.holds_void(&base.store);
-    // A peer with room knows of acks that this shard has no room to hear of.
+    // A peer with room knows of acks that this shard has no room to hear of. But one of two members
+    // leaves the view first: were its donor lost midway, it would go on alone with half a copy.
+    let is_one_of_two = membership.is_member() && membership.others().count() == 1;
     let could_free = |peer: &Peer| {
         base.store.is_starved()
+            && !is_one_of_two
             && !peer.status.disk_full
             && !base.tables().applied.covers(&peer.applied.0)
     };

@@ -3,7 +3,7 @@
 use topicmesh_engine::{Config, Outcome, QueueDeclaration, Reply, Request, Transaction};
 use topicmesh_sim::{FakeDisk, Script};
 
-use crate::{declare, evict_shard_1, heal, to_queue};
+use crate::{declare, evict_shard_1, heal, lose_volume, to_queue};
 
 /// With a backlog for the queue `audit` that has outgrown the cache, and its bodies.
 fn with_cold_backlog(shards: u32) -> (Script, Vec<String>) {
@@ -91,6 +91,26 @@ fn a_shard_with_no_room_to_hear_that_its_backlog_is_consumed_frees_its_disk() {
     assert_eq!(script.take_all(0, "audit").len(), 200);
     script.until("the room", |script| script.disk(1).used_bytes() < 300_000);
     script.await_all();
+}
+
+#[test]
+fn a_member_with_no_room_stays_whole_for_the_loss_of_the_only_other() {
+    let mut script = Script::start(2, Script::config(2));
+    declare(&mut script, 0, "audit", &[]);
+    script.publish(0, to_queue("audit", "confirmed")).unwrap();
+    script.registry().is_down = true;
+    script.disk(1).crowd(Some(150_000));
+    script.until("the full disk", |script| !script.shard(1).accepts_packs());
+    script.send(0, to_queue("audit", "only on shard 0"));
+    script.pass(10_000);
+
+    lose_volume(&mut script, 0);
+    script.disk(1).crowd(None);
+    script.until("the room", |script| script.shard(1).blocked().is_none());
+    script.registry().is_down = false;
+    script.await_all();
+    assert_eq!(script.take_all(1, "audit"), ["confirmed"]);
+    assert_eq!(script.shard(1).status().counters.lost_records, 0);
 }
 
 #[test]
