@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pika
 import pytest
-from pamqp.commands import Basic, Channel, Confirm, Exchange, Queue, Tx
+from pamqp.commands import Basic, Channel, Confirm, Connection, Exchange, Queue, Tx
 
 from harness import wait_for
 from pika_tools import await_get, declare, drain, publish, refused
@@ -205,6 +205,18 @@ def test_a_reconnect_storm_leaves_nothing_behind(start_cluster, channel_to):
     storm(600)
     assert_served(channel_to(cluster.urls[0]))
     assert peak_memory(cluster) - before < 20 * MIB
+
+
+def test_a_fleet_with_an_old_password_locks_nobody_out(start_cluster, channel_to, wire_to):
+    [url] = start_cluster({"shards": 1}).urls
+    fleet = [wire_to(url) for _ in range(800)]
+    capabilities = {"capabilities": {"authentication_failure_close": True}}
+    for wire in fleet:
+        wire.greet()
+    for wire in fleet:
+        wire.send(Connection.StartOk(capabilities, "PLAIN", "\0guest\0old", "en_US"), 0)
+    assert_served(channel_to(url))
+    assert {closure(wire.receive()) for wire in fleet} == {("Connection", 403)}
 
 
 def test_a_pattern_of_many_wildcards_does_not_take_exponential_time(a, b, name):

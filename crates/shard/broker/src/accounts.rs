@@ -17,24 +17,30 @@ use topicmesh_net::Reloading;
 use topicmesh_resources::{User, Users};
 use topicmesh_session::{Action, Rights};
 
-use crate::random;
+use crate::{
+    failed_logins::{Attempt, FailedLogins},
+    random,
+};
 
 pub type Roster = BTreeMap<String, Arc<Account>>;
 
 pub struct Accounts {
     roster: Reloading<Roster>,
-    /// Keys the digests of proven passwords, which so mean nothing outside this process.
+    /// Keys the digests of passwords, which so mean nothing outside this process.
     key: hmac::Key,
     /// A hash takes 19 MiB and a core, so there is one at a time.
     hashing: Arc<Mutex<()>>,
     /// The [`Account::line`] of all names that do not exist.
     strangers: Mutex<()>,
+    failures: FailedLogins,
     refused: AtomicU64,
 }
 
 pub struct Account {
     pub user: User,
     administers_address: bool,
+    /// New with each reading of the file, after which a password that was wrong may be right.
+    edition: [u8; 16],
     /// The password's digest once it has been checked, so that a reconnect storm costs one hash.
     proven: SetOnce<hmac::Tag>,
     /// Attempts queue here first, so that one user's wrong passwords cannot keep others out.
@@ -52,6 +58,7 @@ impl Accounts {
             key: hmac::Key::new(hmac::HMAC_SHA256, &random::<32>()),
             hashing: Arc::default(),
             strangers: Mutex::default(),
+            failures: FailedLogins::default(),
             refused: AtomicU64::new(0),
         })
     }
@@ -68,19 +75,36 @@ impl Accounts {
     pub async fn log_in(&self, name: &str, password: &str) -> Option<Arc<Account>> {
         let roster = self.roster();
         let account = roster.get(name);
-        match account {
-            Some(account) if self.check(account, password).await => return Some(account.clone()),
-            Some(_) => {}
-            None => {
+        let attempt = self.digest(account, name, password);
+        let check = async {
+            let Some(account) = account else {
                 // As slow as for a name that exists, so that timing does not tell which do.
                 let _first = self.strangers.lock().await;
-                if let Some(any) = roster.values().next() {
-                    self.hash_matches(any, password).await;
-                }
-            }
+                self.hash_matches(roster.values().next()?, password).await;
+                return None;
+            };
+            self.check(account, password).await.then(|| account.clone())
+        };
+        let accepted = tokio::select! {
+            biased;
+            () = self.failures.wait_for(attempt) => None,
+            accepted = check => accepted,
+        };
+        if accepted.is_none() {
+            self.failures.add(attempt);
+            self.refused.fetch_add(1, Relaxed);
         }
-        self.refused.fetch_add(1, Relaxed);
-        None
+        accepted
+    }
+
+    /// The same for two attempts only if they must have the same result.
+    fn digest(&self, account: Option<&Arc<Account>>, name: &str, password: &str) -> Attempt {
+        let mut context = hmac::Context::with_key(&self.key);
+        context.update(&account.map_or_else(Default::default, |account| account.edition));
+        context.update(&name.len().to_le_bytes());
+        context.update(name.as_bytes());
+        context.update(password.as_bytes());
+        *context.sign().as_ref().first_chunk().expect("a digest has 32 bytes")
     }
 
     async fn check(&self, account: &Arc<Account>, password: &str) -> bool {
@@ -123,6 +147,7 @@ fn load(path: &Path, address: &str) -> anyhow::Result<Roster> {
         let account = Account {
             user: user.clone(),
             administers_address: user.may_admin(address),
+            edition: random(),
             proven: SetOnce::new(),
             line: Mutex::new(()),
         };

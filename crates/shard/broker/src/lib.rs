@@ -11,6 +11,7 @@ mod args;
 mod claim;
 mod clock;
 mod connections;
+mod failed_logins;
 mod host;
 mod http;
 mod identity;
