@@ -1,8 +1,9 @@
 //! The broker's ports.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, time::Duration};
 
 use anyhow::Context;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket};
 use topicmesh_net::run_dir::{self, ShardAddresses};
 
@@ -10,6 +11,11 @@ use crate::Args;
 
 /// When a shard stops, all of its clients arrive at the others at once.
 const BACKLOG: u32 = 4096;
+/// Finds a client that has vanished with its heartbeats off in a minute, where Linux takes two hours.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
 
 pub struct Listeners {
     pub amqp: Option<TcpListener>,
@@ -56,8 +62,27 @@ impl Listeners {
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit it. It finds a vanished client that has turned heartbeats off.
-    socket.set_keepalive(true)?;
+    // Accepted sockets inherit it.
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpStream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_system_gives_up_a_vanished_client_within_a_minute() -> io::Result<()> {
+        let listener = listen(([127, 0, 0, 1], 0).into())?;
+        let _client = TcpStream::connect(listener.local_addr()?).await?;
+        let (accepted, _) = listener.accept().await?;
+        let socket = SockRef::from(&accepted);
+        let probing = socket.tcp_keepalive_interval()? * socket.tcp_keepalive_retries()?;
+        assert!(socket.keepalive()?);
+        assert!(socket.tcp_keepalive_time()? + probing <= Duration::from_secs(60));
+        Ok(())
+    }
 }
