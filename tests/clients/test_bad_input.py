@@ -174,16 +174,35 @@ def test_consumers_that_never_read_hold_bounded_memory(start_cluster, channel_to
     assert peak_memory(cluster) - before < 150 * MIB
 
 
-def test_messages_that_never_end_hold_bounded_memory(start_cluster, channel_to, wire_to):
-    cluster = start_cluster({"shards": 1})
-    before = peak_memory(cluster)
+def leave_unfinished(wires):
+    """Sends most of a 16 MiB message on each, as far as the broker reads."""
     data = memoryview(PUBLISH + header_frame(16 * MIB) + frame(BODY, 1, bytes(MIB // 16)) * 250)
-    unsent = {wire_to(cluster.urls[0]).open().socket: data for _ in range(48)}
+    unsent = {wire.socket: data for wire in wires}
     while unsent and (writable := select.select([], list(unsent), [], 1)[1]):
         for sender in writable:
             unsent[sender] = unsent[sender][sender.send(unsent[sender][:MIB]) :]
             if not unsent[sender]:
                 del unsent[sender]
+
+
+def test_silent_senders_of_large_messages_hold_up_no_smaller_one(start_cluster, wire_to):
+    [url] = start_cluster({"shards": 1}).urls
+    silent, other = [wire_to(url).open() for _ in range(80)], wire_to(url).open()
+    leave_unfinished(silent)
+    other.call(Confirm.Select())
+    other.publish("", "nowhere", bytes(2 * MIB))
+    assert other.receive().name == "Basic.Ack"
+
+    # Those that wait for memory are told so, and those that sit on it are closed.
+    news = [wire.receive() for wire in silent]
+    assert any("memory" in it.reason for it in news if it.name == "Connection.Blocked")
+    assert any("for 5 s" in it.reply_text for it in news if it.name == "Connection.Close")
+
+
+def test_messages_that_never_end_hold_bounded_memory(start_cluster, channel_to, wire_to):
+    cluster = start_cluster({"shards": 1})
+    before = peak_memory(cluster)
+    leave_unfinished([wire_to(cluster.urls[0]).open() for _ in range(48)])
     assert_served(channel_to(cluster.urls[0]))
     # They have 750 MiB to send.
     assert peak_memory(cluster) - before < 400 * MIB

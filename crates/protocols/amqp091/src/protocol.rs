@@ -1,6 +1,6 @@
 //! AMQP 0-9-1's part in a client's connection.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use topicmesh_engine::{ConsumerId, Refusal, Reply};
 use topicmesh_properties::Put;
@@ -117,17 +117,18 @@ impl Protocol for Amqp091 {
 
     fn announce_block(&mut self, cx: &mut Context<'_>) {
         let blocked = cx.shard.blocked().filter(|_| cx.shared.is_publisher);
-        if blocked.is_some() == self.is_blocked {
+        let is_blocked = blocked.is_some() || cx.client.traffic.is_starved();
+        if mem::replace(&mut self.is_blocked, is_blocked) == is_blocked
+            || !self.framing.client.hears_blocked
+        {
             return;
+        } else if !is_blocked {
+            return cx.out.signal(0, id::CONNECTION_UNBLOCKED);
         }
-        self.is_blocked = blocked.is_some();
-        match blocked {
-            _ if !self.framing.client.hears_blocked => {}
-            Some(why) => {
-                cx.out.method(0, id::CONNECTION_BLOCKED, |out| out.put_text(&why.to_string()))
-            }
-            None => cx.out.signal(0, id::CONNECTION_UNBLOCKED),
-        }
+        let starved =
+            || "low on memory for large messages, until other clients finish theirs".into();
+        let why = blocked.map_or_else(starved, |why| why.to_string());
+        cx.out.method(0, id::CONNECTION_BLOCKED, |out| out.put_text(&why));
     }
 
     fn is_blocked(&self) -> bool {

@@ -1,8 +1,11 @@
 //! Memory that clients can make a shard hold, bounded over all connections together.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+use std::{
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 /// The bound on each of half-received messages, open transactions and unsent deliveries. Frames
@@ -33,16 +36,17 @@ pub(crate) struct Pool(Arc<Shared>);
 struct Shared {
     limit: usize,
     used: AtomicUsize,
-    overdrawn: AtomicBool,
+    /// A bit for each class of size that some account overdraws in.
+    overdrafts: AtomicU64,
 }
 
 impl Pool {
     fn new(limit: usize) -> Self {
-        Self(Arc::new(Shared { limit, used: 0.into(), overdrawn: false.into() }))
+        Self(Arc::new(Shared { limit, used: 0.into(), overdrafts: 0.into() }))
     }
 
     pub(crate) fn open_account(&self) -> Account {
-        Account { pool: self.0.clone(), bytes: 0, overdrawing: false }
+        Account { pool: self.0.clone(), bytes: 0, overdraft: 0 }
     }
 }
 
@@ -51,7 +55,8 @@ impl Pool {
 pub struct Account {
     pool: Arc<Shared>,
     bytes: usize,
-    overdrawing: bool,
+    /// Its bit of the pool's `overdrafts`, or 0.
+    overdraft: u64,
 }
 
 impl Account {
@@ -79,18 +84,27 @@ impl Account {
     }
 
     #[inline]
-    fn is_pool_full(&self) -> bool {
+    pub(crate) fn is_pool_full(&self) -> bool {
         self.pool.used.load(Relaxed) >= self.pool.limit
     }
 
-    /// A pool that is full of half-received messages would never empty, so one connection at a time
-    /// may go past the limit to finish what it has begun.
-    pub fn has_room_or_overdraws(&mut self) -> bool {
-        if self.overdrawing || self.has_room() {
+    /// A pool that is full of half-received messages would never empty, so some connections may go
+    /// past the limit to finish what they have begun: one for each class of size, so that large
+    /// messages hold up no smaller ones. The classes grow fourfold, which bounds their sum.
+    pub(crate) fn has_room_or_overdraws(&mut self, rest_bytes: usize) -> bool {
+        if self.has_room() {
             return true;
         }
-        self.overdrawing = !self.pool.overdrawn.swap(true, Relaxed);
-        self.overdrawing
+        let class = 1 << (self.bytes + rest_bytes).ilog2().div_ceil(2);
+        if self.overdraft < class {
+            self.end_overdraft();
+            self.overdraft = class & !self.pool.overdrafts.fetch_or(class, Relaxed);
+        }
+        self.overdraft != 0
+    }
+
+    fn end_overdraft(&mut self) {
+        self.pool.overdrafts.fetch_and(!mem::take(&mut self.overdraft), Relaxed);
     }
 
     pub fn add(&mut self, bytes: usize) {
@@ -108,9 +122,8 @@ impl Account {
     pub fn remove(&mut self, bytes: usize) {
         self.bytes -= bytes;
         self.pool.used.fetch_sub(bytes, Relaxed);
-        if self.overdrawing && self.has_room() {
-            self.overdrawing = false;
-            self.pool.overdrawn.store(false, Relaxed);
+        if self.overdraft != 0 && self.has_room() {
+            self.end_overdraft();
         }
     }
 }
@@ -126,16 +139,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_account_at_a_time_overdraws_a_full_pool() {
+    fn one_account_of_each_size_overdraws_a_full_pool() {
         let pool = Pool::new(1 << 20);
-        let [mut first, mut second, modest] = [(); 3].map(|()| pool.open_account());
+        let [mut first, mut second, mut smaller, modest] = [(); 4].map(|()| pool.open_account());
         first.add(1 << 20);
         second.add(1 << 20);
+        smaller.add(1 << 17);
         assert!(modest.has_room());
-        assert!(first.has_room_or_overdraws());
-        assert!(!second.has_room_or_overdraws());
+        assert!(first.has_room_or_overdraws(15 << 20));
+        assert!(!second.has_room_or_overdraws(15 << 20));
+        assert!(smaller.has_room_or_overdraws(2 << 20));
+        assert!(!smaller.has_room_or_overdraws(15 << 20));
         drop(first);
         assert!(!second.has_room());
-        assert!(second.has_room_or_overdraws());
+        assert!(second.has_room_or_overdraws(15 << 20));
     }
 }

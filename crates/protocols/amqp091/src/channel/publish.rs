@@ -30,6 +30,11 @@ impl Incoming {
         self.properties.capacity() + self.body.capacity()
     }
 
+    /// What the rest of its body will cost, as far as that is known.
+    fn uncharged_bytes(&self) -> usize {
+        self.body_bytes.map_or(0, |body_bytes| body_bytes.saturating_sub(self.body.capacity()))
+    }
+
     /// Memory follows what has arrived, not what was announced.
     fn extend_body(&mut self, bytes: &[u8], body_bytes: usize) {
         let needed = self.body.len() + bytes.len();
@@ -86,7 +91,7 @@ impl Channel {
         let traffic = &mut cx.client.traffic;
         let is_whole_body =
             frame.kind == FrameKind::Body && incoming.body_bytes == Some(frame.payload.len());
-        if !is_whole_body && !traffic.partial.has_room_or_overdraws() {
+        if !is_whole_body && !traffic.may_grow_partial(incoming.uncharged_bytes()) {
             return Ok(Step::Stalled);
         }
         let charged = incoming.charged_bytes();

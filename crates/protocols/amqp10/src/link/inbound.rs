@@ -87,7 +87,10 @@ impl Inbound {
     /// Whether the frame needs memory that the shard cannot spare now.
     #[inline]
     pub(super) fn must_wait(&self, transfer: &Transfer<'_>, cx: &mut Context<'_>) -> bool {
-        transfer.more && !cx.client.traffic.partial.has_room_or_overdraws()
+        // A transfer does not say how large its message is.
+        let held_bytes = self.partial.as_ref().map_or(0, |(_, bytes)| bytes.capacity());
+        let rest_bytes = || Publish::max_bytes(&cx.client.settings).saturating_sub(held_bytes);
+        transfer.more.then(rest_bytes).is_some_and(|rest| !cx.client.traffic.may_grow_partial(rest))
     }
 
     /// Takes the answer to the request of a [`Taken::NotBefore`]. An error ends the connection.

@@ -6,6 +6,10 @@ use crate::{Account, Budget, Output};
 
 /// How long a half-received message may go without growing, while it holds memory that all share.
 const PARTIAL_MESSAGE_MS: u64 = 30_000;
+/// And how long while that memory is used up, so that others may be waiting for it.
+const CROWDED_PARTIAL_MESSAGE_MS: u64 = 5000;
+/// A shorter wait for that memory is flow control, and not worth telling the client of.
+const STARVED_MS: u64 = 1000;
 /// How long the answer to a close waits for the client's last publishes to be stored.
 const LINGER_MS: u64 = 2000;
 /// How many bytes of frames a connection may set aside. Past it, the socket is not read.
@@ -30,6 +34,8 @@ pub struct Traffic {
     pub published: u64,
     pub delivered: u64,
     partial_grew_ms: u64,
+    /// When a half-received message was first refused memory, and when last.
+    refused_ms: Option<(u64, u64)>,
     linger_until_ms: Option<u64>,
 }
 
@@ -46,6 +52,7 @@ impl Traffic {
             published: 0,
             delivered: 0,
             partial_grew_ms: 0,
+            refused_ms: None,
             linger_until_ms: None,
         }
     }
@@ -76,6 +83,21 @@ impl Traffic {
         self.deliveries.set(out.unsent_bytes().min(self.deliveries.bytes()));
     }
 
+    /// Whether there is memory for more of a message, of which at most `rest_bytes` are yet to come.
+    pub fn may_grow_partial(&mut self, rest_bytes: usize) -> bool {
+        let has_room = self.partial.has_room_or_overdraws(rest_bytes);
+        let since_ms = self.refused_ms.map_or(self.now_ms, |(since_ms, _)| since_ms);
+        self.refused_ms = (!has_room).then_some((since_ms, self.now_ms));
+        has_room
+    }
+
+    /// Whether a message has waited for memory for some time, and has just been refused again.
+    pub fn is_starved(&self) -> bool {
+        self.refused_ms.is_some_and(|(since_ms, last_ms)| {
+            last_ms == self.now_ms && since_ms + STARVED_MS <= last_ms
+        })
+    }
+
     /// A half-received message has grown, or its sender cannot be blamed if it has not.
     pub fn renew_partial(&mut self) {
         self.partial_grew_ms = self.now_ms;
@@ -91,10 +113,14 @@ impl Traffic {
 
     /// Why the client must go, if it has stopped in the middle of a message.
     pub(crate) fn check_partial_age(&self) -> Result<(), String> {
-        if self.partial_deadline().is_none_or(|deadline| self.now_ms < deadline) {
+        let limit_ms = match self.partial.is_pool_full() {
+            true => CROWDED_PARTIAL_MESSAGE_MS,
+            false => PARTIAL_MESSAGE_MS,
+        };
+        if self.partial.bytes() == 0 || self.now_ms < self.partial_grew_ms + limit_ms {
             return Ok(());
         }
-        Err(format!("a message was left unfinished for {} s", PARTIAL_MESSAGE_MS / 1000))
+        Err(format!("a message was left unfinished for {} s", limit_ms / 1000))
     }
 
     /// Whether the answer to the client's close must still wait. Scripts publish and close without
@@ -119,7 +145,9 @@ impl Traffic {
     }
 
     fn partial_deadline(&self) -> Option<u64> {
-        (self.partial.bytes() > 0).then(|| self.partial_grew_ms + PARTIAL_MESSAGE_MS)
+        // Nothing signals that the memory is used up, so a silent sender is looked at now and then.
+        let first_ms = self.partial_grew_ms + CROWDED_PARTIAL_MESSAGE_MS;
+        (self.partial.bytes() > 0).then(|| first_ms.max(self.now_ms + STARVED_MS))
     }
 }
 
