@@ -260,3 +260,13 @@ def test_a_close_is_answered_once_the_queues_home_has_the_messages_back(
     b.wait("the close", is_closed)
     sender.send("later")
     assert standby.take(2) == ["held", "later"]
+
+
+def test_a_receiver_that_keeps_a_message_too_long_loses_its_link(a, b, old, name):
+    old.queue_declare(name, durable=True, arguments={"x-consumer-timeout": 1000})
+    a.sender(f"/queues/{name}").send("job")
+    slow = a.receiver(f"/queues/{name}")
+    slow.next()
+    with pytest.raises(Refused, match="timed out after 1000 ms"):
+        slow.next()
+    assert b.receiver(f"/queues/{name}").take(1) == ["job"]

@@ -170,6 +170,13 @@ spec:
                 default: {}
                 description: Bounds on what clients may ask of the address.
                 properties:
+                  consumerTimeout:
+                    description: How long a consumer may keep a message unsettled, as in `30m` or `2h`; at least `1s`. Past that its channel or link is closed. `x-consumer-timeout` overrides it. When absent, there is no limit.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1s, with a unit, as in 30m or 2h; leave it out for no limit
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$') && duration(self) >= duration('1s')
                   maxBindings:
                     default: 1000000
                     description: Bindings in the address.

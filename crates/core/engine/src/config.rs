@@ -20,6 +20,8 @@ pub struct Config {
     pub key_bytes: u64,
     pub max_queues: usize,
     pub max_bindings: usize,
+    /// How long a consumer may keep a message, unless it or its queue says otherwise.
+    pub consumer_timeout_ms: Option<u64>,
     pub dead_letters: DeadLetterConfig,
     pub last_value: Option<LastValueConfig>,
     /// Whether to check the invariants that take a look at everything. The cheap ones always are.
@@ -104,6 +106,7 @@ impl Config {
             key_bytes: 4 << 30,
             max_queues: 100_000,
             max_bindings: 1_000_000,
+            consumer_timeout_ms: None,
             dead_letters: DeadLetterConfig {
                 delivery_limit: Some(20),
                 max_rows: 1_000_000,

@@ -55,6 +55,9 @@ pub enum ClientEvent {
     /// The consumer has begun a whole group that it can no longer finish. Close its channel or
     /// link, so that it does not take what comes next for the rest of that group.
     Interrupted(ConsumerId),
+    /// The consumer, which may be cancelled, has kept a message past its timeout. Close its channel
+    /// or link, so that what it holds goes back.
+    TimedOut { consumer: ConsumerId, timeout_ms: u64 },
     /// Whether every queue with a length limit took the publish.
     Verdict { receipt: Receipt, accepted: bool },
 }

@@ -3,7 +3,8 @@
 use crate::{QueueDeclaration, Refusal, RefusalKind, Table, Value};
 
 /// A change in one of these makes a redeclare fail. Others are ignored, as in RabbitMQ.
-pub const KNOWN_ARGUMENTS: [&str; 15] = [
+pub const KNOWN_ARGUMENTS: [&str; 16] = [
+    "x-consumer-timeout",
     "x-dead-letter-exchange",
     "x-dead-letter-routing-key",
     "x-dead-letter-strategy",
@@ -22,8 +23,7 @@ pub const KNOWN_ARGUMENTS: [&str; 15] = [
 ];
 
 /// These would change delivery, so ignoring them would mislead.
-const UNSUPPORTED_ARGUMENTS: [&str; 4] =
-    ["x-consumer-timeout", "x-max-age", "x-message-deduplication", "x-stream-"];
+const UNSUPPORTED_ARGUMENTS: [&str; 3] = ["x-max-age", "x-message-deduplication", "x-stream-"];
 
 /// Ten years, as in RabbitMQ.
 const MAX_MS: i64 = 315_360_000_000;
@@ -43,6 +43,7 @@ pub(crate) struct Policy {
     pub is_quorum: bool,
     pub max_priority: u8,
     pub single_active: bool,
+    pub consumer_timeout_ms: Option<u64>,
     /// In place of the address's; `Some(None)` for no limit.
     pub delivery_limit: Option<Option<u32>>,
     pub group_mode: GroupMode,
@@ -111,6 +112,7 @@ impl Policy {
             is_quorum: quorum == Some(true),
             max_priority: arguments.integer("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
             single_active: arguments.flag("x-single-active-consumer")?,
+            consumer_timeout_ms: count("x-consumer-timeout", 1, MAX_MS)?,
             delivery_limit: limit.map(|limit| limit.try_into().ok()),
             group_mode: arguments.choice("x-group-mode", &modes)?.unwrap_or_default(),
             group_timeout_ms: count("x-group-timeout", 1, MAX_MS)?,

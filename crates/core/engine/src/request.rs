@@ -132,6 +132,14 @@ impl Refusal {
              reach; discard its pieces and consume again",
         )
     }
+
+    /// What to tell the client on [`ClientEvent::TimedOut`](crate::ClientEvent::TimedOut).
+    pub fn timed_out(timeout_ms: u64) -> Self {
+        RefusalKind::PreconditionFailed.because(format!(
+            "delivery acknowledgement timed out after {timeout_ms} ms; settle sooner, prefetch less, \
+             or raise x-consumer-timeout or limits.consumerTimeout"
+        ))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -195,6 +203,8 @@ pub struct ConsumeOptions {
     pub priority: i32,
     /// It is sent only this many messages, until [`Shard::grant`](crate::Shard::grant) says otherwise.
     pub metered: Option<u64>,
+    /// How long it may keep a message, in place of what its queue or the address says. Above 0.
+    pub timeout_ms: Option<u64>,
 }
 
 /// Publishes and settlements that happen together or not at all.

@@ -1,7 +1,7 @@
 //! The `MulticastAddress` resource, and the settings that the broker reads from it.
 
 use k8s_openapi::api::core::v1::ResourceRequirements;
-use kube::CustomResource;
+use kube::{CustomResource, core::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -251,6 +251,11 @@ pub struct Limits {
     /// `storage.size`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_lag: Option<ByteSize>,
+    /// How long a consumer may keep a message unsettled, as in `30m` or `2h`; at least `1s`. Past that
+    /// its channel or link is closed. `x-consumer-timeout` overrides it. When absent, there is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub consumer_timeout: Option<Duration>,
 }
 
 impl Default for Limits {
@@ -261,6 +266,7 @@ impl Default for Limits {
             max_queues: 100_000,
             max_bindings: 1_000_000,
             max_lag: None,
+            consumer_timeout: None,
         }
     }
 }

@@ -43,6 +43,11 @@ const ADDRESS_RULES: &[Rule] = &[
         "limits.maxLag must be from 1Mi to storage.size",
     ),
     (
+        "spec.limits.consumerTimeout",
+        "self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$') && duration(self) >= duration('1s')",
+        "must be at least 1s, with a unit, as in 30m or 2h; leave it out for no limit",
+    ),
+    (
         "spec.storage.size",
         "quantity(string(self)).compareTo(quantity('64Mi')) >= 0 \
          && quantity(string(self)).compareTo(quantity('1Pi')) <= 0",

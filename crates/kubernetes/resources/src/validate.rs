@@ -3,7 +3,7 @@
 //! kube's `cel` feature cannot stand in for these: it fails to evaluate the rule on `maxLag`, and a
 //! rule's message lacks the value that was found.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     ByteSize, DurableSubscription, MulticastAddress,
@@ -35,6 +35,10 @@ pub enum SpecError {
          lower initialMs or raise maxMs"
     )]
     Backoff { initial_ms: u32, max_ms: u32 },
+    #[error(
+        "spec.limits.consumerTimeout is {0}, but must be at least 1s; leave it out for no limit"
+    )]
+    ConsumerTimeout(kube::core::Duration),
     #[error("spec.lastValue.keyHeader and retainHeader are both {0:?}; name different headers")]
     SameHeaders(String),
     #[error("spec.users: the name {0:?} is taken; choose another")]
@@ -57,6 +61,11 @@ impl MulticastAddress {
         check_size("spec.limits.maxMessageSize", spec.limits.max_message_size, 1 << 10, 128 << 20)?;
         if let Some(max_lag) = spec.limits.max_lag {
             check_size("spec.limits.maxLag", max_lag, 1 << 20, spec.storage_bytes())?;
+        }
+        if let Some(timeout) = spec.limits.consumer_timeout
+            && timeout < Duration::from_secs(1)
+        {
+            return Err(SpecError::ConsumerTimeout(timeout));
         }
         if let Some(wait) = spec.dead_letters.backoff
             && wait.initial_ms > wait.max_ms

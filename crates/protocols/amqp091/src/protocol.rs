@@ -10,6 +10,7 @@ use topicmesh_session::{
 };
 
 use crate::{
+    channel::Stop,
     channels::Channels,
     context::{Context, Shared},
     exception::Exception,
@@ -147,7 +148,13 @@ impl Protocol for Amqp091 {
 
     fn handle_interrupted(&mut self, number: u16, cx: &mut Context<'_>) {
         if let Some(channel) = self.channels.get(number) {
-            channel.handle_interrupted(cx);
+            channel.stop(Stop::Interrupted, cx);
+        }
+    }
+
+    fn handle_timed_out(&mut self, id: ConsumerId, why: Refusal, cx: &mut Context<'_>) {
+        if let Some(channel) = self.channels.iter_mut().find(|channel| channel.holds_for(id)) {
+            channel.stop(Stop::TimedOut(why), cx);
         }
     }
 

@@ -151,6 +151,12 @@ impl Protocol for Amqp10 {
         self.sessions.fail_link(link, &Refusal::interrupted().into(), cx);
     }
 
+    fn handle_timed_out(&mut self, id: ConsumerId, why: Refusal, cx: &mut Context<'_>) {
+        if let Some(link) = cx.client.consumers.owner(id) {
+            self.sessions.fail_link(link, &why.into(), cx);
+        }
+    }
+
     fn cancel_forbidden(&mut self, cx: &mut Context<'_>) {
         self.sessions.iter_mut().for_each(|session| session.detach_forbidden(cx));
     }

@@ -94,6 +94,9 @@ pub trait Protocol: Send + Sized + 'static {
     /// A group that the consumer had begun has gone to another. See [`Refusal::interrupted`].
     fn handle_interrupted(&mut self, owner: Self::Owner, cx: &mut Context<'_, Self>);
 
+    /// A consumer has kept a message for too long. It has no owner if it was cancelled since.
+    fn handle_timed_out(&mut self, id: ConsumerId, why: Refusal, cx: &mut Context<'_, Self>);
+
     /// Ends the consumers that the user's new rights do not allow.
     fn cancel_forbidden(&mut self, cx: &mut Context<'_, Self>);
 

@@ -1,6 +1,6 @@
 //! The address's spec and the container's memory, as settings for each layer.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig, WhenFull};
 use topicmesh_resources::MissingKey;
@@ -62,6 +62,8 @@ fn engine_config(args: &Args, memory_bytes: Option<u64>) -> Config {
         key_bytes: args.memory_limit.map_or(defaults.key_bytes, |limit| limit / 2),
         max_queues: spec.limits.max_queues as usize,
         max_bindings: spec.limits.max_bindings as usize,
+        consumer_timeout_ms: (spec.limits.consumer_timeout)
+            .map(|timeout| Duration::from(timeout).as_millis() as u64),
         dead_letters: DeadLetterConfig {
             delivery_limit: Some(dead_letters.delivery_limit).filter(|&limit| limit > 0),
             max_rows: dead_letters.max_rows.into(),

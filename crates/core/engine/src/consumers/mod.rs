@@ -8,15 +8,18 @@ mod home_links;
 mod quarantine;
 mod recent_acks;
 mod register;
+mod timeouts;
 
 use std::{collections::BTreeSet, mem};
 
 use topicmesh_proto::peer::{Ask, ask::Kind};
 
 pub(crate) use self::home_links::new_ask;
-use self::{home_links::HomeLinks, quarantine::Quarantines, register::Register};
+use self::{
+    home_links::HomeLinks, quarantine::Quarantines, register::Register, timeouts::Timeouts,
+};
 use crate::{
-    Claim, ClientEvent, ClientId, ConsumerId, ConsumerInfo, QueueId, Run,
+    Claim, ClientEvent, ClientId, ConsumerId, ConsumerInfo, Now, QueueId, Run,
     base::ReadOnly,
     cluster::Home,
     consumer::{Consumer, Settles, State, Taken},
@@ -32,6 +35,7 @@ pub(crate) struct Consumers {
     /// They wait for messages to reach this shard, or to hold a suspect alone.
     stalled: BTreeSet<ConsumerId>,
     quarantines: Quarantines,
+    timeouts: Timeouts,
 }
 
 impl Consumers {
@@ -50,6 +54,7 @@ impl Consumers {
 
     pub fn add(&mut self, consumer: Consumer, cx: &mut ReadOnly<'_>) -> ConsumerId {
         let (id, queue) = (ConsumerId(cx.outbox.next_id()), consumer.queue);
+        consumer.options.timeout_ms.inspect(|&timeout_ms| self.timeouts.add(id, timeout_ms));
         self.all.insert(id, consumer);
         self.links.add(queue, id, &mut self.all, cx);
         id
@@ -89,6 +94,9 @@ impl Consumers {
         counters.delivered += count;
         counters.redelivered += if run.redelivered { count } else { 0 };
         counters.acked += if consumer.options.no_ack { count } else { 0 };
+        if !consumer.options.no_ack {
+            self.timeouts.took(id, run.claim.span(), cx.now);
+        }
         if run.is_suspect {
             self.quarantines.took_suspect(id, run.claim, &self.all, cx.now);
         }
@@ -193,6 +201,14 @@ impl Consumers {
         mem::take(&mut self.stalled).into_iter().for_each(|id| self.review(id, outbox));
     }
 
+    /// Tells the clients whose consumers have kept a message for too long.
+    pub fn time_out(&mut self, now: Now, outbox: &mut Outbox) {
+        while let Some((consumer, timeout_ms)) = self.timeouts.pop_overdue(now) {
+            let client = self.all.get(consumer).expect("a timeout goes with its consumer").client;
+            outbox.tell(client, ClientEvent::TimedOut { consumer, timeout_ms });
+        }
+    }
+
     /// Asks a home, after what this shard's consumers of the queue have said so far.
     pub fn ask(&mut self, home: Home, ask: Ask, cx: &mut ReadOnly<'_>) {
         self.links.ask(home, ask, &mut self.all, cx);
@@ -222,6 +238,7 @@ impl Consumers {
     #[inline]
     fn settled(&mut self, id: ConsumerId, claim: Claim, how: Settlement, outbox: &mut Outbox) {
         outbox.count().acked += if how == Settlement::ACK { claim.len() } else { 0 };
+        self.timeouts.settled(id, claim.span());
         self.review(id, outbox);
         if !self.quarantines.is_empty() {
             self.wake_stalled(outbox);
@@ -245,6 +262,7 @@ impl Consumers {
     fn remove(&mut self, id: ConsumerId) -> Option<(Consumer, &mut Settles)> {
         let consumer = self.all.remove(id)?;
         self.stalled.remove(&id);
+        self.timeouts.remove(id);
         let settles = self.links.remove(consumer.queue, id);
         Some((consumer, settles))
     }

@@ -109,6 +109,9 @@ fn own_consumer(
     if let Some(id) = cx.notes.consumer.filter(|&id| consumes(id, queue, cx)) {
         return id;
     }
+    let of_queue = cx.base.queue(queue).and_then(|entry| entry.policy.consumer_timeout_ms);
+    let timeout_ms = options.timeout_ms.or(of_queue).or(cx.base.config.consumer_timeout_ms);
+    let options = ConsumeOptions { timeout_ms, ..options };
     let base = &mut cx.base.read_only();
     cx.notes.consumer.inspect(|&stale| cx.consumers.release(stale, base));
     let consumer = Consumer::new(cx.notes.client, queue, options, state);

@@ -216,6 +216,7 @@ impl Shard {
         self.requests.tick(base);
         self.hand_on();
         self.consumers.wake_stalled(&mut self.base.outbox);
+        self.consumers.time_out(self.base.now, &mut self.base.outbox);
         if self.base.config.checks_invariants {
             self.consumers.check_invariants();
         }

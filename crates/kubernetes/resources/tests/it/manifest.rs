@@ -50,6 +50,9 @@ fn a_bad_field_is_named_with_its_path() {
         ("{storage: {size: 1Mi}}", "spec.storage.size is 1Mi, but must be from 64Mi to 1Pi"),
         ("{limits: {maxMessageSize: 1Gi}}", "must be from 1Ki to 128Mi"),
         ("{limits: {maxLag: 11Gi}}", "must be from 1Mi to 10Gi"),
+        ("{limits: {consumerTimeout: 0s}}", "must be at least 1s; leave it out for no limit"),
+        ("{limits: {consumerTimeout: -1h}}", "must be at least 1s"),
+        ("{limits: {consumerTimeout: soon}}", "spec.limits.consumerTimeout"),
         ("{deadLetters: {backoff: {maxMs: 5}}}", "initialMs is 1000 but maxMs is 5"),
         (
             "{lastValue: {missingKey: Drop}}",

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use topicmesh_engine::Refusal;
+use topicmesh_engine::{ConsumerId, Refusal};
 use topicmesh_session::Authorized;
 
 use super::{
@@ -10,6 +10,13 @@ use super::{
     request::{Then, Waiting},
 };
 use crate::{context::Context, exception::Exception, output::PutFrames, wire::id};
+
+/// Why one of its consumers ends a channel.
+pub(crate) enum Stop {
+    /// It has lost a whole group midway.
+    Interrupted,
+    TimedOut(Refusal),
+}
 
 impl Channel {
     /// Closes the channel, or passes on an error that is grave enough to close the connection.
@@ -27,17 +34,28 @@ impl Channel {
         Ok(())
     }
 
-    /// A consumer has lost a whole group midway.
-    pub(crate) fn handle_interrupted(&mut self, cx: &mut Context<'_>) {
-        self.is_interrupted = true;
-        self.close_if_interrupted(cx);
+    /// Whether the client has yet to settle, or to commit, a message of this consumer.
+    pub(crate) fn holds_for(&self, id: ConsumerId) -> bool {
+        let uncommitted = match &self.mode {
+            Mode::Transaction(transaction) => transaction.settled(),
+            _ => &[],
+        };
+        self.unacked.runs().iter().chain(uncommitted).any(|delivery| delivery.consumer == id)
+    }
+
+    pub(crate) fn stop(&mut self, why: Stop, cx: &mut Context<'_>) {
+        self.stop.get_or_insert(why);
+        self.close_if_stopped(cx);
     }
 
     /// If a request is under way, the close waits for its answer.
-    pub(super) fn close_if_interrupted(&mut self, cx: &mut Context<'_>) {
-        if self.waiting.is_none() && self.is_interrupted {
-            self.close(Some(Refusal::interrupted().into()), cx);
-        }
+    pub(super) fn close_if_stopped(&mut self, cx: &mut Context<'_>) {
+        let why = match self.stop.as_ref().filter(|_| self.waiting.is_none()) {
+            None => return,
+            Some(Stop::Interrupted) => Refusal::interrupted(),
+            Some(Stop::TimedOut(why)) => why.clone(),
+        };
+        self.close(Some(why.into()), cx);
     }
 
     /// The client is told only once the queues have its unacked messages back. Otherwise what it
@@ -104,7 +122,7 @@ impl Channel {
         consumers.iter().for_each(|&consumer| cx.client.consumers.remove(consumer));
         // A message that a consumer held may have caused the error, so the error counts against
         // those messages, as a client's crash does. An interruption is no message's fault.
-        match state == State::Closing && !old.is_interrupted {
+        match state == State::Closing && !matches!(old.stop, Some(Stop::Interrupted)) {
             true => cx.shard.abandon(&consumers),
             false => consumers.into_iter().for_each(|consumer| cx.shard.release(consumer)),
         }

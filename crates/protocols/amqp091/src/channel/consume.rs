@@ -60,6 +60,7 @@ impl Channel {
             exclusive,
             priority: priority(arguments)?,
             metered: self.meters(no_ack).then(|| self.room()),
+            timeout_ms: timeout_ms(arguments)?,
         };
         let consumer = |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack, taken: 0 };
 
@@ -192,9 +193,6 @@ impl Channel {
 
 /// Checks a consumer's arguments, and gives its `x-priority`.
 fn priority(arguments: RawTable<'_>) -> Result<i32, Exception> {
-    let refuse = |name: &str, why: &str| {
-        Code::PreconditionFailed.because(format!("invalid arg '{name}' for a consumer: {why}"))
-    };
     if let Some((name, _)) =
         arguments.check()?.entries().find(|(name, _)| name.starts_with(b"x-stream-"))
     {
@@ -204,4 +202,15 @@ fn priority(arguments: RawTable<'_>) -> Result<i32, Exception> {
     let priority =
         priority.integer().ok_or_else(|| refuse("x-priority", "it must be an integer"))?;
     Ok(priority.clamp(i32::MIN.into(), i32::MAX.into()) as i32)
+}
+
+fn timeout_ms(arguments: RawTable<'_>) -> Result<Option<u64>, Exception> {
+    const NAME: &str = "x-consumer-timeout";
+    let Some(timeout) = arguments.get(NAME) else { return Ok(None) };
+    let timeout_ms = timeout.integer().filter(|&ms| ms > 0).map(|ms| ms as u64);
+    timeout_ms.map(Some).ok_or_else(|| refuse(NAME, "it must be a number of milliseconds above 0"))
+}
+
+fn refuse(name: &str, why: &str) -> Exception {
+    Code::PreconditionFailed.because(format!("invalid arg '{name}' for a consumer: {why}"))
 }

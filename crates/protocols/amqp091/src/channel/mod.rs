@@ -22,6 +22,7 @@ use topicmesh_engine::{ConsumerId, Outcome};
 use topicmesh_properties::Put;
 use topicmesh_session::{Confirms, ConnectionInfo};
 
+pub(crate) use self::close::Stop;
 use self::{
     consume::Consumer, hold::Held, publish::Incoming, request::Waiting,
     transaction::OpenTransaction, unacked::UnackedTags,
@@ -57,8 +58,8 @@ pub(crate) struct Channel {
     channel_prefetch: u16,
     /// Consumers that may have messages, and wait for room under `channel_prefetch` or for a recover.
     starved: VecDeque<ConsumerId>,
-    /// A consumer has lost a whole group midway, which ends the channel.
-    is_interrupted: bool,
+    /// It closes for this reason once its request is answered.
+    stop: Option<Stop>,
     next_tag: u64,
     unacked: UnackedTags,
 }
@@ -106,7 +107,7 @@ impl Channel {
             consumer_prefetch: 0,
             channel_prefetch: 0,
             starved: VecDeque::new(),
-            is_interrupted: false,
+            stop: None,
             next_tag: 1,
             unacked: UnackedTags::default(),
         }

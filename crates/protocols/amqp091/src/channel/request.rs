@@ -109,7 +109,7 @@ impl Channel {
             (_, reply) => unreachable!("{reply:?} does not answer method {}", id::describe(method)),
         }
         self.announce_cancels(cx);
-        self.close_if_interrupted(cx);
+        self.close_if_stopped(cx);
         Ok(())
     }
 }

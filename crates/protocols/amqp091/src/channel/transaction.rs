@@ -49,6 +49,10 @@ impl OpenTransaction {
         self.settled.push(delivery);
     }
 
+    pub(super) fn settled(&self) -> &[Delivery] {
+        &self.settled
+    }
+
     /// Undoes everything since the last commit.
     pub(super) fn abandon(&mut self, unacked: &mut UnackedTags, cx: &mut Context<'_>) {
         for delivery in self.restart(cx).settled {

@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use topicmesh_engine::ClientEvent;
+use topicmesh_engine::{ClientEvent, Refusal};
 
 use crate::{Context, Protocol, protocol::UNHEEDED};
 
@@ -29,6 +29,9 @@ pub(super) fn dispatch<P: Protocol>(
             if let Some(owner) = cx.client.consumers.owner(consumer) {
                 protocol.handle_interrupted(owner, cx);
             }
+        }
+        ClientEvent::TimedOut { consumer, timeout_ms } => {
+            protocol.handle_timed_out(consumer, Refusal::timed_out(timeout_ms), cx);
         }
         ClientEvent::Verdict { receipt, accepted } => {
             for &channel in &cx.client.confirming {
