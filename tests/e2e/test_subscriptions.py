@@ -98,8 +98,11 @@ def test_an_applied_resource_adopts_a_declared_queue_and_guards_it(prices, insta
 def test_a_subscription_that_cannot_be_read_harms_only_itself(prices, installation):
     namespace, bindings = prices.namespace, [{"routingKey": "spoilt"}]
     apply(prices, "spoilt", bindings=bindings)
-    wait(prices, "spoilt")
-    apply(prices, "spoilt", bindings=[{"routingKey": "spoilt", "arguments": nested(130)}])
+    wait_to_hold_the_queue(prices, "spoilt")
+    # As if it had been changed before its claim was written.
+    unclaimed = {"annotations": {"topicmesh.io/claim": None}}
+    spoilt = {"bindings": [{"routingKey": "spoilt", "arguments": nested(130)}]}
+    namespace.patch(KIND, "spoilt", {"metadata": unclaimed, "spec": spoilt})
     apply(prices, "deep", arguments=nested(130))
     assert "spec.bindings is nested too deeply" in wait(prices, "spoilt", "InvalidSpec")
     assert "spec.arguments is nested too deeply" in wait(prices, "deep", "InvalidSpec")

@@ -11,7 +11,7 @@ use topicmesh_proto::v1::{AddressRef, RemoveRequest, Subscription};
 use topicmesh_resources::Stored;
 
 use super::{
-    KubernetesStore,
+    KubernetesStore, claim,
     index::Queue,
     record::{self, StoredSubscription},
     unavailable, views, won,
@@ -26,7 +26,7 @@ impl KubernetesStore {
     ) -> Result<(), Status> {
         let mut is_name_taken = false;
         loop {
-            let holder = self.holder(address, &queue.name).await?;
+            let holder = self.holder(address, &queue.name, queue.id).await?;
             if self.is_going(address, queue) {
                 return Ok(());
             }
@@ -60,7 +60,7 @@ impl KubernetesStore {
         address: &AddressRef,
         removal: &RemoveRequest,
     ) -> Result<(), Status> {
-        while let Some(resource) = self.holder(address, &removal.name).await?
+        while let Some(resource) = self.holder(address, &removal.name, removal.id).await?
             && record::read(&resource).id == removal.id
         {
             store::check_active(&views::read(&self.read_address(address).await?), removal.view)?;
@@ -82,6 +82,7 @@ impl KubernetesStore {
         &self,
         address: &AddressRef,
         queue: &str,
+        queue_id: u64,
     ) -> Result<Option<StoredSubscription>, Status> {
         self.live(address)?;
         let mut names: Vec<_> = self.index().queue(address, queue).map_or_else(Vec::new, |known| {
@@ -99,10 +100,12 @@ impl KubernetesStore {
                 resource.spec.address == address.name && resource.queue() == queue
             };
             let Some(resource) = found.filter(names_it) else { continue };
-            let Subscription { claimed, partial, .. } = record::read(&resource);
+            let Subscription { id, claimed, partial, .. } = record::read(&resource);
+            // The queue was made from it. A mirror beside it would keep the queue once it is deleted.
+            let is_maker = id == queue_id && claim::read(&resource.resource).is_ok();
             if claimed {
                 return Ok(Some(resource));
-            } else if !partial {
+            } else if !partial || is_maker {
                 unclaimed.get_or_insert(resource);
             }
         }
