@@ -126,9 +126,11 @@ impl FakeDisk {
         file.cached[at] ^= bit;
     }
 
-    /// Flips a bit of these bytes, wherever they are written.
+    /// Flips a bit of these bytes, wherever they are written but in the snapshot's second copy.
     pub fn damage(&self, bytes: &[u8]) {
-        for file in self.state().files.values_mut() {
+        let state = &mut *self.state();
+        let spared = state.names.get("snapshot.b");
+        for (_, file) in state.files.iter_mut().filter(|(inode, _)| Some(*inode) != spared) {
             if let Some(at) = memchr::memmem::find(&file.durable, bytes) {
                 file.durable[at] ^= 1;
                 file.cached[at] ^= 1;

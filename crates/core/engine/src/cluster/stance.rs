@@ -157,6 +157,10 @@ impl Cluster {
         if proposal.epoch > highest && proposal.members.contains(&self.me) {
             let promise = Some(proposal.clone());
             stances.change(store, |it| (it.promise, it.promised_in) = (promise, promised_in));
+            if proposal.members.len() == 1 {
+                // What the others have collected, nobody could give back if it were damaged here.
+                store.snapshot();
+            }
         }
     }
 

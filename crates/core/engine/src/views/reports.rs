@@ -16,6 +16,7 @@ pub(super) struct Report<'a> {
     pub member: Member,
     pub status: Cow<'a, Status>,
     pub stance: Stance,
+    pub applied: &'a Vector,
     pub held: Cow<'a, Vector>,
     pub collected: Cow<'a, Vector>,
 }
@@ -34,6 +35,12 @@ impl Report<'_> {
         self.stance.promise.as_ref().is_some_and(|promise| promise.id == view.id)
     }
 
+    /// Whether it has all that it has acked. Damage may have hidden its log's end, or records that
+    /// its tables lack.
+    fn is_sure(&self) -> bool {
+        !self.stance.doubtful && self.applied.covers(&self.held.0)
+    }
+
     pub fn has_data(&self) -> bool {
         !self.held.0.is_empty() || self.status.era > 0
     }
@@ -49,6 +56,7 @@ impl<'a> Reports<'a> {
             member: cluster.me(),
             status: Cow::Owned(cluster.status(&base.store)),
             stance: cluster.stances().stored().clone(),
+            applied: &base.tables().applied,
             held: Cow::Owned(held),
             collected: Cow::Owned(Vector(log.collected().clone())),
         };
@@ -56,6 +64,7 @@ impl<'a> Reports<'a> {
             member: peer.member(),
             status: Cow::Borrowed(&peer.status),
             stance: peer.stance().cloned().unwrap_or_default(),
+            applied: &peer.applied,
             held: Cow::Borrowed(&peer.held),
             collected: Cow::Borrowed(&peer.collected),
         });
@@ -72,12 +81,12 @@ impl<'a> Reports<'a> {
         self.iter().find(|report| report.member == member)
     }
 
-    /// Whether one of `members` has each record that a majority of the view has acked. A shard whose
-    /// log may have lost its end counts only if all the others are there too.
+    /// Whether one of `members` has each record that a majority of the view has acked. A shard that
+    /// is not [sure](Report::is_sure) counts only if all the others are there too.
     pub fn meet_every_majority(&self, view: &View, members: &[Member]) -> bool {
         let staying = view.members.iter().filter(|member| members.contains(member));
         let staying = staying.filter_map(|&member| self.of(member)).filter(|it| it.is_in(view));
-        let sure = staying.clone().filter(|report| !report.stance.doubtful).count();
+        let sure = staying.clone().filter(|report| report.is_sure()).count();
         2 * sure >= view.members.len() || staying.count() == view.members.len()
     }
 

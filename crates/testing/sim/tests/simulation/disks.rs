@@ -240,3 +240,26 @@ fn a_commit_whose_only_copy_is_damaged_gives_its_message_back_in_a_view_of_one()
     script.revive(1);
     assert_eq!(script.take_flagged(1, "jobs"), [("job".into(), true)]);
 }
+
+#[test]
+fn one_of_two_survives_damage_to_a_record_that_the_other_has_collected() {
+    for is_alone_by_then in [false, true] {
+        let mut script = Script::start(2, Script::config(2));
+        declare(&mut script, 0, "rotten", &[]);
+        script.pass(1000);
+        script.request(1, Request::Compact);
+        script.cut_off(1);
+        script.send(1, to_queue("nobody", "void"));
+        if is_alone_by_then {
+            script.await_members(&[0]);
+        }
+        script.kill(0);
+        script.disk(0).damage(b"rotten");
+        script.launch(0);
+        script.pass(4000);
+
+        heal(&mut script);
+        script.publish(1, to_queue("rotten", "still here")).unwrap();
+        assert_eq!(script.take_all(0, "rotten"), ["still here"]);
+    }
+}
