@@ -175,6 +175,23 @@ impl Batch {
         builder.finish_with(self.header, self.preface())
     }
 
+    /// Each record's offset and size, with its share of the header and the preface.
+    pub(crate) fn shares(&self) -> impl Iterator<Item = (u64, u64)> {
+        let lead_bytes = self.records.first().map_or(0, |&at| (at as usize).div_ceil(self.len()));
+        let share = move |index| self.record(index).len() + RECORD_PREFIX_BYTES + lead_bytes;
+        (0..self.len()).map(move |index| (self.offset(index), share(index) as u64))
+    }
+
+    /// The largest of the [`shares`](Self::shares). It reads no record, since every append asks.
+    pub(crate) fn largest_share(&self) -> u64 {
+        let (Some(&first), Some(&last)) = (self.records.first(), self.records.last()) else {
+            return 0;
+        };
+        let sizes = self.records.windows(2).map(|pair| pair[1] - pair[0]);
+        let largest = sizes.fold(self.bytes.len() as u32 - last, u32::max);
+        u64::from(largest) + u64::from(first).div_ceil(self.len() as u64)
+    }
+
     /// What holding the batch costs.
     pub(crate) fn memory_bytes(&self) -> u64 {
         const BOOKKEEPING_BYTES: usize = 256;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use crate::{Log, Origin, index::Extent};
+use crate::{Batch, Log, Origin, census::Census, index::Extent};
 
 /// Which records must stay.
 pub trait Needs {
@@ -37,15 +37,27 @@ impl Log {
         let mut budget_bytes = if has_room { self.limits.segment_bytes } else { 0 };
         for (id, extents) in sealed {
             let segment = self.segments.get_mut(&id).expect("listed above");
-            let Some(live_bytes) = live_bytes(&extents, needs, segment.size_bytes / 2) else {
+            let (census, size_bytes) = (Census::take(&extents, needs), segment.size_bytes);
+            if !segment.findings.may_be_within(census, size_bytes / 2) {
                 continue;
-            };
-            let settled = live_bytes >= segment.live_bytes / 10 * 9;
-            segment.live_bytes = live_bytes;
-            let size_bytes = segment.size_bytes;
-            if live_bytes > 0 && !((settled || eager) && budget_bytes > 0) {
+            }
+            let settled = segment.findings.note(census);
+            if census.needed_records > 0 && !((settled || eager) && budget_bytes > 0) {
                 collected.more = true;
-            } else if extents.iter().all(|extent| self.evacuate(extent, needs, &mut budget_bytes)) {
+                continue;
+            }
+            if !census.is_surely_within(size_bytes / 2) {
+                let live_bytes = self.measure(&extents, needs);
+                budget_bytes = budget_bytes.saturating_sub(size_bytes);
+                collected.more |= live_bytes.is_none();
+                let Some(live_bytes) = live_bytes else { continue };
+                let segment = self.segments.get_mut(&id).expect("listed above");
+                segment.findings.note_measure(live_bytes, census);
+                if live_bytes > size_bytes / 2 {
+                    continue;
+                }
+            }
+            if extents.iter().all(|extent| self.evacuate(extent, needs, &mut budget_bytes)) {
                 self.segments.remove(&id);
                 self.unreferenced.push(id);
                 collected.freed_bytes += size_bytes;
@@ -56,13 +68,35 @@ impl Log {
         collected
     }
 
+    /// How much of these extents is needed. `None` if one could not be read.
+    fn measure(&mut self, extents: &[Extent], needs: &impl Needs) -> Option<u64> {
+        let mut live_bytes = 0;
+        for extent in extents {
+            let origin = Origin(extent.origin);
+            live_bytes += match needs.count(origin, extent.first..extent.end) {
+                0 => 0,
+                needed if needed >= extent.end - extent.first => extent.size_bytes,
+                _ => {
+                    let batches = self.load_to_collect(extent)?;
+                    let records = batches.iter().flat_map(|batch| batch.shares());
+                    let needed = records.filter(|&(offset, _)| needs.contains(origin, offset));
+                    needed.map(|(_, size_bytes)| size_bytes).sum()
+                }
+            };
+        }
+        Some(live_bytes)
+    }
+
+    fn load_to_collect(&mut self, extent: &Extent) -> Option<Vec<Arc<Batch>>> {
+        self.load(extent).inspect_err(|error| self.retry_later(extent, error)).ok()?
+    }
+
     /// Moves what is needed of an extent to the head of the log. False if it could not be read.
     fn evacuate(&mut self, extent: &Extent, needs: &impl Needs, budget_bytes: &mut u64) -> bool {
         let origin = Origin(extent.origin);
         let mut batches = Vec::new();
         if needs.count(origin, extent.first..extent.end) > 0 {
-            let loaded = self.load(extent).inspect_err(|error| self.retry_later(extent, error));
-            let Ok(Some(loaded)) = loaded else { return false };
+            let Some(loaded) = self.load_to_collect(extent) else { return false };
             *budget_bytes = budget_bytes.saturating_sub(extent.end_at - extent.start_at);
             batches = loaded;
         }
@@ -82,14 +116,4 @@ impl Log {
         self.mark_collected(origin, dropped_end);
         true
     }
-}
-
-/// An estimate that takes an extent's records to be of one size. `None` if it is over the limit.
-fn live_bytes(extents: &[Extent], needs: &impl Needs, limit_bytes: u64) -> Option<u64> {
-    extents.iter().try_fold(0, |sum, extent| {
-        let needed = needs.count(Origin(extent.origin), extent.first..extent.end);
-        let records = extent.records.max(1);
-        let sum = sum + (extent.size_bytes * needed.min(records)).div_ceil(records);
-        (sum <= limit_bytes).then_some(sum)
-    })
 }

@@ -35,11 +35,18 @@ pub(crate) struct Extent {
     pub size_bytes: u64,
     #[prost(uint64, tag = "8")]
     pub records: u64,
+    /// The [largest share](Batch::largest_share) of any record; 0 in a snapshot of version 1.
+    #[prost(uint64, tag = "9")]
+    pub largest_bytes: u64,
 }
 
 impl Extent {
     pub fn key(&self) -> (Origin, u64) {
         (Origin(self.origin), self.first)
+    }
+
+    pub fn largest_record_bytes(&self) -> u64 {
+        if self.largest_bytes == 0 { self.size_bytes } else { self.largest_bytes }
     }
 
     /// Whether these batches of its range are all that it has.
@@ -88,6 +95,7 @@ impl Index {
             && self.missing.range((header.origin, extent.end)..(header.origin, header.end)).count()
                 == 0
         {
+            extent.largest_bytes = extent.largest_record_bytes().max(batch.largest_share());
             extent.end = header.end;
             extent.end_at = end_at;
             extent.size_bytes += size_bytes;
@@ -103,6 +111,7 @@ impl Index {
             end_at,
             size_bytes,
             records: batch.len() as u64,
+            largest_bytes: batch.largest_share(),
         };
         self.extents.insert(extent.key(), extent);
     }

@@ -10,6 +10,7 @@
 
 mod batch;
 mod cache;
+mod census;
 mod collect;
 mod disk;
 mod index;

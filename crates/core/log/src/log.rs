@@ -8,6 +8,7 @@ use crate::{
     Batch, Disk, Header, Job, Origin, Written,
     batch::HEADER_BYTES,
     cache::Cache,
+    census::Findings,
     index::{Extent, Index, Place, raise},
     scan,
     snapshot::Snapshot,
@@ -55,8 +56,13 @@ pub struct Log {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Segment {
     pub size_bytes: u64,
-    /// What the last collection found to be needed.
-    pub live_bytes: u64,
+    pub findings: Findings,
+}
+
+impl Segment {
+    pub fn new(size_bytes: u64) -> Self {
+        Self { size_bytes, findings: Findings::default() }
+    }
 }
 
 struct Running {
@@ -154,7 +160,7 @@ impl Log {
         }
         self.seal_segment();
         let size_bytes = self.limits.segment_bytes.max(needed_bytes);
-        self.segments.insert(self.head.segment, Segment { size_bytes, live_bytes: u64::MAX });
+        self.segments.insert(self.head.segment, Segment::new(size_bytes));
         self.free_bytes = self.free_bytes.saturating_sub(size_bytes);
         self.push_step(Step::Create { segment: self.head.segment, size_bytes });
     }

@@ -75,8 +75,7 @@ impl Log {
 
     fn restore(&mut self, snapshot: &Snapshot) {
         let by_origin = |(&origin, &offset): (&u64, &u64)| (Origin(origin), offset);
-        let segment =
-            |(&id, &size_bytes): (&u64, &u64)| (id, Segment { size_bytes, live_bytes: u64::MAX });
+        let segment = |(&id, &size_bytes): (&u64, &u64)| (id, Segment::new(size_bytes));
         (self.snapshot_sequence, self.note) = (snapshot.sequence, snapshot.note.clone());
         self.segments = snapshot.segments.iter().map(segment).collect();
         self.index.extents =
@@ -90,7 +89,7 @@ impl Log {
     fn replay(&mut self, start: Place, snapshot: &Snapshot) -> io::Result<Vec<Batch>> {
         let name = segment_name(start.segment);
         let size_bytes = self.disk.size(&name)?;
-        self.segments.insert(start.segment, Segment { size_bytes, live_bytes: u64::MAX });
+        self.segments.insert(start.segment, Segment::new(size_bytes));
         let bytes =
             self.disk.read(&name, start.at, size_bytes.saturating_sub(start.at) as usize)?;
 

@@ -8,6 +8,7 @@ mod disks;
 mod failover;
 mod features;
 mod formats;
+mod full_disks;
 mod giving_way;
 mod histories;
 mod home_changes;
