@@ -130,8 +130,9 @@ impl Config {
         false
     }
 
+    /// Half the reserve is six segments or more, of which packs and compaction need four.
     pub(crate) fn segment_bytes(&self) -> u64 {
-        (self.storage_bytes / 32).clamp(4 << 10, 32 << 20)
+        (self.storage_bytes / 64).clamp(4 << 10, 32 << 20)
     }
 
     /// How much to write at once, short of what a small volume's reserve could not take.
@@ -139,7 +140,14 @@ impl Config {
         wanted_bytes.min(self.segment_bytes() as usize / 2)
     }
 
-    /// What forwarding, checkpoints and compaction may use after publishers are blocked.
+    /// As [`step_bytes`](Self::step_bytes), for copies that may have to fit where their originals were.
+    /// A batch that does not fit the rest of a segment leaves that empty.
+    pub(crate) fn move_bytes(&self, wanted_bytes: usize) -> usize {
+        wanted_bytes.min(self.segment_bytes() as usize / 16)
+    }
+
+    /// What forwarding, checkpoints and compaction may use after publishers are blocked. Messages
+    /// that move to another queue may use half of it.
     pub(crate) fn reserve_bytes(&self) -> u64 {
         (self.storage_bytes / 5).min(1 << 30)
     }

@@ -1,4 +1,4 @@
-//! Whether a segment is at most half alive, by its bytes.
+//! Whether few enough of a segment's bytes are alive for it to be compacted.
 //!
 //! The index knows how many of an extent's records are needed, and the size of the largest. That
 //! settles it where records are of about one size. Otherwise the segment has to be read.
@@ -9,7 +9,8 @@ use crate::{Needs, Origin, index::Extent};
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Census {
     pub needed_records: u64,
-    size_bytes: u64,
+    /// Of its batches.
+    pub size_bytes: u64,
     most_live_bytes: u64,
     most_dead_bytes: u64,
 }

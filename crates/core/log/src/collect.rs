@@ -23,7 +23,7 @@ impl Log {
     /// [`snapshot`](Self::snapshot) of the tables that `needs` came from, if anything was freed.
     ///
     /// A segment that consumers are still working through would die by itself, so it is compacted
-    /// only once it has stopped shrinking, or if `eager`.
+    /// only once it has stopped shrinking, and is half dead. If `eager`, an eighth will do, at once.
     pub fn collect(&mut self, needs: &impl Needs, eager: bool) -> Collected {
         let mut sealed: BTreeMap<u64, Vec<Extent>> =
             self.segments.range(..self.head.segment).map(|(&id, _)| (id, Vec::new())).collect();
@@ -38,7 +38,10 @@ impl Log {
         for (id, extents) in sealed {
             let segment = self.segments.get_mut(&id).expect("listed above");
             let (census, size_bytes) = (Census::take(&extents, needs), segment.size_bytes);
-            if !segment.findings.may_be_within(census, size_bytes / 2) {
+            // A move of messages may leave only a little of each segment dead, and has to get it back.
+            let eager_bytes = census.size_bytes.saturating_sub(size_bytes / 8);
+            let limit_bytes = (size_bytes / 2).max(if eager { eager_bytes } else { 0 });
+            if !segment.findings.may_be_within(census, limit_bytes) {
                 continue;
             }
             let settled = segment.findings.note(census);
@@ -46,14 +49,14 @@ impl Log {
                 collected.more = true;
                 continue;
             }
-            if !census.is_surely_within(size_bytes / 2) {
+            if !census.is_surely_within(limit_bytes) {
                 let live_bytes = self.measure(&extents, needs);
                 budget_bytes = budget_bytes.saturating_sub(size_bytes);
                 collected.more |= live_bytes.is_none();
                 let Some(live_bytes) = live_bytes else { continue };
                 let segment = self.segments.get_mut(&id).expect("listed above");
                 segment.findings.note_measure(live_bytes, census);
-                if live_bytes > size_bytes / 2 {
+                if live_bytes > limit_bytes {
                     continue;
                 }
             }

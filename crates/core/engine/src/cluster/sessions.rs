@@ -126,6 +126,7 @@ impl Cluster {
             stalled: store.is_stalled() || store.is_copying(),
             whole: store.is_whole(),
             disk_full: store.is_full(),
+            disk_spent: store.is_spent(),
             ..Status::default()
         }
     }

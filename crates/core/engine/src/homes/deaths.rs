@@ -64,7 +64,7 @@ pub(super) fn write(id: QueueId, queue: &mut Queue, base: &mut Base) {
 }
 
 fn can_store_copies(base: &Base) -> bool {
-    base.full_disk().is_none() && base.cluster.membership().can_confirm()
+    base.has_room_to_move() && base.cluster.membership().can_confirm()
 }
 
 impl Deaths<'_> {
@@ -87,19 +87,26 @@ impl Deaths<'_> {
     fn republish(&mut self, dying: &Dying) -> PositionSet {
         let (mut done, mut loops) = (PositionSet::default(), BTreeMap::new());
         let mut rows_by_detail = BTreeMap::<_, PositionSet>::new();
-        let step_bytes = self.base.config.step_bytes(BUDGET_BYTES);
+        let step_bytes = self.base.config.move_bytes(BUDGET_BYTES);
         if self.draft.size_bytes() >= step_bytes || self.base.store.is_writer_behind() {
             return done;
         }
         let budget_bytes = if dying.whole { GROUP_BUDGET_BYTES } else { step_bytes };
         let mut read_bytes = self.draft.size_bytes();
+        // A group's copies go together, so there must be room for all before the first.
+        let group_bytes = dying.whole.then(|| read_bytes + self.size_of(&dying.positions));
         for position in dying.positions.positions() {
             match self.base.store.reads().log.fetch(position) {
                 Fetched::Later => break,
                 Fetched::Gone(_) => {}
                 Fetched::Here(stored) => {
                     read_bytes += stored.batch.record(stored.index).len();
-                    match self.forward(&stored, dying, &mut loops) {
+                    match self.forward(
+                        &stored,
+                        dying,
+                        group_bytes.unwrap_or(read_bytes),
+                        &mut loops,
+                    ) {
                         Forwarded::Sent => self.base.outbox.count().dead_lettered += 1,
                         Forwarded::Later => break,
                         Forwarded::Nowhere(why) => {
@@ -129,12 +136,26 @@ impl Deaths<'_> {
         done
     }
 
+    /// As far as one batch takes them.
+    fn size_of(&mut self, positions: &PositionSet) -> usize {
+        let (log, mut size_bytes) = (self.base.store.reads().log, 0);
+        for position in positions.positions() {
+            match log.fetch(position) {
+                _ if size_bytes >= GROUP_BUDGET_BYTES => break,
+                Fetched::Here(stored) => size_bytes += stored.batch.record(stored.index).len(),
+                Fetched::Later | Fetched::Gone(_) => {}
+            }
+        }
+        size_bytes
+    }
+
     /// Where the message would go round in a cycle, its copy is added to `loops`, to be settled at
     /// once. A cycle is a way back to a queue that no client had a part in.
     fn forward(
         &mut self,
         stored: &Stored,
         dying: &Dying,
+        batch_bytes: usize,
         loops: &mut BTreeMap<QueueId, PositionSet>,
     ) -> Forwarded {
         let (original, time_ms) = (stored.message(), self.base.now.wall_ms());
@@ -166,7 +187,7 @@ impl Deaths<'_> {
             return Forwarded::Nowhere("the dead-letter exchange routes it to no queue");
         } else if looping.len() == queues.len() {
             return Forwarded::Nowhere("the dead-letter exchange would send it round in a cycle");
-        } else if !can_store_copies(self.base) {
+        } else if !can_store_copies(self.base) || self.base.store.check_room(batch_bytes).is_err() {
             return Forwarded::Later;
         }
         looping.into_iter().for_each(|id| _ = loops.entry(id).or_default().insert(copy.span()));

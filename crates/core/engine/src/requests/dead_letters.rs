@@ -23,7 +23,7 @@ use crate::{
 };
 
 const REDRIVE_BYTES: usize = 8 << 20;
-/// How long a redrive waits for consumers to make room in a full queue.
+/// How long a redrive waits for room in a full queue, or on a full disk.
 const ROOM_PATIENCE_MS: u64 = 5000;
 
 /// One row, or as much of its group as fits one batch.
@@ -45,8 +45,12 @@ pub(super) fn redrive(
     let (target, policy) = queues::named(to, cx.base).map(|to| (to.id, to.policy.clone()))?;
     if !ids.iter().any(|&id| cx.base.tables().dead_letters.contains(queue, id)) {
         return Ok(Step::Reply(Reply::Count(0)));
-    } else if let Some(ordinal) = cx.base.full_disk() {
-        return Err(RefusalKind::Unavailable.because(Blocked::Disk { ordinal }.to_string()));
+    } else if let Some(ordinal) = cx.base.full_disk().filter(|_| !cx.base.has_room_to_move()) {
+        // What was redriven before may be about to give its disk back.
+        return match cx.has_waited(ROOM_PATIENCE_MS) {
+            true => Err(RefusalKind::Unavailable.because(Blocked::Disk { ordinal }.to_string())),
+            false => Ok(cx.await_news()),
+        };
     } else if !cx.base.cluster.membership().can_confirm() {
         return Ok(Step::RetryAfter(Wait::Copies));
     }
@@ -65,6 +69,7 @@ pub(super) fn redrive(
              dead letters; consume from it and try again, or reroute them to a larger queue"
         )));
     }
+    cx.base.store.check_room(parcels.iter().map(|parcel| parcel.size_bytes).sum())?;
     let mut draft = cx.base.store.draft();
     for Parcel { messages, alias, .. } in &parcels {
         let alias = alias.as_ref().filter(|_| policy.group_mode == GroupMode::Complete);
@@ -110,7 +115,7 @@ fn pack_rows(
     let (mut room, most) = (Room::of(policy, counts), Room::of(policy, &Answer::default()));
     let (mut rows, mut parcels, mut size_bytes) = (PositionSet::default(), Vec::new(), 0);
     for &id in ids {
-        if size_bytes >= base.config.step_bytes(REDRIVE_BYTES) {
+        if size_bytes >= base.config.move_bytes(REDRIVE_BYTES) {
             break;
         } else if !rows.contains(id) {
             let parcel = read_rows(queue, id, base.store.reads())?;

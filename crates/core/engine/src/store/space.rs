@@ -15,6 +15,8 @@ const STARVED_MS: u64 = 5000;
 pub(super) struct Space {
     /// The log has grown into the reserve.
     is_full: bool,
+    /// And into the second half of that.
+    is_spent: bool,
     /// Since when the volume has had no room for packs, and how many rebuilds have not helped.
     crowded: Option<(u64, u32)>,
     /// Since the disk was last checked.
@@ -41,6 +43,11 @@ impl Store {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.space.is_full
+    }
+
+    /// Whether half of the reserve is used too, which also stops messages from moving.
+    pub fn is_spent(&self) -> bool {
+        self.space.is_spent
     }
 
     /// Gives the job that measures the volume, when one is due.
@@ -116,6 +123,10 @@ impl Store {
         self.space.grown_bytes = 0;
         let room_bytes = self.room_bytes();
         let is_full = room_bytes < self.config.reserve_bytes() + self.log.snapshot_bytes();
+        let is_spent = room_bytes < self.config.reserve_bytes() / 2 + self.log.snapshot_bytes();
+        if std::mem::replace(&mut self.space.is_spent, is_spent) != is_spent {
+            self.events.push(Event::DiskChanged);
+        }
         if is_full != self.space.is_full {
             tracing::warn!(
                 room_bytes,

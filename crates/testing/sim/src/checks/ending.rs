@@ -89,10 +89,9 @@ impl World {
                 && (sent.confirmed.is_some() || only_delays)
                 && bound.was_bound_for(sent)
         };
-        // What its own consumer has not taken from the delay queue is judged where it goes next.
-        let is_passed_on = |id| role == Role::Delay || role == Role::Delayed && bound.acks(id) > 0;
+        // What the delay queue is owed is judged where it goes next.
         let all = ledger.sent.iter().zip(0..);
-        let owed = all.filter(|&(sent, id)| is_owed(sent) && !is_passed_on(id));
+        let owed = all.filter(|&(sent, _)| is_owed(sent) && role != Role::Delay);
         let mut pieces = BTreeMap::<u64, i64>::new();
         for (sent, id) in owed {
             if [role, source].iter().any(|role| dead[role].contains(&id)) {

@@ -81,8 +81,7 @@ impl Subscriber {
     fn wants_to_consume(&self, visit: &mut Visit<'_>) -> bool {
         match self.role {
             Role::Offline => visit.is_ending,
-            // An expired message needs room for its copy, so only a consumer frees a full disk.
-            Role::Delay => visit.is_ending && visit.shard.blocked().is_some(),
+            Role::Delay => false,
             _ => !self.is_shut_out || self.is_starved(visit),
         }
     }

@@ -85,7 +85,7 @@ fn a_shard_with_no_room_to_hear_that_its_backlog_is_consumed_frees_its_disk() {
     let filler = ".".repeat(4096);
     (0..200).for_each(|_| script.publish(0, to_queue("audit", &filler)).unwrap());
     script.await_all();
-    script.disk(1).crowd(Some(150_000));
+    script.disk(1).crowd(Some(75_000));
     script.until("the full disk", |script| !script.shard(1).accepts_packs());
 
     assert_eq!(script.take_all(0, "audit").len(), 200);
@@ -99,7 +99,7 @@ fn a_member_with_no_room_stays_whole_for_the_loss_of_the_only_other() {
     declare(&mut script, 0, "audit", &[]);
     script.publish(0, to_queue("audit", "confirmed")).unwrap();
     script.registry().is_down = true;
-    script.disk(1).crowd(Some(150_000));
+    script.disk(1).crowd(Some(75_000));
     script.until("the full disk", |script| !script.shard(1).accepts_packs());
     script.send(0, to_queue("audit", "only on shard 0"));
     script.pass(10_000);
