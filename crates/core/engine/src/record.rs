@@ -48,6 +48,13 @@ pub(crate) fn decode_control(record: &[u8]) -> Result<Kind, Malformed> {
     decode_whole::<Control>(control)?.kind.ok_or(Malformed)
 }
 
+/// The first of the records that no shard has, if this batch is in their place.
+pub(crate) fn stands_in_for(batch: &Batch) -> Option<Position> {
+    let is_stand_in =
+        batch.len() == 1 && matches!(decode_control(batch.record(0)), Ok(Kind::Lost(_)));
+    is_stand_in.then(|| Position { origin: batch.header().origin, offset: batch.header().first })
+}
+
 /// Refuses a batch with a flag or a field that this release does not know.
 pub(crate) fn check_preface(batch: &Batch) -> Result<Preface, Malformed> {
     match batch.header().flags & !flags::KNOWN {

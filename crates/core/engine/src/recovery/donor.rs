@@ -2,8 +2,27 @@
 
 use crate::{Position, base::Base, cluster::Peer, position::Vector};
 
-/// A peer that this shard must copy, and can. `lost` is a record that is in its tables and on no disk.
-pub(super) fn choose(lost: Option<Position>, base: &Base) -> Option<&Peer> {
+/// A record that is in this shard's tables and on no disk.
+#[derive(Clone, Copy)]
+pub(super) enum Lost {
+    Missing(Position),
+    /// A peer has put a stand-in in its place. Tables from before that may show the record itself.
+    Replaced(Position),
+}
+
+impl Lost {
+    /// A peer that can be copied, and whose tables are better.
+    pub fn donor(self, base: &Base) -> Option<&Peer> {
+        let is_better = |peer: &Peer| match self {
+            Self::Missing(record) => !peer.applied.contains(record),
+            Self::Replaced(_) => true,
+        };
+        base.cluster.membership().sources().find(|peer| is_better(peer) && can_copy(peer, base))
+    }
+}
+
+/// A peer that this shard must copy, and can.
+pub(super) fn choose(lost: Option<Lost>, base: &Base) -> Option<&Peer> {
     let membership = base.cluster.membership();
     let is_unusable = base.store.old_tables().is_some() || membership.holds_void(&base.store);
     // A peer with room knows of acks that this shard has no room to hear of. But one of two members
@@ -21,7 +40,7 @@ pub(super) fn choose(lost: Option<Position>, base: &Base) -> Option<&Peer> {
         !base.store.is_whole() && is_ahead(peer, base) && has_had_all(&peer.applied, base)
     });
     (wanted.find(|peer| can_copy(peer, base)))
-        .or_else(|| peer_without(lost?, base))
+        .or_else(|| lost?.donor(base))
         .or_else(|| outsiders.find(|peer| can_copy(peer, base)))
 }
 
@@ -31,12 +50,6 @@ pub(super) fn has_had_all(applied: &Vector, base: &Base) -> bool {
     let log = base.store.log();
     base.cluster.stances().is_member()
         && applied.0.iter().all(|(&origin, &end)| end <= log.end(origin))
-}
-
-/// A peer that can be copied, and whose tables never had this record.
-pub(super) fn peer_without(record: Position, base: &Base) -> Option<&Peer> {
-    let mut peers = base.cluster.membership().sources();
-    peers.find(|peer| !peer.applied.contains(record) && can_copy(peer, base))
 }
 
 /// Whether a peer has collected records that this shard never had.

@@ -9,8 +9,8 @@ use topicmesh_proto::{
     records,
 };
 
-use super::donor;
-use crate::{Now, Phase, Position, base::Base, position::Vector, tables::Tables};
+use super::donor::{self, Lost};
+use crate::{Now, Phase, base::Base, position::Vector, tables::Tables};
 
 /// For the tables. It doubles each time that they do not come, since they may be large.
 const PATIENCE_MS: u64 = 15_000;
@@ -40,7 +40,7 @@ impl Rebuild {
             .then_some(asked.session)
     }
 
-    pub fn advance(&mut self, lost: Option<Position>, base: &mut Base) -> Result<(), String> {
+    pub fn advance(&mut self, lost: Option<Lost>, base: &mut Base) -> Result<(), String> {
         // A copy that has no room must collect to go on.
         if !base.store.has_room_on_volume() && base.cluster.membership().sources().next().is_some()
         {

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use topicmesh_log::Batch;
 use topicmesh_proto::peer::{Fetch, Fetched, peer_message::Kind};
 
-use super::donor;
+use super::donor::{self, Lost};
 use crate::{
     Position,
     base::Base,
     position::{Span, Vector},
+    record::stands_in_for,
 };
 
 const RETRY_MS: u64 = 500;
@@ -20,8 +21,9 @@ const READS_ALONE: u32 = 1200;
 
 #[derive(Default)]
 pub(super) struct Repair {
-    /// A record that is in the tables and on no disk.
-    lost: Option<Position>,
+    lost: Option<Lost>,
+    /// The stand-ins that are known to be older than the tables.
+    accepted: BTreeSet<Position>,
     search: Option<Search>,
     /// Holes before this have been tried since the last pause.
     cursor: Position,
@@ -52,13 +54,16 @@ pub(crate) enum Searched {
 }
 
 impl Repair {
-    pub fn lost(&self) -> Option<Position> {
+    pub fn lost(&self) -> Option<Lost> {
         self.lost
     }
 
     /// The tables are new.
     pub fn start_afresh(&mut self) {
-        (self.search, self.lost) = (None, None);
+        self.search = None;
+        if let Some(Lost::Replaced(record)) = self.lost.take() {
+            self.accepted.insert(record);
+        }
     }
 
     pub fn retry_reads(&mut self, base: &mut Base) -> bool {
@@ -117,6 +122,13 @@ impl Repair {
             let Ok(batch) = Batch::take(&mut batches) else { return false };
             sound.push(batch);
         }
+        let is_doubtful =
+            |it: &Position| base.tables().applied.contains(*it) && !self.accepted.contains(it);
+        let replaced = sound.iter().filter_map(stands_in_for).find(is_doubtful).map(Lost::Replaced);
+        if let Some(lost) = replaced.filter(|lost| lost.donor(base).is_some()) {
+            self.lost = Some(lost);
+            return false;
+        }
         base.store.fill(span, sound, collected);
         (self.search, self.cursor) = (None, span.past());
         true
@@ -141,9 +153,9 @@ impl Repair {
     fn give_up(&mut self, hole: Span, base: &mut Base) -> Searched {
         let is_ours = hole.origin == base.store.origin();
         // A lost commit or redrive must not leave its settlement behind, so tables without it are better.
-        self.lost = Some(hole.first()).filter(|&first| {
-            base.tables().applied.contains(first) && donor::peer_without(first, base).is_some()
-        });
+        let lost =
+            base.tables().applied.contains(hole.first()).then(|| Lost::Missing(hole.first()));
+        self.lost = lost.filter(|lost| lost.donor(base).is_some());
         if self.lost.is_some() {
             return if is_ours { Searched::OriginBroken } else { Searched::Nothing };
         }
