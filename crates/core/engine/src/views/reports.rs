@@ -95,10 +95,9 @@ impl<'a> Reports<'a> {
         proposal.members.iter().all(has_promised)
     }
 
-    /// Whether a member holds a proposal that would follow this view.
+    /// Whether a member, or a shard that is joining, holds a proposal that would follow this view.
     pub fn are_some_sealed_in(&self, view: &View) -> bool {
-        let mut members = view.members.iter().filter_map(|&member| self.of(member));
-        members.any(|report| report.knows(view) && report.stance.promise.is_some())
+        self.iter().any(|report| report.knows(view) && report.stance.promise.is_some())
     }
 
     /// The proposed members that are not sealed, or do not hold the cut: all that any of them holds

@@ -121,3 +121,18 @@ fn a_shard_that_is_scaled_away_stays_if_another_is_lost_as_it_leaves() {
     script.await_members(&[0, 2]);
     script.throughout(5000, |script| script.members() == [0, 2]);
 }
+
+#[test]
+fn a_joiner_is_freed_from_a_proposal_that_only_it_has_heard_of() {
+    let mut script = Script::start(1, Script::config(1));
+    script.scale(2);
+    script.until("the proposal", |script| script.registry().views().proposed.is_some());
+    script.cut_power(0);
+    script.pass(500);
+    script.kill(1);
+    script.wipe_registry();
+    script.launch(0);
+    script.launch(1);
+    script.await_all();
+    assert_eq!(script.members(), [0, 1]);
+}
