@@ -125,6 +125,7 @@ impl Cluster {
             joining: self.wishes.joins,
             stalled: store.is_stalled() || store.is_copying(),
             whole: store.is_whole(),
+            copied: store.copied().unwrap_or_default().to_proto(),
             disk_full: store.is_full(),
             disk_spent: store.is_spent(),
             ..Status::default()

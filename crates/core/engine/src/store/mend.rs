@@ -22,6 +22,13 @@ impl Store {
         self.is_copying
     }
 
+    /// How far half a copy has each origin without a hole. That covers all it had before, but the void.
+    pub fn copied(&self) -> Option<Vector> {
+        let mut copied = self.is_copying.then(|| Vector(self.log.ends().clone()))?;
+        self.log.missing().for_each(|(origin, hole)| copied.lower(origin, hole.start));
+        Some(copied)
+    }
+
     /// Whether the log has every record that the tables may name, so that it can be copied.
     pub fn is_whole(&self) -> bool {
         !self.is_copying && self.log.missing().next().is_none() && self.old_tables.is_none()

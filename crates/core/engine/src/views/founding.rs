@@ -32,7 +32,9 @@ pub(super) fn found(stored: &v1::Views, is_forced: bool, base: &mut Base) -> Opt
     let fitness = |it: &Report<'_>| (it.status.whole, !it.status.stalled);
     let is_spare = |one: &Report<'_>| {
         let is_better = |it: &Report<'_>| fitness(it) > fitness(one) || it.held != one.held;
-        let has_it_all = |it: &&Report<'_>| it.status.whole && it.held.covers(&one.held.0);
+        let mut its = Vector::from_proto(&one.status.copied);
+        its.raise_to(&one.held);
+        let has_it_all = |it: &&Report<'_>| it.status.whole && it.held.covers(&its.0);
         let mut equals = survivors.iter().filter(|it| rank(it) == rank(best));
         fitness(one) != (true, true) && equals.any(|it| has_it_all(it) && is_better(it))
     };

@@ -197,3 +197,25 @@ fn half_a_copy_goes_back_to_what_its_volume_had_if_it_is_all_that_is_left() {
     script.await_all();
     assert_eq!(script.take_all(0, "jobs"), ["confirmed", "void"]);
 }
+
+#[test]
+fn half_a_copy_counts_for_more_than_an_older_backup() {
+    let mut script = Script::start(2, Script::config(2));
+    declare(&mut script, 1, "jobs", &[]);
+    let backup = script.backup(0);
+    script.publish(0, to_queue("jobs", "confirmed")).unwrap();
+    script.cut_off(1);
+    script.send(1, to_queue("nobody", "void"));
+    script.await_members(&[0]);
+    script.send(0, to_queue("nobody", "only on shard 0"));
+    script.pass(1000);
+
+    script.mend();
+    script.until("the tables", |script| script.shard(1).status().counters.rebuilds > 0);
+    script.restore(0, backup);
+    script.launch(0);
+    let plan = await_halt(&mut script, 0);
+    script.recover(0, &plan.name()).unwrap();
+    script.await_all();
+    assert_eq!(script.take_all(0, "jobs"), ["confirmed"]);
+}
