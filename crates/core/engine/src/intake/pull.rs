@@ -118,8 +118,10 @@ impl Pulls {
         }
         for peer in sources() {
             // A forwarder that hangs keeps its links for many seconds. One that has none is missed
-            // at once, and its shard soon leaves the view.
-            let gives_own = is_urgent || peer.status.linked.contains(&base.config.ordinal);
+            // at once, and its shard soon leaves the view, unless the service is away.
+            let gives_own = is_urgent
+                || peer.status.linked.contains(&base.config.ordinal)
+                || base.cluster.registry().views().is_none();
             let ahead = peer.applied.0.iter().filter(|&(&origin, &end)| {
                 end > log.end(origin) && (gives_own || origin != peer.origin())
             });

@@ -160,3 +160,19 @@ fn an_auto_delete_exchange_goes_in_one_write_with_its_last_binding() {
     let Lookup::Found(unbind) = log.read(origin, first) else { panic!("nothing was written") };
     assert!(unbind.bytes().windows(6).any(|bytes| bytes == b"events"), "the exchange goes later");
 }
+
+#[test]
+fn a_bind_sees_the_unbind_of_a_leader_that_has_no_forwarder_and_cannot_be_replaced() {
+    let mut script = Script::start(3, Script::config(2));
+    declare(&mut script, 2, "jobs", &[]);
+    script.request(2, Request::Bind(binding("amq.fanout", "jobs")));
+    script.registry().is_down = true;
+    script.set_forwarding(0, false);
+    script.begin(0, Request::Unbind(binding("amq.fanout", "jobs")));
+    script.pass(4000);
+    script.request(2, Request::Bind(binding("amq.fanout", "jobs")));
+
+    script.set_forwarding(0, true);
+    script.await_all();
+    assert!((0..3).all(|ordinal| script.shard(ordinal).bindings("jobs").len() == 1));
+}
