@@ -2,7 +2,7 @@
 
 use topicmesh_proto::peer::Status;
 
-use super::{Cluster, Event, InForce, peers::SILENCE_MS};
+use super::{Cluster, Event, InForce, Subject, peers::SILENCE_MS};
 use crate::{Effect, FORMAT, outbox::Outbox, store::Store};
 
 impl Cluster {
@@ -123,6 +123,8 @@ impl Cluster {
             has_served: self.has_served(),
             leaving: self.wishes.leaves,
             joining: self.wishes.joins,
+            proposing: !(self.registry.is_free(&Subject::Views, self.now)
+                && self.stances.is_stored()),
             stalled: store.is_stalled() || store.is_copying(),
             whole: store.is_whole(),
             copied: store.copied().unwrap_or_default().to_proto(),

@@ -149,8 +149,11 @@ impl Life {
         let is_open = stances.is_open();
         // Each member stops taking this shard's last origin when it is greeted by the new one. What
         // a member says that it has applied is all that it holds only while its log has no hole.
-        let is_whole = |member| membership.present(member).is_some_and(|peer| peer.status.whole);
-        if let Some(absent) = membership.others().find(|&member| !is_open && !is_whole(member)) {
+        // One that is proposing may be about to go on without this shard, and its new clients.
+        let is_ready = |member| {
+            membership.present(member).is_some_and(|it| it.status.whole && !it.status.proposing)
+        };
+        if let Some(absent) = membership.others().find(|&member| !is_open && !is_ready(member)) {
             self.barrier = None;
             return Err(format!("shard {} to answer, or a view without it", absent.ordinal));
         }

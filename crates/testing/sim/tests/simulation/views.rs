@@ -136,3 +136,14 @@ fn a_joiner_is_freed_from_a_proposal_that_only_it_has_heard_of() {
     script.await_all();
     assert_eq!(script.members(), [0, 1]);
 }
+
+#[test]
+fn a_shard_that_restarts_as_it_is_proposed_out_does_not_serve_just_to_close_its_clients() {
+    for down_ms in (100..260).step_by(5) {
+        let mut script = Script::start(3, Script::config(2));
+        script.kill(1);
+        script.pass(down_ms);
+        script.revive(1);
+        script.throughout(1000, |script| script.is_serving(1));
+    }
+}
