@@ -23,9 +23,7 @@ impl World {
             self.trace(format_args!("shard {ordinal} ends with {queues:?}"));
         }
         recovery?;
-        self.await_quiet()?;
-        self.check_recovered()?;
-        self.check_settled()?;
+        self.check_at_rest()?;
         Ok(self.finish_tally())
     }
 
@@ -52,6 +50,26 @@ impl World {
             self.step(20)?;
         }
         Ok(())
+    }
+
+    fn check_at_rest(&mut self) -> Result<(), Violation> {
+        // The check's own reads may be the first to meet a flipped bit, which then has to be mended.
+        for _ in 0..self.tally.faults.get(&Fault::BitFlip).copied().unwrap_or(0) {
+            self.await_quiet()?;
+            let before = self.damage_found();
+            let result = self.check_recovered();
+            if self.damage_found() == before {
+                return result.and_then(|()| self.check_settled());
+            }
+        }
+        self.await_quiet()?;
+        self.check_recovered()?;
+        self.check_settled()
+    }
+
+    fn damage_found(&self) -> u64 {
+        let shards = self.nodes.iter().filter_map(|node| node.shard.as_ref());
+        shards.map(|shard| shard.status().counters.damaged).sum()
     }
 
     fn await_quiet(&mut self) -> Result<(), Violation> {

@@ -46,7 +46,7 @@ fn collecting_too_early_is_caught() {
 
 /// Whether some run with a flaw in the engine, and these faults, breaks one of these promises.
 fn is_caught(flaw: Flaw, faults: &[Fault], promises: &[Promise]) -> bool {
-    let outcome = run_seeds(0..500, 3, |seed| {
+    let outcome = run_seeds(0..500, 10, |seed| {
         let mut plan = Plan { faults: faults.into(), ..Plan::from_seed(seed) };
         plan.config.flaw = Some(flaw);
         plan
