@@ -51,7 +51,6 @@ impl Ledger {
         let Some((last, at_ms)) = self.sole_takers.insert(taker.role, (taker, now_ms)) else {
             return Ok(());
         };
-        self.tally.count("overlaps with a consumer that was cut off", (last != taker).into());
         Promise::OneConsumer.unless(!self.presence.are_rivals(last, taker, at_ms), || {
             format!("while {last:?} had the queue")
         })
