@@ -39,7 +39,7 @@ pub(super) struct Notes {
     pub created: Option<QueueId>,
     /// Of a declare: it is in the log, for a home that is out of reach.
     pub has_written: bool,
-    /// Of a conditional delete: the queue that its home is having deleted, and its messages.
+    /// Of a conditional delete: the queue that its home may be having deleted, and its messages.
     pub going: Option<(QueueId, u64)>,
     /// A consumer that the request has made, and that is released unless the client is given it.
     pub consumer: Option<ConsumerId>,

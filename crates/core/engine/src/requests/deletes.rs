@@ -30,7 +30,10 @@ pub(super) fn delete_queue(
         }
         entry => entry?.id,
     };
+    // The home's answer may be overtaken by the delete that it has begun, so the count comes first.
+    let is_counted = if_empty || cx.notes.going.is_some_and(|(counted, _)| counted == id);
     let Some(answer) = cx.answer_of(id) else {
+        let if_unused = if_unused && is_counted;
         return cx
             .ask_home(id, ask::Kind::Count(Count { if_unused, if_empty, ..Count::default() }));
     };
@@ -53,7 +56,7 @@ pub(super) fn delete_queue(
         )))
     } else if if_unused || if_empty {
         cx.notes.going = (!answer.refused).then_some((id, answer.messages));
-        Ok(cx.await_news())
+        Ok(if is_counted { cx.await_news() } else { Step::RetryAfter(Wait::Nothing) })
     } else {
         let delete = DeleteQueue { queue: id.0, epoch: 0, discards: false };
         let durable = !queues::is_exclusive(id, cx.base);

@@ -297,3 +297,14 @@ fn a_consume_that_has_waited_long_is_not_granted_for_a_queue_that_is_going() {
     script.pass(1000);
     assert_eq!(script.shard(other).declaration("jobs").is_some(), is_granted);
 }
+
+#[test]
+fn if_unused_tells_how_many_messages_went_whether_the_answer_or_the_delete_comes_first() {
+    let mut script = Script::start(3, Script::config(2));
+    for _ in 0..50 {
+        declare(&mut script, 0, "jobs", &[]);
+        script.publish(0, to_queue("jobs", "job")).unwrap();
+        let delete = Request::DeleteQueue { name: "jobs".into(), if_unused: true, if_empty: false };
+        assert_eq!(script.request(1, delete), Reply::Count(1));
+    }
+}
