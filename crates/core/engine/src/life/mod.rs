@@ -103,9 +103,17 @@ impl Life {
     fn is_cut_off(&mut self, base: &Base) -> bool {
         let (cluster, now_ms) = (&base.cluster, base.now.steady_ms);
         let view = cluster.membership().view();
+        // Two of which one has promised to go on without the other can confirm nothing together.
+        let leaves_out = |promise: Option<&View>, member| {
+            promise.is_some_and(|it| !it.members.contains(&member))
+        };
+        let is_parting = |peer: &Peer| {
+            leaves_out(cluster.stances().promise(), peer.member())
+                || leaves_out(peer.stance().and_then(|it| it.promise.as_ref()), cluster.me())
+        };
         let heard_ms = |member| match member == cluster.me() {
             true => Some(now_ms),
-            false => cluster.peers().of(member).map(Peer::in_touch_ms),
+            false => cluster.peers().of(member).filter(|it| !is_parting(it)).map(Peer::in_touch_ms),
         };
         let majority_ms = |of: &View| {
             let mut heard: Vec<_> = of.members.iter().copied().filter_map(heard_ms).collect();
@@ -120,7 +128,8 @@ impl Life {
         let promise = cluster.stances().promise().filter(|&promise| Some(promise) == proposed);
         let majority_ms =
             promise.map_or(0, majority_ms).clamp(self.majority_ms, self.majority_ms + PROPOSAL_MS);
-        let in_reach = view.members.iter().copied().filter_map(heard_ms).count();
+        let in_reach =
+            1 + cluster.membership().others().filter_map(|it| cluster.peers().of(it)).count();
         let may_go_on = 2 * in_reach >= view.members.len() && cluster.registry().views().is_some();
         majority_ms + SILENCE_MS + if may_go_on { GRACE_MS } else { 0 } <= now_ms
     }

@@ -160,3 +160,15 @@ fn without_the_service_and_a_shard_only_that_shards_queues_and_new_ones_wait() {
         assert_eq!(script.take_all(alive, "stranded"), ["kept"]);
     }
 }
+
+#[test]
+fn a_shard_does_not_serve_beside_one_that_has_promised_to_go_on_without_it() {
+    let mut script = Script::start(3, Script::config(2));
+    script.set_forwarding(0, false);
+    script.await_members(&[1, 2]);
+    // Before any shard has heard that the view is active.
+    script.registry().is_down = true;
+    script.kill(1);
+    script.pass(7000);
+    assert!(!script.is_serving(0) && !script.is_serving(2));
+}
