@@ -22,8 +22,9 @@ struct Absences {
     severed_ms: Option<u64>,
     /// Since when it has been serving, awake, and without a majority of the latest view.
     adrift_ms: Option<u64>,
-    /// By ordinal, until when it counts each shard as in reach.
-    reached_ms: Vec<u64>,
+    /// By ordinal, until when the way to each shard counts as open, and the way back. A status may
+    /// get there and its answer back, though the two were never open at once.
+    reached_ms: Vec<[u64; 2]>,
     /// Whether it reaches the leader, and that serves.
     has_leader: bool,
 }
@@ -71,12 +72,20 @@ impl World {
             }
             let leader = views.leader();
             absences.has_leader = reaches(ordinal, leader) && nodes[leader as usize].is_serving();
-            absences.reached_ms.resize(nodes.len(), 0);
-            for other in views.members().filter(|&other| reaches(ordinal, other)) {
-                absences.reached_ms[other as usize] = self.now_ms + HEARD_MS;
+            absences.reached_ms.resize(nodes.len(), [0; 2]);
+            for other in views.members().filter(|&other| nodes[other as usize].is_awake()) {
+                for (way, (from, to)) in
+                    [(ordinal, other), (other, ordinal)].into_iter().enumerate()
+                {
+                    if from == to || network.reaches(from, to) {
+                        absences.reached_ms[other as usize][way] = self.now_ms + HEARD_MS;
+                    }
+                }
             }
             let hears_most = views.has(ordinal)
-                && views.is_majority(|it| self.now_ms < absences.reached_ms[it as usize]);
+                && views.is_majority(|it| {
+                    absences.reached_ms[it as usize].iter().all(|&ms| self.now_ms < ms)
+                });
             absences.adrift_ms = absences.adrift_ms.or(now).filter(|_| is_at_work && !hears_most);
         }
     }
