@@ -6,6 +6,7 @@ import pty
 import re
 import signal
 import subprocess
+import time
 import urllib.request
 
 import pika
@@ -196,6 +197,13 @@ def test_a_purge_does_not_count_what_a_consumer_holds(cluster, open_channel, nam
 def test_compact_reports_only_the_disk_that_it_gave_back(start_cluster):
     cluster = start_cluster({})
     cluster.run("publish", "nobody", "body")
+
+    def is_quiet():
+        segments = (cluster.data_dir / "shard-0").glob("*.log")
+        return time.time() - max(segment.stat().st_mtime for segment in segments) > 1
+
+    # A record follows the publish. After the compaction, it would begin a new segment.
+    wait_for("the log to be quiet", is_quiet)
     [before] = disk_used(cluster)
     [compacted] = cluster.ask("compact")
     assert compacted["freedBytes"] == pytest.approx(before - disk_used(cluster)[0], abs=1 << 20)
