@@ -175,6 +175,12 @@ class Cluster:
         """The broker's, or `None` while it is dead."""
         return self.state()["shards"][shard].get("brokerPid")
 
+    def peak_heap_bytes(self, shard):
+        """The most that a broker has had in memory, less the program, which debug builds inflate."""
+        lines = Path(f"/proc/{self.pid(shard)}/status").read_text().splitlines()
+        fields = {line.split(":")[0]: line.split()[1:] for line in lines}
+        return (int(fields["VmHWM"][0]) - int(fields["RssFile"][0])) << 10
+
     def kill(self, shard, number=signal.SIGKILL):
         """Ends a broker with a signal. It comes back, unless the flags have `--no-restart`."""
         old = self.pid(shard)

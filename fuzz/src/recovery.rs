@@ -25,7 +25,7 @@ struct Trial {
     is_damaged: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Needed(BTreeSet<(Origin, u64)>);
 
 impl Needs for Needed {
@@ -77,9 +77,18 @@ impl Trial {
                 Origin(1 + 2 * self.starts + u64::from(number % 2)),
                 1 + u64::from(number / 32),
             ),
-            12..=18 => self.write(random),
-            19..=21 => self.needed.0.retain(|_| random.u8(..) < number),
-            22 | 23 => _ = self.log.collect(&self.needed, number.is_multiple_of(2)),
+            12..=18 => {
+                self.write(random);
+                self.read(number % 4);
+            }
+            19..=21 => self.release(number, random),
+            22 | 23 => {
+                self.log.collect(
+                    &(Arc::new(self.needed.clone()) as Arc<dyn Needs>),
+                    number.is_multiple_of(2),
+                );
+                self.read(number / 2 % 4);
+            }
             24 | 25 => self.log.snapshot(Bytes::new()),
             26 => self.disk.set_fuse(Some((number % 16).into())),
             27 => self.disk.fail_next_sync(),
@@ -105,6 +114,20 @@ impl Trial {
             end: first + count,
             ..Header::default()
         })));
+    }
+
+    fn release(&mut self, kept_share: u8, random: &mut Rng) {
+        for (origin, offset) in self.needed.0.extract_if(.., |_| random.u8(..) >= kept_share) {
+            self.log.release(origin, offset..offset + 1);
+        }
+    }
+
+    fn read(&mut self, jobs: u8) {
+        for _ in 0..jobs {
+            if let Some(job) = self.log.poll_read() {
+                self.log.finish_read(job.run());
+            }
+        }
     }
 
     fn write(&mut self, random: &mut Rng) {
@@ -147,8 +170,13 @@ impl Trial {
     }
 
     fn verify(&mut self) {
-        for &(origin, offset) in &self.needed.0 {
-            match self.log.read(origin, offset) {
+        for (origin, offset) in self.needed.0.clone() {
+            let mut lookup = self.log.read(origin, offset);
+            while let Lookup::Reading(_) = lookup {
+                self.read(1);
+                lookup = self.log.read(origin, offset);
+            }
+            match lookup {
                 Lookup::Found(batch) => {
                     let found = batch.index_of(offset).map(|index| batch.record(index));
                     assert_eq!(found, Some(&record(origin, offset)[..]), "{origin:?} {offset}");
@@ -157,7 +185,9 @@ impl Trial {
                     self.is_damaged && range.contains(&offset),
                     "{origin:?} {offset} in {range:?}"
                 ),
-                Lookup::End => panic!("{origin:?} {offset} was skipped in silence"),
+                Lookup::Reading(_) | Lookup::End => {
+                    panic!("{origin:?} {offset} was skipped in silence")
+                }
             }
         }
     }

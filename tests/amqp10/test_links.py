@@ -110,6 +110,32 @@ def test_drain_gives_all_of_a_long_queue(a, b, queue):
     assert b.receiver(queue, credit=0).drain(3000) == list(range(2500))
 
 
+def test_a_drain_waits_for_a_message_that_is_read_from_the_disk(start_cluster, connect, channel_to):
+    cluster = start_cluster({"shards": 2, "resources": {"limits": {"memory": "64Mi"}}})
+    channel = channel_to(cluster.urls[0])
+    channel.queue_declare("old", durable=True)
+    for _ in range(20):
+        channel.basic_publish("", "old", bytes(500_000))
+    receiver = connect(cluster.urls[1]).receiver("/queues/old", credit=0)
+    assert [len(receiver.drain(1)) for _ in range(20)] == [1] * 20
+
+
+def test_large_messages_on_a_small_volume_wait_for_room(start_cluster, connect, channel_to):
+    cluster = start_cluster({"storage": {"size": "64Mi"}})
+    channel_to(cluster.urls[0]).queue_declare("work", durable=True)
+    client, body = connect(cluster.urls[0]), bytes(16 << 20)
+    sender, receiver = client.sender("/queues/work"), client.receiver("/queues/work")
+    sender.send(body, body)
+    held = [receiver.next(), receiver.next()]
+    third = sender.link.send(Message(body))
+
+    client.wait("the third to be sent", lambda: not third.pending)
+    assert cluster.subscription("work")["backlog"] == 2 and not third.remote_state
+    for message in held:
+        settle(message)
+    assert sender.outcome(third) == Delivery.ACCEPTED
+
+
 def test_credit_that_is_taken_back_frees_the_queue(a, b, queue):
     stopped = b.receiver(queue, credit=10)
     b.sync()

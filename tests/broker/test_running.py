@@ -142,21 +142,20 @@ def test_a_new_certificate_is_served_without_a_restart(start_cluster, tmp_path):
 def test_clients_that_stop_reading_are_shed_when_memory_is_short(
     start_cluster, channel_to, monkeypatch
 ):
-    monkeypatch.setenv("TOPICMESH_MEMORY_LIMIT", str(80 << 20))
+    monkeypatch.setenv("TOPICMESH_MEMORY_LIMIT", str(256 << 20))
     cluster = start_cluster({})
-    assert metrics(cluster, 0)["memory_budget_bytes",] == 10 << 20
-    publisher, stuck, body = (
-        channel_to(cluster.urls[0]),
-        channel_to(cluster.urls[0]),
-        bytes(16 << 20),
-    )
-    stuck.queue_declare("work", durable=True)
-    stuck.basic_consume("work", print)
+    assert metrics(cluster, 0)["memory_budget_bytes",] == 32 << 20
+    publisher, body = channel_to(cluster.urls[0]), bytes(16 << 20)
+    publisher.queue_declare("work", durable=True)
+    for _ in range(2):
+        stuck = channel_to(cluster.urls[0])
+        stuck.basic_qos(prefetch_count=1)
+        stuck.basic_consume("work", print)
     for _ in range(2):
         publisher.basic_publish("", "work", body)
 
     wait_for("the client to be shed", lambda: "has stopped reading" in cluster.log())
-    assert metrics(cluster, 0)["connections",] == 1
+    assert metrics(cluster, 0)["connections",] == 2
     method, _, received = publisher.basic_get("work")
     assert (method.redelivered, received == body) == (True, True)
 

@@ -143,6 +143,7 @@ def test_a_settled_address_causes_no_writes(prices, installation):
         ({"storage": {"size": "1Mi"}}, "must be from 64Mi"),
         ({"limits": {"maxMessageSize": "lots"}}, "spec.limits.maxMessageSize"),
         ({"limits": {"maxLag": "1Ti"}}, "from 1Mi to storage.size"),
+        ({"storage": {"size": "64Mi"}, "limits": {"maxMessageSize": "17Mi"}}, "a quarter of"),
         ({"limits": {"consumerTimeout": "30"}}, "at least 1s, with a unit"),
         ({"lastValue": {"missingKey": "Drop"}}, "Unsupported value"),
         ({"users": [{"name": "admin", "passwordSecretRef": {"name": "a"}}]}, "are taken"),

@@ -198,7 +198,7 @@ spec:
                     x-kubernetes-int-or-string: true
                   maxMessageSize:
                     default: 16Mi
-                    description: The largest message body. From 1Ki to 128Mi.
+                    description: The largest message body. From 1Ki to 128Mi, and at most a quarter of `storage.size`. The memory limit must be 32Mi more than 14 times this.
                     maxLength: 24
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
                     x-kubernetes-int-or-string: true
@@ -831,7 +831,7 @@ spec:
                     type: array
                 type: object
               resources:
-                description: The broker container's resources. Its memory budget follows the memory limit. The default requests 100m of CPU and 256Mi of memory, and limits memory to 1Gi.
+                description: The broker container's resources. Its memory budget follows the memory limit. The default requests 100m of CPU and 256Mi of memory, and limits memory to 1Gi, or to what `limits.maxMessageSize` needs.
                 properties:
                   claims:
                     items:
@@ -991,6 +991,8 @@ spec:
               rule: '!has(self.copies) || self.shards == 0 || self.copies <= self.shards'
             - message: limits.maxLag must be from 1Mi to storage.size
               rule: '!has(self.limits.maxLag) || (quantity(string(self.limits.maxLag)).compareTo(quantity(''1Mi'')) >= 0 && quantity(string(self.limits.maxLag)).compareTo(quantity(string(self.storage.size))) <= 0)'
+            - message: limits.maxMessageSize is more than a quarter of storage.size; lower it, or raise storage.size
+              rule: quantity(string(self.limits.maxMessageSize)).asApproximateFloat() * 4.0 <= quantity(string(self.storage.size)).asApproximateFloat()
           status:
             description: What the address is now.
             properties:

@@ -13,7 +13,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         // Hash order would make a simulation depend on more than its seed.
         .btree_map(".")
-        .boxed(".topicmesh.peer.PeerMessage.kind.tables")
         .boxed(".topicmesh.peer.PeerMessage.kind.status")
         .bytes(".")
         .type_attribute(".topicmesh.v1.Member", "#[derive(PartialOrd, Ord)]")

@@ -15,6 +15,7 @@ use topicmesh_resources::MulticastAddress;
 
 use super::{Args, DataDir};
 use crate::logging;
+use topicmesh_resources::memory;
 
 const ANY_PORT: &str = "127.0.0.1:0";
 /// The children of an `up` that was just killed need a moment to let go of their ports.
@@ -114,6 +115,7 @@ impl<'a> Plan<'a> {
         // In a group of its own a child does not get the terminal's Ctrl-C, so we choose the order.
         command.process_group(0).stdin(Stdio::piped()).args(["run", "--exit-with-stdin"]);
         command.envs(self.logging.for_child(&role.to_string()));
+        command.envs([memory::ALLOCATOR_SETTING]);
         for name in UNWANTED_SETTINGS {
             command.env_remove(name);
         }
@@ -130,6 +132,9 @@ impl<'a> Plan<'a> {
                 command.arg("--data-dir").arg(self.dir.shard(ordinal));
                 command.args(["--address", &self.address.broker_json()]);
                 command.args(["--amqp", &ports.amqp.to_string()]);
+                if let Some(bytes) = self.address.spec.memory_limit_bytes() {
+                    command.args(["--memory-limit", &bytes.to_string()]);
+                }
                 command.args(["--relay", ANY_PORT, "--grpc", ANY_PORT, "--http", ANY_PORT]);
                 if let (Some(amqps), Some(dir)) = (ports.amqps, &self.args.client_tls_dir) {
                     command.args(["--amqps", &amqps.to_string()]).arg("--client-tls-dir").arg(dir);

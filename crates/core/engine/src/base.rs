@@ -61,14 +61,8 @@ impl Base {
         self.store.is_full().then_some(self.config.ordinal).or(self.cluster.full_peer())
     }
 
-    /// Whether a death or a redrive may write copies of messages now. That may be the only way to
-    /// free a full disk, so it then goes on in the reserve, one small step at a time.
-    pub fn has_room_to_move(&self) -> bool {
-        let mut peers =
-            self.cluster.membership().others().filter_map(|it| self.cluster.peers().of(it));
-        self.full_disk().is_none()
-            || !self.store.is_spent()
-                && peers.all(|peer| !peer.status.disk_spent)
-                && self.store.confirms().waiting_bytes() < self.config.segment_bytes() / 4
+    /// How much more memory the tables may take.
+    pub fn table_room_bytes(&self) -> u64 {
+        self.config.table_bytes.saturating_sub(self.tables().memory_bytes())
     }
 }

@@ -16,6 +16,8 @@ pub struct Config {
     pub memory_bytes: u64,
     /// How much log is kept for a shard that is behind. Past that it has to copy another.
     pub max_lag_bytes: u64,
+    /// For queues, exchanges, bindings, last values and dead letters, together. Backlogs get the rest.
+    pub table_bytes: u64,
     /// For the keys of the last values, and as much again for each queue's open groups.
     pub key_bytes: u64,
     pub max_queues: usize,
@@ -93,6 +95,9 @@ pub struct LastValueConfig {
 }
 
 impl Config {
+    /// About what a dead letter takes in memory, with finding the oldest.
+    pub const DEAD_LETTER_BYTES: u64 = 100;
+
     /// The defaults of a one-shard address.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
@@ -103,6 +108,7 @@ impl Config {
             storage_bytes: 10 << 30,
             memory_bytes: 48 << 20,
             max_lag_bytes: (10 << 30) / 4,
+            table_bytes: 8 << 30,
             key_bytes: 4 << 30,
             max_queues: 100_000,
             max_bindings: 1_000_000,
@@ -156,6 +162,17 @@ impl Config {
     /// all these shards together fit in half the reserve, so each can take what it must commit.
     pub(crate) fn unconfirmed_bytes(&self, shards: usize) -> u64 {
         (self.reserve_bytes() / 2 / shards.max(4) as u64).min(64 << 20)
+    }
+
+    /// A write that is larger than this needs room set aside on every member, so one goes at a time.
+    pub(crate) fn ordinary_bytes(&self, shards: usize) -> usize {
+        (self.unconfirmed_bytes(shards).min(self.memory_bytes) / 2) as usize
+    }
+
+    /// The most that one message or commit may have: the disk must take it, its copy when it is
+    /// dead-lettered, and the reserve.
+    pub fn largest_write_bytes(&self) -> u64 {
+        self.storage_bytes / 4
     }
 
     /// How much may be on its way to the disk before publishers wait.

@@ -2,9 +2,6 @@
 
 use crate::{Piece, Position, QueueId, position::PositionSet};
 
-/// How much of a group is dead-lettered or redriven in one batch, to keep it together.
-pub(crate) const GROUP_BUDGET_BYTES: usize = 64 << 20;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
     Rejected,
@@ -56,6 +53,8 @@ pub(crate) struct Dying {
     pub whole: bool,
     /// For a closed group: the id under which it is sent again.
     pub alias: Option<Alias>,
+    /// One whose copy has had to wait, and the room that it needs. It is not read again before there is.
+    pub unmoved: Option<(Position, usize)>,
 }
 
 /// The id under which a closed group that has failed is sent again. Its own id may be in use again
@@ -83,7 +82,15 @@ impl Alias {
 
 impl Dying {
     pub fn new(positions: PositionSet, reason: Reason) -> Self {
-        Self { positions, reason, detail: String::new(), deliveries: 0, whole: false, alias: None }
+        Self {
+            positions,
+            reason,
+            detail: String::new(),
+            deliveries: 0,
+            whole: false,
+            alias: None,
+            unmoved: None,
+        }
     }
 
     pub fn of(

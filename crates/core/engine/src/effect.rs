@@ -4,12 +4,16 @@ use topicmesh_log::Job;
 use topicmesh_proto::{peer::PeerMessage, v1};
 
 use crate::{ConsumerId, Refusal, Reply};
+use topicmesh_log::ReadJob;
 
 #[derive(Debug)]
 pub enum Effect {
     /// Run this on the log's `Writer`, and pass the result to [`Shard::written`](crate::Shard::written).
     /// There is one job at a time. A failure must end the process.
     Write(Job),
+    /// Run this on another thread, and pass the result to [`Shard::read_done`](crate::Shard::read_done).
+    /// A few run at a time, and may end in any order.
+    Read(ReadJob),
     /// Send this on the session with a peer, in order. If it cannot be sent, end the session.
     Send {
         ordinal: u32,

@@ -39,8 +39,24 @@ pub enum Blocked {
     Disk { ordinal: u32 },
     #[error("too much is waiting to be stored on enough shards; see whether one is down")]
     Unconfirmed,
-    #[error("the dead letters are at deadLetters.maxRows; redrive or purge some")]
+    #[error(
+        "the dead letters are at deadLetters.maxRows, or at what memory allows; redrive or purge some"
+    )]
     DeadLetters,
+    #[error(
+        "the shards are low on memory for their backlogs; consume or purge some, or raise resources.limits.memory"
+    )]
+    Memory,
+}
+
+/// Whether a write may be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    Now,
+    /// Ask again after a turn or so.
+    Soon,
+    /// Go on asking, though it may be long.
+    Blocked(Blocked),
 }
 
 #[derive(Clone, Debug)]

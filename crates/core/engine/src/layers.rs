@@ -6,12 +6,13 @@ use std::{
 };
 
 /// Each may use only those before it. Modules that are not named here may use none of them.
-const PARTS: [&str; 18] = [
+const PARTS: [&str; 19] = [
     "outbox",
     "store",
     "migration",
     "cluster",
     "base",
+    "admission",
     "intake",
     "recovery",
     "views",

@@ -17,12 +17,14 @@
 //! | `topology` | the leader's changes to queues, exchanges and bindings |
 //! | `views` | having the subscription service change the view |
 //! | `recovery` | repairing and rebuilding from peers |
+//! | `admission` | whether every member has room for a write |
 //! | `intake` | taking in other shards' batches |
 //! | `cluster` | this shard's view, peers and forwarders' links |
 //! | `migration` | converting volumes of format 1 |
 //! | `store` | the log, and the `tables` and `router` that are built from it |
 //! | `outbox` | effects, mail to this shard itself, ids and counters |
 
+mod admission;
 mod ask;
 mod base;
 mod cluster;
@@ -43,6 +45,7 @@ mod migration;
 mod outbox;
 mod policy;
 mod position;
+mod priorities;
 mod publishers;
 mod queue;
 mod record;
@@ -68,8 +71,8 @@ pub use effect::{
     CallId, ClientEvent, ClientId, Effect, Published, Receipt, RegistryReply, RegistryRequest,
 };
 pub use info::{
-    Blocked, ConsumerInfo, Counters, DeadLetterInfo, GroupInfo, PeerInfo, Phase, QueueInfo, Status,
-    Stored, ViewInfo,
+    Admission, Blocked, ConsumerInfo, Counters, DeadLetterInfo, GroupInfo, PeerInfo, Phase,
+    QueueInfo, Status, Stored, ViewInfo,
 };
 pub use intake::PackTicket;
 pub use message::{DeadLettered, Death, Dialect, Format, LastValueKey, Message, Piece};

@@ -1,12 +1,8 @@
 //! Positions, and the two ways to name many of them: a prefix of each origin, or any set.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    fmt,
-    ops::RangeInclusive,
-    str::FromStr,
-};
+use std::{collections::BTreeMap, fmt, ops::RangeInclusive, str::FromStr};
 
+use litemap::{Entry, LiteMap};
 use roaring::RoaringBitmap;
 use topicmesh_log::Origin;
 use topicmesh_proto::records;
@@ -195,9 +191,10 @@ pub(crate) fn ends(vector: &BTreeMap<Origin, u64>) -> impl Iterator<Item = Posit
 /// An origin, and the upper 32 bits of an offset.
 type Key = (Origin, u32);
 
-/// Any set of positions, compressed. No bitmap in it is empty.
+/// Any set of positions, compressed. No bitmap in it is empty. A shard has several for each queue, most with one origin or
+/// none, so it is a sorted vector and not a tree.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct PositionSet(BTreeMap<Key, RoaringBitmap>);
+pub(crate) struct PositionSet(LiteMap<Key, RoaringBitmap>);
 
 impl PositionSet {
     pub fn is_empty(&self) -> bool {
@@ -217,9 +214,19 @@ impl PositionSet {
         span.parts().filter_map(|(key, low)| Some(self.0.get(&key)?.range_cardinality(low))).sum()
     }
 
+    /// About what it takes in memory. A position that is far from the others costs the most.
+    pub fn memory_bytes(&self) -> u64 {
+        const CONTAINER_BYTES: u64 = 80;
+        let size = |bitmap: &RoaringBitmap| {
+            CONTAINER_BYTES * u64::from(bitmap.statistics().n_containers)
+                + bitmap.serialized_size() as u64
+        };
+        self.0.values().map(size).sum()
+    }
+
     pub fn has_one_origin(&self) -> bool {
         let origin = |((origin, _), _): (&Key, _)| *origin;
-        self.0.first_key_value().map(origin) == self.0.last_key_value().map(origin)
+        self.0.first().map(origin) == self.0.last().map(origin)
     }
 
     /// Faster than collecting them, which would look each one up.
@@ -332,6 +339,18 @@ impl PositionSet {
 
     pub fn spans(&self) -> impl Iterator<Item = Span> {
         self.0.iter().flat_map(|(&key, bitmap)| runs(key, bitmap.iter()))
+    }
+
+    /// Few spans that together include the set, and at most a block of positions after each of it.
+    pub fn blocks(&self) -> impl Iterator<Item = Span> {
+        const BLOCK: u32 = 1024;
+        self.0.iter().flat_map(|(&(origin, high), bitmap)| {
+            let next = |low: &u32| bitmap.range(low.checked_add(BLOCK)?..).next();
+            std::iter::successors(bitmap.min(), next).map(move |low| {
+                let start = u64::from(high) << 32 | u64::from(low);
+                Span { origin, start, end: start + u64::from(BLOCK) }
+            })
+        })
     }
 
     pub fn spans_within(&self, span: Span) -> impl Iterator<Item = Span> {

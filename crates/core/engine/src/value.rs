@@ -55,3 +55,12 @@ pub(crate) fn table_to_proto(table: &Table) -> BTreeMap<String, v1::Value> {
     };
     table.iter().map(|(name, value)| (name.clone(), v1::Value { kind: convert(value) })).collect()
 }
+
+/// About what arguments take in memory: as they are, parsed, and in a snapshot.
+pub(crate) fn memory_bytes(arguments: &BTreeMap<String, v1::Value>) -> u64 {
+    const TABLE_BYTES: usize = 800;
+    let size = |(name, value): (&String, &v1::Value)| {
+        200 + 8 * (name.len() + prost::Message::encoded_len(value))
+    };
+    arguments.iter().map(size).reduce(|a, b| a + b).map_or(0, |sum| TABLE_BYTES + sum) as u64
+}

@@ -175,14 +175,8 @@ impl Batch {
         builder.finish_with(self.header, self.preface())
     }
 
-    /// Each record's offset and size, with its share of the header and the preface.
-    pub(crate) fn shares(&self) -> impl Iterator<Item = (u64, u64)> {
-        let lead_bytes = self.records.first().map_or(0, |&at| (at as usize).div_ceil(self.len()));
-        let share = move |index| self.record(index).len() + RECORD_PREFIX_BYTES + lead_bytes;
-        (0..self.len()).map(move |index| (self.offset(index), share(index) as u64))
-    }
-
-    /// The largest of the [`shares`](Self::shares). It reads no record, since every append asks.
+    /// The size of the largest record, with its share of the header and the preface. It reads no
+    /// record, since every append asks.
     pub(crate) fn largest_share(&self) -> u64 {
         let (Some(&first), Some(&last)) = (self.records.first(), self.records.last()) else {
             return 0;
@@ -270,7 +264,9 @@ impl BatchBuilder {
         assert!(self.len() as u64 <= header.end - header.first, "{header:?} is too narrow");
         let lead_bytes = if preface.is_empty() { 0 } else { 4 + preface.len() };
         let body_bytes = lead_bytes + self.body.len();
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + body_bytes);
+        // A large body becomes the batch where it is, since a copy would double its memory.
+        let is_large = self.body.len() > KEPT_BYTES;
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + if is_large { 0 } else { body_bytes });
         bytes.put_slice(&MAGIC);
         bytes.put_u8(if preface.is_empty() { PLAIN } else { PREFACED });
         bytes.put_u8(header.flags);
@@ -283,7 +279,14 @@ impl BatchBuilder {
             bytes.put_u32_le(preface.len() as u32);
             bytes.put_slice(preface);
         }
-        bytes.put_slice(&self.body);
+        if is_large {
+            self.body.reserve_exact(bytes.len());
+            self.body.splice(..0, bytes);
+            bytes = std::mem::take(&mut self.body);
+        } else {
+            bytes.put_slice(&self.body);
+        }
+
         let checksum = crc32fast::hash(&bytes[HEADER_BYTES..]);
         bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
         let checksum = header_checksum(&bytes);

@@ -1,4 +1,4 @@
-//! Recent batches, shared by every subscription and link.
+//! The batches that were written last, shared by every subscription and link.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -52,13 +52,6 @@ impl Cache {
         batch
     }
 
-    pub fn insert(&mut self, batch: Arc<Batch>) {
-        if let std::collections::btree_map::Entry::Vacant(entry) = self.batches.entry(key(&batch)) {
-            entry.insert(batch.clone());
-            self.admit(batch);
-        }
-    }
-
     /// Forgets an origin's batches that go past `end`.
     pub fn truncate(&mut self, origin: Origin, end: u64) {
         self.batches.retain(|key, batch| key.0 != origin || batch.header().end <= end);
@@ -100,11 +93,12 @@ mod tests {
         let mut add = |first, size_bytes| {
             let mut builder = BatchBuilder::default();
             builder.push(|out| out.extend(vec![0; size_bytes]));
-            cache.insert(Arc::new(builder.finish(Header {
+            cache.insert_unsynced(Arc::new(builder.finish(Header {
                 first,
                 end: first + 1,
                 ..Header::default()
             })));
+            cache.pop_synced();
             cache.get(Origin(0), 0).is_some()
         };
         assert!(add(0, 50_000) && add(1, 100));

@@ -24,7 +24,7 @@ pub(crate) struct Findings {
 }
 
 impl Census {
-    pub fn take(extents: &[Extent], needs: &impl Needs) -> Self {
+    pub fn take<'a>(extents: impl Iterator<Item = &'a Extent>, needs: &dyn Needs) -> Self {
         let mut census = Self::default();
         for extent in extents {
             let needed = needs.count(Origin(extent.origin), extent.first..extent.end);

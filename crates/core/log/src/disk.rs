@@ -16,8 +16,8 @@ use bytes::Bytes;
 pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<String>>;
     fn size(&self, name: &str) -> io::Result<u64>;
-    /// Gives fewer bytes only at the end of the file.
-    fn read(&self, name: &str, at: u64, length: usize) -> io::Result<Vec<u8>>;
+    /// Gives how much of the buffer it has filled, which is less than all only at the end of the file.
+    fn read_into(&self, name: &str, at: u64, buffer: &mut [u8]) -> io::Result<usize>;
     /// Makes a file of zeros, in place of any that has the name.
     fn create(&self, name: &str, size_bytes: u64) -> io::Result<()>;
     fn write(&self, name: &str, at: u64, parts: &[Bytes]) -> io::Result<()>;
@@ -26,6 +26,13 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync_names(&self) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+
+    fn read(&self, name: &str, at: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let filled = self.read_into(name, at, &mut bytes)?;
+        bytes.truncate(filled);
+        Ok(bytes)
+    }
 }
 
 /// A directory of the real file system, locked against other processes.
@@ -89,19 +96,17 @@ impl Disk for Directory {
         Ok(self.file(name)?.metadata()?.len())
     }
 
-    fn read(&self, name: &str, at: u64, length: usize) -> io::Result<Vec<u8>> {
-        let file = self.file(name)?;
-        let (mut bytes, mut filled) = (vec![0; length], 0);
-        while filled < length {
-            match file.read_at(&mut bytes[filled..], at + filled as u64) {
+    fn read_into(&self, name: &str, at: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let (file, mut filled) = (self.file(name)?, 0);
+        while filled < buffer.len() {
+            match file.read_at(&mut buffer[filled..], at + filled as u64) {
                 Ok(0) => break,
                 Ok(count) => filled += count,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
         }
-        bytes.truncate(filled);
-        Ok(bytes)
+        Ok(filled)
     }
 
     fn create(&self, name: &str, size_bytes: u64) -> io::Result<()> {

@@ -1,18 +1,25 @@
 //! Where each origin's batches lie, and which are missing.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use crate::{Batch, Origin};
 
 /// The index has one entry for about this much of a segment, however small the batches are, so that
 /// a long backlog costs little memory. It is also what one read fetches.
-const EXTENT_BYTES: u64 = 128 << 10;
+pub(crate) const EXTENT_BYTES: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     pub segment: u64,
     pub at: u64,
 }
+
+/// An origin, and the first offset of an extent or a hole.
+pub(crate) type Key = (Origin, u64);
 
 /// A stretch of one segment that has all that is left of a range of one origin. Batches of other
 /// origins may lie in between.
@@ -41,8 +48,12 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
-    pub fn key(&self) -> (Origin, u64) {
+    pub fn key(&self) -> Key {
         (Origin(self.origin), self.first)
+    }
+
+    pub fn start(&self) -> Place {
+        Place { segment: self.segment, at: self.start_at }
     }
 
     pub fn largest_record_bytes(&self) -> u64 {
@@ -58,7 +69,10 @@ impl Extent {
 /// Every offset below an origin's end is in an extent, is missing, or has been collected.
 #[derive(Debug, Default)]
 pub(crate) struct Index {
-    pub extents: BTreeMap<(Origin, u64), Extent>,
+    extents: BTreeMap<Key, Extent>,
+    by_segment: BTreeSet<(u64, Key)>,
+    /// Those that may have fewer needed records than at their last census.
+    pub changed_segments: BTreeSet<u64>,
     /// From the first offset of each missing range to its end.
     pub missing: BTreeMap<(Origin, u64), u64>,
     pub ends: BTreeMap<Origin, u64>,
@@ -113,7 +127,37 @@ impl Index {
             records: batch.len() as u64,
             largest_bytes: batch.largest_share(),
         };
+        self.put(extent);
+    }
+
+    pub fn put(&mut self, extent: Extent) {
+        self.get(extent.key()).inspect(|old| self.remove(old));
         self.extents.insert(extent.key(), extent);
+        self.by_segment.insert((extent.segment, extent.key()));
+    }
+
+    pub fn remove(&mut self, extent: &Extent) {
+        self.extents.remove(&extent.key());
+        self.by_segment.remove(&(extent.segment, extent.key()));
+        self.changed_segments.insert(extent.segment);
+    }
+
+    pub fn get(&self, key: Key) -> Option<Extent> {
+        self.extents.get(&key).copied()
+    }
+
+    pub fn extents(&self) -> impl Iterator<Item = &Extent> {
+        self.extents.values()
+    }
+
+    pub fn extents_in(&self, segment: u64) -> impl Iterator<Item = &Extent> {
+        let keys = self.by_segment.range((segment, Key::default())..(segment + 1, Key::default()));
+        keys.map(|(_, key)| &self.extents[key])
+    }
+
+    /// The origin's extents before this one, the nearest first.
+    pub fn extents_before(&self, key: Key) -> impl Iterator<Item = &Extent> {
+        self.extents.range((key.0, 0)..key).rev().map(|(_, extent)| extent)
     }
 
     /// The origin's extents that end after `offset`, in order.

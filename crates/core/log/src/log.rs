@@ -8,9 +8,13 @@ use crate::{
     Batch, Disk, Header, Job, Origin, Written,
     batch::HEADER_BYTES,
     cache::Cache,
-    census::Findings,
-    index::{Extent, Index, Place, raise},
+    census::{Census, Findings},
+    cold::ColdCache,
+    compact::Compactions,
+    damage::Unreadable,
+    index::{EXTENT_BYTES, Extent, Index, Place, raise},
     scan,
+    schedule::Schedule,
     snapshot::Snapshot,
     writer::Step,
 };
@@ -19,7 +23,15 @@ use crate::{
 pub struct Limits {
     /// Disk is taken and given back in steps of this size. A larger batch gets a segment to itself.
     pub segment_bytes: u64,
+    /// For the batches that were written last, and those that have been read back.
     pub cache_bytes: u64,
+}
+
+impl Limits {
+    /// A queue merges its origins, so it takes an extent of each of a few to get anywhere.
+    pub(crate) fn cold_bytes(self) -> u64 {
+        (self.cache_bytes / 3).max(6 * EXTENT_BYTES.min(self.segment_bytes))
+    }
 }
 
 pub struct Log {
@@ -27,9 +39,14 @@ pub struct Log {
     pub(crate) limits: Limits,
     pub(crate) index: Index,
     pub(crate) cache: Cache,
+    pub(crate) cold: ColdCache,
+    pub(crate) schedule: Schedule,
+    pub(crate) compactions: Compactions,
     pub(crate) segments: BTreeMap<u64, Segment>,
     /// Segments that go once the next snapshot is written.
     pub(crate) unreferenced: Vec<u64>,
+    pub(crate) freed_bytes: u64,
+    pub(crate) removed_bytes: u64,
     /// Where the next batch goes. The segment is created with its first batch.
     pub(crate) head: Place,
     /// Nothing from here on can be read from the disk yet.
@@ -39,8 +56,7 @@ pub struct Log {
     pub(crate) note: Bytes,
     pub(crate) damaged: u64,
     pub(crate) may_lack_ends: bool,
-    /// The extents whose read has failed, and how often each has been tried again.
-    pub(crate) unreadable: BTreeMap<(Origin, u64), u32>,
+    pub(crate) unreadable: Unreadable,
     steps: Vec<Step>,
     running: Option<Running>,
     unsynced_batches: usize,
@@ -56,12 +72,14 @@ pub struct Log {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Segment {
     pub size_bytes: u64,
+    /// As of the last collection.
+    pub census: Option<Census>,
     pub findings: Findings,
 }
 
 impl Segment {
     pub fn new(size_bytes: u64) -> Self {
-        Self { size_bytes, findings: Findings::default() }
+        Self { size_bytes, census: None, findings: Findings::default() }
     }
 }
 
@@ -78,9 +96,14 @@ impl Log {
             disk,
             limits,
             index: Index::default(),
-            cache: Cache::new(limits.cache_bytes),
+            cache: Cache::new(limits.cache_bytes / 3 * 2),
+            cold: ColdCache::default(),
+            schedule: Schedule::default(),
+            compactions: Compactions::default(),
             segments: BTreeMap::new(),
             unreferenced: Vec::new(),
+            freed_bytes: 0,
+            removed_bytes: 0,
             head: Place::default(),
             synced_head: Place::default(),
             synced_ends: BTreeMap::new(),
@@ -88,7 +111,7 @@ impl Log {
             note: Bytes::new(),
             damaged: 0,
             may_lack_ends: false,
-            unreadable: BTreeMap::new(),
+            unreadable: Unreadable::default(),
             steps: Vec::new(),
             running: None,
             unsynced_batches: 0,
@@ -152,12 +175,17 @@ impl Log {
         self.appended += 1;
     }
 
-    fn make_room(&mut self, batch_bytes: u64) {
-        let needed_bytes = batch_bytes + HEADER_BYTES as u64;
+    /// Whether a batch would take no more of the volume than the log has already.
+    pub fn fits_head(&self, batch_bytes: u64) -> bool {
         let head = self.segments.get(&self.head.segment);
-        if head.is_some_and(|segment| self.head.at + needed_bytes <= segment.size_bytes) {
+        head.is_some_and(|it| self.head.at + batch_bytes + HEADER_BYTES as u64 <= it.size_bytes)
+    }
+
+    fn make_room(&mut self, batch_bytes: u64) {
+        if self.fits_head(batch_bytes) {
             return;
         }
+        let needed_bytes = batch_bytes + HEADER_BYTES as u64;
         self.seal_segment();
         let size_bytes = self.limits.segment_bytes.max(needed_bytes);
         self.segments.insert(self.head.segment, Segment::new(size_bytes));
@@ -204,7 +232,7 @@ impl Log {
             replay_segment: self.head.segment,
             replay_at: self.head.at,
             segments: self.segments.iter().map(|(&id, segment)| (id, segment.size_bytes)).collect(),
-            extents: self.index.extents.values().copied().collect(),
+            extents: self.index.extents().copied().collect(),
             missing: self.index.missing.iter().map(hole).collect(),
             ends: by_number(&self.index.ends),
             collected: by_number(&self.index.collected),
@@ -215,6 +243,7 @@ impl Log {
         (self.snapshot_bytes, self.tail_bytes) = (file.len() as u64, 0);
         self.snapshot_ends.clone_from(&self.index.ends);
         self.steps.push(Step::Snapshot(file));
+        self.removed_bytes += mem::take(&mut self.freed_bytes);
         self.remove_unreferenced();
         self.appended += 1;
     }
@@ -349,6 +378,11 @@ impl Log {
     pub fn used_bytes(&self) -> u64 {
         self.segments.values().map(|segment| segment.size_bytes).sum::<u64>()
             + self.snapshot_bytes()
+    }
+
+    /// A batch that is larger than a segment has one of its own size.
+    pub fn largest_segment_bytes(&self) -> u64 {
+        self.segments.values().map(|segment| segment.size_bytes).max().unwrap_or(0)
     }
 
     /// What the last snapshot cost to write.

@@ -1,35 +1,76 @@
-//! Reading batches back, and what happens when they turn out to be damaged.
+//! Finding batches in memory, and having the others read from the disk.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    io, mem,
-    ops::Range,
-    sync::Arc,
-};
+use std::{ops::Range, sync::Arc};
 
 use crate::{
-    Batch, Log, Origin,
+    Batch, Log, Origin, ReadDone, ReadId, ReadJob,
     index::{Extent, Place},
-    scan::{self, Found},
-    writer::segment_name,
 };
+
+/// The most that is read ahead of a reader that goes through an origin in order.
+const WINDOW_BYTES: u64 = 1 << 20;
+/// A reader counts as such if one of this many extents before its own was read lately.
+const NEAR_EXTENTS: usize = 8;
 
 /// What comes next in an origin, passing over what has been collected.
 #[derive(Debug)]
 pub enum Lookup {
     Found(Arc<Batch>),
+    /// It is on the disk. Look again once this read is [finished](Log::finish_read).
+    Reading(ReadId),
     /// This range cannot be read now. It may start after the offset that was asked for.
     Missing(Range<u64>),
     End,
 }
 
 impl Log {
-    /// The first batch that ends after `offset`.
+    /// The first batch that ends after `offset`. It never waits for the disk.
     #[inline]
     pub fn read(&mut self, origin: Origin, offset: u64) -> Lookup {
-        match self.cache.get(origin, offset) {
-            Some(batch) => Lookup::Found(batch.clone()),
-            None => self.read_cold(origin, offset),
+        self.look_up(origin, offset).unwrap_or_else(|extent| match self.is_unreadable(&extent) {
+            true => Lookup::Missing(extent.first..extent.end),
+            false => Lookup::Reading(self.want(extent)),
+        })
+    }
+
+    /// As [`read`](Self::read), but it waits for the disk. That is for when no client is served, or
+    /// the records are [warm](Self::warm).
+    pub fn read_blocking(&mut self, origin: Origin, offset: u64) -> Lookup {
+        loop {
+            let extent = match self.look_up(origin, offset) {
+                Ok(lookup) => return lookup,
+                Err(extent) => extent,
+            };
+            match self.load(&extent) {
+                Ok(Some(batches)) => {
+                    self.schedule.note_warm(&extent);
+                    self.cold.insert(vec![(extent, batches)], self.limits.cold_bytes());
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    self.note_failure(&extent, &error);
+                    return Lookup::Missing(extent.first..extent.end);
+                }
+            }
+        }
+    }
+
+    /// Has the records that are stored along with this one read, unless they were lately. The
+    /// system then has them in memory, though this log may not. Gives the offset after those
+    /// records, and the read if one is needed.
+    pub fn warm(&mut self, origin: Origin, offset: u64) -> (u64, Option<ReadId>) {
+        match self.look_up(origin, offset) {
+            Ok(Lookup::Found(batch)) => {
+                // Later batches of its extent are as recent, or were read with it.
+                let extent = self.index.extents_from(origin, offset).next();
+                (extent.map_or(0, |extent| extent.end).max(batch.header().end), None)
+            }
+            Ok(Lookup::Missing(hole)) => (hole.end.max(offset + 1), None),
+            Ok(Lookup::Reading(_) | Lookup::End) => (u64::MAX, None),
+            Err(extent) if self.schedule.is_warm(&extent) || self.is_unreadable(&extent) => {
+                (extent.end, None)
+            }
+            Err(extent) => (extent.end, Some(self.want(extent))),
         }
     }
 
@@ -39,119 +80,116 @@ impl Log {
         (extent.first <= offset).then_some((extent.first, extent.size_bytes))
     }
 
-    fn read_cold(&mut self, origin: Origin, mut offset: u64) -> Lookup {
+    /// The next read to run. Together, those under way take half the cache for what is read.
+    pub fn poll_read(&mut self) -> Option<ReadJob> {
+        self.advance_compaction();
+        self.schedule.start(self.limits.cold_bytes() / 2)
+    }
+
+    pub fn is_reading(&self, id: ReadId) -> bool {
+        self.schedule.has(id)
+    }
+
+    pub fn finish_read(&mut self, done: ReadDone) {
+        let (is_usable, id, is_sifted) = (self.schedule.finish(&done), done.id, done.is_sifted);
+        let mut sound = Vec::new();
+        let mut contents = done.contents.map(Vec::into_iter);
+        for extent in done.extents.into_iter().filter(|_| is_usable) {
+            let contents = contents.as_mut().map(|all| all.next().flatten());
+            let current = self.index.get(extent.key()).filter(|it| it.start() == extent.start());
+            match (current, contents) {
+                (None, _) => {}
+                (Some(_), Err(error)) => self.note_failure(&extent, error),
+                (Some(current), Ok(None)) => self.mend(&current),
+                (Some(_), Ok(Some(contents))) => {
+                    self.note_success(&extent);
+                    sound.push((extent, contents));
+                }
+            }
+        }
+        if is_sifted {
+            self.take_sifted(id, sound);
+        } else {
+            let sound = sound.into_iter().map(|(extent, contents)| (extent, contents.batches));
+            self.cold.insert(sound.collect(), self.limits.cold_bytes());
+        }
+    }
+
+    /// The error is the extent that must be read first.
+    #[inline]
+    fn look_up(&self, origin: Origin, mut offset: u64) -> Result<Lookup, Extent> {
         loop {
-            let extent = self.index.extents_from(origin, offset).next().copied();
+            if let Some(batch) = self.cache.get(origin, offset) {
+                return Ok(Lookup::Found(batch.clone()));
+            }
+            let extent = self.index.extents_from(origin, offset).next();
             if let Some(hole) = self.index.missing_from(origin, offset)
                 && extent.is_none_or(|extent| hole.start < extent.first)
             {
-                return Lookup::Missing(hole);
+                return Ok(Lookup::Missing(hole));
             }
-            let Some(extent) = extent else { return Lookup::End };
-            match self.load(&extent) {
-                Ok(Some(batches)) => {
-                    batches.iter().for_each(|batch| self.cache.insert(batch.clone()));
-                    match batches.into_iter().find(|batch| batch.header().end > offset) {
-                        Some(batch) => return Lookup::Found(batch),
-                        None => offset = extent.end,
-                    }
-                }
-                Ok(None) => {}
-                Err(error) => {
-                    self.retry_later(&extent, &error);
-                    return Lookup::Missing(extent.first..extent.end);
-                }
+            let Some(extent) = extent else { return Ok(Lookup::End) };
+            if offset < extent.first {
+                offset = extent.first;
+                continue;
+            }
+            let batches = self.cold.get(extent, offset).ok_or(*extent)?;
+            match batches.get(batches.partition_point(|batch| batch.header().end <= offset)) {
+                Some(batch) => return Ok(Lookup::Found(batch.clone())),
+                None => offset = extent.end,
             }
         }
     }
 
-    pub(crate) fn retry_later(&mut self, extent: &Extent, error: &io::Error) {
-        if let Entry::Vacant(entry) = self.unreadable.entry(extent.key()) {
-            tracing::error!(%error, segment = segment_name(extent.segment), "cannot read the log; retrying");
-            entry.insert(0);
+    /// Has an extent read, with those that follow it if somebody seems to read them in order.
+    pub(crate) fn want(&mut self, extent: Extent) -> ReadId {
+        if let Some(id) = self.schedule.job_for(&extent) {
+            return id;
+        }
+        let origin = Origin(extent.origin);
+        let mut earlier = self.index.extents_before(extent.key()).take(NEAR_EXTENTS);
+        let is_in_order = earlier.any(|it| self.schedule.is_warm(it));
+        // One that is read again was pushed out by other readers' windows, so this one goes without.
+        let window_bytes =
+            if is_in_order && !self.schedule.is_warm(&extent) { self.window_bytes() } else { 0 };
+        let is_ahead = |next: &&Extent| {
+            next.segment == extent.segment
+                && next.start_at >= extent.start_at
+                && next.end_at - extent.start_at <= window_bytes
+                && self.schedule.job_for(next).is_none()
+                && !self.is_unreadable(next)
+                && self.look_up(origin, next.first).is_err()
+        };
+        let ahead = self.index.extents_from(origin, extent.end).take_while(is_ahead).copied();
+        let job = self.job([extent].into_iter().chain(ahead).collect());
+        let id = self.schedule.next_id();
+        self.schedule.add(ReadJob { id, ..job });
+        id
+    }
+
+    pub(crate) fn window_bytes(&self) -> u64 {
+        WINDOW_BYTES.min(self.limits.cold_bytes() / 8)
+    }
+
+    /// For extents of one segment, of which the first starts first. It has no id yet.
+    pub(crate) fn job(&self, extents: Vec<Extent>) -> ReadJob {
+        let start = extents[0].start();
+        let end_of = |extent: &Extent| Place { at: extent.end_at, ..start };
+        let end = extents.iter().map(end_of).fold(start, Place::max).min(self.synced_head);
+        let unsynced = extents.iter().filter(|extent| end_of(extent) > self.synced_head);
+        ReadJob {
+            id: ReadId::default(),
+            disk: self.disk.clone(),
+            start,
+            length: if end > start { end.at - start.at } else { 0 },
+            unsynced: unsynced.flat_map(|extent| self.cached(extent)).collect(),
+            sieve: None,
+            buffer: Vec::new(),
+            extents,
         }
     }
 
-    /// Tries again the reads that have failed, and gives whether any need not be waited for any more.
-    /// `EIO` may be a bad sector or a passing fault, so it counts as damage after `patience` tries.
-    pub fn retry_reads(&mut self, patience: u32) -> bool {
-        let failed = mem::take(&mut self.unreadable);
-        let count = failed.len();
-        for (key, tries) in failed {
-            let Some(extent) = self.index.extents.get(&key).copied() else { continue };
-            match self.load(&extent) {
-                Ok(_) => {}
-                Err(error) if tries >= patience && is_medium_error(&error) => {
-                    self.salvage(&extent, self.cached(&extent).into_iter());
-                }
-                Err(_) => _ = self.unreadable.insert(key, tries.saturating_add(1)),
-            }
-        }
-        self.unreadable.len() < count
+    pub(crate) fn cached(&self, extent: &Extent) -> impl Iterator<Item = Arc<Batch>> {
+        self.cache.within(Origin(extent.origin), extent.first..extent.end).cloned()
     }
-
-    fn cached(&self, extent: &Extent) -> Vec<Arc<Batch>> {
-        self.cache.within(Origin(extent.origin), extent.first..extent.end).cloned().collect()
-    }
-
-    /// An extent's batches, in order. If some are damaged, the sound ones are appended again, the
-    /// rest become missing, and the result is `None`.
-    pub(crate) fn load(&mut self, extent: &Extent) -> io::Result<Option<Vec<Arc<Batch>>>> {
-        let mut batches = self.find(extent)?;
-        if !extent.is_all_in(batches.values()) {
-            // The end of the extent may still be on its way to the disk.
-            let on_disk = Place { segment: extent.segment, at: extent.end_at } <= self.synced_head;
-            for batch in self.cached(extent) {
-                batches.entry(batch.header().first).or_insert(batch);
-            }
-            if on_disk || !extent.is_all_in(batches.values()) {
-                self.salvage(extent, batches.into_values());
-                return Ok(None);
-            }
-        }
-        Ok(Some(batches.into_values().collect()))
-    }
-
-    /// The sound batches of an extent that are on disk, by their first offset.
-    pub(crate) fn find(&self, extent: &Extent) -> io::Result<BTreeMap<u64, Arc<Batch>>> {
-        let start = Place { segment: extent.segment, at: extent.start_at };
-        let mut batches = BTreeMap::new();
-        for (_, found) in scan::scan(&self.read_synced(start, extent.end_at)?, start) {
-            if let Found::Batch(header, bytes) = found
-                && header.origin.0 == extent.origin
-                && (extent.first..extent.end).contains(&header.first)
-                && let Some(batch) = scan::verify(bytes)
-            {
-                batches.insert(header.first, Arc::new(batch));
-            }
-        }
-        Ok(batches)
-    }
-
-    fn read_synced(&self, start: Place, end_at: u64) -> io::Result<Vec<u8>> {
-        let end = Place { at: end_at, ..start }.min(self.synced_head);
-        if end <= start {
-            return Ok(Vec::new());
-        }
-        match self.disk.read(&segment_name(start.segment), start.at, (end.at - start.at) as usize) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            result => result,
-        }
-    }
-
-    fn salvage(&mut self, extent: &Extent, sound: impl Iterator<Item = Arc<Batch>>) {
-        tracing::error!(
-            segment = segment_name(extent.segment),
-            at = extent.start_at,
-            "the log is damaged; fetching what was there from a peer"
-        );
-        self.damaged += 1;
-        self.index.extents.remove(&extent.key());
-        self.index.missing.insert(extent.key(), extent.end);
-        sound.for_each(|batch| self.store(batch));
-    }
-}
-
-fn is_medium_error(error: &io::Error) -> bool {
-    error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error())
 }

@@ -78,8 +78,7 @@ impl Log {
         let segment = |(&id, &size_bytes): (&u64, &u64)| (id, Segment::new(size_bytes));
         (self.snapshot_sequence, self.note) = (snapshot.sequence, snapshot.note.clone());
         self.segments = snapshot.segments.iter().map(segment).collect();
-        self.index.extents =
-            snapshot.extents.iter().map(|extent| (extent.key(), *extent)).collect();
+        snapshot.extents.iter().for_each(|&extent| self.index.put(extent));
         self.index.missing = snapshot.missing.iter().map(|hole| (hole.key(), hole.end)).collect();
         self.index.ends = snapshot.ends.iter().map(by_origin).collect();
         self.index.collected = snapshot.collected.iter().map(by_origin).collect();

@@ -90,7 +90,8 @@ pub struct AddressSpec {
     #[schemars(length(min = 1, max = 512))]
     pub image: Option<String>,
     /// The broker container's resources. Its memory budget follows the memory limit. The default
-    /// requests 100m of CPU and 256Mi of memory, and limits memory to 1Gi.
+    /// requests 100m of CPU and 256Mi of memory, and limits memory to 1Gi, or to what
+    /// `limits.maxMessageSize` needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
     /// The forwarder container's resources. The default requests 50m of CPU and 64Mi of memory.
@@ -145,6 +146,11 @@ impl AddressSpec {
 
     pub fn max_message_bytes(&self) -> u64 {
         self.limits.max_message_size.bytes()
+    }
+
+    /// The memory limit that `resources` gives the broker.
+    pub fn memory_limit_bytes(&self) -> Option<u64> {
+        crate::resources::memory_limit(self.resources.as_ref()?)
     }
 
     /// `limits.maxLag`, or its default for this storage size.
@@ -235,7 +241,8 @@ pub enum WhenDeleted {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Limits {
-    /// The largest message body. From 1Ki to 128Mi.
+    /// The largest message body. From 1Ki to 128Mi, and at most a quarter of `storage.size`. The memory
+    /// limit must be 32Mi more than 14 times this.
     pub max_message_size: ByteSize,
     /// Client connections on each shard.
     #[schemars(range(min = 1))]

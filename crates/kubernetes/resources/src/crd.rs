@@ -43,6 +43,12 @@ const ADDRESS_RULES: &[Rule] = &[
         "limits.maxLag must be from 1Mi to storage.size",
     ),
     (
+        "spec",
+        "quantity(string(self.limits.maxMessageSize)).asApproximateFloat() * 4.0 \
+         <= quantity(string(self.storage.size)).asApproximateFloat()",
+        "limits.maxMessageSize is more than a quarter of storage.size; lower it, or raise storage.size",
+    ),
+    (
         "spec.limits.consumerTimeout",
         "self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$') && duration(self) >= duration('1s')",
         "must be at least 1s, with a unit, as in 30m or 2h; leave it out for no limit",

@@ -11,6 +11,7 @@ pub mod crd;
 mod hex;
 pub mod manifest;
 mod membership;
+pub mod memory;
 mod merge_patch;
 pub mod names;
 mod password;

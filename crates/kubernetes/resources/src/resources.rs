@@ -27,6 +27,13 @@ pub(crate) fn check(resources: &ResourceRequirements, path: &str) -> Result<(), 
     }
 }
 
+/// The memory limit, if there is one that can be read.
+pub(crate) fn memory_limit(resources: &ResourceRequirements) -> Option<u64> {
+    parse(&resources.limits.as_ref()?.get("memory")?.0)
+        .map(|bytes| bytes as u64)
+        .filter(|&bytes| bytes > 0)
+}
+
 fn amounts<'a>(
     quantities: Option<&'a BTreeMap<String, Quantity>>,
     path: &str,

@@ -9,6 +9,10 @@ use crate::{
     ByteSize, DurableSubscription, MulticastAddress,
     names::{FORWARDER_USER, GENERATED_USER},
 };
+use crate::{Limits, memory};
+
+/// How many of the largest message a volume must be able to hold.
+const MESSAGES_PER_VOLUME: u64 = 4;
 
 /// A message names the field, the value found, why it cannot work, and the way out.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -30,6 +34,11 @@ pub enum SpecError {
     TooFewShards { copies: u32, shards: u32 },
     #[error("{field} is {found}, but must be from {min} to {max}")]
     Size { field: &'static str, found: ByteSize, min: ByteSize, max: ByteSize },
+    #[error(
+        "spec.limits.maxMessageSize is {size}, which needs {field} to be at least {needed}, but that \
+         is {found}; raise it, or lower maxMessageSize"
+    )]
+    MessageTooLarge { size: ByteSize, field: &'static str, needed: ByteSize, found: ByteSize },
     #[error(
         "spec.deadLetters.backoff.initialMs is {initial_ms} but maxMs is {max_ms}; \
          lower initialMs or raise maxMs"
@@ -59,6 +68,22 @@ impl MulticastAddress {
         }
         check_size("spec.storage.size", spec.storage.size, 64 << 20, 1 << 50)?;
         check_size("spec.limits.maxMessageSize", spec.limits.max_message_size, 1 << 10, 128 << 20)?;
+        let size = spec.limits.max_message_size;
+        check_room(
+            size,
+            MESSAGES_PER_VOLUME * size.bytes(),
+            "spec.storage.size",
+            spec.storage_bytes(),
+        )?;
+        const MEMORY: &str = "spec.resources.limits.memory";
+
+        if let Some(limit) = spec.memory_limit_bytes() {
+            check_size(MEMORY, ByteSize::new(limit), 64 << 20, 1 << 50)?;
+            // Nobody has chosen the default, so there the broker refuses the messages that do not fit.
+            if size != Limits::default().max_message_size {
+                check_room(size, memory::limit_for(size.bytes()), MEMORY, limit)?;
+            }
+        }
         if let Some(max_lag) = spec.limits.max_lag {
             check_size("spec.limits.maxLag", max_lag, 1 << 20, spec.storage_bytes())?;
         }
@@ -108,6 +133,23 @@ fn check_size(field: &'static str, found: ByteSize, min: u64, max: u64) -> Resul
         return Ok(());
     }
     Err(SpecError::Size { field, found, min: ByteSize::new(min), max: ByteSize::new(max) })
+}
+
+fn check_room(
+    size: ByteSize,
+    needed: u64,
+    field: &'static str,
+    found: u64,
+) -> Result<(), SpecError> {
+    if needed <= found {
+        return Ok(());
+    }
+    Err(SpecError::MessageTooLarge {
+        size,
+        field,
+        needed: ByteSize::new(needed),
+        found: ByteSize::new(found),
+    })
 }
 
 /// The schema counts characters, and AMQP counts bytes.

@@ -50,7 +50,8 @@ pub(crate) fn check_size(settings: &Settings, body_bytes: u64) -> Result<usize, 
     usize::try_from(body_bytes).ok().filter(|&size| size <= limit).ok_or_else(|| {
         refuse(format!(
             "message size {body_bytes} is larger than configured max size {limit}; \
-             send less, or raise limits.maxMessageSize"
+             send less, or raise {}",
+            settings.max_message_setting
         ))
     })
 }

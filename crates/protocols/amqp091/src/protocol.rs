@@ -117,7 +117,7 @@ impl Protocol for Amqp091 {
     }
 
     fn announce_block(&mut self, cx: &mut Context<'_>) {
-        let blocked = cx.shard.blocked().filter(|_| cx.shared.is_publisher);
+        let blocked = cx.client.blocked(&cx.shard).filter(|_| cx.shared.is_publisher);
         let is_blocked = blocked.is_some() || cx.client.traffic.is_starved();
         if mem::replace(&mut self.is_blocked, is_blocked) == is_blocked
             || !self.framing.client.hears_blocked

@@ -63,6 +63,11 @@ impl Session {
         self.links.get(&handle).is_some_and(|link| link.is_coordinator())
     }
 
+    /// The size of the message of several frames that this one ends, if it does.
+    pub(crate) fn ends_message(&self, transfer: &Transfer<'_>) -> Option<usize> {
+        self.links.get(&transfer.handle)?.ends_message(transfer)
+    }
+
     /// Answers only once the queues have back what the links held, as a detach does.
     pub(crate) fn end(&mut self, cx: &mut Context<'_>) -> Step {
         self.links.values_mut().for_each(|link| link.end(&mut self.window, cx));

@@ -10,6 +10,7 @@ use crate::{
     session::Session,
     wire::{Frame, Performative, Transfer},
 };
+use topicmesh_engine::Admission;
 
 #[derive(Default)]
 pub(crate) struct Sessions {
@@ -50,7 +51,7 @@ impl Sessions {
         };
         match performative {
             Performative::Transfer(transfer) if is_holding || must_wait(session, &transfer, cx) => {
-                if cx.shard.blocked().is_none() || !cx.client.traffic.may_hold() {
+                if cx.client.blocked(&cx.shard).is_none() || !cx.client.traffic.may_hold() {
                     return Ok(Step::Stalled);
                 }
                 cx.client.traffic.held.add(held_bytes(frame.body));
@@ -111,9 +112,14 @@ impl Sessions {
 
 /// A transaction that only settles must be able to commit, also while publishers wait.
 #[inline]
-fn must_wait(session: &Session, transfer: &Transfer<'_>, cx: &Context<'_>) -> bool {
-    cx.shard.congested()
-        && (!session.is_coordinator(transfer.handle) || cx.shared.transactions.have_publishes())
+fn must_wait(session: &Session, transfer: &Transfer<'_>, cx: &mut Context<'_>) -> bool {
+    if cx.shard.congested() {
+        return !session.is_coordinator(transfer.handle) || cx.shared.transactions.have_publishes();
+    }
+    let size_bytes =
+        (cx.client.traffic.partial.bytes() > 0).then(|| session.ends_message(transfer)).flatten();
+    size_bytes
+        .is_some_and(|size_bytes| cx.client.admission(size_bytes, &mut cx.shard) != Admission::Now)
 }
 
 fn held_bytes(body: &[u8]) -> usize {

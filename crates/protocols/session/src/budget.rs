@@ -19,10 +19,10 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize, transaction_bytes: usize) -> Self {
         Self {
             partial: Pool::new(bytes),
-            transactions: Pool::new(bytes),
+            transactions: Pool::new(transaction_bytes),
             deliveries: Pool::new(bytes),
             held: Pool::new(bytes / 4),
         }

@@ -15,6 +15,8 @@ pub struct Settings {
     pub address: String,
     /// The largest body. A larger one is refused on its content header, before it is read.
     pub max_message_bytes: usize,
+    /// The setting that `max_message_bytes` comes from, for a refusal to name.
+    pub max_message_setting: &'static str,
     /// Per connection.
     pub max_channels: u16,
     /// Also bounds a message's properties, which cannot be split over frames.
@@ -45,12 +47,13 @@ impl Settings {
         Self {
             address: address.into(),
             max_message_bytes: 16 << 20,
+            max_message_setting: "limits.maxMessageSize",
             max_channels: 2047,
             max_frame_bytes: 128 << 10,
             heartbeat_s: 60,
             handshake_ms: 10_000,
             last_value: None,
-            budget: Budget::new(256 << 20),
+            budget: Budget::new(256 << 20, 256 << 20),
             translate: |message| (vec![0, 0], message.body.into()),
         }
     }

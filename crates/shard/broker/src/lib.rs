@@ -1,7 +1,7 @@
 //! The I/O shell around a [`Shard`](topicmesh_engine::Shard).
 //!
 //! One task, the host, owns the shard and every AMQP socket, and runs them in turns, so a message
-//! meets no lock, channel or task switch. The log's writer has a thread of its own. Everything
+//! meets no lock, channel or task switch. The log is written and read on other threads. Everything
 //! else (handshakes, logins, gRPC, HTTP) is a task beside the host, and reaches it by a handle.
 
 mod accept;
@@ -17,6 +17,7 @@ mod http;
 mod identity;
 mod limits;
 mod listeners;
+mod memory;
 mod metrics;
 mod peers;
 mod protocol;
@@ -83,8 +84,8 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         opened = open => opened?,
         () = &mut shutdown => return Ok(()),
     };
-    let writer = storage::Writer::start(disk, broker.host.clone())?;
-    let host = Host::new(shard, Connections::new(broker.clone()), writer, broker.clone(), clock);
+    let disk = storage::DiskWork::start(disk, broker.host.clone())?;
+    let host = Host::new(shard, Connections::new(broker.clone()), disk, broker.clone(), clock);
     let host = tokio::spawn(host.run(errands));
 
     tasks.spawn(accept::clients(amqp, amqps, broker.clone()));

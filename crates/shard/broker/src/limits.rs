@@ -6,20 +6,17 @@ use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig, WhenF
 use topicmesh_resources::MissingKey;
 use topicmesh_session::{Budget, LastValueHeaders, Settings};
 
+use crate::memory::Shares;
 use crate::{Args, protocol::TRANSLATE};
 
-/// The log's cache, half-received messages, open transactions and unsent output each get this
-/// share of the memory limit. The rest is for the tables, the connections and the page cache.
-const SHARES: u64 = 8;
-const MIN_SHARE_BYTES: u64 = 8 << 20;
-/// A container without a limit is told its node's memory, which is not all ours.
-const MAX_SHARE_BYTES: u64 = 512 << 20;
-const UNLIMITED_CLIENT_BYTES: u64 = 256 << 20;
+const MEMORY_LIMIT: &str = "resources.limits.memory";
 
 pub struct Limits {
     pub engine: Config,
     pub protocol: Arc<Settings>,
     pub max_connections: usize,
+    /// The setting that `max_connections` comes from.
+    pub max_connections_setting: &'static str,
     /// Over all clients. Past it, those that have stopped reading are disconnected.
     pub max_unsent_bytes: usize,
 }
@@ -27,46 +24,65 @@ pub struct Limits {
 impl Limits {
     pub fn new(args: &Args) -> Self {
         let spec = &args.address.spec;
-        let share = |limit: u64| (limit / SHARES).clamp(MIN_SHARE_BYTES, MAX_SHARE_BYTES);
-        let share = args.memory_limit.map(share);
-        let client_bytes = share.unwrap_or(UNLIMITED_CLIENT_BYTES) as usize;
+        let shares = Shares::new(args.memory_limit, spec.max_message_bytes());
+        let (engine, client_bytes) = (engine_config(args, shares), shares.client_bytes as usize);
+        let (max_message_bytes, max_message_setting) = least([
+            (spec.max_message_bytes(), "limits.maxMessageSize"),
+            (shares.message_bytes, MEMORY_LIMIT),
+            (engine.largest_write_bytes(), "storage.size"),
+        ]);
+        let (max_connections, max_connections_setting) = least([
+            (spec.limits.max_connections.into(), "limits.maxConnections"),
+            (shares.connections, MEMORY_LIMIT),
+        ]);
         let protocol = Settings {
-            max_message_bytes: spec.max_message_bytes() as usize,
+            max_message_bytes,
+            max_message_setting,
             last_value: spec.last_value.as_ref().map(|last_value| LastValueHeaders {
                 key: last_value.key_header.clone(),
                 retain: last_value.retain_header.clone(),
                 reject_missing_key: last_value.missing_key == MissingKey::Reject,
             }),
-            budget: Budget::new(client_bytes),
+            budget: Budget::new(client_bytes, shares.transaction_bytes as usize),
             translate: TRANSLATE,
             ..Settings::new(args.address.name())
         };
         Self {
-            engine: engine_config(args, share),
+            engine,
             protocol: Arc::new(protocol),
-            max_connections: spec.limits.max_connections as usize,
+            max_connections,
+            max_connections_setting,
             max_unsent_bytes: client_bytes,
         }
     }
 }
 
-fn engine_config(args: &Args, memory_bytes: Option<u64>) -> Config {
+/// The lowest of several limits, with the name of its setting.
+fn least<const N: usize>(limits: [(u64, &'static str); N]) -> (usize, &'static str) {
+    let (limit, setting) = limits.into_iter().min_by_key(|it| it.0).expect("there are some");
+    (limit as usize, setting)
+}
+
+fn engine_config(args: &Args, shares: Shares) -> Config {
     let (spec, defaults) = (&args.address.spec, Config::new(args.address.name()));
     let dead_letters = &spec.dead_letters;
     Config {
         ordinal: args.ordinal,
         copies: spec.copies(),
         storage_bytes: spec.storage_bytes(),
-        memory_bytes: memory_bytes.unwrap_or(defaults.memory_bytes),
+        memory_bytes: shares.log_bytes,
         max_lag_bytes: spec.max_lag_bytes(),
-        key_bytes: args.memory_limit.map_or(defaults.key_bytes, |limit| limit / 2),
+        table_bytes: shares.table_bytes,
+        // Last values must leave room for the queues of those who want them.
+        key_bytes: shares.table_bytes / 8 * 7,
         max_queues: spec.limits.max_queues as usize,
         max_bindings: spec.limits.max_bindings as usize,
         consumer_timeout_ms: (spec.limits.consumer_timeout)
             .map(|timeout| Duration::from(timeout).as_millis() as u64),
         dead_letters: DeadLetterConfig {
             delivery_limit: Some(dead_letters.delivery_limit).filter(|&limit| limit > 0),
-            max_rows: dead_letters.max_rows.into(),
+            max_rows: (shares.table_bytes / 4 / Config::DEAD_LETTER_BYTES)
+                .min(dead_letters.max_rows.into()),
             when_full: match dead_letters.when_full {
                 None => WhenFull::DropRejected,
                 Some(topicmesh_resources::WhenFull::BlockPublishers) => WhenFull::BlockPublishers,

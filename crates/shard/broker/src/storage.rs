@@ -1,4 +1,4 @@
-//! The two things that wait for the disk: opening the log, and writing to it.
+//! What waits for the disk: opening the log, and running its writes and reads.
 
 use std::{
     io,
@@ -13,6 +13,8 @@ use topicmesh_engine::{Config, Dialect, Shard};
 use topicmesh_log::{Directory, Disk, Job};
 
 use crate::{clock::Clock, host::Handle, random};
+use std::collections::BTreeMap;
+use topicmesh_log::{ReadId, ReadJob};
 
 /// A broker that was just killed holds its directory until the system has finished with it.
 const LOCK_GRACE: Duration = Duration::from_secs(2);
@@ -51,29 +53,57 @@ fn lock(dir: &Path) -> anyhow::Result<Directory> {
     }
 }
 
-/// The thread that runs the log's jobs, and reports each to the host.
-pub struct Writer {
-    jobs: mpsc::Sender<Job>,
+/// Runs the log's jobs on other threads, and reports each to the host.
+pub struct DiskWork {
+    writes: mpsc::Sender<Job>,
+    host: Handle,
+    /// How long each running job has taken; the write is under `None`. That is counted in the host's
+    /// upkeeps, to leave out pauses of this process.
+    running_ms: BTreeMap<Option<ReadId>, u64>,
 }
 
-impl Writer {
+impl DiskWork {
     pub fn start(disk: Arc<dyn Disk>, host: Handle) -> anyhow::Result<Self> {
-        let (jobs, queue) = mpsc::channel();
+        let ((writes, queue), reports) = (mpsc::channel(), host.clone());
         let work = move || {
             let mut writer = topicmesh_log::Writer::new(disk);
             for job in queue {
                 let started = Instant::now();
                 let result = writer.run(job);
                 let took = started.elapsed();
-                host.tell_blocking(move |host| host.written(result, took));
+                reports.tell_blocking(move |host| host.written(result, took));
             }
         };
         thread::Builder::new().name("log-writer".into()).spawn(work)?;
-        Ok(Self { jobs })
+        Ok(Self { writes, host, running_ms: BTreeMap::new() })
     }
 
     /// The shard has one job out at a time, which bounds the queue.
-    pub fn run(&self, job: Job) {
-        self.jobs.send(job).expect("the writer lives as long as its queue");
+    pub fn write(&mut self, job: Job) {
+        self.running_ms.insert(None, 0);
+        self.writes.send(job).expect("the writer lives as long as its queue");
+    }
+
+    /// The shard has only a few out at a time.
+    pub fn read(&mut self, job: ReadJob) {
+        self.running_ms.insert(Some(job.id()), 0);
+        let host = self.host.clone();
+        tokio::task::spawn_blocking(move || {
+            let done = job.run();
+            host.tell_blocking(move |host| host.read_done(done));
+        });
+    }
+
+    pub fn finish(&mut self, read: Option<ReadId>) {
+        self.running_ms.remove(&read);
+    }
+
+    pub fn pass(&mut self, elapsed_ms: u64) {
+        self.running_ms.values_mut().for_each(|running_ms| *running_ms += elapsed_ms);
+    }
+
+    /// How long the oldest job has run.
+    pub fn longest_ms(&self) -> u64 {
+        self.running_ms.values().copied().max().unwrap_or(0)
     }
 }

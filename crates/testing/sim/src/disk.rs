@@ -38,6 +38,18 @@ struct State {
     /// Every message that has ever been fsynced here.
     synced_ids: BTreeSet<u64>,
     writes: u64,
+    /// Once the page cache has been dropped: the sectors that are in it again, by inode.
+    warm: Option<BTreeSet<(u64, usize)>>,
+    is_in_background: bool,
+    misses: Misses,
+}
+
+/// What has had to come from the medium, since the page cache was dropped.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Misses {
+    pub bytes: u64,
+    /// The reads that held up the shard itself.
+    pub blocking_reads: u64,
 }
 
 /// How many files a power loss left with a part of what was written, and with zeros in place of some.
@@ -177,6 +189,23 @@ impl FakeDisk {
         self.state().synced_ids.contains(&id)
     }
 
+    /// Forgets what has been read or written, and counts [`misses`](Self::misses) from now on.
+    pub fn drop_page_cache(&self) {
+        let mut state = self.state();
+        (state.warm, state.misses) = (Some(BTreeSet::new()), Misses::default());
+    }
+
+    pub fn misses(&self) -> Misses {
+        self.state().misses
+    }
+
+    pub(crate) fn in_background<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.state().is_in_background = true;
+        let result = work();
+        self.state().is_in_background = false;
+        result
+    }
+
     pub fn writes(&self) -> u64 {
         self.state().writes
     }
@@ -222,6 +251,13 @@ impl State {
         Ok(())
     }
 
+    /// Gives how many of these bytes were not in the page cache.
+    fn warm(&mut self, name: &str, range: Range<usize>) -> u64 {
+        let (Some(warm), Some(&inode)) = (&mut self.warm, self.names.get(name)) else { return 0 };
+        let sectors = range.start / SECTOR_BYTES..range.end.div_ceil(SECTOR_BYTES);
+        (sectors.filter(|&sector| warm.insert((inode, sector))).count() * SECTOR_BYTES) as u64
+    }
+
     fn drop_orphans(&mut self) {
         let named: BTreeSet<_> = self.names.values().collect();
         self.files.retain(|inode, _| named.contains(inode));
@@ -237,13 +273,18 @@ impl Disk for FakeDisk {
         Ok(self.state().file(name)?.cached.len() as u64)
     }
 
-    fn read(&self, name: &str, at: u64, length: usize) -> io::Result<Vec<u8>> {
+    fn read_into(&self, name: &str, at: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut state = self.state();
         if state.unreadable.is_some_and(|suffix| name.ends_with(suffix)) {
             return Err(io::Error::from_raw_os_error(EIO));
         }
+        let missed_bytes = state.warm(name, at as usize..at as usize + buffer.len());
+        state.misses.bytes += missed_bytes;
+        state.misses.blocking_reads += u64::from(missed_bytes > 0 && !state.is_in_background);
         let rest = state.file(name)?.cached.get(at as usize..).unwrap_or_default();
-        Ok(rest[..length.min(rest.len())].to_vec())
+        let length = buffer.len().min(rest.len());
+        buffer[..length].copy_from_slice(&rest[..length]);
+        Ok(length)
     }
 
     fn create(&self, name: &str, size_bytes: u64) -> io::Result<()> {
@@ -266,6 +307,7 @@ impl Disk for FakeDisk {
             file.cached.resize(end.max(size), 0);
             file.cached[at..end].copy_from_slice(part);
             file.dirty.push(at..end);
+            state.warm(name, at..end);
             at = end;
         }
         Ok(())

@@ -34,7 +34,7 @@ use std::{
 };
 
 pub use checks::{Promise, Violation};
-pub use disk::{FakeDisk, Losses};
+pub use disk::{FakeDisk, Losses, Misses};
 pub use plan::{Bug, Fault, Plan};
 pub use registry::FakeRegistry;
 pub use script::Script;

@@ -9,6 +9,7 @@ use topicmesh_engine::{
 use topicmesh_log::{Job, Writer};
 
 use crate::{FakeDisk, Plan};
+use topicmesh_log::ReadJob;
 
 const EPOCH_US: u64 = 1_800_000_000_000_000;
 
@@ -50,6 +51,9 @@ pub(crate) struct Node {
     /// Of the processes that have ended.
     pub counters: Vec<Counters>,
     job: Option<(u64, Job)>,
+    reads: Vec<(u64, ReadJob)>,
+    /// How long each read takes, in place of a random time.
+    pub read_ms: Option<u64>,
     writer: Writer,
 }
 
@@ -69,6 +73,8 @@ impl Node {
             is_doomed: false,
             counters: Vec::new(),
             job: None,
+            reads: Vec::new(),
+            read_ms: None,
         }
     }
 
@@ -113,6 +119,7 @@ impl Node {
     pub fn end(&mut self) {
         self.counters.extend(self.shard.take().map(|shard| shard.status().counters));
         (self.job, self.is_paused) = (None, false);
+        self.reads.clear();
         self.connections += 1;
         self.sittings += 1;
         self.volume.disk.set_fuse(None);
@@ -121,6 +128,18 @@ impl Node {
     pub fn begin_write(&mut self, job: Job, now_ms: u64, random: &mut Rng) {
         let takes_ms = if random.u8(..50) == 0 { random.u64(..100) } else { random.u64(..15) };
         assert!(self.job.replace((now_ms + takes_ms, job)).is_none(), "there is one job at a time");
+    }
+
+    pub fn begin_read(&mut self, job: ReadJob, now_ms: u64, random: &mut Rng) {
+        let takes_ms = if random.u8(..50) == 0 { random.u64(..200) } else { random.u64(..10) };
+        self.reads.push((now_ms + self.read_ms.unwrap_or(takes_ms), job));
+    }
+
+    pub fn finish_reads(&mut self, now_ms: u64) {
+        let Some(shard) = &mut self.shard else { return };
+        for (_, job) in self.reads.extract_if(.., |(due_ms, _)| *due_ms <= now_ms) {
+            shard.read_done(self.volume.disk.in_background(|| job.run()));
+        }
     }
 
     pub fn finish_write(&mut self, now_ms: u64) -> io::Result<()> {

@@ -245,6 +245,10 @@ impl Script {
         self.world.nodes[ordinal as usize].volume = Volume::claim(backup, &mut self.world.random);
     }
 
+    pub fn set_read_ms(&mut self, ordinal: u32, read_ms: u64) {
+        self.world.nodes[ordinal as usize].read_ms = Some(read_ms);
+    }
+
     pub fn set_skew(&mut self, ordinal: u32, skew_ms: i64) {
         self.world.nodes[ordinal as usize].skew_ms = skew_ms;
     }

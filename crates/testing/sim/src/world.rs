@@ -137,6 +137,7 @@ impl World {
         if let Err(error) = result {
             return self.fail(ordinal, error);
         }
+        self.nodes[index].finish_reads(now_ms);
         let (lower, rest) = self.nodes.split_at_mut(index);
         let (shard, random) = (rest[0].shard.as_mut().expect("started above"), &mut self.random);
         for peer in lower.iter().filter(|peer| peer.shard.is_some()) {
@@ -176,6 +177,7 @@ impl World {
             (&mut self.nodes[ordinal as usize], self.now_ms, &mut self.random);
         match effect {
             Effect::Write(job) => node.begin_write(job, now_ms, random),
+            Effect::Read(job) => node.begin_read(job, now_ms, random),
             Effect::Send { ordinal: to, message } => {
                 self.network.send((ordinal, to), message, now_ms, random)
             }

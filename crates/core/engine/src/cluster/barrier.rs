@@ -135,7 +135,6 @@ impl Cluster {
     }
 
     fn serving_peers(&self) -> impl Iterator<Item = &Peer> {
-        let members = self.membership().others().filter_map(|member| self.peers.of(member));
-        members.filter(|peer| peer.is_serving())
+        self.membership().in_reach().filter(|peer| peer.is_serving())
     }
 }

@@ -36,6 +36,11 @@ impl<'a> Membership<'a> {
         self.all().filter(move |&member| member != self.me)
     }
 
+    /// The other members that this shard has a session with.
+    pub fn in_reach(self) -> impl Iterator<Item = &'a Peer> {
+        self.others().filter_map(move |member| self.peers.of(member))
+    }
+
     pub fn contains(self, member: Member) -> bool {
         self.view().members.contains(&member)
     }
@@ -161,7 +166,6 @@ impl<'a> Membership<'a> {
 
     fn heard(self, barrier: Barrier) -> usize {
         let is_steady = |peer: &&Peer| peer.view_id() == self.view().id && peer.promise_id() == 0;
-        let peers = self.others().filter_map(|member| self.peers.of(member));
-        peers.filter(is_steady).filter(|peer| peer.has_passed(barrier)).count()
+        self.in_reach().filter(is_steady).filter(|peer| peer.has_passed(barrier)).count()
     }
 }

@@ -4,6 +4,7 @@
 
 mod barrier;
 mod edits;
+mod large_turn;
 mod links;
 mod members;
 mod peers;
@@ -18,6 +19,7 @@ use topicmesh_log::Origin;
 use topicmesh_proto::{records::Stance, v1::Member};
 
 use self::edits::Edits;
+use self::large_turn::LargeTurn;
 pub use self::links::{LinkId, PackError};
 pub(crate) use self::{
     barrier::{Barrier, Spread},
@@ -46,6 +48,7 @@ pub(crate) struct Cluster {
     peers: Peers,
     links: Links,
     edits: Edits,
+    large_turn: LargeTurn,
     /// A member that is into its reserve.
     full_peer: Option<u32>,
     events: VecDeque<Event>,
@@ -121,6 +124,7 @@ impl Cluster {
             peers: Peers::new(now),
             links: Links::default(),
             edits: Edits::default(),
+            large_turn: LargeTurn::default(),
             full_peer: None,
             events: VecDeque::new(),
         }
@@ -146,6 +150,7 @@ impl Cluster {
     pub fn set_phase(&mut self, phase: Phase) {
         (self.phase, self.wishes.joins, self.wishes.leaves) = (phase, false, false);
         self.servings += u64::from(phase == Phase::Serving);
+        self.end_large_turn();
         self.peers.owe_status();
     }
 

@@ -229,7 +229,7 @@ impl Peers {
         self.awake_since_ms = now.steady_ms;
     }
 
-    pub(super) fn is_status_due(&self, now: Now) -> bool {
+    pub fn is_status_due(&self, now: Now) -> bool {
         self.all.values().any(|peer| peer.status_due_ms <= now.steady_ms)
     }
 

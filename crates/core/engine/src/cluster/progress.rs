@@ -38,7 +38,10 @@ impl<'a> Progress<'a> {
 
     /// Whether every member in reach has fsynced all that this shard has written.
     pub fn is_stored_everywhere(&self) -> bool {
-        let end = self.store.log().end(self.store.origin());
+        self.is_stored_everywhere_up_to(self.store.log().end(self.store.origin()))
+    }
+
+    pub fn is_stored_everywhere_up_to(&self, end: u64) -> bool {
         let mut present = self.membership.others().filter(|&it| self.peer(it).is_some());
         present.all(|member| self.stored_by(member) >= end)
     }

@@ -86,8 +86,8 @@ impl Cluster {
     }
 
     pub fn check_peers_disks(&mut self) {
-        let is_full = |&member: &_| self.peers.of(member).is_some_and(|peer| peer.status.disk_full);
-        let full_peer = self.membership().others().find(is_full).map(|member| member.ordinal);
+        let full_peer =
+            self.membership().in_reach().find(|it| it.status.disk_full).map(|it| it.ordinal());
         if full_peer != self.full_peer {
             self.full_peer = full_peer;
             self.events.push_back(Event::DiskChanged);
@@ -95,6 +95,7 @@ impl Cluster {
     }
 
     pub fn send_statuses(&mut self, store: &Store, outbox: &mut Outbox) {
+        self.advance_large_turn(store);
         self.peers.begin_probe(self.now);
         self.flush_probes();
         if self.peers.is_status_due(self.now) {
@@ -129,7 +130,8 @@ impl Cluster {
             whole: store.is_whole(),
             copied: store.copied().unwrap_or_default().to_proto(),
             disk_full: store.is_full(),
-            disk_spent: store.is_spent(),
+            spare_bytes: store.spare_bytes(),
+            large_ticket: self.large_turn.ticket,
             ..Status::default()
         }
     }

@@ -14,7 +14,11 @@ use std::collections::{BTreeMap, VecDeque};
 use topicmesh_proto::peer::{self, Bond};
 
 use self::open_groups::OpenGroups;
-pub(crate) use self::{settle::Settles, take::Taken};
+pub(crate) use self::{
+    settle::Settles,
+    take::{RunLimits, Taken},
+};
+use crate::Position;
 use crate::{
     Claim, ClientId, ConsumeOptions, ConsumerInfo, QueueId,
     delivery::Settlement,
@@ -32,6 +36,10 @@ pub(crate) struct Consumer {
     pub state: State,
     /// The client has been told that there is something to take, and has not taken it all.
     pub is_signalled: bool,
+    /// Its next message is on this shard, and waits for the disk or for memory.
+    pub is_held_up: bool,
+    /// The size of a message that was too large to be taken, so that it need not be read to tell.
+    too_large: Option<(Position, usize)>,
     /// It has lost a whole group midway, and gets nothing more.
     is_interrupted: bool,
     /// Its place in the order of attaching, once a home has said.
@@ -101,6 +109,8 @@ impl Consumer {
             options,
             state,
             is_signalled: false,
+            is_held_up: false,
+            too_large: None,
             is_interrupted: false,
             rank: 0,
             received: 0,

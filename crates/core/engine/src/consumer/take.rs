@@ -9,23 +9,36 @@ use crate::{
     store::{Fetched, Reader},
 };
 
+#[derive(Clone, Copy)]
+pub(crate) struct RunLimits {
+    pub max_messages: u64,
+    /// A run has at least one message, even if it is larger than this.
+    pub max_bytes: usize,
+    /// A message that is larger than this waits.
+    pub largest_bytes: usize,
+}
+
+impl RunLimits {
+    pub const ONE: Self =
+        Self { max_messages: 1, max_bytes: usize::MAX, largest_bytes: usize::MAX };
+}
+
 pub(crate) enum Taken {
     Run(Run),
     Nothing,
     /// What comes next has not reached this shard yet.
     Stalled,
+    /// What comes next is larger than the limit.
+    TooLarge,
+    /// What comes next is being read from the disk.
+    Reading,
     /// The rest of a whole group is gone.
     Interrupted,
 }
 
 impl Consumer {
-    pub fn take(
-        &mut self,
-        log: &mut Reader,
-        max_messages: u64,
-        max_bytes: usize,
-        settles: &mut Settles,
-    ) -> Taken {
+    pub fn take(&mut self, log: &mut Reader, limits: RunLimits, settles: &mut Settles) -> Taken {
+        let RunLimits { max_messages, max_bytes, largest_bytes } = limits;
         let (mut index, mut stalled) = (0, Vec::new());
         while let Some(&parcel) = self.inbox.get(index).filter(|_| !self.is_interrupted) {
             let lease = self.leases.get(&parcel.lease);
@@ -37,6 +50,11 @@ impl Consumer {
             {
                 break;
             }
+            if self.too_large.is_some_and(|(at, size_bytes)| {
+                at == parcel.span.first() && size_bytes > largest_bytes
+            }) {
+                return Taken::TooLarge;
+            }
             let is_stalled = stalled.contains(&parcel.span.origin);
             match if is_stalled { Fetched::Later } else { log.fetch(parcel.span.first()) } {
                 Fetched::Later => {
@@ -46,6 +64,8 @@ impl Consumer {
                     let is_damaged = parcel.span.start < log.end(parcel.span.origin);
                     index = if parcel.is_ordered || is_damaged { break } else { index + 1 };
                 }
+                Fetched::Reading => return Taken::Reading,
+                _ if !is_midway && !self.warm_pieces(parcel.lease, log) => return Taken::Reading,
                 // A group is acked as one, so this one was, under another home.
                 _ if !is_midway && self.has_collected_piece(parcel.lease, log) => {
                     self.end_lease(parcel.lease, Settlement::ACK, settles);
@@ -61,6 +81,13 @@ impl Consumer {
                     let claim = self.claim(index, gone.len());
                     self.received -= claim.len();
                     self.settle(claim, Settlement::ACK, settles);
+                }
+                Fetched::Here(stored)
+                    if stored.batch.record(stored.index).len() > largest_bytes =>
+                {
+                    self.too_large =
+                        Some((stored.position(), stored.batch.record(stored.index).len()));
+                    return Taken::TooLarge;
                 }
                 Fetched::Here(stored) => {
                     let most = if parcel.is_suspect { 1 } else { parcel.span.len().min(room) };
@@ -95,12 +122,26 @@ impl Consumer {
         Run { batch: stored.batch, records, claim, redelivered, returns, is_suspect }
     }
 
-    fn has_collected_piece(&self, lease: u64, log: &mut Reader) -> bool {
+    /// The pieces of a group that lie where this shard has collected something.
+    fn doubtful_pieces(&self, lease: u64, log: &Reader) -> Vec<Span> {
         let pieces = self.leases.get(&lease).into_iter().flat_map(|lease| &lease.pieces);
-        pieces.flat_map(|span| span.positions()).any(|piece| {
-            Some(&piece.offset) < log.collected().get(&piece.origin)
-                && matches!(log.fetch(piece), Fetched::Gone(_))
-        })
+        pieces
+            .map(|&span| Span { end: span.end.min(log.collected_end(span.origin)), ..span })
+            .filter(|span| span.len() > 0)
+            .collect()
+    }
+
+    fn warm_pieces(&self, lease: u64, log: &mut Reader) -> bool {
+        lease == 0 || log.warm(self.doubtful_pieces(lease, log))
+    }
+
+    fn has_collected_piece(&self, lease: u64, log: &mut Reader) -> bool {
+        lease != 0
+            && log.blocking(|log| {
+                let mut pieces =
+                    self.doubtful_pieces(lease, log).into_iter().flat_map(Span::positions);
+                pieces.any(|piece| matches!(log.fetch(piece), Fetched::Gone(_)))
+            })
     }
 
     /// A whole group comes from the home at once, so prefetch is kept here.

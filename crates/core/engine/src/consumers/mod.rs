@@ -18,6 +18,7 @@ pub(crate) use self::home_links::new_ask;
 use self::{
     home_links::HomeLinks, quarantine::Quarantines, register::Register, timeouts::Timeouts,
 };
+use crate::consumer::RunLimits;
 use crate::{
     Claim, ClientEvent, ClientId, ConsumerId, ConsumerInfo, Now, QueueId, Run,
     base::ReadOnly,
@@ -27,6 +28,7 @@ use crate::{
     outbox::Outbox,
     position::Span,
 };
+use topicmesh_log::ReadId;
 
 #[derive(Default)]
 pub(crate) struct Consumers {
@@ -34,6 +36,8 @@ pub(crate) struct Consumers {
     links: HomeLinks,
     /// They wait for messages to reach this shard, or to hold a suspect alone.
     stalled: BTreeSet<ConsumerId>,
+    /// They wait for the disk.
+    readers: BTreeSet<(ReadId, ConsumerId)>,
     quarantines: Quarantines,
     timeouts: Timeouts,
 }
@@ -65,27 +69,28 @@ impl Consumers {
         self.touch(id).map(|(consumer, _)| consumer)
     }
 
-    /// The consumer's next messages: at least one, even if it is larger than `max_bytes`.
     pub fn next_run(
         &mut self,
         id: ConsumerId,
-        max_messages: u64,
-        max_bytes: usize,
+        limits: RunLimits,
         cx: &mut ReadOnly<'_>,
     ) -> Option<Run> {
         let has_mail = self.all.get(id)?.has_mail();
         if !has_mail || self.quarantines.holds_back(id, &self.all, cx.now) {
-            self.all.get_mut(id)?.is_signalled = false;
+            let consumer = self.all.get_mut(id)?;
+            (consumer.is_signalled, consumer.is_held_up) = (false, false);
             self.stalled.extend(has_mail.then_some(id));
             return None;
         }
         let (consumer, settles) = self.touch(id)?;
-        let taken = consumer.take(cx.log, max_messages, max_bytes, settles);
+        let taken = consumer.take(cx.log, limits, settles);
+        consumer.is_held_up = matches!(taken, Taken::Reading | Taken::TooLarge);
         let Taken::Run(run) = taken else {
             consumer.is_signalled = false;
             match taken {
                 Taken::Interrupted => cx.outbox.tell(consumer.client, ClientEvent::Interrupted(id)),
-                Taken::Stalled => self.stall(id),
+                Taken::Stalled | Taken::TooLarge => self.stall(id),
+                Taken::Reading => self.readers.extend(cx.log.take_missed().map(|read| (read, id))),
                 _ => {}
             }
             return None;
@@ -199,6 +204,15 @@ impl Consumers {
     /// For when records have reached this shard, or a quarantine may be over.
     pub fn wake_stalled(&mut self, outbox: &mut Outbox) {
         mem::take(&mut self.stalled).into_iter().for_each(|id| self.review(id, outbox));
+    }
+
+    /// Wakes those that have waited for this read.
+    pub fn follow_read(&mut self, read: ReadId, outbox: &mut Outbox) {
+        let waiting = (read, ConsumerId(0))..=(read, ConsumerId(u64::MAX));
+        for (_, id) in self.readers.extract_if(waiting, |_| true).collect::<Vec<_>>() {
+            self.stalled.remove(&id);
+            self.review(id, outbox);
+        }
     }
 
     /// Tells the clients whose consumers have kept a message for too long.

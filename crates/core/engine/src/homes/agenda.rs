@@ -6,6 +6,7 @@ use std::{
 };
 
 use crate::{Now, QueueId};
+use topicmesh_log::ReadId;
 
 /// What a queue cannot go on without. Each has a signal, on which the queues that wait for it run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +15,8 @@ pub(crate) enum Awaited {
     Turn,
     /// Room to write its dead letters, in memory or on the disks of enough members.
     Room,
+    /// This read from the disk.
+    Read(ReadId),
     /// Enough copies of another shard's record that has settled some of its messages.
     Copies,
 }

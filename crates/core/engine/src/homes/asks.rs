@@ -14,6 +14,10 @@ use crate::{
     topology::queues::rows_against_deletion,
 };
 
+/// How long a declare waits for a queue that reads the disk to see what has expired. Then its count
+/// includes those messages.
+const DECLARE_PATIENCE_MS: u64 = 250;
+
 /// The asks that cannot be served yet, in the order in which they came.
 #[derive(Default)]
 pub(super) struct Asks {
@@ -114,14 +118,17 @@ impl Server<'_> {
         } else if self.residents.get(id).is_none_or(|queue| queue.epoch != ask.epoch)
             || self.lapses.is_going(id)
             || self.absences.holds(id)
-            || !is_about_consumers(ask) && !self.catch_up(id, ask, barrier)
+            || !is_about_consumers(ask) && !self.catch_up(id, waiting)
         {
             return false;
         }
-        self.residents.touch(id);
         let Some(kind) = &ask.kind else { return true };
-        let (answer, _) =
-            self.residents.act(id, self.base, |queue, cx| answer(queue, from, kind, cx));
+        let (Some(answer), _) =
+            self.residents.act(id, self.base, |queue, cx| answer(queue, from, kind, cx))
+        else {
+            return false;
+        };
+        self.residents.touch(id);
         let mut answer = Answer { id: ask.id, ..answer };
         if let Some((count, barrier)) = conditions(ask).zip(barrier) {
             answer.dead_letters = rows_against_deletion(id, self.base);
@@ -155,13 +162,17 @@ impl Server<'_> {
         has_moved || is_given_up || ask.serving != base.cluster.serving()
     }
 
-    fn catch_up(&mut self, id: QueueId, ask: &Ask, barrier: Option<Barrier>) -> bool {
+    fn catch_up(&mut self, id: QueueId, Waiting { ask, barrier, since_ms, .. }: &Waiting) -> bool {
+        let is_declare = matches!(ask.kind, Some(Kind::Count(Count { renew: true, .. })));
         let lacks = |position| !self.base.tables().applied.contains(position);
         let awaits_message = matches!(ask.kind, Some(Kind::Verdict(at)) if lacks(at.into()));
         !awaits_message
             && !self.lapses.is_lapsing(id)
             && barrier.is_none_or(|it| self.base.cluster.has_passed(it))
-            && self.residents.catch_up(id, self.base)
+            && match is_declare && since_ms + DECLARE_PATIENCE_MS <= self.base.now.steady_ms {
+                true => self.residents.catch_up_in_memory(id, self.base),
+                false => self.residents.catch_up(id, self.base),
+            }
     }
 
     fn send(&mut self, id: QueueId, to: u32, kind: peer_message::Kind) {
@@ -183,7 +194,8 @@ fn is_about_consumers(ask: &Ask) -> bool {
     )
 }
 
-fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) -> Answer {
+/// `None` if the ask must wait, as for the disk.
+fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) -> Option<Answer> {
     let named = |id| ConsumerRef { ordinal, id };
     let mut answer = Answer::default();
     match kind {
@@ -201,9 +213,10 @@ fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) ->
                 .for_each(|(&consumer, &credit)| queue.add_credit(named(consumer), credit));
         }
         Kind::Farewell(consumer) => queue.finish_detach(named(*consumer)),
+        Kind::Drain(consumer) if queue.has_more_for(named(*consumer)) => return None,
         Kind::Drain(consumer) => queue.drop_credit(named(*consumer)),
         Kind::Get(consumer) => {
-            answer.refused = !queue.get(named(*consumer), cx);
+            answer.refused = !queue.get(named(*consumer), cx)?;
             answer.messages = queue.waiting();
         }
         Kind::Count(count) => {
@@ -220,5 +233,5 @@ fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) ->
         Kind::Verdict(position) => answer.refused = !queue.verdict((*position).into(), cx),
         Kind::ListGroups(list) => answer.groups = queue.open_groups(list, cx.now),
     }
-    answer
+    Some(answer)
 }

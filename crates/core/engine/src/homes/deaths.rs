@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::records::{AddDeadLetters, control::Kind};
 
+use crate::Position;
+use crate::{Admission, admission};
 use crate::{
     Death, Message, QueueId, Stored,
     base::Base,
-    death::{Alias, Dying, GROUP_BUDGET_BYTES},
+    death::{Alias, Dying},
     policy::Policy,
     position::PositionSet,
     queue::Queue,
@@ -15,6 +17,7 @@ use crate::{
     store::{Draft, Fetched},
     tables::dead_letters::selection,
 };
+use topicmesh_log::ReadId;
 
 /// How much is republished in one batch, unless a group must stay together.
 const BUDGET_BYTES: usize = 4 << 20;
@@ -25,6 +28,8 @@ struct Deaths<'a> {
     policy: &'a Policy,
     draft: Draft,
     base: &'a mut Base,
+    /// A message must wait for a disk, and so must those that died after it.
+    is_stalled: bool,
 }
 
 /// What became of a message on its way to the dead-letter exchange.
@@ -36,35 +41,31 @@ enum Forwarded {
     Later,
 }
 
-/// Writes the deaths of as many of a queue's dying messages as there is room for.
-pub(super) fn write(id: QueueId, queue: &mut Queue, base: &mut Base) {
+/// Writes the deaths of as many of a queue's dying messages as there is room for. Gives the read
+/// that the next must wait for, if any.
+pub(super) fn write(id: QueueId, queue: &mut Queue, base: &mut Base) -> Option<ReadId> {
     if !queue.has_dying() {
-        return;
+        return None;
     }
+    base.store.reads().log.take_missed();
     let policy = queue.policy.clone();
-    let mut deaths = Deaths { id, policy: &policy, draft: base.store.draft(), base };
+    let mut deaths =
+        Deaths { id, policy: &policy, draft: base.store.draft(), base, is_stalled: false };
     if queue.may_die_again() {
         deaths.draft.add_flags(flags::REPEATED);
     }
-    let mut is_stalled = false;
+
     let replaced = policy.dead_letter_exchange.as_ref().map(|_| deaths.draft.next_position());
-    queue.let_die(replaced, |dying| {
-        let done = match policy.dead_letter_exchange {
-            None => {
-                deaths.add_rows(dying, &dying.positions, &dying.detail);
-                dying.positions.clone()
-            }
-            _ if is_stalled => PositionSet::default(),
-            _ => deaths.republish(dying),
-        };
-        is_stalled |= done.len() < dying.positions.len() && !can_store_copies(deaths.base);
-        done
+    queue.let_die(replaced, |dying| match policy.dead_letter_exchange {
+        None => {
+            deaths.add_rows(dying, &dying.positions, &dying.detail);
+            dying.positions.clone()
+        }
+        _ if deaths.is_stalled => PositionSet::default(),
+        _ => deaths.republish(dying),
     });
     deaths.base.store.write(deaths.draft);
-}
-
-fn can_store_copies(base: &Base) -> bool {
-    base.has_room_to_move() && base.cluster.membership().can_confirm()
+    base.store.reads().log.take_missed()
 }
 
 impl Deaths<'_> {
@@ -84,19 +85,30 @@ impl Deaths<'_> {
 
     /// Sends what it can to the dead-letter exchange, and gives what it has dealt with. What the
     /// exchange sends nowhere becomes rows.
-    fn republish(&mut self, dying: &Dying) -> PositionSet {
+    fn republish(&mut self, dying: &mut Dying) -> PositionSet {
         let (mut done, mut loops) = (PositionSet::default(), BTreeMap::new());
         let mut rows_by_detail = BTreeMap::<_, PositionSet>::new();
         let step_bytes = self.base.config.move_bytes(BUDGET_BYTES);
         if self.draft.size_bytes() >= step_bytes || self.base.store.is_writer_behind() {
             return done;
         }
-        let budget_bytes = if dying.whole { GROUP_BUDGET_BYTES } else { step_bytes };
+        let unmoved = dying.unmoved.filter(|&(at, _)| !dying.whole && dying.positions.contains(at));
+        if unmoved.is_some_and(|(_, size_bytes)| !self.may_copy(size_bytes))
+            || dying.whole && !self.base.store.reads().log.warm(dying.positions.spans())
+        {
+            self.is_stalled = true;
+            return done;
+        }
+        let budget_bytes = if dying.whole { admission::group_bytes(self.base) } else { step_bytes };
         let mut read_bytes = self.draft.size_bytes();
         // A group's copies go together, so there must be room for all before the first.
-        let group_bytes = dying.whole.then(|| read_bytes + self.size_of(&dying.positions));
+        let group_bytes = dying.whole.then(|| read_bytes + self.size_of(dying, budget_bytes));
         for position in dying.positions.positions() {
-            match self.base.store.reads().log.fetch(position) {
+            match self.fetch(dying, position) {
+                Fetched::Reading => {
+                    self.is_stalled = true;
+                    break;
+                }
                 Fetched::Later => break,
                 Fetched::Gone(_) => {}
                 Fetched::Here(stored) => {
@@ -108,7 +120,12 @@ impl Deaths<'_> {
                         &mut loops,
                     ) {
                         Forwarded::Sent => self.base.outbox.count().dead_lettered += 1,
-                        Forwarded::Later => break,
+                        Forwarded::Later => {
+                            self.is_stalled = true;
+                            dying.unmoved =
+                                Some((position, stored.batch.record(stored.index).len()));
+                            break;
+                        }
                         Forwarded::Nowhere(why) => {
                             // A group's rows stay one record, and its own detail says more.
                             let is_plain = dying.detail.is_empty() && !dying.whole;
@@ -136,14 +153,25 @@ impl Deaths<'_> {
         done
     }
 
-    /// As far as one batch takes them.
-    fn size_of(&mut self, positions: &PositionSet) -> usize {
-        let (log, mut size_bytes) = (self.base.store.reads().log, 0);
-        for position in positions.positions() {
-            match log.fetch(position) {
-                _ if size_bytes >= GROUP_BUDGET_BYTES => break,
-                Fetched::Here(stored) => size_bytes += stored.batch.record(stored.index).len(),
-                Fetched::Later | Fetched::Gone(_) => {}
+    fn may_copy(&mut self, size_bytes: usize) -> bool {
+        self.base.cluster.membership().can_confirm()
+            && admission::of_move(size_bytes, self.base) == Admission::Now
+    }
+
+    /// A group's pieces are warm, and must all be at hand.
+    fn fetch(&mut self, dying: &Dying, position: Position) -> Fetched {
+        let log = self.base.store.reads().log;
+        if dying.whole { log.blocking(|log| log.fetch(position)) } else { log.fetch(position) }
+    }
+
+    /// Of a group, as far as one batch takes it.
+    fn size_of(&mut self, dying: &Dying, budget_bytes: usize) -> usize {
+        let (mut positions, mut size_bytes) = (dying.positions.positions(), 0);
+        while size_bytes < budget_bytes
+            && let Some(position) = positions.next()
+        {
+            if let Fetched::Here(stored) = self.fetch(dying, position) {
+                size_bytes += stored.batch.record(stored.index).len();
             }
         }
         size_bytes
@@ -187,7 +215,7 @@ impl Deaths<'_> {
             return Forwarded::Nowhere("the dead-letter exchange routes it to no queue");
         } else if looping.len() == queues.len() {
             return Forwarded::Nowhere("the dead-letter exchange would send it round in a cycle");
-        } else if !can_store_copies(self.base) || self.base.store.check_room(batch_bytes).is_err() {
+        } else if !self.may_copy(batch_bytes) {
             return Forwarded::Later;
         }
         looping.into_iter().for_each(|id| _ = loops.entry(id).or_default().insert(copy.span()));

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use topicmesh_log::Batch;
 use topicmesh_proto::records::control::Kind;
 
+use crate::priorities::Priorities;
+use crate::store::Reader;
 use crate::{
     Dialect, Message, Now, Position, QueueId,
     position::{PositionSet, Vector},
@@ -32,6 +34,13 @@ struct Loading {
     /// Those of them that were published again.
     repeated: PositionSet,
     settlements: BTreeMap<Position, PositionSet>,
+    /// Of their batches.
+    flags: u8,
+    /// Of those that are in no group, if the queue has priorities and needs no sizes.
+    priorities: Priorities,
+    max_priority: u8,
+    /// What its consumers may hold has been read from the disk.
+    is_warm: bool,
 }
 
 impl Loads {
@@ -45,7 +54,10 @@ impl Loads {
                 frontier,
                 queues: BTreeMap::new(),
             });
-            load.queues.insert(id, Loading::default());
+            let policy = tables.queues.get(id).map(|entry| &entry.policy);
+            let max_priority =
+                policy.filter(|it| it.max_bytes.is_none()).map_or(0, |it| it.max_priority);
+            load.queues.insert(id, Loading { max_priority, ..Loading::default() });
         }
         self.0.extend(loads.into_values());
     }
@@ -66,7 +78,7 @@ impl Loads {
         let done = self.0.extract_if(.., |Load { cursor, queues, .. }| {
             log.scan(cursor, &tables.applied, budget, |batch, indexes| {
                 route(batch, indexes, queues, tables, dialect, &mut routes)
-            })
+            }) && warm(queues, tables, log)
         });
         let resume_all = |Load { frontier, queues, .. }| {
             let resume = move |(id, loading)| (id, resume(id, loading, &frontier, tables, now));
@@ -74,6 +86,15 @@ impl Loads {
         };
         done.flat_map(resume_all).collect()
     }
+}
+
+/// A queue reads the pieces of groups that its consumers say they hold, and cannot wait then.
+fn warm(queues: &mut BTreeMap<QueueId, Loading>, tables: &Tables, log: &mut Reader) -> bool {
+    for (&id, loading) in queues.iter_mut().filter(|(_, loading)| !loading.is_warm) {
+        let saved = tables.checkpoints.get(id).filter(|saved| saved.flags() & flags::GROUPS != 0);
+        loading.is_warm = saved.is_none_or(|saved| log.warm(saved.sent.spans()));
+    }
+    queues.values().all(|loading| loading.is_warm)
 }
 
 fn route(
@@ -97,6 +118,12 @@ fn route(
         for queue in routes.queues.iter().filter(|_| tables.is_latest(&message, position)) {
             let Some(loading) = queues.get_mut(queue) else { continue };
             loading.gained.insert(position.span());
+            loading.flags |= header.flags;
+            if loading.max_priority > 0 && message.piece.is_none() {
+                loading
+                    .priorities
+                    .insert(message.priority.min(loading.max_priority), position.span());
+            }
             if header.flags & flags::REPEATED != 0 {
                 loading.repeated.insert(position.span());
             }
@@ -117,7 +144,8 @@ fn settlement(record: &[u8]) -> Option<(QueueId, PositionSet)> {
 fn resume(id: QueueId, loading: Loading, frontier: &Vector, tables: &Tables, now: Now) -> Queue {
     let entry = tables.queues.get(id).expect("deletion ends a load");
     let saved = tables.checkpoints.get(id).expect("each queue has one");
-    let Loading { gained, repeated: mut sent, settlements } = loading;
+    let Loading { gained, repeated: mut sent, settlements, flags, mut priorities, .. } = loading;
+    priorities.add_all(&saved.priorities);
     let mut pending = saved.pending.clone();
     pending.add_all(&gained);
     let is_damaged = tables.writers.get(saved.origin).is_some_and(|writer| writer.has_lost_records);
@@ -126,7 +154,17 @@ fn resume(id: QueueId, loading: Loading, frontier: &Vector, tables: &Tables, now
     sent.add_all(&window.map_or_else(|| pending.clone(), |window| gained.lowest(window)));
     let mut queue = Queue::new(entry, now);
     let resumed = Resumed { clock: tables.clock.max(now.wall_us), at_ms: now.steady_ms };
-    queue.resume(Inherited { pending, sent, is_in_doubt: window.is_none() }, resumed, tables);
+    queue.resume(
+        Inherited {
+            pending,
+            sent,
+            is_in_doubt: window.is_none(),
+            flags: flags | saved.flags(),
+            priorities,
+        },
+        resumed,
+        tables,
+    );
     settlements.iter().for_each(|(&record, positions)| queue.settled_by(record, positions));
     for (edge, bind) in tables.router.bound_into(Node::Queue(id)) {
         if bind.last_values && (saved.state.filling || !frontier.contains(edge)) {

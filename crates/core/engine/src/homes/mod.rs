@@ -35,6 +35,7 @@ use crate::{
     tables::{Change, Tables},
     topology::queues::saved_counts,
 };
+use topicmesh_log::ReadId;
 
 /// How many records are routed again in one turn.
 const REPLAY_BUDGET: usize = 32_768;
@@ -59,9 +60,9 @@ impl Homes {
         self.residents.is_empty()
     }
 
-    /// The live queues, with their unsettled messages.
-    pub fn iter(&self) -> impl Iterator<Item = (QueueId, &PositionSet)> {
-        self.residents.iter().map(|(id, queue)| (id, queue.pending()))
+    /// The unsettled messages of the live queues that may differ from their checkpoint.
+    pub fn unsaved(&self) -> impl Iterator<Item = &PositionSet> {
+        self.residents.changed().map(Queue::pending)
     }
 
     /// A queue's unsettled messages: now on its home, else as last checkpointed.
@@ -132,6 +133,7 @@ impl Homes {
                     queue.settled_by(record, positions);
                 }
             }
+            Change::Checkpointed(_) => {}
             Change::Declared { queue, passive } => self.note_use(queue, !passive, base.now),
             Change::DeadLettersRemoved(queue) => _ = self.residents.touch(queue),
         }
@@ -140,6 +142,10 @@ impl Homes {
     /// Runs the queues that wait for this.
     pub fn signal(&mut self, awaited: Awaited) {
         self.residents.signal(awaited);
+    }
+
+    pub fn follow_read(&mut self, read: ReadId) {
+        self.residents.signal(Awaited::Read(read));
     }
 
     /// Records that could not be read have been mended.
@@ -250,7 +256,8 @@ impl Homes {
             queue.undo_settlements(&cx.tables.lost);
             queue.work(cx)
         });
-        deaths::write(id, residents.get_mut(id).expect("it has just acted"), base);
+        let missed = deaths::write(id, residents.get_mut(id).expect("it has just acted"), base);
+        missed.inspect(|&read| residents.wait(id, Awaited::Read(read)));
         self.lapses.review(id, residents, base);
         let queue = residents.get_mut(id).expect("it has just acted");
         let awaits = [

@@ -23,7 +23,7 @@ const BUDGET: u64 = 8192;
 
 #[derive(Default)]
 pub(super) struct Residents {
-    live: BTreeMap<QueueId, Resident>,
+    live: BTreeMap<QueueId, Box<Resident>>,
     /// They are to run in this turn.
     due: Vec<QueueId>,
     /// They may differ from their checkpoint.
@@ -62,9 +62,14 @@ impl Residents {
         self.live.iter().map(|(&id, resident)| (id, &resident.queue))
     }
 
+    /// Those that may differ from their checkpoint.
+    pub fn changed(&self) -> impl Iterator<Item = &Queue> {
+        self.changed.iter().filter_map(|&id| self.get(id))
+    }
+
     pub fn insert(&mut self, id: QueueId, queue: Queue) {
         let resident = Resident { queue, is_due: false, is_changed: false, timer_ms: None };
-        assert!(self.live.insert(id, resident).is_none(), "a queue lives here twice");
+        assert!(self.live.insert(id, Box::new(resident)).is_none(), "a queue lives here twice");
         self.touch(id);
     }
 
@@ -139,12 +144,18 @@ impl Residents {
         self.get(id).is_some_and(|queue| !queue.is_detaching()) && !self.is_departing(id)
     }
 
-    /// Has a queue do its work, and gives whether none is left.
+    /// Has a queue do its work, and gives whether it is up to date.
     pub fn catch_up(&mut self, id: QueueId, base: &mut Base) -> bool {
-        self.may_dispatch(id) && !self.act(id, base, |queue, cx| queue.work(cx)).1
+        self.may_dispatch(id) && self.act(id, base, |queue, cx| queue.catch_up(cx)).0
     }
 
-    /// Runs `act` on a live queue, and sends what it delivers. Also gives whether it has more to do.
+    /// As [`catch_up`](Self::catch_up), as far as it can without the disk.
+    pub fn catch_up_in_memory(&mut self, id: QueueId, base: &mut Base) -> bool {
+        self.may_dispatch(id) && !self.act(id, base, |queue, cx| queue.catch_up(cx)).1
+    }
+
+    /// Runs `act` on a live queue, and sends what it delivers. Also gives whether it has more to do
+    /// at once. If it has had to do without a read, it runs again after that.
     pub fn act<T>(
         &mut self,
         id: QueueId,
@@ -153,6 +164,7 @@ impl Residents {
     ) -> (T, bool) {
         let resident = self.live.get_mut(&id).expect("the queue is live");
         let Reads { log, tables, clocks, dialect } = base.store.reads();
+        log.take_missed();
         let mut cx = Context {
             log,
             tables,
@@ -167,8 +179,9 @@ impl Residents {
             is_cut_short: false,
         };
         let result = (act(&mut resident.queue, &mut cx), cx.has_more());
-        let Context { deliveries, awaits_checkpoint, .. } = cx;
-        if awaits_checkpoint && !mem::replace(&mut resident.is_changed, true) {
+        let Context { log, deliveries, awaits_checkpoint, .. } = cx;
+        log.take_missed().inspect(|&read| self.agenda.wait(id, Awaited::Read(read)));
+        if !mem::replace(&mut resident.is_changed, true) {
             self.changed.push(id);
         }
         for (to, runs) in deliveries {

@@ -49,7 +49,7 @@ impl Line {
         while let Some((batch, _)) = self.batches.front().filter(|_| self.awaits(store).is_none()) {
             let (header, size_bytes) = (*batch.header(), batch.bytes().len());
             if header.first == store.log().end(header.origin) && store.log().wants(&header) {
-                if !(store.accepts_packs() && store.fits_volume(size_bytes, 2)) {
+                if !store.has_room_for(batch) {
                     break;
                 }
                 // What has been published here was checked against the topology as it was.

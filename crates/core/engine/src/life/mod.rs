@@ -128,8 +128,7 @@ impl Life {
         let promise = cluster.stances().promise().filter(|&promise| Some(promise) == proposed);
         let majority_ms =
             promise.map_or(0, majority_ms).clamp(self.majority_ms, self.majority_ms + PROPOSAL_MS);
-        let in_reach =
-            1 + cluster.membership().others().filter_map(|it| cluster.peers().of(it)).count();
+        let in_reach = 1 + cluster.membership().in_reach().count();
         let may_go_on = 2 * in_reach >= view.members.len() && cluster.registry().views().is_some();
         majority_ms + SILENCE_MS + if may_go_on { GRACE_MS } else { 0 } <= now_ms
     }

@@ -16,6 +16,8 @@ use crate::{
     position::{Malformed, Vector},
     store::Store,
 };
+use std::ops::Range;
+use topicmesh_log::Batch;
 
 /// For a volume that has just been opened. Finds the last members of an old one, who must all answer.
 pub(crate) fn find_members(store: &mut Store) {
@@ -23,7 +25,7 @@ pub(crate) fn find_members(store: &mut Store) {
     let (mut members, mut cursor) =
         (old.members.clone().unwrap_or_default(), Vector::from_proto(&old.applied));
     let (end, mut budget) = (Vector(store.log().ends().clone()), usize::MAX);
-    store.reads().log.scan(&mut cursor, &end, &mut budget, |batch, indexes| {
+    let visit = |batch: &Batch, indexes: Range<usize>| {
         for record in indexes.filter_map(|index| replay::decode(batch.record(index))) {
             if let Kind::Members(later) = record
                 && later.version > members.version
@@ -31,7 +33,8 @@ pub(crate) fn find_members(store: &mut Store) {
                 members = later;
             }
         }
-    });
+    };
+    store.reads().log.blocking(|log| log.scan(&mut cursor, &end, &mut budget, visit));
     store.set_old_members(members);
 }
 
@@ -41,7 +44,10 @@ pub(crate) fn advance(union: &Vector, store: &mut Store) {
     if store.log().missing().next().is_some() {
         return;
     }
-    match convert(store) {
+    store.reads().log.set_blocking(true);
+    let converted = convert(store);
+    store.reads().log.set_blocking(false);
+    match converted {
         Ok(Some(tables)) => {
             tracing::info!(queues = tables.queues.len(), "converted the volumes of format 1");
             store.end_conversion(tables);

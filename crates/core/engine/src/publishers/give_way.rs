@@ -57,7 +57,7 @@ impl GiveWay {
     fn relieve_disk(&mut self, base: &mut Base) {
         let (log, used_bytes) = (base.store.log(), base.store.log().used_bytes());
         let usable_bytes = (used_bytes + base.store.room_bytes())
-            .saturating_sub(base.config.reserve_bytes() + log.snapshot_bytes());
+            .saturating_sub(base.store.kept_free_bytes(0) + log.snapshot_bytes());
         // The shards' disks are much alike. The others step in only if theirs is smaller.
         let is_leader = base.cluster.membership().is_leader();
         let kept_free_bytes = usable_bytes / if is_leader { 4 } else { 16 };

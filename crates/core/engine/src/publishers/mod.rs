@@ -78,6 +78,7 @@ impl Publishers {
                 > base.config.unconfirmed_bytes(base.cluster.membership().view().members.len())
             || base.full_disk().is_some()
             || self.give_way.blocks(base)
+            || backlogs_fill_memory(base)
     }
 
     /// Congestion that will last, and that publishers should be told of.
@@ -87,9 +88,18 @@ impl Publishers {
         match base.full_disk() {
             Some(ordinal) => Some(Blocked::Disk { ordinal }),
             None if self.give_way.blocks(base) => Some(Blocked::DeadLetters),
+            None if backlogs_fill_memory(base) => Some(Blocked::Memory),
             None => (is_stuck && self.is_congested(base)).then_some(Blocked::Unconfirmed),
         }
     }
+}
+
+/// Backlogs get what the tables leave, and at least a quarter as much as those may have, so that
+/// consuming always ends the block.
+#[inline]
+fn backlogs_fill_memory(base: &Base) -> bool {
+    let backlog_bytes = base.tables().checkpoints.backlog_bytes();
+    backlog_bytes > base.config.table_bytes / 4 && backlog_bytes > base.table_room_bytes()
 }
 
 /// Whether the message may be published.
@@ -101,13 +111,16 @@ pub(crate) fn check(message: &Message<'_>, base: &Base) -> Result<(), Refusal> {
         let text = format!("cannot publish to internal exchange '{}' in vhost '/'", name());
         return Err(RefusalKind::AccessRefused.because(text));
     }
-    let has_room = |key| tables.last_values.has_room_for(key, base.config.key_bytes);
+    let has_room = |key| {
+        let own_bytes = base.config.key_bytes.saturating_sub(tables.last_values.memory_bytes());
+        tables.last_values.fits(key, own_bytes.min(base.table_room_bytes()))
+    };
     if message.last_value.is_some_and(|value| !has_room(value.key)) {
         return Err(RefusalKind::PreconditionFailed.because(
             "the last-value cache has no room for another key; remove some, or raise the shards' memory limit",
         ));
     }
-    base.store.check_room(message.body.len())
+    Ok(())
 }
 
 #[inline]

@@ -21,7 +21,7 @@ impl Queue {
         self.pending.insert(span);
         let is_published = header.flags & flags::PUBLISHED != 0;
         self.window.iter_mut().for_each(|window| window.arrive(span, is_published));
-        self.has_had_ttl |= header.flags & flags::TTL != 0;
+        self.flags |= header.flags;
         if header.flags & flags::REPEATED != 0 {
             self.redelivered.insert(span);
         }
@@ -44,6 +44,9 @@ impl Queue {
             return;
         } else if !self.policy.sorts() {
             return self.ready.lane(0).add_all(&self.unsorted.take());
+        }
+        if std::mem::take(&mut self.has_sorted_before) {
+            self.sort_known();
         }
         while cx.budget > 0
             && let Some(head) = self.unsorted.head(cx.log)
@@ -75,6 +78,16 @@ impl Queue {
         }
     }
 
+    /// Puts the messages whose priority is known in their lanes, without reading them.
+    fn sort_known(&mut self) {
+        let mut unsorted = self.unsorted.take();
+        for (priority, positions) in self.priorities.iter() {
+            self.ready.lane(priority).add_all(&unsorted.common(positions));
+            unsorted.remove_all(positions);
+        }
+        self.unsorted.add_all(&unsorted);
+    }
+
     pub(super) fn file(
         &mut self,
         position: Position,
@@ -100,8 +113,12 @@ impl Queue {
             let until_ms = cx.now.steady_ms + VERDICT_WAIT_MS;
             self.overflow.entry(until_ms).or_default().insert(position.span());
         } else {
-            self.ready.lane(message.priority.min(self.policy.max_priority)).insert(position.span());
-            self.ready.size_bytes += self.policy.max_bytes.map_or(0, |_| message.body.len() as u64);
+            let priority = message.priority.min(self.policy.max_priority);
+            self.ready.lane(priority).insert(position.span());
+            match self.policy.max_bytes {
+                Some(_) => self.ready.size_bytes += message.body.len() as u64,
+                None => self.priorities.insert(priority, position.span()),
+            }
         }
     }
 
@@ -158,6 +175,7 @@ impl Queue {
             Groups::Complete(complete) => complete.clear(),
         }
         self.unsorted.add_all(&waiting);
+        self.has_sorted_before = true;
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{
     position::PositionSet,
     tables::{Saved, Tables},
 };
+use crate::{priorities::Priorities, record::flags};
 
 /// When this home took the queue up.
 #[derive(Clone, Copy, Debug)]
@@ -35,13 +36,17 @@ pub(crate) struct Inherited {
     pub sent: PositionSet,
     /// Their last records may have been lost, so they may have done anything with those.
     pub is_in_doubt: bool,
+    /// Of the batches that they are in.
+    pub flags: u8,
+    pub priorities: Priorities,
 }
 
 impl Queue {
     pub fn resume(&mut self, inherited: Inherited, resumed: Resumed, tables: &Tables) {
-        let Inherited { pending, sent, is_in_doubt } = inherited;
+        let Inherited { pending, sent, is_in_doubt, flags, priorities } = inherited;
         let state = tables.checkpoints.get(self.id).map(|saved| saved.state.clone());
         let state = state.unwrap_or_default();
+        self.priorities = priorities;
         self.redelivered = sent.common(&pending);
         if is_in_doubt {
             self.maybe_dead.clone_from(&pending);
@@ -51,7 +56,7 @@ impl Queue {
             let settled = PositionSet::from_proto(positions).unwrap_or_default();
             self.provisional.insert(record.unwrap_or_default().into(), settled.common(&pending));
         }
-        (self.has_had_consumer, self.has_had_ttl) = (state.has_had_consumer, true);
+        (self.has_had_consumer, self.flags) = (state.has_had_consumer, flags);
         if self.has_had_consumer {
             self.leave_unused(resumed.at_ms + REATTACH_GRACE_MS);
         }
@@ -99,7 +104,10 @@ impl Queue {
             sent.without(&lookahead.positions).common(&self.pending),
         ];
         let (state, window) = (self.state(), Some(lookahead.size));
+        let priorities =
+            self.priorities.news_to(base.map_or(&Priorities::default(), |base| &base.priorities));
         if changes.iter().all(PositionSet::is_empty)
+            && priorities.is_empty()
             && base.is_some_and(|base| base.state == state && base.window == window)
         {
             return None;
@@ -115,6 +123,7 @@ impl Queue {
             sent,
             window,
             unsent,
+            priorities,
         })
     }
 
@@ -141,6 +150,7 @@ impl Queue {
             has_had_consumer: self.has_had_consumer,
             filling: !self.fills.is_empty(),
             provisional: provisional.collect(),
+            flags: Some((self.flags & (flags::TTL | flags::GROUPS)).into()),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Messages that have left the head of the queue and still wait: for their group's consumer, or for
 //! the end of a backoff. Length limits and TTLs apply to them as to the others.
 
-use std::{collections::BTreeMap, mem};
+use std::collections::BTreeMap;
 
 use super::lane::{Head, Lane};
 use crate::{
@@ -38,6 +38,10 @@ impl Delayed {
         self.sizes.as_ref().map_or(0, |sizes| sizes.total_bytes)
     }
 
+    pub fn first(&mut self, log: &mut Reader) -> Option<Position> {
+        self.lane.first(log)
+    }
+
     pub fn head(&mut self, log: &mut Reader) -> Option<Head> {
         self.lane.head(log)
     }
@@ -62,8 +66,13 @@ impl Delayed {
 
     pub fn read_sizes(&mut self, log: &mut Reader) {
         let Some(sizes) = &mut self.sizes else { return };
-        for position in mem::take(&mut sizes.unread).positions() {
-            if let Fetched::Here(stored) = log.fetch(position) {
+        while let Some(position) = { sizes.unread.firsts().next() } {
+            let fetched = log.fetch(position);
+            if matches!(fetched, Fetched::Reading) {
+                return;
+            }
+            sizes.unread.remove(position.span());
+            if let Fetched::Here(stored) = fetched {
                 let size_bytes = stored.message().body.len() as u64;
                 sizes.total_bytes += size_bytes;
                 sizes.total_bytes -= sizes.each.insert(position, size_bytes).unwrap_or(0);

@@ -22,7 +22,7 @@ impl Queue {
             0 | 1 => u64::MAX,
             count => (self.ready.len() / (16 * count)).clamp(1, 256),
         };
-        while cx.budget > 0 {
+        while cx.budget > 0 && !cx.is_reading() {
             let Some(consumer) = self.roster.open().next() else { return };
             let Some((priority, stored, span)) = self.live_head(ZERO_TTL_GRACE_MS, cx) else {
                 return;
@@ -159,13 +159,15 @@ impl Queue {
         }
     }
 
-    /// Sends the consumer one message, or one whole group. False if there is none.
-    pub fn get(&mut self, consumer: ConsumerRef, cx: &mut Context<'_>) -> bool {
+    /// Sends the consumer one message, or one whole group. False if there is none, and `None` if it
+    /// cannot tell yet.
+    pub fn get(&mut self, consumer: ConsumerRef, cx: &mut Context<'_>) -> Option<bool> {
         self.renew(cx.now);
         self.roster.begin_get(consumer);
         self.dispatch(cx);
         self.remove_consumer(consumer);
-        cx.deliveries.contains_key(&consumer)
+        let is_sent = cx.deliveries.contains_key(&consumer);
+        (is_sent || !(cx.is_reading() || cx.has_more())).then_some(is_sent)
     }
 
     pub(super) fn leave_ready(&mut self, priority: u8, stored: &Stored, span: Span) {

@@ -2,6 +2,7 @@
 //! and groups that time out.
 
 use super::{Context, Groups, Queue, lane::Head};
+use crate::Position;
 use crate::{
     Message, Stored,
     death::{Dying, Reason},
@@ -9,6 +10,7 @@ use crate::{
     position::{PositionSet, Span},
     record::flags,
 };
+use topicmesh_log::Header;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -20,18 +22,41 @@ pub(super) enum Fate {
     Superseded,
 }
 
+/// A message that was seen not to have expired, so that it need not be read again to tell.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct KnownHead {
+    position: Position,
+    header: Header,
+    ttl_ms: Option<u64>,
+}
+
+impl KnownHead {
+    fn expires_ms(&self, cx: &Context<'_>) -> Option<u64> {
+        Some(cx.clocks.published_ms(&self.header).saturating_add(self.ttl_ms?))
+    }
+
+    fn is_live(&self, cx: &Context<'_>) -> bool {
+        self.expires_ms(cx).is_none_or(|at_ms| cx.now.wall_ms() < at_ms)
+    }
+}
+
 impl Queue {
     /// Applies TTLs and length limits to what no consumer took.
     pub(super) fn trim(&mut self, cx: &mut Context<'_>) {
-        self.head_expires_ms = None;
         self.delayed.read_sizes(cx.log);
         // These have passed the head, so they are the oldest.
         self.trim_delayed(cx);
-        while cx.budget > 0 && self.may_need_trimming() {
+        while cx.budget > 0 && self.may_need_trimming() && !cx.is_reading() {
+            if let Some(head) = self.known_head.filter(|it| self.excess() == 0 && it.is_live(cx))
+                && self.ready.first(cx.log) == Some(head.position)
+            {
+                return self.await_expiry(head, cx);
+            }
             let Some((priority, stored, span)) = self.live_head(0, cx) else { return };
             let span = span.take(self.excess());
             if span.len() == 0 {
-                return self.await_expiry(&stored, cx);
+                let head = *self.known_head.insert(self.know(&stored));
+                return self.await_expiry(head, cx);
             }
             cx.spend(1);
             self.leave_ready(priority, &stored, span);
@@ -40,6 +65,11 @@ impl Queue {
     }
 
     fn trim_delayed(&mut self, cx: &mut Context<'_>) {
+        if let Some(head) = self.known_delayed.filter(|it| self.excess() == 0 && it.is_live(cx))
+            && self.delayed.first(cx.log) == Some(head.position)
+        {
+            return self.await_expiry(head, cx);
+        }
         while cx.budget > 0
             && self.may_need_trimming()
             && let Some(head) = self.delayed.head(cx.log)
@@ -50,7 +80,10 @@ impl Queue {
                 Head::Gone(span) => return self.settle_strays(&[span].into_iter().collect(), cx),
             };
             let fate = match self.triage(&stored, span, 0, cx) {
-                (Fate::Live, _) if self.excess() == 0 => return self.await_expiry(&stored, cx),
+                (Fate::Live, _) if self.excess() == 0 => {
+                    let head = *self.known_delayed.insert(self.know(&stored));
+                    return self.await_expiry(head, cx);
+                }
                 (Fate::Live, _) => Fate::Displaced,
                 (fate, _) => fate,
             };
@@ -65,11 +98,19 @@ impl Queue {
     }
 
     fn may_need_trimming(&self) -> bool {
-        self.has_had_ttl || self.policy.ttl_ms.is_some() || self.excess() > 0
+        self.flags & flags::TTL != 0 || self.policy.ttl_ms.is_some() || self.excess() > 0
     }
 
-    fn await_expiry(&mut self, head: &Stored, cx: &Context<'_>) {
-        let expires_ms = self.expires_ms(head, &head.message(), 0, cx);
+    fn know(&self, head: &Stored) -> KnownHead {
+        KnownHead {
+            position: head.position(),
+            header: *head.batch.header(),
+            ttl_ms: self.ttl_ms(&head.message()),
+        }
+    }
+
+    fn await_expiry(&mut self, head: KnownHead, cx: &Context<'_>) {
+        let expires_ms = head.expires_ms(cx);
         self.head_expires_ms = self.head_expires_ms.into_iter().chain(expires_ms).min();
     }
 
@@ -124,6 +165,9 @@ impl Queue {
                     if self.policy.max_bytes.is_some() {
                         self.sort_again();
                         self.sort(cx);
+                        if cx.is_reading() {
+                            return None;
+                        }
                     }
                 }
                 (priority, Head::Messages(stored, span)) => {
@@ -178,6 +222,10 @@ impl Queue {
         (first, span.take(1 + fates.take_while(|&fate| fate == first).count() as u64))
     }
 
+    fn ttl_ms(&self, message: &Message<'_>) -> Option<u64> {
+        message.ttl_ms.into_iter().chain(self.policy.ttl_ms).min()
+    }
+
     fn expires_ms(
         &self,
         stored: &Stored,
@@ -185,7 +233,7 @@ impl Queue {
         grace_ms: u64,
         cx: &Context<'_>,
     ) -> Option<u64> {
-        let ttl_ms = message.ttl_ms.into_iter().chain(self.policy.ttl_ms).min()?;
+        let ttl_ms = self.ttl_ms(message)?;
         let is_new = || !self.redelivered.contains(stored.position());
         match ttl_ms {
             0 if grace_ms > 0 && is_new() => Some(cx.published_ms(stored) + grace_ms),

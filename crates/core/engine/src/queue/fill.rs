@@ -4,6 +4,7 @@ use super::{
     Context, Queue,
     lane::{Head, Lane},
 };
+use crate::record::flags;
 use crate::{
     Position,
     position::{PositionSet, Vector},
@@ -76,7 +77,7 @@ impl Queue {
                 if self.owes(edge, position, &Query::new(&message, topology), cx, &mut routes)
                     && self.pending.insert(position.span()) > 0
                 {
-                    self.has_had_ttl |= message.ttl_ms.is_some();
+                    self.flags |= flags::of(&message);
                     self.file(position, &message, cx.published_ms(&stored), cx);
                 }
             }

@@ -59,20 +59,25 @@ impl Lane {
         mem::take(self).positions
     }
 
-    /// `None` while a message that may come first is being repaired.
-    pub fn head(&mut self, log: &mut Reader) -> Option<Head> {
-        let first = if self.positions.has_one_origin() {
-            self.positions.firsts().next()?
+    /// `None` while a message that may come first is being read or repaired.
+    pub fn first(&mut self, log: &mut Reader) -> Option<Position> {
+        if self.positions.has_one_origin() {
+            self.positions.firsts().next()
         } else {
-            self.earliest(log)?
-        };
+            self.earliest(log)
+        }
+    }
+
+    /// `None` while it, or a message that may come before it, is being read or repaired.
+    pub fn head(&mut self, log: &mut Reader) -> Option<Head> {
+        let first = self.first(log)?;
         match log.fetch(first) {
             Fetched::Here(stored) => {
                 let span = self.positions.spans_within(stored.reach()).next()?;
                 Some(Head::Messages(stored, span))
             }
             Fetched::Gone(span) => self.positions.spans_within(span).next().map(Head::Gone),
-            Fetched::Later => None,
+            Fetched::Reading | Fetched::Later => None,
         }
     }
 
@@ -89,7 +94,7 @@ impl Lane {
                     Some((clock, first))
                 }
                 Fetched::Gone(_) => Some((0, first)),
-                Fetched::Later => None,
+                Fetched::Reading | Fetched::Later => None,
             }
         };
         self.positions.firsts().map(clock_of).min()?.map(|(_, first)| first)
@@ -164,10 +169,12 @@ impl Ready {
         &mut self.lanes[usize::from(priority)]
     }
 
+    pub fn first(&mut self, log: &mut Reader) -> Option<Position> {
+        self.lanes.iter_mut().rfind(|lane| !lane.is_empty())?.first(log)
+    }
+
     pub fn head(&mut self, log: &mut Reader) -> Option<(u8, Head)> {
-        let lanes = self.lanes.iter_mut().enumerate().rev();
-        lanes
-            .filter(|(_, lane)| !lane.is_empty())
-            .find_map(|(priority, lane)| Some((priority as u8, lane.head(log)?)))
+        let priority = self.lanes.iter().rposition(|lane| !lane.is_empty())?;
+        Some((priority as u8, self.lanes[priority].head(log)?))
     }
 }

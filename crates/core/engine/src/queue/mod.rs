@@ -46,6 +46,8 @@ use topicmesh_proto::peer;
 pub(crate) use window::Lookahead;
 use window::Window;
 
+use self::expiry::KnownHead;
+use crate::priorities::Priorities;
 use crate::{
     Config, Counters, Dialect, Now, Position, QueueId, Stored,
     death::Dying,
@@ -81,6 +83,11 @@ impl Context<'_> {
         self.budget == 0 || self.is_cut_short
     }
 
+    /// Whether the queue has had to do without something that is being read from the disk.
+    fn is_reading(&self) -> bool {
+        self.log.has_missed()
+    }
+
     fn published_ms(&self, stored: &Stored) -> u64 {
         self.clocks.published_ms(stored.batch.header())
     }
@@ -99,6 +106,7 @@ pub(crate) struct Queue {
 
     unsorted: Lane,
     ready: Ready,
+    priorities: Priorities,
     /// By the ordinal of the consumer's shard.
     out: BTreeMap<u32, PositionSet>,
     /// By the end of their backoff.
@@ -115,6 +123,8 @@ pub(crate) struct Queue {
     /// Some messages are also where they no longer belong. One sort mends any number of them.
     is_disordered: bool,
 
+    /// Some of the unsorted may have been sorted before.
+    has_sorted_before: bool,
     /// Unsorted messages that a full queue may still turn away.
     unjudged: PositionSet,
     redelivered: PositionSet,
@@ -133,8 +143,13 @@ pub(crate) struct Queue {
     leavers: BTreeSet<ConsumerRef>,
     resumed: Option<Resumed>,
     has_had_consumer: bool,
-    /// Some message may have a TTL of its own.
-    has_had_ttl: bool,
+    /// Of the batches that its messages were in, which say whether any may have a TTL or a group.
+    flags: u8,
+    /// A consumer has credit, and the next message is being read from the disk.
+    is_behind: bool,
+    /// Of the ready messages, and of the delayed.
+    known_head: Option<KnownHead>,
+    known_delayed: Option<KnownHead>,
     /// When the message at the head expires, in Unix milliseconds.
     head_expires_ms: Option<u64>,
     last_used_ms: u64,
@@ -159,6 +174,7 @@ impl Queue {
             pending: PositionSet::default(),
             unsorted: Lane::default(),
             ready: Ready::default(),
+            priorities: Priorities::default(),
             out: BTreeMap::new(),
             resting: BTreeMap::new(),
             overflow: BTreeMap::new(),
@@ -170,6 +186,7 @@ impl Queue {
             },
             delayed: Delayed::new(policy.max_bytes.is_some()),
             is_disordered: false,
+            has_sorted_before: false,
             unjudged: PositionSet::default(),
             redelivered: PositionSet::default(),
             maybe_dead: PositionSet::default(),
@@ -181,7 +198,10 @@ impl Queue {
             leavers: BTreeSet::new(),
             resumed: None,
             has_had_consumer: false,
-            has_had_ttl: false,
+            flags: 0,
+            is_behind: false,
+            known_head: None,
+            known_delayed: None,
             head_expires_ms: None,
             last_used_ms: now.steady_ms,
             abandoned_ms: None,
@@ -192,6 +212,14 @@ impl Queue {
 
     /// Does what is due, as far as the budget goes.
     pub fn work(&mut self, cx: &mut Context<'_>) {
+        self.is_behind = false;
+        self.catch_up(cx);
+    }
+
+    /// As [`work`](Self::work), and gives whether its counts and its head are now up to date. That does
+    /// not wait for consumers that take as fast as the disk gives, since they may never stop.
+    pub fn catch_up(&mut self, cx: &mut Context<'_>) -> bool {
+        self.head_expires_ms = None;
         if self.is_disordered {
             self.sort_again();
         }
@@ -207,9 +235,23 @@ impl Queue {
         if self.fills.is_empty() {
             self.sort(cx);
         }
+        if cx.is_reading() {
+            return false;
+        }
         self.time_out_groups(cx);
-        self.dispatch(cx);
-        self.trim(cx);
+        if !self.is_behind {
+            self.dispatch(cx);
+            self.is_behind = cx.is_reading();
+        }
+        if !self.is_behind {
+            self.trim(cx);
+        }
+        !cx.has_more() && (self.is_behind || !cx.is_reading())
+    }
+
+    /// Whether the consumer's credit would be used, once the disk has answered.
+    pub fn has_more_for(&self, consumer: ConsumerRef) -> bool {
+        self.is_behind && self.roster.credit(consumer) > 0
     }
 
     /// When to [`work`](Self::work), and to ask [`has_lapsed`](Self::has_lapsed), without input.

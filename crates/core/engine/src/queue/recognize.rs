@@ -3,6 +3,7 @@
 use topicmesh_proto::peer::{Attach, Pieces};
 
 use super::{ConsumerRef, Context, Groups, Queue, REATTACH_GRACE_MS};
+use crate::record::flags;
 use crate::{
     Position,
     position::{PositionSet, Span},
@@ -24,8 +25,13 @@ impl Queue {
     ) -> bool {
         let keeps_groups = self.recognize_groups(consumer, &attach.groups, cx);
         let mut holding = self.unclaimed(&attach.holding.iter().map(|&span| span.into()).collect());
-        for position in holding.clone().positions() {
-            let Fetched::Here(stored) = cx.log.fetch(position) else { continue };
+        let pieces =
+            if self.flags & flags::GROUPS == 0 { PositionSet::default() } else { holding.clone() };
+        // They were read when they were sent from here, or when the queue was loaded.
+        for position in pieces.positions() {
+            let Fetched::Here(stored) = cx.log.blocking(|log| log.fetch(position)) else {
+                continue;
+            };
             match self.groups {
                 Groups::Sticky(_) => _ = self.note_piece(consumer, &stored, cx),
                 // It comes with its group, or not at all.
@@ -60,7 +66,8 @@ impl Queue {
         }
         let read = |group| {
             let pieces: Vec<Position> = spans(group).flat_map(Span::positions).collect();
-            let Fetched::Here(first) = cx.log.fetch(*pieces.first()?) else { return None };
+            let first = *pieces.first()?;
+            let Fetched::Here(first) = cx.log.blocking(|log| log.fetch(first)) else { return None };
             Some((first.message().piece?.group.into(), pieces))
         };
         let Some(groups) = groups.iter().map(read).collect::<Option<Vec<_>>>() else {

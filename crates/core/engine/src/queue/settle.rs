@@ -98,7 +98,7 @@ impl Queue {
     pub fn let_die(
         &mut self,
         replaced: Option<Position>,
-        mut write: impl FnMut(&Dying) -> PositionSet,
+        mut write: impl FnMut(&mut Dying) -> PositionSet,
     ) {
         let mut dead = PositionSet::default();
         self.dying.retain_mut(|dying| {
@@ -144,6 +144,7 @@ impl Queue {
     pub(super) fn forget(&mut self, span: Span) {
         self.pending.remove(span);
         self.unjudged.remove(span);
+        self.priorities.remove(span);
         if self.redelivered.remove(span) > 0 {
             self.returns.remove(span);
         }
@@ -154,6 +155,7 @@ impl Queue {
             all.remove_all(positions);
         }
         self.returns.remove_all(positions);
+        self.priorities.remove_all(positions);
     }
 
     /// Takes messages out of the places where they were set aside.
@@ -249,7 +251,8 @@ impl Queue {
         } else {
             // One death is republished origin by origin, so only those of one origin keep their order.
             let room = MAX_ORDERED_DEATHS.saturating_sub(self.dying.len());
-            for positions in lane::runs(dying.positions, room, cx.log) {
+            // They were read when they were sent, so the system is likely to have them in memory.
+            for positions in cx.log.blocking(|log| lane::runs(dying.positions, room, log)) {
                 let origin = |positions: &PositionSet| Some(positions.firsts().next()?.origin);
                 let follows = self
                     .dying
@@ -317,6 +320,7 @@ impl Queue {
         }
         let lane = if self.must_sort() { &mut self.unsorted } else { self.ready.lane(0) };
         lane.add_all(&positions);
+        self.has_sorted_before = true;
     }
 }
 

@@ -7,14 +7,12 @@ mod donor;
 mod rebuild;
 mod repair;
 
-use topicmesh_proto::{
-    peer::{Fetch, Fetched},
-    records,
-};
+use topicmesh_proto::peer::{Fetch, Fetched};
 
 pub(crate) use self::repair::Searched;
 use self::{absent::Absent, answers::Answers, rebuild::Rebuild, repair::Repair};
 use crate::{Now, base::Base, position::Vector};
+use topicmesh_proto::peer::TablesPart;
 
 #[derive(Default)]
 pub(crate) struct Recovery {
@@ -49,7 +47,7 @@ impl Recovery {
         self.rebuild.repeat_void(base);
     }
 
-    /// The session on which tables are due. Large ones can keep it from carrying anything else.
+    /// The session on which tables are due. Saving large ones can keep the peer silent.
     pub fn busy_session(&self, now: Now) -> Option<u64> {
         self.rebuild.awaited_session(now)
     }
@@ -83,7 +81,7 @@ impl Recovery {
         self.answers.add_tables(from, base);
     }
 
-    pub fn hear_tables(&mut self, from: u32, tables: records::Tables, base: &mut Base) {
-        self.rebuild.hear_tables(from, tables, base);
+    pub fn hear_tables(&mut self, from: u32, part: TablesPart, base: &mut Base) {
+        self.rebuild.hear_tables(from, part, base);
     }
 }

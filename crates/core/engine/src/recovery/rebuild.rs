@@ -11,6 +11,10 @@ use topicmesh_proto::{
 
 use super::donor::{self, Lost};
 use crate::{Now, Phase, base::Base, position::Vector, tables::Tables};
+use bytes::Bytes;
+use prost::Message;
+use std::collections::BTreeMap;
+use topicmesh_proto::peer::TablesPart;
 
 /// For the tables. It doubles each time that they do not come, since they may be large.
 const PATIENCE_MS: u64 = 15_000;
@@ -19,6 +23,8 @@ const PATIENCE_MS: u64 = 15_000;
 pub(super) struct Rebuild {
     asked: Option<Asked>,
     misses: u32,
+    /// The parts that have come so far, by session.
+    parts: BTreeMap<u64, Vec<u8>>,
     /// What this shard's clients published, and is void. None of it was confirmed, so it is no more
     /// than publishers may run ahead, and may be lost in a crash.
     void: Vec<Arc<Batch>>,
@@ -70,11 +76,19 @@ impl Rebuild {
         Ok(())
     }
 
-    pub fn hear_tables(&mut self, from: u32, tables: records::Tables, base: &mut Base) {
+    pub fn hear_tables(&mut self, from: u32, part: TablesPart, base: &mut Base) {
+        let peers = base.cluster.peers();
+        let Some(session) = peers.at(from).map(|peer| peer.session) else { return };
+        self.parts.retain(|&session, _| peers.greeted().any(|peer| peer.session == session));
+        self.parts.entry(session).or_default().extend_from_slice(&part.bytes);
+        let whole = part.last.then(|| self.parts.remove(&session)).flatten();
+        let Some(Ok(tables)) = whole.map(|whole| records::Tables::decode(Bytes::from(whole)))
+        else {
+            return;
+        };
         // They may be ahead of its last status, and would then look void.
         base.cluster.peers_mut().note_applied(from, &tables.applied);
-        let session = base.cluster.peers().at(from).map(|peer| peer.session);
-        if let Some(asked) = self.asked.as_mut().filter(|asked| Some(asked.session) == session) {
+        if let Some(asked) = self.asked.as_mut().filter(|asked| asked.session == session) {
             asked.tables = Some(Box::new(tables));
         }
     }

@@ -11,6 +11,7 @@ use super::{
     attempt::{self, Attempt, Share, Step},
     wait::Wait,
 };
+use crate::{Admission, admission};
 use crate::{
     Message, Outcome, QueueId, Refusal, RefusalKind, Reply, Transaction,
     base::Base,
@@ -27,10 +28,14 @@ use crate::{
 /// A commit cannot be refused in part, so each queue that refuses publishes when it is full is
 /// asked first, one in each attempt. A home that is out of reach holds up no commit.
 pub(super) fn commit(transaction: &Transaction, cx: &mut Attempt<'_>) -> attempt::Outcome {
+    let size_bytes: usize = transaction.messages.iter().map(|record| record.len()).sum();
+    if transaction.messages.len() > 1 && size_bytes as u64 > cx.base.config.largest_write_bytes() {
+        return Err(RefusalKind::PreconditionFailed.because(format!("the transaction has {size_bytes} bytes, which is more than a quarter of storage.size; commit sooner")));
+    }
     if cx.is_first() && cx.base.tables().queues.any_refuses() {
         cx.notes.limited = limited_queues(transaction, &mut cx.base.store);
     }
-    let asked = cx.notes.attempts as usize - 1;
+    let asked = (cx.notes.attempts as usize - 1).min(cx.notes.limited.len());
     if let Some(&(queue, share)) = cx.notes.limited[..asked].last()
         && let Some(counts) = cx.answer_of(queue)
     {
@@ -41,7 +46,9 @@ pub(super) fn commit(transaction: &Transaction, cx: &mut Attempt<'_>) -> attempt
         let wait = cx.base.home_of(queue).map(|home| cx.ask(queue, home, count));
         return Ok(Step::RetryAfter(wait.unwrap_or(Wait::Nothing)));
     }
-    cx.base.store.check_room(transaction.size_bytes())?;
+    if admission::of_publish(size_bytes, cx.base) != Admission::Now {
+        return Ok(cx.await_news());
+    }
     // The acks of a group that was lost would not count, and its result would be made twice.
     let is_interrupted = |id| cx.consumers.get(id).is_some_and(Consumer::is_interrupted);
     match transaction.settlements.iter().any(|&(id, ..)| is_interrupted(id)) {

@@ -6,6 +6,7 @@ use super::{
     attempt::{Attempt, Outcome, Step},
     wait::{Goal, Wait},
 };
+use crate::consumer::RunLimits;
 use crate::{
     ConsumeOptions, ConsumerId, QueueId, RefusalKind, Reply,
     ask::PATIENCE_MS,
@@ -85,7 +86,7 @@ pub(super) fn get(
         None => own_consumer(queue, ConsumeOptions::default(), State::Getter, cx),
     };
     cx.consumers.edit(id).expect("found or made above").options.no_ack = no_ack;
-    if let Some(run) = cx.consumers.next_run(id, 1, usize::MAX, &mut cx.base.read_only()) {
+    if let Some(run) = cx.consumers.next_run(id, RunLimits::ONE, &mut cx.base.read_only()) {
         let remaining = cx.answer_of(queue).map_or(0, |answer| answer.messages);
         cx.notes.consumer = None;
         return Ok(Step::Reply(Reply::Got { getter: id, run, remaining }));

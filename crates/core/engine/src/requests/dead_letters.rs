@@ -9,10 +9,11 @@ use super::{
     attempt::{Attempt, Outcome, Step},
     wait::Wait,
 };
+use crate::{Admission, admission, store::Reader, tables::Tables};
 use crate::{
-    Blocked, Message, Position, QueueId, Refusal, RefusalKind, Reply, Stored,
+    Message, Position, QueueId, Refusal, RefusalKind, Reply, Stored,
     base::Base,
-    death::{Alias, GROUP_BUDGET_BYTES},
+    death::Alias,
     policy::{GroupMode, Policy},
     position::PositionSet,
     record::flags,
@@ -23,6 +24,7 @@ use crate::{
 };
 
 const REDRIVE_BYTES: usize = 8 << 20;
+const ROWS_READ_AHEAD: usize = 64;
 /// How long a redrive waits for room in a full queue, or on a full disk.
 const ROOM_PATIENCE_MS: u64 = 5000;
 
@@ -45,12 +47,6 @@ pub(super) fn redrive(
     let (target, policy) = queues::named(to, cx.base).map(|to| (to.id, to.policy.clone()))?;
     if !ids.iter().any(|&id| cx.base.tables().dead_letters.contains(queue, id)) {
         return Ok(Step::Reply(Reply::Count(0)));
-    } else if let Some(ordinal) = cx.base.full_disk().filter(|_| !cx.base.has_room_to_move()) {
-        // What was redriven before may be about to give its disk back.
-        return match cx.has_waited(ROOM_PATIENCE_MS) {
-            true => Err(RefusalKind::Unavailable.because(Blocked::Disk { ordinal }.to_string())),
-            false => Ok(cx.await_news()),
-        };
     } else if !cx.base.cluster.membership().can_confirm() {
         return Ok(Step::RetryAfter(Wait::Copies));
     }
@@ -61,6 +57,9 @@ pub(super) fn redrive(
         counts => counts.unwrap_or_default(),
     };
     let (rows, parcels) = pack_rows(queue, ids, &policy, &counts, cx.base)?;
+    if let Some(read) = cx.base.store.reads().log.take_missed().filter(|_| rows.is_empty()) {
+        return Ok(Step::RetryAfter(Wait::Read(read)));
+    }
     if rows.is_empty() && counts.consumers > 0 && !cx.has_waited(ROOM_PATIENCE_MS) {
         return Ok(cx.await_news());
     } else if rows.is_empty() {
@@ -69,7 +68,14 @@ pub(super) fn redrive(
              dead letters; consume from it and try again, or reroute them to a larger queue"
         )));
     }
-    cx.base.store.check_room(parcels.iter().map(|parcel| parcel.size_bytes).sum())?;
+    match admission::of_move(parcels.iter().map(|parcel| parcel.size_bytes).sum(), cx.base) {
+        Admission::Now => {}
+        // What was redriven before may be about to give its disk back.
+        Admission::Blocked(why) if cx.has_waited(ROOM_PATIENCE_MS) => {
+            return Err(RefusalKind::Unavailable.because(why.to_string()));
+        }
+        _ => return Ok(cx.await_news()),
+    }
     let mut draft = cx.base.store.draft();
     for Parcel { messages, alias, .. } in &parcels {
         let alias = alias.as_ref().filter(|_| policy.group_mode == GroupMode::Complete);
@@ -104,7 +110,7 @@ fn remove_rows(queue: QueueId, rows: &PositionSet, mut draft: Draft, base: &mut 
     Step::ReplyAfter(Wait::stored(base), Reply::Count(rows.len()))
 }
 
-/// The rows for one batch, as far as there is room.
+/// The rows for one batch, as far as there is room and they are in memory.
 fn pack_rows(
     queue: QueueId,
     ids: &[Position],
@@ -114,11 +120,21 @@ fn pack_rows(
 ) -> Result<(PositionSet, Vec<Parcel>), Refusal> {
     let (mut room, most) = (Room::of(policy, counts), Room::of(policy, &Answer::default()));
     let (mut rows, mut parcels, mut size_bytes) = (PositionSet::default(), Vec::new(), 0);
+    let group_bytes = admission::group_bytes(base);
+    let Reads { log, tables, .. } = base.store.reads();
+    log.take_missed();
+    let rows_ahead = ids.iter().filter(|&&id| tables.dead_letters.contains(queue, id));
+    log.warm(rows_ahead.take(ROWS_READ_AHEAD).map(|id| id.span()));
     for &id in ids {
         if size_bytes >= base.config.move_bytes(REDRIVE_BYTES) {
             break;
         } else if !rows.contains(id) {
-            let parcel = read_rows(queue, id, base.store.reads())?;
+            let group = tables.dead_letters.with_group(queue, id);
+            if !log.warm(group.spans()) {
+                break;
+            }
+            let parcel =
+                log.blocking(|log| read_rows(queue, id, &group, group_bytes, tables, log))?;
             let bulk = parcel
                 .messages
                 .iter()
@@ -137,29 +153,35 @@ fn pack_rows(
     Ok((rows, parcels))
 }
 
-fn read_rows(queue: QueueId, id: Position, reads: Reads<'_>) -> Result<Parcel, Refusal> {
-    let group = reads.tables.dead_letters.with_group(queue, id);
+fn read_rows(
+    queue: QueueId,
+    id: Position,
+    group: &PositionSet,
+    budget_bytes: usize,
+    tables: &Tables,
+    log: &mut Reader,
+) -> Result<Parcel, Refusal> {
     let first = group.firsts().next().unwrap_or(id);
     let alias =
-        reads.tables.dead_letters.closed_size(queue, id).map(|size| Alias::new(queue, first, size));
+        tables.dead_letters.closed_size(queue, id).map(|size| Alias::new(queue, first, size));
     let mut parcel =
         Parcel { rows: PositionSet::default(), messages: Vec::new(), size_bytes: 0, alias };
     // If the group takes several batches, these two lead to the rest and keep its alias.
     let anchors = [first, id];
     let mut others = 0;
     for position in group.positions() {
-        if parcel.size_bytes >= GROUP_BUDGET_BYTES && others > 0 {
+        if parcel.size_bytes >= budget_bytes && others > 0 {
             anchors.iter().for_each(|anchor| _ = parcel.rows.remove(anchor.span()));
             parcel.messages.retain(|stored| !anchors.contains(&stored.position()));
             break;
         }
-        match reads.log.fetch(position) {
+        match log.fetch(position) {
             Fetched::Here(stored) => {
                 parcel.size_bytes += stored.batch.record(stored.index).len();
                 parcel.messages.push(stored);
             }
             Fetched::Gone(_) => {}
-            Fetched::Later => {
+            Fetched::Reading | Fetched::Later => {
                 return Err(RefusalKind::Unavailable.because(format!(
                     "message {position} is still being fetched from another shard; try again"
                 )));

@@ -19,7 +19,7 @@ pub(super) fn declare(declaration: &ExchangeDeclaration, cx: &mut Attempt<'_>) -
         let text = format!("exchange name '{name}' contains reserved prefix 'amq.*'");
         return Err(RefusalKind::AccessRefused.because(text));
     }
-    exchanges::check_room(name, cx.base)?;
+    exchanges::check_room(&exchange, cx.base)?;
     Ok(cx.edit(Kind::DeclareExchange(exchange), true, Reply::Done))
 }
 

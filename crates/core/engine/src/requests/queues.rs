@@ -69,7 +69,7 @@ pub(super) fn purge(name: &str, cx: &mut Attempt<'_>) -> Outcome {
 }
 
 fn create(declaration: &QueueDeclaration, cx: &mut Attempt<'_>) -> Outcome {
-    queues::check_room(&declaration.name, cx.base)?;
+    queues::check_room(declaration, cx.base)?;
     // An earlier attempt's edit may yet turn out to have been made.
     let id = *cx.notes.created.get_or_insert_with(|| QueueId(cx.base.store.random_id()));
     let owner = declaration.exclusive.then(|| cx.base.store.origin());

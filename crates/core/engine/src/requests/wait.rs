@@ -11,6 +11,7 @@ use crate::{
     consumer::State,
     consumers::Consumers,
 };
+use topicmesh_log::ReadId;
 
 pub(super) enum Wait {
     Nothing,
@@ -51,6 +52,7 @@ pub(super) enum Wait {
         goal: Goal,
         until_ms: u64,
     },
+    Read(ReadId),
     Compaction,
 }
 
@@ -122,6 +124,7 @@ impl Wait {
                         Goal::Woken => !consumers.is_stalled(id),
                     })
             }
+            Self::Read(read) => !base.store.log().is_reading(read),
             Self::Compaction => base.store.compacted_bytes().is_some(),
         }
     }

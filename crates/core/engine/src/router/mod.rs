@@ -21,6 +21,7 @@ use topicmesh_proto::records::{Bind, Matcher};
 pub(crate) use words::Words;
 
 use crate::{Dialect, Message, Position, QueueId, position::Vector, value};
+use litemap::LiteMap;
 
 /// The position of the record that made the binding.
 pub(crate) type EdgeId = Position;
@@ -56,18 +57,43 @@ impl Node {
 
 #[derive(Debug, Default)]
 pub(crate) struct Router {
-    edges: BTreeMap<EdgeId, Edge>,
+    edges: BTreeMap<EdgeId, Box<Edge>>,
     sources: BTreeMap<Vec<u8>, Source>,
-    /// By destination, source and key.
-    incoming: BTreeSet<(Node, String, String, EdgeId)>,
+    incoming: BTreeSet<Incoming>,
+    memory_bytes: u64,
     /// Edges that are kept for the messages from before their end.
     ended: BTreeMap<EdgeId, End>,
+}
+
+/// An edge by its destination, and the checksums of its source and key, which cost less than copies.
+type Incoming = (Node, u32, u32, EdgeId);
+
+fn incoming(bind: &Bind, id: EdgeId) -> Incoming {
+    (
+        Node::of(bind),
+        crc32fast::hash(bind.source.as_bytes()),
+        crc32fast::hash(bind.key.as_bytes()),
+        id,
+    )
+}
+
+/// About what a binding takes in memory, and while a snapshot is made.
+pub(crate) fn cost(bind: &Bind) -> u64 {
+    const EDGE_BYTES: usize = 560;
+    const WORD_BYTES: usize = 90;
+    let words = if bind.matcher() == Matcher::Topic {
+        topic::words(bind.key.as_bytes()).count()
+    } else {
+        1
+    };
+    let text_bytes = bind.source.len() + bind.key.len() + bind.to_exchange.len();
+    (EDGE_BYTES + WORD_BYTES * words + 5 * text_bytes) as u64 + value::memory_bytes(&bind.arguments)
 }
 
 #[derive(Debug, Default)]
 struct Source {
     all: BTreeSet<EdgeId>,
-    direct: BTreeMap<Vec<u8>, BTreeSet<EdgeId>>,
+    direct: BTreeMap<Vec<u8>, LiteMap<EdgeId, ()>>,
     fanout: BTreeSet<EdgeId>,
     topic: Patterns<EdgeId>,
     headers: BTreeMap<EdgeId, HeaderMatch>,
@@ -168,7 +194,7 @@ impl Router {
         matched.extend(&source.fanout);
         let message = query.message;
         matched.extend(source.topic.matches(message.keys(), states));
-        let direct = |key| source.direct.get(key).into_iter().flatten();
+        let direct = |key| source.direct.get(key).into_iter().flat_map(LiteMap::keys);
         if message.extra_keys.is_empty() {
             matched.extend(direct(message.routing_key));
         } else {
@@ -215,7 +241,9 @@ impl Router {
             .filters
             .extend(Filter::read(&bind.arguments).ok().flatten().map(|filter| (id, filter)));
         match bind.matcher() {
-            Matcher::Direct => _ = source.direct.entry(map_key(&bind.key)).or_default().insert(id),
+            Matcher::Direct => {
+                _ = source.direct.entry(map_key(&bind.key)).or_default().insert(id, ())
+            }
             Matcher::Fanout => _ = source.fanout.insert(id),
             Matcher::Topic => source.topic.insert(bind.key.as_bytes(), id),
             Matcher::Headers => {
@@ -225,12 +253,13 @@ impl Router {
             }
             Matcher::Fallback => _ = source.fallback.insert(id),
         }
-        self.incoming.insert((Node::of(bind), bind.source.clone(), bind.key.clone(), id));
-        self.edges.insert(id, edge);
+        self.incoming.insert(incoming(bind, id));
+        self.memory_bytes += cost(bind);
+        self.edges.insert(id, Box::new(edge));
     }
 
     fn remove(&mut self, id: EdgeId) {
-        let Some(Edge { bind, .. }) = self.edges.remove(&id) else { return };
+        let Some(bind) = self.edges.remove(&id).map(|edge| edge.bind) else { return };
         let source = self.sources.get_mut(bind.source.as_bytes()).expect("indexed with the edge");
         source.all.remove(&id);
         source.fanout.remove(&id);
@@ -242,7 +271,7 @@ impl Router {
         } else if source
             .direct
             .get_mut(bind.key.as_bytes())
-            .is_some_and(|ids| ids.remove(&id) && ids.is_empty())
+            .is_some_and(|ids| ids.remove(&id).is_some() && ids.is_empty())
         {
             source.direct.remove(bind.key.as_bytes());
         }
@@ -250,7 +279,8 @@ impl Router {
             self.sources.remove(bind.source.as_bytes());
         }
         self.ended.remove(&id);
-        self.incoming.remove(&(Node::of(&bind), bind.source, bind.key, id));
+        self.incoming.remove(&incoming(&bind, id));
+        self.memory_bytes -= cost(&bind);
     }
 
     pub fn end(&mut self, id: EdgeId, end: End) {
@@ -277,11 +307,15 @@ impl Router {
     }
 
     pub fn edge(&self, id: EdgeId) -> Option<&Edge> {
-        self.edges.get(&id)
+        self.edges.get(&id).map(Box::as_ref)
     }
 
-    pub fn edges(&self) -> &BTreeMap<EdgeId, Edge> {
-        &self.edges
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_bytes
+    }
+
+    pub fn edges(&self) -> impl Iterator<Item = (EdgeId, &Edge)> {
+        self.edges.iter().map(|(&id, edge)| (id, &**edge))
     }
 
     pub fn end_of(&self, id: EdgeId) -> Option<End> {
@@ -294,12 +328,12 @@ impl Router {
         to: Node,
         source: Option<&'a str>,
     ) -> impl Iterator<Item = (EdgeId, &'a Edge)> {
-        let first =
-            (to.clone(), source.unwrap_or("").to_owned(), String::new(), Position::default());
-        self.incoming
-            .range(first..)
-            .take_while(move |entry| entry.0 == to && source.is_none_or(|source| entry.1 == source))
-            .map(|entry| (entry.3, &self.edges[&entry.3]))
+        let checksum = source.map(|source| crc32fast::hash(source.as_bytes()));
+        let first = (to.clone(), checksum.unwrap_or(0), 0, Position::default());
+        let last = (to, checksum.unwrap_or(u32::MAX), u32::MAX, Position::MAX);
+        let edges =
+            self.incoming.range(first..=last).map(|entry| (entry.3, &*self.edges[&entry.3]));
+        edges.filter(move |(_, edge)| source.is_none_or(|source| edge.bind.source == source))
     }
 
     /// The bindings in force into a node.
@@ -319,7 +353,7 @@ impl Router {
 
     /// The bindings in force that say the same. Only format 1 could have several.
     pub fn equal_to(&self, bind: &Bind) -> Vec<EdgeId> {
-        let entry = |id| (Node::of(bind), bind.source.clone(), bind.key.clone(), id);
+        let entry = |id| incoming(bind, id);
         let ids = self
             .incoming
             .range(entry(Position::default())..=entry(Position::MAX))

@@ -3,21 +3,28 @@
 //! A key is matched against all patterns in one pass over its words, with each node active at most
 //! once per word, so no pattern can make matching exponential.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-};
+use litemap::LiteMap;
+use std::num::NonZeroU32;
+use std::{collections::BTreeMap, mem};
 
 #[derive(Debug)]
 pub(crate) struct Patterns<T> {
+    /// The first is the root.
     nodes: Vec<Node<T>>,
-    free: Vec<usize>,
+    free: Vec<u32>,
+    /// The children for plain words, by [`child_key`]. Most nodes have one child or none, so a map in
+    /// each would be mostly empty room.
+    children: BTreeMap<Box<[u8]>, u32>,
 }
 
 #[derive(Debug)]
 struct Node<T> {
-    children: BTreeMap<Box<[u8]>, usize>,
-    values: BTreeSet<T>,
+    /// The children for `*` and `#`.
+    star: Option<NonZeroU32>,
+    hash: Option<NonZeroU32>,
+    /// How many it has in `children`.
+    words: u32,
+    values: LiteMap<T, ()>,
     /// Reached by `#`, so it can take any number of further words.
     repeats: bool,
 }
@@ -25,15 +32,16 @@ struct Node<T> {
 /// Buffers that matching would otherwise allocate each time.
 #[derive(Debug, Default)]
 pub(crate) struct States {
-    active: Vec<usize>,
-    next: Vec<usize>,
+    active: Vec<u32>,
+    next: Vec<u32>,
+    key: Vec<u8>,
     /// Where the keys so far have ended.
-    reached: Vec<usize>,
+    reached: Vec<u32>,
 }
 
 impl<T> Default for Patterns<T> {
     fn default() -> Self {
-        Self { nodes: Vec::new(), free: Vec::new() }
+        Self { nodes: Vec::new(), free: Vec::new(), children: BTreeMap::new() }
     }
 }
 
@@ -48,35 +56,42 @@ fn pattern_words(pattern: &[u8]) -> impl Iterator<Item = &[u8]> {
     words(pattern).filter(move |&word| !(mem::replace(&mut after_hash, word == b"#") && after_hash))
 }
 
+fn child_key<'a>(parent: u32, word: &[u8], key: &'a mut Vec<u8>) -> &'a [u8] {
+    key.clear();
+    key.extend(parent.to_be_bytes());
+    key.extend(word);
+    key
+}
+
 impl<T: Copy + Ord> Patterns<T> {
     pub fn insert(&mut self, pattern: &[u8], value: T) {
         if self.nodes.is_empty() {
             self.add_node(false);
         }
-        let mut node = 0;
+        let (mut node, key) = (0, &mut Vec::new());
         for word in pattern_words(pattern) {
-            node = self.child(node, word).unwrap_or_else(|| {
+            node = self.child(node, word, key).unwrap_or_else(|| {
                 let child = self.add_node(word == b"#");
-                self.nodes[node].children.insert(word.into(), child);
+                self.set_child(node, word, NonZeroU32::new(child), key);
                 child
             });
         }
-        self.nodes[node].values.insert(value);
+        self.nodes[node as usize].values.insert(value, ());
     }
 
     /// Removes a pair that was inserted.
     pub fn remove(&mut self, pattern: &[u8], value: T) {
-        let (mut node, mut path) = (0, Vec::new());
+        let (mut node, mut path, key) = (0, Vec::new(), &mut Vec::new());
         for word in pattern_words(pattern) {
             path.push((node, word));
-            node = self.child(node, word).expect("the pattern was inserted");
+            node = self.child(node, word, key).expect("the pattern was inserted");
         }
-        self.nodes[node].values.remove(&value);
-        while self.nodes[node].values.is_empty()
-            && self.nodes[node].children.is_empty()
+        self.nodes[node as usize].values.remove(&value);
+        while let Node { star: None, hash: None, words: 0, values, .. } = self.node(node)
+            && values.is_empty()
             && let Some((parent, word)) = path.pop()
         {
-            self.nodes[parent].children.remove(word);
+            self.set_child(parent, word, None, key);
             self.free.push(mem::replace(&mut node, parent));
         }
     }
@@ -94,19 +109,19 @@ impl<T: Copy + Ord> Patterns<T> {
             states.reached.sort_unstable();
             states.reached.dedup();
         }
-        states.reached.iter().flat_map(|&node| self.nodes[node].values.iter().copied())
+        states.reached.iter().flat_map(|&node| self.node(node).values.keys().copied())
     }
 
     /// Leaves the nodes where the key ends in `active`.
-    fn follow(&self, key: &[u8], States { active, next, .. }: &mut States) {
+    fn follow(&self, routing_key: &[u8], States { active, next, key, .. }: &mut States) {
         self.enter(0, active);
-        for word in words(key) {
+        for word in words(routing_key) {
             next.clear();
             for &node in active.iter() {
-                if self.nodes[node].repeats {
+                if self.node(node).repeats {
                     next.push(node);
                 }
-                for child in [self.child(node, word), self.child(node, b"*")].into_iter().flatten()
+                for child in [word, b"*"].into_iter().filter_map(|word| self.child(node, word, key))
                 {
                     self.enter(child, next);
                 }
@@ -118,27 +133,60 @@ impl<T: Copy + Ord> Patterns<T> {
     }
 
     /// A `#` may match no word, so it is active whenever its parent is.
-    fn enter(&self, node: usize, states: &mut Vec<usize>) {
+    fn enter(&self, node: u32, states: &mut Vec<u32>) {
         states.push(node);
-        states.extend(self.child(node, b"#"));
+        states.extend(self.node(node).hash.map(NonZeroU32::get));
     }
 
-    fn child(&self, node: usize, word: &[u8]) -> Option<usize> {
-        self.nodes[node].children.get(word).copied()
+    fn node(&self, node: u32) -> &Node<T> {
+        &self.nodes[node as usize]
     }
 
-    fn add_node(&mut self, repeats: bool) -> usize {
-        let index = self.free.pop().unwrap_or_else(|| {
-            self.nodes.push(Node { children: BTreeMap::new(), values: BTreeSet::new(), repeats });
-            self.nodes.len() - 1
-        });
-        self.nodes[index].repeats = repeats;
-        index
+    /// `key` is a buffer.
+    fn child(&self, node: u32, word: &[u8], key: &mut Vec<u8>) -> Option<u32> {
+        match word {
+            b"*" => self.node(node).star.map(NonZeroU32::get),
+            b"#" => self.node(node).hash.map(NonZeroU32::get),
+            _ if self.node(node).words == 0 => None,
+            _ => self.children.get(child_key(node, word, key)).copied(),
+        }
+    }
+
+    fn set_child(&mut self, node: u32, word: &[u8], child: Option<NonZeroU32>, key: &mut Vec<u8>) {
+        let parent = &mut self.nodes[node as usize];
+        match (word, child) {
+            (b"*", _) => parent.star = child,
+            (b"#", _) => parent.hash = child,
+            (_, Some(child)) => {
+                parent.words += 1;
+                self.children.insert(child_key(node, word, key).into(), child.get());
+            }
+            (_, None) => {
+                parent.words -= 1;
+                self.children.remove(child_key(node, word, key));
+            }
+        }
+    }
+
+    fn add_node(&mut self, repeats: bool) -> u32 {
+        let node = Node { star: None, hash: None, words: 0, values: LiteMap::new(), repeats };
+        match self.free.pop() {
+            Some(index) => {
+                self.nodes[index as usize] = node;
+                index
+            }
+            None => {
+                self.nodes.push(node);
+                self.nodes.len() as u32 - 1
+            }
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     fn naive(pattern: &[&[u8]], key: &[&[u8]]) -> bool {

@@ -1,6 +1,7 @@
 //! The inputs that come from clients.
 
 use super::Shard;
+use crate::{Admission, admission, consumer::RunLimits};
 use crate::{
     Blocked, Claim, ClientId, ConsumerId, Message, Outcome, Published, Receipt, Refusal, Request,
     Run, delivery::Settlement, publishers,
@@ -53,6 +54,18 @@ impl Shard {
         self.publishers.is_congested(&self.base)
     }
 
+    /// Whether a message of this size may be published now. Where [`congested`](Self::congested) has
+    /// been asked just before, only one that takes several frames need ask. A large one may have to wait
+    /// for room, or for other shards' large ones, and keeps its place for as long as it asks.
+    pub fn admission(&mut self, size_bytes: usize) -> Admission {
+        if self.congested() {
+            return self.blocked().map_or(Admission::Soon, Admission::Blocked);
+        }
+        let admission = admission::of_publish(size_bytes, &mut self.base);
+        self.is_turn_due |= self.base.cluster.peers().is_status_due(self.base.now);
+        admission
+    }
+
     /// Congestion that will last, and that publishers should be told of.
     pub fn blocked(&self) -> Option<Blocked> {
         self.publishers.blocked(&self.base)
@@ -70,7 +83,26 @@ impl Shard {
 
     /// The consumer's next messages: at least one, even if it is larger than `max_bytes`.
     pub fn next_run(&mut self, id: ConsumerId, max_messages: u64, max_bytes: usize) -> Option<Run> {
-        self.consumers.next_run(id, max_messages, max_bytes, &mut self.base.read_only())
+        self.next_small_run(id, max_messages, max_bytes, usize::MAX)
+    }
+
+    /// Whether the last run that was asked for waits for the disk or for memory. The client is told when
+    /// to ask again.
+    pub fn is_held_up(&self, id: ConsumerId) -> bool {
+        self.consumers.get(id).is_some_and(|consumer| consumer.is_held_up)
+    }
+
+    /// As [`next_run`](Self::next_run), but a message that is larger than `largest_bytes` waits, and the
+    /// client is soon told of it again.
+    pub fn next_small_run(
+        &mut self,
+        id: ConsumerId,
+        max_messages: u64,
+        max_bytes: usize,
+        largest_bytes: usize,
+    ) -> Option<Run> {
+        let limits = RunLimits { max_messages, max_bytes, largest_bytes };
+        self.consumers.next_run(id, limits, &mut self.base.read_only())
     }
 
     #[inline]

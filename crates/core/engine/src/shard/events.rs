@@ -88,6 +88,7 @@ impl Shard {
     fn follow_change(&mut self, record: Position, change: &Change) {
         let base = &mut self.base;
         self.homes.follow(record, change, base);
+        self.subscriptions.follow(change);
         match *change {
             Change::Moved(ref queues) => {
                 for &queue in queues {
@@ -111,6 +112,7 @@ impl Shard {
             cluster::Event::PeerMissed(ordinal) => self.homes.miss(ordinal, &self.base),
             cluster::Event::ReachChanged => {
                 self.consumers.follow_homes(&mut self.base.read_only());
+                self.subscriptions.follow_reach();
                 self.requests.nudge();
             }
             cluster::Event::Installed => {

@@ -9,6 +9,10 @@ use crate::{
     cluster::name_of, life::FOREIGN, position::PositionSet, router::Node, store::Fetched,
     tables::QueueEntry, value,
 };
+use topicmesh_log::ReadId;
+
+/// Origins sort roughly by age, and looking at one may mean a read from the disk.
+const ORIGINS: usize = 16;
 
 impl Shard {
     pub fn status(&self) -> Status {
@@ -83,9 +87,8 @@ impl Shard {
         self.base.tables().queues.named(queue).map(|entry| &entry.declaration)
     }
 
+    /// It may wait for the disk, unless the queue is [warm](Self::warm_queue).
     pub fn queue(&mut self, name: &str) -> Option<QueueInfo> {
-        /// Origins sort roughly by age, and looking at one may mean a read from the disk.
-        const ORIGINS: usize = 16;
         let entry = self.base.tables().queues.named(name)?;
         let info = self.describe(entry);
         let firsts: Vec<_> = self
@@ -141,6 +144,7 @@ impl Shard {
                 arguments: value::table_from_proto(&bind.arguments),
             })
             .collect();
+        bindings.sort_by(|a, b| (&a.source, &a.key).cmp(&(&b.source, &b.key)));
         bindings.dedup();
         bindings
     }
@@ -150,11 +154,29 @@ impl Shard {
         self.id_of(queue).into_iter().flat_map(|id| self.consumers.describe(id))
     }
 
-    /// The oldest messages of a backlog.
+    /// The oldest messages of a backlog. It may wait for the disk, unless they are [warm](Self::warm_queue).
     pub fn peek(&mut self, queue: &str, limit: usize) -> Vec<Position> {
         let (id, reads) = (self.id_of(queue), self.base.store.reads());
         let pending = id.and_then(|id| self.homes.pending(id, reads.tables));
-        pending.map_or(Vec::new(), |pending| crate::queue::oldest(pending, limit, reads.log))
+        let oldest = |pending| reads.log.blocking(|log| crate::queue::oldest(pending, limit, log));
+        pending.map_or(Vec::new(), oldest)
+    }
+
+    /// Has a queue's `limit` oldest messages read from the disk. Gives what to wait for before asking again.
+    pub fn warm_queue(&mut self, queue: &str, limit: usize) -> Option<ReadId> {
+        let (id, reads) = (self.id_of(queue)?, self.base.store.reads());
+        let oldest = self.homes.pending(id, reads.tables)?.lowest(limit as u64);
+        (!reads.log.warm(oldest.spans())).then(|| reads.log.take_missed())?
+    }
+
+    /// As [`warm_queue`](Self::warm_queue), for one message.
+    pub fn warm(&mut self, position: Position) -> Option<ReadId> {
+        let log = self.base.store.reads().log;
+        (!log.warm([position.span()])).then(|| log.take_missed())?
+    }
+
+    pub fn is_reading(&self, read: ReadId) -> bool {
+        self.base.store.log().is_reading(read)
     }
 
     /// In order of id.
@@ -177,9 +199,11 @@ impl Shard {
         self.base.tables().last_values.get(key, self.base.now.wall_ms())
     }
 
-    /// `None` if there is no such message here, whether not yet or no longer.
+    /// `None` if there is no such message here, whether not yet or no longer. It may wait for the
+    /// disk, unless the message is [warm](Self::warm).
     pub fn read(&mut self, position: Position) -> Option<Stored> {
-        let Fetched::Here(stored) = self.base.store.reads().log.fetch(position) else {
+        let Fetched::Here(stored) = self.base.store.reads().log.blocking(|log| log.fetch(position))
+        else {
             return None;
         };
         Some(stored)

@@ -31,6 +31,7 @@ use crate::{
     topology::Topology,
     views::Views,
 };
+use topicmesh_log::ReadDone;
 
 /// How often timeouts are looked at. Nothing on a message's way waits for it.
 const TICK_MS: u64 = 50;
@@ -45,8 +46,8 @@ const MAX_ROUNDS: usize = 64;
 /// 3. [`finish_turn`](Self::finish_turn), which makes one batch of the publishes, and dispatches;
 /// 4. [`poll_effect`](Self::poll_effect) until there is none, and whatever the effects ask for.
 ///
-/// The next turn is due with the next input, or at the [`deadline`](Self::deadline). A read from
-/// the log that misses its cache blocks the caller. A write never does.
+/// The next turn is due with the next input, or at the [`deadline`](Self::deadline). Neither a
+/// write nor a read holds up the caller: what is not in memory is waited for by those who need it.
 pub struct Shard {
     base: Base,
     intake: Intake,
@@ -122,6 +123,15 @@ impl Shard {
         self.end_input();
     }
 
+    /// The result of an [`Effect::Read`].
+    pub fn read_done(&mut self, done: ReadDone) {
+        let read = done.id();
+        self.base.store.finish_read(done);
+        self.homes.follow_read(read);
+        self.consumers.follow_read(read, &mut self.base.outbox);
+        self.end_input();
+    }
+
     pub fn finish_turn(&mut self) {
         self.seal();
         let is_tick = self.base.now.steady_ms >= self.tick_ms;
@@ -152,7 +162,7 @@ impl Shard {
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
-        self.base.outbox.poll_effect()
+        self.base.outbox.poll_effect().or_else(|| self.base.store.poll_read().map(Effect::Read))
     }
 
     /// When the next turn is due if no input comes, in [`Now::steady_ms`].
@@ -234,7 +244,7 @@ impl Shard {
     fn tick_serving(&mut self) {
         let base = &mut self.base;
         self.publishers.expire_verdicts(base);
-        // The chores that look at every queue.
+
         if self.subscriptions.begin_round(base) {
             self.topology.lead(true, base);
             self.subscriptions.reconcile(base);
@@ -261,7 +271,7 @@ impl Shard {
                 written: cluster.progress(store).written_by_all(),
                 is_one_away: cluster.membership().empty_places().next().is_some(),
                 may_be_listed: &|id| self.subscriptions.listing().may_have(id, cluster.registry()),
-                pending: self.homes.iter().map(|(_, pending)| pending).collect(),
+                pending: self.homes.unsaved().collect(),
             });
         }
         let basis = store.sweep_awaits();

@@ -55,7 +55,7 @@ impl Shard {
                 self.seal();
                 self.recovery.hear_tables_wanted(from, &mut self.base);
             }
-            Kind::Tables(tables) => self.recovery.hear_tables(from, *tables, base),
+            Kind::TablesPart(part) => self.recovery.hear_tables(from, part, base),
         }
         self.end_input();
     }
@@ -136,9 +136,9 @@ impl Shard {
         self.is_turn_due = true;
     }
 
-    /// Whether there is room for another pack.
+    /// Whether there is memory for another pack. It may yet have to wait for room on the disk.
     pub fn accepts_packs(&self) -> bool {
-        self.base.store.accepts_packs()
+        !self.base.store.is_writer_behind()
     }
 
     /// The pack may be confirmed once it [is stored](Self::is_pack_stored). It may have to wait for

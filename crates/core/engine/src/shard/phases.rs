@@ -34,6 +34,7 @@ impl Shard {
             self.close_clients(phase);
         }
         self.life.begin_phase(self.base.now);
+        self.subscriptions.start_afresh();
         self.base.cluster.set_phase(phase);
         self.base.store.set_serving(phase == Phase::Serving);
     }

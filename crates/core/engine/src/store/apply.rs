@@ -115,7 +115,8 @@ impl Store {
             if applied < self.log.end(origin)
                 && self.backlog.unknown.is_none()
                 && self.old_tables.is_none()
-                && let Lookup::Found(batch) = self.log.read(origin, applied)
+                // A batch is applied as it comes, so only a start or a repair finds it on the disk.
+&& let Lookup::Found(batch) = self.log.inner.read_blocking(origin, applied)
                 && self.begin_batch(&batch)
             {
                 let from = batch.seek(applied);
@@ -136,7 +137,7 @@ impl Store {
         let mut after = preface.after.iter().map(|&end| Position::from(end));
         if let Some(end) = after.find(|end| end.offset > self.tables.applied.end(end.origin)) {
             // A batch is appended after all that it names, so if the log lacks that, it was damaged.
-            self.log.0.expect(end.origin, end.offset);
+            self.log.inner.expect(end.origin, end.offset);
             self.backlog
                 .blocked
                 .extend((!self.backlog.blocked.contains(&origin)).then_some(origin));

@@ -8,6 +8,8 @@ use super::{
     floor::{Floor, InUse, Needed},
 };
 use crate::position::Vector;
+use std::sync::Arc;
+use topicmesh_log::Needs;
 
 const INTERVAL_MS: u64 = 250;
 const SWEPT_BYTES_PER_MS: u64 = 32 << 20;
@@ -21,14 +23,14 @@ pub(super) struct Collector {
     floor: Floor,
     /// The next sweep, and what must be committed first.
     planned: Option<(Needed, Vector)>,
-    /// The last, while another with it could free more.
-    unfinished: Option<Needed>,
+    swept: Option<Arc<Needed>>,
+    /// Another sweep could free more, even with what the last one kept.
+    is_unfinished: bool,
     /// How much had been appended to the log, and what was stable, at the last plan.
     planned_at: (u64, Vector),
     due_ms: u64,
-    /// The bytes that are freed and wait for a snapshot, and since when.
-    freed: Option<(u64, u64)>,
-    removed_bytes: u64,
+    /// Since when freed segments have waited for a snapshot.
+    freed_ms: Option<u64>,
     compaction: Option<Compaction>,
 }
 
@@ -43,17 +45,19 @@ struct Compaction {
 }
 
 impl Collector {
-    /// What was worked out from other tables does not hold for the new ones.
-    pub fn restart(&mut self) {
-        (self.floor, self.planned, self.unfinished, self.due_ms) = Default::default();
-    }
-
     fn is_compacting(&self) -> bool {
         self.compaction.as_ref().is_some_and(|compaction| compaction.snapshot.is_none())
     }
 }
 
 impl Store {
+    /// What was worked out from other tables does not hold for the new ones.
+    pub(super) fn restart_collection(&mut self) {
+        self.collector =
+            Collector { compaction: self.collector.compaction.take(), ..Collector::default() };
+        self.log.inner.forget_needs();
+    }
+
     pub fn is_plan_due(&self) -> bool {
         (self.now.steady_ms >= self.collector.due_ms || self.collector.is_compacting())
             && self.collector.planned.is_none()
@@ -64,15 +68,19 @@ impl Store {
     /// Works out what is needed now, if that may have changed.
     pub fn plan_sweep(&mut self, in_use: &InUse<'_>) {
         assert!(self.is_handed_on(), "a queue has yet to hear of messages that it must keep");
-        // A sweep looks at the whole index, so a large log gets fewer, unless it is short of room.
+        // A sweep looks at each segment, so a large log gets fewer, unless it is short of room.
+        let is_urgent = self.is_full() || self.collector.is_compacting();
         let spaced_ms = if self.is_full() { 0 } else { self.log.used_bytes() / SWEPT_BYTES_PER_MS };
         let collector = &mut self.collector;
         collector.due_ms = self.now.steady_ms + INTERVAL_MS.max(spaced_ms);
         let has_expired = self.tables.last_values.expire(self.now.wall_ms());
         let now_at = (self.log.appended(), in_use.stable.clone());
-        let has_news = collector.planned_at != now_at || collector.unfinished.is_some();
+        let has_news = collector.planned_at != now_at
+            || collector.is_unfinished
+            || collector.swept.as_ref().is_some_and(|it| it.is_too_large);
         if has_expired || has_news || collector.is_compacting() {
-            let needed = collector.floor.raise(&mut self.tables, in_use, &self.config);
+            let needed =
+                collector.floor.raise(&mut self.tables, in_use, &self.config, self.now, is_urgent);
             collector.planned = Some((needed, self.tables.applied.clone()));
             collector.planned_at = now_at;
             self.routing.forget_all();
@@ -88,24 +96,28 @@ impl Store {
     pub fn collect(&mut self, is_committed: bool) {
         let is_compacting = self.collector.is_compacting() && self.accepts_packs();
         let is_eager = is_compacting || self.is_full();
-        let planned = self.collector.planned.take_if(|_| is_committed).map(|(needed, _)| needed);
-        if let Some(needed) = planned.or_else(|| self.collector.unfinished.take_if(|_| is_eager)) {
+        let planned = self.collector.planned.take_if(|_| is_committed).map(|it| Arc::new(it.0));
+        let unfinished =
+            || self.collector.swept.clone().filter(|_| is_eager && self.collector.is_unfinished);
+        if let Some(needed) = planned.or_else(unfinished) {
             self.sweep(needed, is_eager);
         }
+        let freed_ms = self.collector.freed_ms.unwrap_or(self.now.steady_ms);
+        self.collector.freed_ms = (self.log.freed_bytes() > 0).then_some(freed_ms);
         if is_compacting {
             self.end_compaction();
         }
         if self.log.wants_snapshot() || self.is_worth_a_snapshot() {
-            self.remove_freed();
+            self.snapshot();
         }
     }
 
     pub fn begin_compaction(&mut self) {
-        self.log.0.seal_segment();
+        self.log.inner.seal_segment();
         self.collector.compaction = Some(Compaction {
             since_ms: self.now.steady_ms,
             target: Some(self.tables.significant.clone()),
-            removed_before: self.collector.removed_bytes,
+            removed_before: self.log.removed_bytes(),
             snapshot: None,
         });
     }
@@ -113,22 +125,29 @@ impl Store {
     /// How many bytes the last compaction has given back, once it is over.
     pub fn compacted_bytes(&self) -> Option<u64> {
         let Compaction { removed_before, snapshot, .. } = self.collector.compaction.as_ref()?;
-        ((*snapshot)? <= self.log.synced()).then(|| self.collector.removed_bytes - removed_before)
+        ((*snapshot)? <= self.log.synced()).then(|| self.log.removed_bytes() - removed_before)
     }
 
-    fn sweep(&mut self, needed: Needed, is_eager: bool) {
-        let (collected, collector) = (self.log.0.collect(&needed, is_eager), &mut self.collector);
-        if collected.freed_bytes > 0 {
-            collector.freed.get_or_insert((0, self.now.steady_ms)).0 += collected.freed_bytes;
+    fn sweep(&mut self, needed: Arc<Needed>, is_eager: bool) {
+        let (log, collector) = (&mut self.log.inner, &mut self.collector);
+        if let Some(earlier) = collector.swept.replace(needed.clone()) {
+            needed
+                .released_since(&earlier)
+                .into_iter()
+                .for_each(|span| log.release(span.origin, span.start..span.end));
         }
         if let Some(compaction) = &mut collector.compaction {
             compaction.target.take_if(|target| is_eager && needed.floor.covers(&target.0));
         }
-        collector.unfinished = collected.more.then_some(needed);
+        tracing::trace!(floor = ?needed.floor.0, ends = ?log.ends(), used_bytes = log.used_bytes(), "sweeping");
+        collector.is_unfinished = log.collect(&(needed as Arc<dyn Needs>), is_eager);
     }
 
     fn is_worth_a_snapshot(&self) -> bool {
-        let Some((freed_bytes, since_ms)) = self.collector.freed else { return false };
+        let freed_bytes = self.log.freed_bytes();
+        let Some(since_ms) = self.collector.freed_ms.filter(|_| freed_bytes > 0) else {
+            return false;
+        };
         let half_bytes = self.config.storage_bytes / 2;
         let is_roomy = self.log.used_bytes() < half_bytes && self.log.free_bytes() > half_bytes;
         let worth_bytes =
@@ -139,17 +158,11 @@ impl Store {
     fn end_compaction(&mut self) {
         let Some(mut compaction) = self.collector.compaction.take() else { return };
         let has_lasted = |limit_ms| compaction.since_ms + limit_ms <= self.now.steady_ms;
-        if (self.collector.unfinished.is_none() || has_lasted(10 * COMPACT_PATIENCE_MS))
+        if (!self.collector.is_unfinished || has_lasted(10 * COMPACT_PATIENCE_MS))
             && (compaction.target.is_none() || has_lasted(COMPACT_PATIENCE_MS))
         {
-            compaction.snapshot = Some(self.remove_freed());
+            compaction.snapshot = Some(self.snapshot());
         }
         self.collector.compaction = Some(compaction);
-    }
-
-    fn remove_freed(&mut self) -> u64 {
-        let freed = self.collector.freed.take();
-        self.collector.removed_bytes += freed.map_or(0, |(freed_bytes, _)| freed_bytes);
-        self.snapshot()
     }
 }

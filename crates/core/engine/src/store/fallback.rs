@@ -30,7 +30,9 @@ impl Store {
         for (origin, end) in Vector::from_proto(&fallback.tables.as_ref()?.applied).0 {
             let mut offset = valid.end(origin);
             while offset < end.min(self.log.end(origin)) {
-                let Lookup::Found(batch) = self.log.read(origin, offset) else { return None };
+                let Lookup::Found(batch) = self.log.inner.read_blocking(origin, offset) else {
+                    return None;
+                };
                 size_bytes += batch.bytes().len();
                 if size_bytes as u64 > MAX_VOID_BYTES.min(self.log.free_bytes() / 8) {
                     return None;

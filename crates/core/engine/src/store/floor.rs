@@ -17,6 +17,10 @@ use crate::{
     position::{PositionSet, Span, Vector},
     tables::Tables,
 };
+use crate::{Now, position::ends, tables::Union};
+
+/// Looking at every queue is spaced by a millisecond for this many, to take under 1% of the time.
+const RECOUNTED_PER_MS: u64 = 5;
 
 /// What the rest of the shard, and the other shards, still need of the log.
 pub(crate) struct InUse<'a> {
@@ -28,7 +32,7 @@ pub(crate) struct InUse<'a> {
     pub is_one_away: bool,
     /// Whether the subscription service may still list a queue.
     pub may_be_listed: &'a dyn Fn(QueueId) -> bool,
-    /// The unsettled messages of each queue that lives here.
+    /// The unsettled messages of each queue that lives here, and may differ from its checkpoint.
     pub pending: Vec<&'a PositionSet>,
 }
 
@@ -37,28 +41,61 @@ pub(super) struct Floor {
     horizon: Vector,
     /// The next horizon, and what the floor must pass first.
     next_horizon: Option<(Vector, Vector)>,
+    /// When every queue may next be looked at.
+    recount_ms: u64,
 }
 
 /// The records that the log must keep.
 pub(super) struct Needed {
     pub floor: Vector,
-    named: PositionSet,
+    /// Below the floor: what resting queues keep, and all the rest.
+    named: [Arc<PositionSet>; 2],
+    /// A later look may find less, though nothing changes.
+    pub is_too_large: bool,
+}
+
+impl Needed {
+    /// Spans that include all that `earlier` needed and this does not.
+    pub fn released_since(&self, earlier: &Self) -> Vec<Span> {
+        let risen = ends(&self.floor.0).map(|Position { origin, offset: end }| Span {
+            origin,
+            start: earlier.floor.end(origin),
+            end,
+        });
+        let mut released: Vec<_> = risen.filter(|span| span.len() > 0).collect();
+        for (now, before) in self.named.iter().zip(&earlier.named) {
+            if !Arc::ptr_eq(now, before) {
+                released.extend(before.without(now).blocks());
+            }
+        }
+        released
+    }
 }
 
 impl Needs for Needed {
     fn count(&self, origin: Origin, Range { start, end }: Range<u64>) -> u64 {
         let floor = self.floor.end(origin).clamp(start, end);
-        end - floor + self.named.count(Span { origin, start, end: floor })
+        let below = Span { origin, start, end: floor };
+        end - floor + self.named.iter().map(|named| named.count(below)).sum::<u64>()
     }
 
     fn contains(&self, origin: Origin, offset: u64) -> bool {
-        offset >= self.floor.end(origin) || self.named.contains(Position { origin, offset })
+        offset >= self.floor.end(origin)
+            || self.named.iter().any(|named| named.contains(Position { origin, offset }))
     }
 }
 
 impl Floor {
     /// Moves the three vectors on, forgets what is past the horizon, and gives what is still needed.
-    pub fn raise(&mut self, tables: &mut Tables, in_use: &InUse<'_>, config: &Config) -> Needed {
+    /// Unless that `is_urgent`, it may for a while include what long-idle queues have let go of.
+    pub fn raise(
+        &mut self,
+        tables: &mut Tables,
+        in_use: &InUse<'_>,
+        config: &Config,
+        now: Now,
+        is_urgent: bool,
+    ) -> Needed {
         tables.stable.raise_to(&in_use.stable);
         let floor = find_floor(tables);
         self.raise_horizon(&floor, tables, in_use);
@@ -67,13 +104,20 @@ impl Floor {
         tables.queues.released.retain(|&queue| (in_use.may_be_listed)(queue));
         tables.prune_writers();
 
-        let mut named = tables.last_values.current().clone();
-        let saved = tables.checkpoints.iter().map(|(_, saved)| &saved.pending);
-        saved
-            .chain(in_use.pending.iter().copied())
-            .chain(tables.dead_letters.positions())
-            .for_each(|positions| named.add_all(positions));
-        Needed { floor, named }
+        let next_ms = now.steady_ms + tables.queues.len() as u64 / RECOUNTED_PER_MS;
+        let Union { resting, awake: mut rest, is_too_large } = tables.kept(|| {
+            let is_due = is_urgent || self.recount_ms <= now.steady_ms;
+            self.recount_ms = if is_due { next_ms } else { self.recount_ms };
+            is_due
+        });
+        in_use
+            .pending
+            .iter()
+            .copied()
+            .chain([tables.last_values.current()])
+            .for_each(|positions| rest.add_all(positions));
+        rest.remove_all(&resting);
+        Needed { floor, named: [resting, Arc::new(rest)], is_too_large }
     }
 
     fn raise_horizon(&mut self, floor: &Vector, tables: &Tables, in_use: &InUse<'_>) {
@@ -93,7 +137,11 @@ impl Floor {
 }
 
 fn find_floor(tables: &Tables) -> Vector {
-    let frontiers = tables.checkpoints.iter().map(|(_, saved)| saved.frontier(&tables.writers));
+    let Tables { checkpoints, writers, .. } = tables;
+    let followed = checkpoints.followed().map(|origin| {
+        writers.get(origin).map(|writer| writer.frontier.clone()).unwrap_or_default()
+    });
+    let frontiers = followed.chain(checkpoints.handovers().cloned());
     let frontiers: BTreeMap<_, _> =
         frontiers.map(|frontier| (Arc::as_ptr(&frontier), frontier)).collect();
     let mut floor = tables.stable.clone();

@@ -64,7 +64,11 @@ impl Store {
     /// Takes the tables that the whole log has been converted to. Its records cannot be applied
     /// again, so they count as collected, and other shards copy the tables.
     pub fn end_conversion(&mut self, tables: Tables) {
-        tables.applied.0.iter().for_each(|(&origin, &end)| self.log.0.mark_collected(origin, end));
+        tables
+            .applied
+            .0
+            .iter()
+            .for_each(|(&origin, &end)| self.log.inner.mark_collected(origin, end));
         (self.tables, self.old_tables, self.is_converting) = (tables, None, false);
         self.snapshot();
     }
@@ -81,14 +85,14 @@ impl Store {
             let writer = self.tables.writers.get(origin);
             let mut offset = valid.end(origin);
             while writer.is_some_and(|writer| writer.ordinal == self.me.ordinal) {
-                offset = match self.log.read(origin, offset) {
+                offset = match self.log.inner.read_blocking(origin, offset) {
                     Lookup::Found(batch) => {
                         let Header { end, flags, .. } = *batch.header();
                         published.extend((flags & flags::PUBLISHED != 0).then_some(batch));
                         end
                     }
                     Lookup::Missing(hole) => hole.end,
-                    Lookup::End => break,
+                    Lookup::Reading(_) | Lookup::End => break,
                 };
             }
         }
@@ -98,13 +102,13 @@ impl Store {
     /// Drops all that lies past `valid`. The log must be synced, and a [copy](Self::begin_copy) must follow.
     pub fn drop_void(&mut self, valid: &Vector) {
         for origin in self.log.ends().keys().copied().collect::<Vec<_>>() {
-            self.log.0.truncate(origin, valid.end(origin));
+            self.log.inner.truncate(origin, valid.end(origin));
         }
     }
 
     /// Tries again the reads that have failed, and gives whether any is no longer waited for.
     pub fn retry_reads(&mut self, patience: u32) -> bool {
-        let has_changed = self.log.0.retry_reads(patience);
+        let has_changed = self.log.inner.retry_reads(patience);
         if has_changed {
             self.apply_all_origins();
         }
@@ -118,12 +122,12 @@ impl Store {
             let header = *batch.header();
             if header.origin == hole.origin && header.end <= hole.end && self.log.wants(&header) {
                 if !batch.is_whole() {
-                    self.log.0.mark_collected(hole.origin, header.end.min(collected));
+                    self.log.inner.mark_collected(hole.origin, header.end.min(collected));
                 }
                 self.append(Arc::new(batch));
             }
         }
-        self.log.0.forget(hole.origin, hole.start..hole.end.min(collected));
+        self.log.inner.forget(hole.origin, hole.start..hole.end.min(collected));
     }
 
     /// Closes a hole that no shard can fill. Below `first_lost` it counts as collected, and from
@@ -131,7 +135,7 @@ impl Store {
     pub fn give_up(&mut self, hole: Span, first_lost: u64) {
         let applied = self.tables.applied.end(hole.origin).clamp(hole.start, hole.end);
         self.tables.lost.insert(Span { end: applied, ..hole });
-        self.log.0.forget(hole.origin, hole.start..first_lost);
+        self.log.inner.forget(hole.origin, hole.start..first_lost);
         self.stand_in(Span { start: first_lost, end: applied, ..hole });
         self.stand_in(Span { start: applied, ..hole });
     }
@@ -144,7 +148,7 @@ impl Store {
         (self.tables, self.old_tables, self.is_copying) = (tables, None, true);
         self.is_converting = false;
         self.say_all();
-        self.collector.restart();
+        self.restart_collection();
         self.space.note_rebuild(self.now);
         self.apply_all_origins();
     }
@@ -155,7 +159,7 @@ impl Store {
     }
 
     fn expect(&mut self, records: &Vector) {
-        records.0.iter().for_each(|(&origin, &end)| self.log.0.expect(origin, end));
+        records.0.iter().for_each(|(&origin, &end)| self.log.inner.expect(origin, end));
     }
 
     fn stand_in(&mut self, Span { origin, start: first, end }: Span) {

@@ -38,6 +38,7 @@ pub(crate) use self::{
     routing::Destinations,
 };
 use crate::{Config, Dialect, Now, Position, tables::Tables};
+use topicmesh_log::{ReadDone, ReadJob};
 
 pub(crate) struct Store {
     config: Arc<Config>,
@@ -136,7 +137,7 @@ impl Store {
     /// the result.
     pub fn set_note(&mut self, note: Bytes) -> u64 {
         self.seal();
-        self.log.0.set_note(note);
+        self.log.inner.set_note(note);
         self.log.appended()
     }
 
@@ -162,7 +163,7 @@ impl Store {
         if self.is_serving && header.first == self.log.end(header.origin) {
             self.clocks.note(&header, self.now);
         }
-        self.log.0.append(batch);
+        self.log.inner.append(batch);
         self.backlog.add(header.origin);
         if self.space.note_growth(size_bytes, &self.config) {
             self.check_disk();
@@ -170,10 +171,18 @@ impl Store {
     }
 
     pub fn poll_job(&mut self) -> Option<Job> {
-        self.log.0.poll_job()
+        self.log.inner.poll_job()
+    }
+
+    pub fn poll_read(&mut self) -> Option<ReadJob> {
+        self.log.inner.poll_read()
+    }
+
+    pub fn finish_read(&mut self, done: ReadDone) {
+        self.log.inner.finish_read(done);
     }
 
     pub fn written(&mut self, written: Written) {
-        self.log.0.written(written);
+        self.log.inner.written(written);
     }
 }

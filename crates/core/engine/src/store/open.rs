@@ -77,7 +77,7 @@ impl Store {
             me: Member { ordinal: volume.ordinal, volume: volume.id },
             origin,
             random,
-            log: Reader(log),
+            log: Reader::new(log),
             clocks: Clocks::restore(&volume.lags, tables.applied.clone()),
             tables,
             old_tables,
@@ -95,6 +95,7 @@ impl Store {
             fallback: volume.fallback,
         };
         store.apply_all_origins();
+        store.check_disk();
         Ok((store, stance))
     }
 
@@ -123,7 +124,7 @@ impl Store {
             fallback: self.fallback.clone(),
             lags: self.clocks.save(),
         };
-        self.log.0.snapshot(volume.encode_to_vec().into());
+        self.log.inner.snapshot(volume.encode_to_vec().into());
         self.log.appended()
     }
 

@@ -3,7 +3,9 @@
 use topicmesh_log::Job;
 
 use super::{Event, Store};
-use crate::{Blocked, Config, Now, Refusal, RefusalKind};
+use crate::message::is_message;
+use crate::{Config, Now};
+use topicmesh_log::Batch;
 
 const MEASURE_MS: u64 = 1000;
 /// A disk that takes nothing for this long holds up the other members.
@@ -15,8 +17,8 @@ const STARVED_MS: u64 = 5000;
 pub(super) struct Space {
     /// The log has grown into the reserve.
     is_full: bool,
-    /// And into the second half of that.
-    is_spent: bool,
+    /// How much it can still grow, and then take a snapshot.
+    spare_bytes: u64,
     /// Since when the volume has had no room for packs, and how many rebuilds have not helped.
     crowded: Option<(u64, u32)>,
     /// Since the disk was last checked.
@@ -45,9 +47,16 @@ impl Store {
         self.space.is_full
     }
 
-    /// Whether half of the reserve is used too, which also stops messages from moving.
-    pub fn is_spent(&self) -> bool {
-        self.space.is_spent
+    /// As of the last check, which is never much growth ago.
+    pub fn spare_bytes(&self) -> u64 {
+        self.space.spare_bytes
+    }
+
+    /// What publishers must leave free: the reserve, and room for the largest message to move.
+    pub fn kept_free_bytes(&self, new_bytes: u64) -> u64 {
+        let largest_bytes = self.log.largest_segment_bytes().max(new_bytes);
+        self.config.reserve_bytes()
+            + if largest_bytes > self.config.segment_bytes() { largest_bytes } else { 0 }
     }
 
     /// Gives the job that measures the volume, when one is due.
@@ -56,7 +65,7 @@ impl Store {
         let mut job = None;
         if self.now.steady_ms >= self.space.measure_ms {
             self.space.measure_ms = self.now.steady_ms + MEASURE_MS;
-            job = self.log.0.poll_measure();
+            job = self.log.inner.poll_measure();
         }
         self.check_disk();
         let crowded = self.space.crowded.unwrap_or((self.now.steady_ms, 0));
@@ -100,31 +109,30 @@ impl Store {
         !self.is_writer_behind() && self.has_room_on_volume()
     }
 
-    /// Refuses a write that the reserve does not allow for, and that would overflow the volume.
-    #[inline]
-    pub fn check_room(&self, size_bytes: usize) -> Result<(), Refusal> {
-        // With more to spare than a peer asks for, so that it is seldom the peer that refuses.
-        if self.fits_volume(size_bytes, 4) {
-            return Ok(());
+    /// Whether another shard's batch can be stored now. One without messages may be the news that
+    /// frees the disk, so it may have the last of the room.
+    pub fn has_room_for(&self, batch: &Batch) -> bool {
+        let (size_bytes, segment_bytes) = (batch.bytes().len() as u64, self.config.segment_bytes());
+        let free_bytes = self.log.free_bytes();
+        if self.has_room_on_volume() {
+            return !self.is_writer_behind()
+                && (size_bytes <= segment_bytes || size_bytes + 2 * segment_bytes <= free_bytes);
         }
-        let low = Blocked::Disk { ordinal: self.me.ordinal };
-        Err(RefusalKind::Unavailable.because(format!("no room for {size_bytes} bytes: {low}")))
-    }
-
-    /// Only a write that is larger than a segment can fail to fit.
-    #[inline]
-    pub fn fits_volume(&self, size_bytes: usize, spare_segments: u64) -> bool {
-        let (size_bytes, segment_bytes) = (size_bytes as u64, self.config.segment_bytes());
-        size_bytes <= segment_bytes
-            || size_bytes + spare_segments * segment_bytes <= self.log.free_bytes()
+        let is_news = !(0..batch.len()).any(|index| is_message(batch.record(index)));
+        let needed_bytes =
+            size_bytes.max(segment_bytes) + segment_bytes + self.log.snapshot_bytes();
+        is_news && (self.log.fits_head(size_bytes) || needed_bytes <= free_bytes)
     }
 
     pub(super) fn check_disk(&mut self) {
         self.space.grown_bytes = 0;
         let room_bytes = self.room_bytes();
-        let is_full = room_bytes < self.config.reserve_bytes() + self.log.snapshot_bytes();
-        let is_spent = room_bytes < self.config.reserve_bytes() / 2 + self.log.snapshot_bytes();
-        if std::mem::replace(&mut self.space.is_spent, is_spent) != is_spent {
+        let spare_bytes = room_bytes.saturating_sub(self.log.snapshot_bytes());
+        let is_full = spare_bytes < self.kept_free_bytes(0);
+        let may_move = |spare_bytes| spare_bytes >= self.config.reserve_bytes() / 2;
+        if may_move(std::mem::replace(&mut self.space.spare_bytes, spare_bytes))
+            != may_move(spare_bytes)
+        {
             self.events.push(Event::DiskChanged);
         }
         if is_full != self.space.is_full {

@@ -23,16 +23,20 @@ pub(super) fn asks_for_something(listed: &Subscription) -> bool {
     !listed.applied.is_empty() || !listed.bindings.is_empty()
 }
 
-/// Follows each listed queue, and notes what cannot be done.
-pub(super) fn follow_all(listing: &mut Listing, base: &mut Base) {
-    let problem = |(&id, Listed { subscription, followed_at }): (&QueueId, &mut Listed)| {
-        let (before, result) = (base.tables().topology, follow(subscription, base));
-        let after = base.tables().topology;
-        followed_at.take_if(|_| before != after);
-        followed_at.get_or_insert(after);
-        Some((id, result.err()?.text))
+/// Follows a listed queue, and notes what cannot be done.
+pub(super) fn follow_listed(id: QueueId, listing: &mut Listing, base: &mut Base) {
+    let Some(Listed { subscription, followed_at }) = listing.queues.get_mut(&id).map(Box::as_mut)
+    else {
+        return;
     };
-    listing.problems = listing.queues.iter_mut().filter_map(problem).collect();
+    let (before, result) = (base.tables().topology, follow(subscription, base));
+    let after = base.tables().topology;
+    followed_at.take_if(|_| before != after);
+    followed_at.get_or_insert(after);
+    match result {
+        Ok(()) => listing.problems.remove(&id),
+        Err(refusal) => listing.problems.insert(id, refusal.text),
+    };
 }
 
 fn follow(listed: &Subscription, base: &mut Base) -> Result<(), Refusal> {
@@ -70,7 +74,7 @@ fn follow(listed: &Subscription, base: &mut Base) -> Result<(), Refusal> {
 fn create(listed: &Subscription, base: &mut Base) -> Result<QueueId, Refusal> {
     let (id, declaration) = (QueueId(listed.id), desired_queue(listed));
     Policy::check(&declaration)?;
-    queues::check_room(&listed.name, base)?;
+    queues::check_room(&declaration, base)?;
     let queue = record(id, &declaration, choose_home(id, base), None);
     base.store.write_topology([Kind::Queue(queue)]);
     Ok(id)

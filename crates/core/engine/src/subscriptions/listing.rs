@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::v1::Subscription;
 
+use super::applied::asks_for_something;
 use crate::{QueueId, cluster::Registry};
+use std::collections::BTreeSet;
 
 #[derive(Default)]
 pub(crate) struct Listing {
-    pub(super) queues: BTreeMap<QueueId, Listed>,
+    pub(super) queues: BTreeMap<QueueId, Box<Listed>>,
+    /// Those whose resources ask for something, and are not only mirrors.
+    pub(super) asking: BTreeSet<QueueId>,
     /// Why the leader could not do what a queue's resource asks for.
     pub(super) problems: BTreeMap<QueueId, String>,
 }
@@ -26,7 +30,7 @@ impl Listing {
 
     /// Why resources are not in force, as far as this shard knows.
     pub fn problems(&self) -> impl Iterator<Item = String> {
-        let listed = self.queues.iter().map(|(id, listed)| (id, &listed.subscription));
+        let listed = self.asking.iter().map(|id| (id, &self.queues[id].subscription));
         listed.filter(|(_, listed)| !listed.applied.is_empty()).flat_map(|(id, listed)| {
             let own = self.problems.get(id).map(|problem| {
                 let resources = listed.applied.join(", ");
@@ -41,6 +45,15 @@ impl Listing {
     }
 
     pub(super) fn insert(&mut self, subscription: Subscription) {
-        self.queues.insert(QueueId(subscription.id), Listed { subscription, followed_at: None });
+        let id = QueueId(subscription.id);
+        self.asking.remove(&id);
+        self.asking.extend(asks_for_something(&subscription).then_some(id));
+        self.queues.insert(id, Box::new(Listed { subscription, followed_at: None }));
+    }
+
+    pub(super) fn remove(&mut self, id: QueueId) {
+        self.queues.remove(&id);
+        self.asking.remove(&id);
+        self.problems.remove(&id);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use topicmesh_proto::v1::{MirrorRequest, RemoveRequest, Subscription};
 
-use super::{Listing, listing::Listed};
+use super::Listing;
 use crate::{
     QueueId, RegistryReply, RegistryRequest, base::Base, cluster::Subject, tables::QueueEntry,
     value,
@@ -15,11 +15,13 @@ use crate::{
 const PAUSE_MS: u64 = 2000;
 /// However many queues are refused, as under a quota, about one is tried again in this time.
 const FAILURE_GAP_MS: u64 = 100;
-/// How many calls one look at all the queues may plan.
+/// How many calls one round may plan.
 const MAX_PLANNED: usize = 2048;
 
 #[derive(Default)]
 pub(super) struct Mirrors {
+    /// The queues about which the listing and the tables may disagree.
+    open: BTreeSet<QueueId>,
     /// Listed queues that are gone, and by which change of topology.
     gone: BTreeMap<QueueId, u64>,
     planned: VecDeque<(Subject, RegistryRequest)>,
@@ -48,10 +50,13 @@ impl Mirrors {
         PAUSE_MS.max(self.lacking() as u64 * FAILURE_GAP_MS)
     }
 
-    /// Plans the calls that would bring the listing in line.
-    pub fn plan(&mut self, listing: &Listing, base: &Base) {
+    /// Plans the calls that would bring the listing in line. Only the queues that have `changed` since
+    /// the last time, there or in the tables, can have come to need any.
+    pub fn plan(&mut self, changed: &BTreeSet<QueueId>, listing: &Listing, base: &Base) {
+        self.open.extend(changed);
         let (queues, settled) = (&base.tables().queues, base.cluster.in_force().settled);
-        let is_gone = |(&id, listed): (&QueueId, &Listed)| {
+        let is_gone = |&id: &QueueId| {
+            let listed = listing.queues.get(&id)?;
             let is_input =
                 !listed.subscription.applied.is_empty() && !queues.released.contains(&id);
             // One that cannot be read has no id of a queue, and is mended by a mirror.
@@ -59,16 +64,22 @@ impl Mirrors {
             let since = || self.gone.get(&id).copied().unwrap_or(base.tables().topology);
             (queues.get(id).is_none() && !is_input).then(|| (id, since()))
         };
-        self.gone = listing.queues.iter().filter_map(is_gone).collect();
+        self.gone = self.open.iter().filter_map(is_gone).collect();
         let name = |id: &QueueId| listing.queues[id].subscription.name.as_str();
         // The old resource must go first, or the new queue would show its arguments.
         let taken: BTreeSet<_> = self.gone.keys().map(name).collect();
-        let is_lacking = |entry: &&QueueEntry| {
-            entry.owner.is_none()
-                && entry.since <= settled
-                && !listing.get(entry.id).is_some_and(|listed| listed.claimed)
+        let unlisted = |id| {
+            queues.get(id).filter(|entry| {
+                entry.owner.is_none() && !listing.get(id).is_some_and(|listed| listed.claimed)
+            })
         };
-        let lacking: Vec<_> = queues.iter().filter(is_lacking).collect();
+        self.open.retain(|&id| self.gone.contains_key(&id) || unlisted(id).is_some());
+        let lacking: Vec<_> = self
+            .open
+            .iter()
+            .filter_map(|&id| unlisted(id))
+            .filter(|it| it.since <= settled)
+            .collect();
         self.lacking = lacking.first().map(|first| (lacking.len(), first.name().to_owned()));
         self.error.take_if(|_| lacking.is_empty());
 

@@ -15,10 +15,13 @@ use topicmesh_proto::v1::WatchEvent;
 
 pub(crate) use self::{guard::guard_applied, listing::Listing, report::Remarks};
 use self::{mirror::Mirrors, report::Reports};
+use crate::tables::Change;
 use crate::{CallId, QueueId, RegistryReply, base::Base, cluster::Subject, topology::removals};
 
 const INTERVAL_MS: u64 = 500;
 const RETRY_MS: u64 = 250;
+/// Following every applied resource is spaced by a millisecond for this many.
+const FOLLOWED_PER_MS: u64 = 5;
 const MAX_DOOMED: usize = 100_000;
 
 #[derive(Default)]
@@ -26,6 +29,11 @@ pub(crate) struct Subscriptions {
     listing: Listing,
     /// Queues whose resource was deleted on purpose.
     doomed: BTreeSet<QueueId>,
+    /// The queues that have changed since the last round, in the listing or in the tables. `None` if
+    /// any may have, as when this shard did not lead.
+    changed: Option<BTreeSet<QueueId>>,
+    /// The change of topology at which every applied resource was last followed, and when next to do so.
+    followed: (u64, u64),
     mirrors: Mirrors,
     reports: Reports,
     due_ms: u64,
@@ -46,6 +54,33 @@ impl Subscriptions {
         self.due_ms = 0;
     }
 
+    /// For when the tables may have changed unnoticed.
+    pub fn start_afresh(&mut self) {
+        self.changed = None;
+        self.reports.note_all();
+    }
+
+    /// Some queues' homes may have come into reach, or gone out of it.
+    pub fn follow_reach(&mut self) {
+        self.reports.note_all();
+    }
+
+    pub fn follow(&mut self, change: &Change) {
+        match change {
+            Change::Created(id) | Change::Deleted(id) => self.note(*id),
+            Change::Settled(id, _) | Change::DeadLettersRemoved(id) => self.reports.note(*id),
+            Change::Moved(ids) | Change::Checkpointed(ids) => {
+                ids.iter().for_each(|&id| self.reports.note(id))
+            }
+            Change::Bound(_) | Change::Declared { .. } => {}
+        }
+    }
+
+    fn note(&mut self, id: QueueId) {
+        self.changed.iter_mut().for_each(|changed| _ = changed.insert(id));
+        self.reports.note(id);
+    }
+
     /// Gives whether a round is due, and if so counts it as begun.
     pub fn begin_round(&mut self, base: &mut Base) -> bool {
         let is_due = self.due_ms <= base.now.steady_ms;
@@ -58,10 +93,12 @@ impl Subscriptions {
 
     pub fn hear_watch(&mut self, event: WatchEvent) {
         if event.reset {
-            self.listing.queues.clear();
+            self.listing = Listing::default();
+            self.start_afresh();
         }
         for id in event.missing.iter().chain(&event.deleted) {
-            self.listing.queues.remove(&QueueId(*id));
+            self.listing.remove(QueueId(*id));
+            self.note(QueueId(*id));
         }
         if self.doomed.len() > MAX_DOOMED {
             self.doomed.clear();
@@ -76,6 +113,7 @@ impl Subscriptions {
                 self.reports.forget(QueueId(subscription.id));
             }
             self.doomed.remove(&QueueId(subscription.id));
+            self.note(QueueId(subscription.id));
             self.listing.insert(subscription);
         }
     }
@@ -102,16 +140,32 @@ impl Subscriptions {
     pub fn reconcile(&mut self, base: &mut Base) {
         if !base.cluster.is_leading() {
             self.doomed.retain(|&id| base.queue(id).is_some());
-            (self.mirrors, self.listing.problems) = Default::default();
+            (self.mirrors, self.listing.problems, self.changed) = Default::default();
             return;
         }
         let doomed = std::mem::take(&mut self.doomed).into_iter();
         let doomed: Vec<_> = doomed.filter(|&id| base.queue(id).is_some()).collect();
         removals::delete_queues(&doomed, false, base);
-        if base.cluster.registry().is_current() {
-            applied::follow_all(&mut self.listing, base);
-            self.mirrors.plan(&self.listing, base);
+        if !base.cluster.registry().is_current() {
+            self.changed = None;
+            return;
         }
+        let mut changed = self.changed.replace(BTreeSet::new()).unwrap_or_else(|| {
+            let declared = base.tables().queues.iter().map(|entry| entry.id);
+            declared.chain(self.listing.queues.keys().copied()).collect()
+        });
+        changed.extend(self.listing.problems.keys());
+        // Any change of topology may have taken an exchange from under a resource's bindings.
+        let (topology, now_ms) = (base.tables().topology, base.now.steady_ms);
+        if self.followed.0 != topology && self.followed.1 <= now_ms {
+            self.followed = (topology, now_ms + self.listing.asking.len() as u64 / FOLLOWED_PER_MS);
+            changed.extend(&self.listing.asking);
+        }
+        for &id in &changed {
+            applied::follow_listed(id, &mut self.listing, base);
+            self.reports.note(id);
+        }
+        self.mirrors.plan(&changed, &self.listing, base);
     }
 
     /// Makes as many of the planned calls as may be under way.

@@ -9,6 +9,7 @@ use super::{Listing, listing::Listed};
 use crate::{
     QueueId, RegistryRequest, base::Base, cluster::Subject, topology::queues::saved_counts,
 };
+use std::collections::BTreeSet;
 
 const CHECK_MS: u64 = 250;
 const REPORT_MS: u64 = 5000;
@@ -26,6 +27,8 @@ pub(crate) struct Remarks {
 #[derive(Default)]
 pub(super) struct Reports {
     queues: BTreeMap<QueueId, SubscriptionReport>,
+    /// Those whose report may have changed. `None` if any may have.
+    stale: Option<BTreeSet<QueueId>>,
     /// The last report, without its queues.
     last: Option<ReportRequest>,
     due_ms: u64,
@@ -38,6 +41,14 @@ impl Reports {
         self.queues.remove(&queue);
     }
 
+    pub fn note(&mut self, queue: QueueId) {
+        self.stale.iter_mut().for_each(|stale| _ = stale.insert(queue));
+    }
+
+    pub fn note_all(&mut self) {
+        self.stale = None;
+    }
+
     pub fn send(
         &mut self,
         listing: &Listing,
@@ -46,6 +57,9 @@ impl Reports {
         base: &mut Base,
     ) {
         let (now_ms, registry) = (base.now.steady_ms, base.cluster.registry());
+        if !registry.is_current() {
+            self.note_all();
+        }
         if now_ms < self.checked_ms + CHECK_MS
             || !(registry.is_current() && registry.is_free(&Subject::Report, base.now))
         {
@@ -62,15 +76,13 @@ impl Reports {
             ..Default::default()
         };
         let is_due = self.due_ms <= now_ms;
-        self.queues.retain(|id, _| is_leader && listing.queues.contains_key(id));
-        // A first report makes a resource ready, so it does not wait for the next round.
-        let listed =
-            listing.queues.iter().filter(|(id, _)| is_due || !self.queues.contains_key(id));
-        let reports = listed
-            .take_while(|_| is_leader)
-            .filter_map(|(&id, it)| report_on(id, it, listing, base));
-        let news = reports.filter(|report| self.queues.get(&QueueId(report.id)) != Some(report));
-        let news: Vec<_> = news.take(MAX_QUEUES).collect();
+        let news = match is_leader {
+            true => self.news(is_due, listing, base),
+            false => {
+                (self.queues, self.stale) = Default::default();
+                Vec::new()
+            }
+        };
         self.checked_ms = now_ms;
         if is_due && news.len() < MAX_QUEUES {
             self.due_ms = now_ms + REPORT_MS;
@@ -83,6 +95,29 @@ impl Reports {
             let (subject, request) = (Subject::Report, RegistryRequest::Report(request));
             base.cluster.registry_mut().call(subject, request, base.now, &mut base.outbox);
         }
+    }
+
+    /// A first report makes a resource ready, so that does not wait until a round `is_due`.
+    fn news(&mut self, is_due: bool, listing: &Listing, base: &Base) -> Vec<SubscriptionReport> {
+        let stale = self.stale.get_or_insert_with(|| {
+            listing.queues.keys().chain(self.queues.keys()).copied().collect()
+        });
+        let mut news = Vec::new();
+        stale.retain(|&id| {
+            let Some(listed) = listing.queues.get(&id) else {
+                self.queues.remove(&id);
+                return false;
+            };
+            if news.len() == MAX_QUEUES || !is_due && self.queues.contains_key(&id) {
+                return true;
+            }
+            let Some(report) = report_on(id, listed, listing, base) else {
+                return base.queue(id).is_some();
+            };
+            news.extend((self.queues.get(&id) != Some(&report)).then_some(report));
+            false
+        });
+        news
     }
 }
 

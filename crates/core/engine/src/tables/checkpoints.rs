@@ -13,14 +13,23 @@ use crate::{
     position::{Malformed, PositionSet, Vector},
     writers::Writers,
 };
+use crate::{priorities::Priorities, record::flags};
+use std::{collections::BTreeSet, ops::Bound};
 
 #[derive(Debug, Default)]
-pub(crate) struct Checkpoints(BTreeMap<QueueId, Saved>);
+pub(crate) struct Checkpoints {
+    all: BTreeMap<QueueId, Box<Saved>>,
+    /// The queues that go by the frontier of an origin, and under `None` those that have their own.
+    by_origin: BTreeSet<(Option<Origin>, QueueId)>,
+    /// Of their pending sets.
+    pending_bytes: u64,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Saved {
     pub origin: Origin,
     pub pending: PositionSet,
+    pub priorities: Priorities,
     pub state: QueueState,
     /// The pending messages that may have been sent.
     pub sent: PositionSet,
@@ -37,34 +46,87 @@ impl Saved {
         self.handover.clone().or_else(of_origin).unwrap_or_default()
     }
 
+    /// Of the batches that its messages are in.
+    pub fn flags(&self) -> u8 {
+        self.state.flags.map_or(flags::TTL | flags::GROUPS, |flags| flags as u8)
+    }
+
     /// Whether a checkpoint of this origin can be a change to this one.
     pub fn follows(&self, origin: Origin) -> bool {
-        self.origin == origin && self.handover.is_none()
+        self.followed() == Some(origin)
+    }
+
+    fn followed(&self) -> Option<Origin> {
+        self.handover.is_none().then_some(self.origin)
     }
 }
 
 impl Checkpoints {
     pub fn get(&self, queue: QueueId) -> Option<&Saved> {
-        self.0.get(&queue)
+        self.all.get(&queue).map(Box::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (QueueId, &Saved)> {
-        self.0.iter().map(|(&queue, saved)| (queue, saved))
+        self.all.iter().map(|(&queue, saved)| (queue, &**saved))
     }
 
     /// For a new queue, which nothing below `frontier` can reach.
     pub fn begin(&mut self, queue: QueueId, frontier: Arc<Vector>) {
-        self.0
-            .insert(queue, Saved { window: Some(0), handover: Some(frontier), ..Saved::default() });
+        let state = QueueState { flags: Some(0), ..QueueState::default() };
+        self.put(
+            queue,
+            Saved { state, window: Some(0), handover: Some(frontier), ..Saved::default() },
+        );
     }
 
     pub fn remove(&mut self, queue: QueueId) {
-        self.0.remove(&queue);
+        let Some(saved) = self.all.remove(&queue) else { return };
+        self.by_origin.remove(&(saved.followed(), queue));
+        self.pending_bytes -= saved.pending.memory_bytes();
+    }
+
+    /// About what the backlogs take in memory. A queue's home has each four times, and any shard may
+    /// become that.
+    #[inline]
+    pub fn backlog_bytes(&self) -> u64 {
+        4 * self.pending_bytes
+    }
+
+    /// Whether any checkpoint goes by this origin's frontier.
+    pub fn is_followed(&self, origin: Origin) -> bool {
+        self.going_by(Some(origin)).next().is_some()
+    }
+
+    /// The frontiers of the queues that have their own. Many may be the same.
+    pub fn handovers(&self) -> impl Iterator<Item = &Arc<Vector>> {
+        self.going_by(None).filter_map(|queue| self.all[&queue].handover.as_ref())
+    }
+
+    /// The origins whose frontier some checkpoint goes by.
+    pub fn followed(&self) -> impl Iterator<Item = Origin> {
+        let after = |origin: Option<Origin>| {
+            self.by_origin
+                .range((Bound::Excluded((origin, QueueId(u64::MAX))), Bound::Unbounded))
+                .next()?
+                .0
+        };
+        std::iter::successors(after(None), move |&origin| after(Some(origin)))
+    }
+
+    fn going_by(&self, origin: Option<Origin>) -> impl Iterator<Item = QueueId> {
+        self.by_origin.range((origin, QueueId(0))..=(origin, QueueId(u64::MAX))).map(|it| it.1)
+    }
+
+    fn put(&mut self, queue: QueueId, saved: Saved) {
+        self.remove(queue);
+        self.by_origin.insert((saved.followed(), queue));
+        self.pending_bytes += saved.pending.memory_bytes();
+        self.all.insert(queue, Box::new(saved));
     }
 
     /// Later checkpoints may have been lost, so anything may have been sent.
     pub fn forget_windows(&mut self) {
-        self.0.values_mut().for_each(|saved| saved.window = None);
+        self.all.values_mut().for_each(|saved| saved.window = None);
     }
 
     /// `seen` is what the checkpoint's writer had applied.
@@ -80,16 +142,23 @@ impl Checkpoints {
         let state = checkpoint.state.unwrap_or_default();
         if checkpoint.full {
             let handover = last.then(|| seen.clone());
-            let saved = Saved { origin, pending: added, state, sent, window, handover };
-            self.0.insert(QueueId(queue), saved);
-        } else if let Some(saved) = self.0.get_mut(&QueueId(queue)).filter(|it| it.follows(origin))
+            let mut priorities = Priorities::default();
+            priorities.add_news(&checkpoint.priorities)?;
+            let saved = Saved { origin, pending: added, priorities, state, sent, window, handover };
+            self.put(QueueId(queue), saved);
+        } else if let Some(saved) =
+            self.all.get_mut(&QueueId(queue)).filter(|it| it.follows(origin))
         {
             let removed = PositionSet::from_proto(&checkpoint.removed)?;
             saved.sent.remove_all(&PositionSet::from_proto(&checkpoint.unsent)?);
+            self.pending_bytes -= saved.pending.memory_bytes();
             for (set, added) in [(&mut saved.pending, &added), (&mut saved.sent, &sent)] {
                 set.remove_all(&removed);
                 set.add_all(added);
             }
+            self.pending_bytes += saved.pending.memory_bytes();
+            saved.priorities.remove_all(&removed);
+            saved.priorities.add_news(&checkpoint.priorities)?;
             (saved.window, saved.state) = (window, state);
         }
         Ok(())
@@ -107,6 +176,7 @@ impl Checkpoints {
                 last: saved.handover.is_some(),
                 sent: saved.sent.to_proto(),
                 window: saved.window,
+                priorities: saved.priorities.news_to(&Priorities::default()),
                 ..Checkpoint::default()
             }),
             origin: saved.origin.0,

@@ -65,8 +65,8 @@ impl DeadLetters {
         self.queues.get(&queue).is_some_and(|rows| rows.positions.contains(id))
     }
 
-    pub fn positions(&self) -> impl Iterator<Item = &PositionSet> {
-        self.queues.values().map(|rows| &rows.positions)
+    pub fn of(&self, queue: QueueId) -> Option<&PositionSet> {
+        self.queues.get(&queue).map(|rows| &rows.positions)
     }
 
     pub fn add(&mut self, queue: QueueId, positions: &PositionSet, added: &AddDeadLetters) {

@@ -5,12 +5,19 @@ use std::collections::BTreeMap;
 use topicmesh_proto::records::{Exchange, Matcher, SavedExchange};
 
 use crate::router::map_key;
+use crate::value;
 
 #[derive(Debug)]
 pub(crate) struct Exchanges {
     predeclared: BTreeMap<Vec<u8>, Exchange>,
     /// With the change of topology that declared each.
     declared: BTreeMap<Vec<u8>, (Exchange, u64)>,
+    memory_bytes: u64,
+}
+
+/// About what it takes in memory, with its index of bindings.
+pub(crate) fn cost(exchange: &Exchange) -> u64 {
+    1500 + 6 * exchange.name.len() as u64 + value::memory_bytes(&exchange.arguments)
 }
 
 impl Exchanges {
@@ -33,11 +40,19 @@ impl Exchanges {
             };
             (map_key(name), exchange)
         };
-        Self { predeclared: predeclared.map(entry).into(), declared: BTreeMap::new() }
+        Self {
+            predeclared: predeclared.map(entry).into(),
+            declared: BTreeMap::new(),
+            memory_bytes: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
         self.declared.len()
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_bytes
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&Exchange> {
@@ -51,11 +66,13 @@ impl Exchanges {
     }
 
     pub fn declare(&mut self, exchange: Exchange, since: u64) {
+        self.delete(&exchange.name);
+        self.memory_bytes += cost(&exchange);
         self.declared.insert(exchange.name.clone().into_bytes(), (exchange, since));
     }
 
     pub fn delete(&mut self, name: &str) {
-        self.declared.remove(name.as_bytes());
+        self.memory_bytes -= self.declared.remove(name.as_bytes()).map_or(0, |(it, _)| cost(&it));
     }
 
     pub fn save(&self) -> Vec<SavedExchange> {

@@ -76,9 +76,13 @@ impl LastValues {
         self.write(key, Entry { clock, position, removed: true, expires_ms: None }, Words::ANY);
     }
 
-    /// Whether a write to the key would leave the table within the limit, or no larger.
-    pub fn has_room_for(&self, key: &[u8], limit_bytes: u64) -> bool {
-        self.size_bytes + cost(key) <= limit_bytes || self.entries.contains_key(key)
+    /// Whether a write to the key would make the table no more than `room_bytes` larger.
+    pub fn fits(&self, key: &[u8], room_bytes: u64) -> bool {
+        cost(key) <= room_bytes || self.entries.contains_key(key)
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.size_bytes
     }
 
     fn unindex(&mut self, key: &Arc<[u8]>, entry: Entry) {

@@ -6,23 +6,25 @@
 
 mod checkpoints;
 pub(crate) mod dead_letters;
-mod exchanges;
+pub(crate) mod exchanges;
+mod kept;
 pub(crate) mod last_values;
 pub(crate) mod queues;
 mod saved;
-
-use std::collections::BTreeSet;
 
 use checkpoints::Checkpoints;
 pub(crate) use checkpoints::Saved;
 use dead_letters::{DeadLetters, selected};
 use exchanges::Exchanges;
+pub(crate) use kept::Union;
 use last_values::LastValues;
 pub(crate) use queues::QueueEntry;
 use queues::Queues;
 use topicmesh_log::Origin;
 use topicmesh_proto::records::{Bind, Declared, Matcher, Moved, Progress, control::Kind};
 
+use self::kept::{Keepers, Kept};
+use crate::Config;
 use crate::{
     Message, Position, QueueId,
     position::{Malformed, PositionSet, Vector},
@@ -55,6 +57,7 @@ pub(crate) struct Tables {
     pub checkpoints: Checkpoints,
     pub dead_letters: DeadLetters,
     pub last_values: LastValues,
+    kept: Kept,
 }
 
 /// What the rest of the shard must know about a record.
@@ -65,6 +68,8 @@ pub(crate) enum Change {
     /// These have a new home.
     Moved(Vec<QueueId>),
     Deleted(QueueId),
+    /// These have a new checkpoint.
+    Checkpointed(Vec<QueueId>),
     /// These leave the queue, whatever its home thinks.
     Settled(QueueId, PositionSet),
     /// Through a shard that could not reach the queue's home.
@@ -95,6 +100,7 @@ impl Tables {
             checkpoints: Checkpoints::default(),
             dead_letters: DeadLetters::default(),
             last_values: LastValues::default(),
+            kept: Kept::default(),
         }
     }
 
@@ -111,7 +117,10 @@ impl Tables {
                 self.prune_writers();
             }
             Kind::Arrived(_) => {}
-            Kind::Progress(progress) => self.progress(position.origin, progress)?,
+            Kind::Progress(progress) => {
+                let queues = self.progress(position.origin, progress)?;
+                return Ok((!queues.is_empty()).then_some(Change::Checkpointed(queues)));
+            }
             Kind::Declared(Declared { queue, passive }) => {
                 return Ok(Some(Change::Declared { queue: QueueId(queue), passive }));
             }
@@ -122,12 +131,14 @@ impl Tables {
             Kind::AddDeadLetters(added) => {
                 let (queue, positions) = selected(added.messages.as_ref().ok_or(Malformed)?)?;
                 if self.queues.get(queue).is_some() {
+                    self.wake(queue);
                     self.dead_letters.add(queue, &positions, &added);
                 }
                 return Ok(Some(Change::Settled(queue, positions)));
             }
             Kind::RemoveDeadLetters(selection) => {
                 let (queue, positions) = selected(&selection)?;
+                self.wake(queue);
                 self.dead_letters.remove(queue, &positions);
                 return Ok(Some(Change::DeadLettersRemoved(queue)));
             }
@@ -146,6 +157,7 @@ impl Tables {
             }
             Kind::QueueDeleted(deleted) => {
                 let queue = QueueId(deleted.queue);
+                self.wake(queue);
                 self.queues.delete(queue);
                 self.checkpoints.remove(queue);
                 self.dead_letters.remove_queue(queue);
@@ -187,9 +199,25 @@ impl Tables {
 
     /// Forgets the closed origins whose frontier no checkpoint goes by.
     pub fn prune_writers(&mut self) {
-        let following = self.checkpoints.iter().filter(|(_, saved)| saved.handover.is_none());
-        let in_use: BTreeSet<_> = following.map(|(_, saved)| saved.origin).collect();
-        self.writers.prune(|origin| in_use.contains(&origin));
+        self.writers.prune(|origin| self.checkpoints.is_followed(origin));
+    }
+
+    /// What checkpoints and dead letters keep in the log. See [`Kept::look`].
+    pub fn kept(&mut self, may_recount: impl FnOnce() -> bool) -> Union {
+        self.kept.look(Keepers(&self.checkpoints, &self.dead_letters), may_recount)
+    }
+
+    /// About what all this takes of a broker's memory, with what that needs to serve and to save it.
+    pub fn memory_bytes(&self) -> u64 {
+        self.queues.memory_bytes()
+            + self.exchanges.memory_bytes()
+            + self.router.memory_bytes()
+            + self.last_values.memory_bytes()
+            + self.dead_letters.len() * Config::DEAD_LETTER_BYTES
+    }
+
+    fn wake(&mut self, queue: QueueId) {
+        self.kept.wake(queue, Keepers(&self.checkpoints, &self.dead_letters));
     }
 
     fn bind(&mut self, id: EdgeId, bind: Bind) -> Result<(), Malformed> {
@@ -201,18 +229,23 @@ impl Tables {
         Ok(())
     }
 
-    fn progress(&mut self, origin: Origin, progress: Progress) -> Result<(), Malformed> {
+    /// Gives the queues that have a new checkpoint.
+    fn progress(&mut self, origin: Origin, progress: Progress) -> Result<Vec<QueueId>, Malformed> {
         self.settled = self.settled.max(progress.settled);
-        let writer = self.writers.entry(origin);
+        let (writer, mut queues) = (self.writers.entry(origin), Vec::new());
         if writer.has_lost_records {
-            return Ok(());
+            return Ok(queues);
         }
         writer.frontier = writer.seen.clone();
+        let frontier = writer.frontier.clone();
         for checkpoint in progress.checkpoints {
-            if self.queues.get(QueueId(checkpoint.queue)).is_some() {
-                self.checkpoints.apply(origin, &writer.frontier, checkpoint)?;
+            let queue = QueueId(checkpoint.queue);
+            if self.queues.get(queue).is_some() {
+                self.wake(queue);
+                self.checkpoints.apply(origin, &frontier, checkpoint)?;
+                queues.push(queue);
             }
         }
-        Ok(())
+        Ok(queues)
     }
 }

@@ -16,13 +16,16 @@ use crate::{QueueDeclaration, QueueId, policy::Policy, position::Malformed, valu
 
 #[derive(Debug, Default)]
 pub(crate) struct Queues {
-    entries: BTreeMap<QueueId, QueueEntry>,
+    entries: BTreeMap<QueueId, Box<QueueEntry>>,
     names: BTreeMap<String, QueueId>,
     /// Those whose resources ask for bindings.
     wanting: BTreeSet<QueueId>,
     /// Deleted queues whose resources may still be listed, and must not bring them back.
     pub released: BTreeSet<QueueId>,
     refusing: usize,
+    /// How many queues each pair of home and owner has.
+    places: BTreeMap<(Member, Option<Origin>), usize>,
+    memory_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -46,6 +49,14 @@ impl QueueEntry {
     pub fn name(&self) -> &str {
         &self.declaration.name
     }
+}
+
+/// About what a queue with a backlog takes of its home's memory, and any shard may become that. Its
+/// name and arguments are also in its mirror, its report and each snapshot.
+pub(crate) fn cost(declaration: &QueueDeclaration) -> u64 {
+    const QUEUE_BYTES: u64 = 4000;
+    let arguments = value::table_to_proto(&declaration.arguments);
+    QUEUE_BYTES + 8 * declaration.name.len() as u64 + 2 * value::memory_bytes(&arguments)
 }
 
 /// The record that declares a queue.
@@ -82,11 +93,11 @@ impl Queues {
     }
 
     pub fn get(&self, id: QueueId) -> Option<&QueueEntry> {
-        self.entries.get(&id)
+        self.entries.get(&id).map(Box::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &QueueEntry> {
-        self.entries.values()
+        self.entries.values().map(Box::as_ref)
     }
 
     pub fn named(&self, name: &str) -> Option<&QueueEntry> {
@@ -96,13 +107,22 @@ impl Queues {
     /// In order of name.
     pub fn after(&self, name: Option<&str>) -> impl Iterator<Item = &QueueEntry> + use<'_> {
         let range = (name.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        self.names.range::<str, _>(range).map(|(_, id)| &self.entries[id])
+        self.names.range::<str, _>(range).map(|(_, id)| &*self.entries[id])
     }
 
     /// Those whose resources ask for a binding to this exchange.
     pub fn wanting(&self, exchange: &str) -> impl Iterator<Item = &QueueEntry> {
-        let all = self.wanting.iter().map(|id| &self.entries[id]);
+        let all = self.wanting.iter().map(|id| &*self.entries[id]);
         all.filter(move |entry| entry.wanted.iter().any(|wanted| wanted.exchange == exchange))
+    }
+
+    /// Each pair of home and owner that some queue has.
+    pub fn places(&self) -> impl Iterator<Item = (Member, Option<Origin>)> {
+        self.places.keys().copied()
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_bytes
     }
 
     /// Whether any queue refuses publishes when it is full.
@@ -126,12 +146,26 @@ impl Queues {
         };
         self.refusing += usize::from(entry.policy.refuses());
         self.names.insert(queue.name.clone(), id);
-        self.entries.insert(id, entry);
+        *self.places.entry((entry.home, entry.owner)).or_default() += 1;
+        self.memory_bytes += cost(&entry.declaration);
+        self.entries.insert(id, Box::new(entry));
         Ok(())
     }
 
     pub fn move_to(&mut self, id: QueueId, home: Member) {
-        self.entries.entry(id).and_modify(|it| (it.home, it.epoch) = (home, it.epoch + 1));
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let before = (entry.home, entry.owner);
+        (entry.home, entry.epoch) = (home, entry.epoch + 1);
+        *self.places.entry((home, entry.owner)).or_default() += 1;
+        self.leave(before);
+    }
+
+    fn leave(&mut self, place: (Member, Option<Origin>)) {
+        let count = self.places.get_mut(&place).expect("counted with its queue");
+        *count -= 1;
+        if *count == 0 {
+            self.places.remove(&place);
+        }
     }
 
     pub fn set_applied(&mut self, Applied { queue, resources, bindings }: Applied) {
@@ -145,6 +179,8 @@ impl Queues {
         let Some(entry) = self.entries.remove(&id) else { return };
         self.refusing -= usize::from(entry.policy.refuses());
         self.names.remove(entry.name());
+        self.leave((entry.home, entry.owner));
+        self.memory_bytes -= cost(&entry.declaration);
         self.wanting.remove(&id);
         self.released.extend((!entry.resources.is_empty()).then_some(id));
     }

@@ -9,10 +9,12 @@ use crate::{
     router::{Edge, End},
     writers::Writers,
 };
+use bytes::Bytes;
+use prost::Message;
 
 impl Tables {
     pub fn save(&self) -> records::Tables {
-        let binding = |(&id, edge): (&Position, &Edge)| {
+        let binding = |(id, edge): (Position, &Edge)| {
             let end = self.router.end_of(id);
             SavedBinding {
                 id: Some(id.into()),
@@ -35,7 +37,7 @@ impl Tables {
             lineage: self.lineage,
             writers: self.writers.save(),
             exchanges: self.exchanges.save(),
-            bindings: self.router.edges().iter().map(binding).collect(),
+            bindings: encode_each(self.router.edges().map(binding)),
             queues: self.queues.save(),
             released: self.queues.released.iter().map(|queue| queue.0).collect(),
             checkpoints,
@@ -69,7 +71,9 @@ impl Tables {
         for SavedExchange { exchange, since } in saved.exchanges {
             tables.exchanges.declare(exchange.ok_or(Malformed)?, since);
         }
-        for SavedBinding { id, bind, since, until, unbind } in saved.bindings {
+        for binding in saved.bindings {
+            let SavedBinding { id, bind, since, until, unbind } =
+                SavedBinding::decode(binding).map_err(|_| Malformed)?;
             let id = id.ok_or(Malformed)?.into();
             tables.router.insert(id, Edge { bind: bind.ok_or(Malformed)?, since });
             unbind.inspect(|&record| tables.router.end(id, End { until, record: record.into() }));
@@ -81,4 +85,16 @@ impl Tables {
         tables.queues.released = saved.released.into_iter().map(QueueId).collect();
         Ok(tables)
     }
+}
+
+/// Into one buffer, which the results share.
+fn encode_each(items: impl Iterator<Item = impl Message>) -> Vec<Bytes> {
+    let (mut buffer, mut lengths) = (Vec::new(), Vec::new());
+    for item in items {
+        let start = buffer.len();
+        item.encode(&mut buffer).expect("a vector has room");
+        lengths.push(buffer.len() - start);
+    }
+    let mut buffer = Bytes::from(buffer);
+    lengths.into_iter().map(|length| buffer.split_to(length)).collect()
 }

@@ -6,6 +6,7 @@ use topicmesh_proto::{
 };
 
 use super::{exchanges, queues};
+use crate::router;
 use crate::{
     Binding, Destination, QueueId, Refusal, RefusalKind,
     base::Base,
@@ -89,7 +90,7 @@ pub(crate) fn check_new(bind: &Bind, base: &Base) -> Result<(), Refusal> {
                 base.config.max_bindings
             )
         }
-        _ => return Ok(()),
+        _ => return super::memory::check(router::cost(bind), || "bind".into(), base),
     };
     Err(RefusalKind::PreconditionFailed.because(text))
 }

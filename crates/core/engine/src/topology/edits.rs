@@ -9,6 +9,7 @@ use topicmesh_proto::{
 };
 
 use super::{bindings, exchanges, queues, removals};
+use crate::tables::queues::declaration;
 use crate::{QueueId, base::Base, router::Node};
 
 pub(crate) fn hear(from: u32, Edit { id, kind }: Edit, base: &mut Base) {
@@ -56,7 +57,7 @@ fn named_by(DeleteQueue { queue, epoch, .. }: DeleteQueue, base: &Base) -> Optio
 
 fn declare_queue(queue: Queue, base: &mut Base) -> Option<()> {
     require(base.tables().queues.named(&queue.name).is_none())?;
-    queues::check_room(&queue.name, base).ok()?;
+    queues::check_room(&declaration(&queue), base).ok()?;
     base.store.write_topology([control::Kind::Queue(queue)]);
     Some(())
 }
@@ -64,7 +65,7 @@ fn declare_queue(queue: Queue, base: &mut Base) -> Option<()> {
 /// What resources bind to the exchange is in force with it, or it could miss a confirmed message.
 fn declare_exchange(exchange: Exchange, base: &mut Base) -> Option<()> {
     require(exchanges::named(&exchange.name, base.tables()).is_err())?;
-    exchanges::check_room(&exchange.name, base).ok()?;
+    exchanges::check_room(&exchange, base).ok()?;
     let mut binds = Vec::from_iter(exchanges::way_to_alternate(&exchange));
     for entry in base.tables().queues.wanting(&exchange.name) {
         let wanted = entry.wanted.iter().filter(|wanted| wanted.exchange == exchange.name);

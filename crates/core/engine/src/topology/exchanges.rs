@@ -3,6 +3,7 @@
 use topicmesh_proto::records::{Bind, Exchange, Matcher};
 
 use super::equivalence::check_equivalent;
+use crate::tables::exchanges::cost;
 use crate::{ExchangeDeclaration, Refusal, RefusalKind, Value, base::Base, tables::Tables, value};
 
 const ALTERNATE: &str = "alternate-exchange";
@@ -46,9 +47,10 @@ pub(super) fn way_to_alternate(exchange: &Exchange) -> Option<Bind> {
 }
 
 /// For an exchange that does not exist yet.
-pub(crate) fn check_room(name: &str, base: &Base) -> Result<(), Refusal> {
+pub(crate) fn check_room(exchange: &Exchange, base: &Base) -> Result<(), Refusal> {
+    let name = &exchange.name;
     match base.config.max_queues {
-        limit if base.tables().exchanges.len() < limit => Ok(()),
+        limit if base.tables().exchanges.len() < limit => super::memory::check(cost(exchange), || format!("declare exchange '{name}'"), base),
         limit => Err(RefusalKind::PreconditionFailed.because(format!(
             "cannot declare exchange '{name}': there are {limit}; delete some, or raise limits.maxQueues"
         ))),

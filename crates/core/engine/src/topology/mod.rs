@@ -7,6 +7,7 @@ pub(crate) mod bindings;
 pub(crate) mod edits;
 mod equivalence;
 pub(crate) mod exchanges;
+mod memory;
 mod placement;
 pub(crate) mod queues;
 pub(crate) mod removals;

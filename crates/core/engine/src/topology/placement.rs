@@ -16,19 +16,27 @@ const QUEUES_PER_RECORD: usize = 8192;
 /// Moves the shared queues, and deletes the exclusive ones whose connection has ended with its origin.
 pub(super) fn see_to_homes(base: &mut Base) {
     let (cluster, membership) = (&base.cluster, base.cluster.membership());
-    let is_stranded = |entry: &&QueueEntry| {
-        let has_ended = |owner| cluster.origin_of(entry.home).is_some_and(|origin| origin != owner);
-        entry.owner.is_some_and(|owner| !membership.contains(entry.home) || has_ended(owner))
+    let has_ended = |home, owner| {
+        !membership.contains(home) || cluster.origin_of(home).is_some_and(|origin| origin != owner)
     };
+    let is_stranded =
+        |entry: &&QueueEntry| entry.owner.is_some_and(|owner| has_ended(entry.home, owner));
     // After a migration, only the shard that converted is a member at first.
     let is_on_its_way = |home: Member| {
         membership.view().heirs.contains(&home.volume)
             && membership.has_place(home.ordinal)
             && cluster.peers().of(home).is_some()
     };
+    let is_homeless = |home| !membership.contains(home) && !is_on_its_way(home);
+    let is_lost = |(home, owner): (_, Option<_>)| {
+        owner.map_or_else(|| is_homeless(home), |owner| has_ended(home, owner))
+    };
+    if !base.tables().queues.places().any(is_lost) {
+        return;
+    }
     let mut moves = BTreeMap::<Member, Vec<u64>>::new();
     for entry in base.tables().queues.iter().filter(|entry| entry.owner.is_none()) {
-        if !membership.contains(entry.home) && !is_on_its_way(entry.home) {
+        if is_homeless(entry.home) {
             moves.entry(choose_home(entry.id, base)).or_default().push(entry.id.0);
         }
     }

@@ -1,6 +1,7 @@
 //! Finding a queue, whether another may be declared, and what keeps it from going.
 
 use super::equivalence::check_equivalent;
+use crate::tables::queues::cost;
 use crate::{
     QueueDeclaration, QueueId, Refusal, RefusalKind, Value, WhenFull,
     base::Base,
@@ -9,9 +10,10 @@ use crate::{
 };
 
 /// For a queue that does not exist yet.
-pub(crate) fn check_room(name: &str, base: &Base) -> Result<(), Refusal> {
+pub(crate) fn check_room(queue: &QueueDeclaration, base: &Base) -> Result<(), Refusal> {
+    let name = &queue.name;
     match base.config.max_queues {
-        limit if base.tables().queues.len() < limit => Ok(()),
+        limit if base.tables().queues.len() < limit => super::memory::check(cost(queue), || format!("declare queue '{name}'"), base),
         limit => Err(RefusalKind::PreconditionFailed.because(format!(
             "cannot declare queue '{name}': queue limit in vhost '/' ({limit}) is reached; delete some, or raise limits.maxQueues"
         ))),

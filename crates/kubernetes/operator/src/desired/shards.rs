@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use topicmesh_resources::{
-    ByteSize, MulticastAddress, Users,
+    ByteSize, MulticastAddress, Users, memory,
     names::{self, ADDRESS_LABEL, FORWARDER_HTTP_PORT, HTTPS_PORT, RELAY_PORT},
 };
 
@@ -137,8 +137,9 @@ fn broker(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Val
     push(&mut broker["env"], json!({"name": "TOPICMESH_POD_UID", "valueFrom": pod_uid}));
     let claim = format!("{DATA_VOLUME}-{}-$(TOPICMESH_ORDINAL)", address.name());
     push(&mut broker["env"], json!({"name": "TOPICMESH_CLAIM", "value": claim}));
+    let limit = ByteSize::new(memory::limit_for(address.spec.max_message_bytes()).max(1 << 30));
     let resources =
-        json!({"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}});
+        json!({"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": limit}});
     broker["resources"] = or_default(&address.spec.resources, resources);
     let memory_limit = json!({"resourceFieldRef": {"resource": "limits.memory"}});
     push(&mut broker["env"], json!({"name": "TOPICMESH_MEMORY_LIMIT", "valueFrom": memory_limit}));
@@ -191,6 +192,7 @@ fn container(
         "env": [
             {"name": "TOPICMESH_ORDINAL", "valueFrom": ordinal},
             {"name": "TOPICMESH_LOG_FORMAT", "value": "json"},
+            {"name": memory::ALLOCATOR_SETTING.0, "value": memory::ALLOCATOR_SETTING.1},
         ],
         "ports": ports.collect::<Value>(),
         "volumeMounts": [mount("secrets", SECRETS_DIR), mount("tls", TLS_DIR)],

@@ -49,6 +49,15 @@ fn a_bad_field_is_named_with_its_path() {
         ("{storage: {size: 10GB}}", "spec.storage.size: \"10GB\" is not a size"),
         ("{storage: {size: 1Mi}}", "spec.storage.size is 1Mi, but must be from 64Mi to 1Pi"),
         ("{limits: {maxMessageSize: 1Gi}}", "must be from 1Ki to 128Mi"),
+        (
+            "{storage: {size: 64Mi}, limits: {maxMessageSize: 17Mi}}",
+            "needs spec.storage.size to be at least 68Mi",
+        ),
+        (
+            "{resources: {limits: {memory: 256Mi}}, limits: {maxMessageSize: 32Mi}}",
+            "needs spec.resources.limits.memory to be at least 480Mi",
+        ),
+        ("{resources: {limits: {memory: 32Mi}}}", "memory is 32Mi, but must be from 64Mi"),
         ("{limits: {maxLag: 11Gi}}", "must be from 1Mi to 10Gi"),
         ("{limits: {consumerTimeout: 0s}}", "must be at least 1s; leave it out for no limit"),
         ("{limits: {consumerTimeout: -1h}}", "must be at least 1s"),

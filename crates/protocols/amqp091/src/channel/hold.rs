@@ -38,7 +38,7 @@ impl Channel {
         if self.waiting.is_some() {
             return Ok(self.hold(frame, cx));
         } else if !self.held.is_empty() {
-            if cx.shard.blocked().is_none() {
+            if cx.client.blocked(&cx.shard).is_none() {
                 return Ok(Flow::Stalled);
             } else if !self.may_overtake(frame) {
                 return Ok(self.hold(frame, cx));
@@ -55,7 +55,7 @@ impl Channel {
     fn may_overtake(&self, frame: Frame<'_>) -> bool {
         matches!(frame.method_id(), Some(id::BASIC_ACK | id::BASIC_NACK | id::BASIC_REJECT))
             && !self.held.has_commands
-            && self.incoming.is_none()
+            && self.is_between_messages()
             && !matches!(self.mode, Mode::Transaction(_))
     }
 

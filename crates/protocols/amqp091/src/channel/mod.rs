@@ -144,7 +144,7 @@ impl Channel {
         cx: &mut Context<'_>,
     ) -> Result<Step, Exception> {
         let result = match (self.state, frame.method_id()) {
-            (State::Open, Some(_)) if self.incoming.is_none() => {
+            (State::Open, Some(_)) if self.is_between_messages() => {
                 self.method(frame.payload, rest, cx)
             }
             (State::Open, _) => self.content(frame, cx),

@@ -13,6 +13,7 @@ use crate::{
     prepare::{Publisher, check_properties, check_size},
     wire::{ContentHeader, Frame, FrameKind, Parsed, Publish, id},
 };
+use topicmesh_engine::Admission;
 
 /// A message whose frames did not all arrive in one read.
 pub(super) struct Incoming {
@@ -23,6 +24,8 @@ pub(super) struct Incoming {
     body_bytes: Option<usize>,
     properties: Vec<u8>,
     body: Vec<u8>,
+    /// Its last frame has come, and is held until the shard has room.
+    is_held: bool,
 }
 
 impl Incoming {
@@ -75,8 +78,15 @@ impl Channel {
             body_bytes: None,
             properties: Vec::new(),
             body: Vec::new(),
+            is_held: false,
         });
         Ok(Step::Took(0))
+    }
+
+    /// Whether the client may send a method now.
+    #[inline]
+    pub(super) fn is_between_messages(&self) -> bool {
+        self.incoming.as_ref().is_none_or(|incoming| incoming.is_held)
     }
 
     /// Takes the next frame of a message.
@@ -88,6 +98,20 @@ impl Channel {
         let Some(incoming) = &mut self.incoming else {
             return Err(Code::UnexpectedFrame.because("expected a method frame"));
         };
+        let size_bytes = incoming.body.len() + frame.payload.len();
+        if frame.kind == FrameKind::Body
+            && incoming.body_bytes == Some(size_bytes)
+            && !matches!(self.mode, Mode::Transaction(_))
+        {
+            match cx.client.admission(size_bytes, &mut cx.shard) {
+                Admission::Now => {}
+                Admission::Soon => return Ok(Step::Stalled),
+                Admission::Blocked(_) => {
+                    incoming.is_held = true;
+                    return Ok(Step::Blocked);
+                }
+            }
+        }
         let traffic = &mut cx.client.traffic;
         let is_whole_body =
             frame.kind == FrameKind::Body && incoming.body_bytes == Some(frame.payload.len());
@@ -193,7 +217,7 @@ impl Channel {
 
 /// How a publish must wait, if it must.
 #[inline]
-pub(super) fn wait_for_room(shard: &Shard) -> Option<Step> {
+fn wait_for_room(shard: &Shard) -> Option<Step> {
     shard.congested().then(|| if shard.blocked().is_some() { Step::Blocked } else { Step::Stalled })
 }
 

@@ -7,7 +7,7 @@ use topicmesh_session::{Account, Authorized, Output, Uncommitted};
 
 use super::{
     Channel, Mode, Step,
-    publish::{wait_for_room, write_return},
+    publish::write_return,
     request::{Then, Waiting},
     unacked::{Delivery, UnackedTags},
 };
@@ -17,6 +17,7 @@ use crate::{
     output::PutFrames,
     wire::id,
 };
+use topicmesh_engine::Admission;
 
 pub(super) struct OpenTransaction {
     work: Uncommitted,
@@ -95,10 +96,14 @@ impl Channel {
     pub(super) fn commit(&mut self, cx: &mut Context<'_>) -> Result<Step, Exception> {
         let work = &mut self.mode.transaction()?.work;
         work.check_size()?;
-        if work.has_publishes()
-            && let Some(wait) = wait_for_room(&cx.shard)
-        {
-            return Ok(wait);
+        if work.has_publishes() {
+            // One that could never fit is the engine's to refuse.
+            let fits = work.size_bytes() as u64 <= cx.shard.config().largest_write_bytes();
+            match cx.client.admission(if fits { work.size_bytes() } else { 0 }, &mut cx.shard) {
+                Admission::Now => {}
+                Admission::Soon => return Ok(Step::Stalled),
+                Admission::Blocked(_) => return Ok(Step::Blocked),
+            }
         }
         if work.is_empty() {
             self.committed(cx);

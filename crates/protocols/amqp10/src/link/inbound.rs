@@ -84,6 +84,13 @@ impl Inbound {
         );
     }
 
+    /// The size of the message that the frame ends, if that took several and is in no transaction.
+    pub(super) fn ends_message(&self, transfer: &Transfer<'_>) -> Option<usize> {
+        let (delivery, bytes) = self.partial.as_ref()?;
+        (!transfer.more && !transfer.aborted && delivery.transaction.is_none())
+            .then_some(bytes.len() + transfer.payload.len())
+    }
+
     /// Whether the frame needs memory that the shard cannot spare now.
     #[inline]
     pub(super) fn must_wait(&self, transfer: &Transfer<'_>, cx: &mut Context<'_>) -> bool {

@@ -126,6 +126,11 @@ impl Link {
         matches!(&self.role, Role::Inbound(inbound) if inbound.is_coordinator())
     }
 
+    pub(crate) fn ends_message(&self, transfer: &Transfer<'_>) -> Option<usize> {
+        let Role::Inbound(inbound) = &self.role else { return None };
+        inbound.ends_message(transfer)
+    }
+
     pub(crate) fn is_detached(&self) -> bool {
         matches!(self.state, State::Detached)
     }

@@ -152,6 +152,8 @@ impl Outbound {
             return self.send_rest(consumer, window, cx).map(|()| true);
         } else if has_more || window.is_sending(self.place.handle) {
             window.wait(self.place.handle);
+        } else if self.credit > 0 && cx.shard.is_held_up(consumer) {
+            // A drain must not end before a message that is only being read from the disk.
         } else if self.drain == Drain::Fetched
             && self.credit > 0
             && self.sent > self.sent_before_drain

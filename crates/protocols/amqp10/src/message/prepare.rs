@@ -45,8 +45,8 @@ impl Publish<'_> {
     pub(crate) fn too_large(settings: &Settings) -> Error {
         Condition::MessageTooLarge.because(format!(
             "a message may have a body of {} bytes, and {} bytes before it; \
-             send less, or raise limits.maxMessageSize",
-            settings.max_message_bytes, settings.max_frame_bytes
+             send less, or raise {}",
+            settings.max_message_bytes, settings.max_frame_bytes, settings.max_message_setting
         ))
     }
 

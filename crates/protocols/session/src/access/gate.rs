@@ -7,6 +7,7 @@ use topicmesh_engine::{
 };
 
 use super::Authorized;
+use topicmesh_engine::Admission;
 
 /// Each method is the [`Shard`]'s of that name. A consumer's id stands for the right to use it,
 /// since it comes only in the reply to an authorized request.
@@ -60,6 +61,20 @@ impl<'a> Gate<'a> {
     #[inline]
     pub fn next_run(&mut self, id: ConsumerId, max_messages: u64, max_bytes: usize) -> Option<Run> {
         self.shard.next_run(id, max_messages, max_bytes)
+    }
+
+    pub(crate) fn next_small_run(
+        &mut self,
+        id: ConsumerId,
+        max_messages: u64,
+        max_bytes: usize,
+        largest_bytes: usize,
+    ) -> Option<Run> {
+        self.shard.next_small_run(id, max_messages, max_bytes, largest_bytes)
+    }
+
+    pub fn admission(&mut self, size_bytes: usize) -> Admission {
+        self.shard.admission(size_bytes)
     }
 
     #[inline]

@@ -20,6 +20,7 @@ pub use self::{
     uncommitted::{TooLarge, Uncommitted},
 };
 use crate::{Authorized, Gate, Rights, Settings, User};
+use topicmesh_engine::{Admission, Blocked, Shard};
 
 /// The most that one consumer is sent in its turn at the socket.
 const RUN_MESSAGES: u64 = 1024;
@@ -81,7 +82,22 @@ impl<Owner: Copy> Client<Owner> {
     /// The messages for one turn of a consumer whose flow control has `room` for that many.
     pub fn next_run(&self, consumer: ConsumerId, room: u64, shard: &mut Gate<'_>) -> Option<Run> {
         let max_bytes = RUN_BYTES.min(self.traffic.deliveries.buffer_bytes());
-        shard.next_run(consumer, room.min(RUN_MESSAGES), max_bytes)
+        // Each client that stops reading would otherwise keep a large message of its own in memory.
+        let largest_bytes =
+            if self.traffic.deliveries.is_pool_full() { 2 * RUN_BYTES } else { usize::MAX };
+        shard.next_small_run(consumer, room.min(RUN_MESSAGES), max_bytes, largest_bytes)
+    }
+
+    /// For a commit, and for the last frame of a message that took several.
+    pub fn admission(&mut self, size_bytes: usize, shard: &mut Gate<'_>) -> Admission {
+        let admission = shard.admission(size_bytes);
+        self.traffic.note_admission(admission);
+        admission
+    }
+
+    /// Why its publishes must wait for long, if they must.
+    pub fn blocked(&self, shard: &Shard) -> Option<Blocked> {
+        shard.blocked().or(self.traffic.lacks_room())
     }
 
     pub(crate) fn set_rights(&mut self, rights: Arc<dyn Rights>) {

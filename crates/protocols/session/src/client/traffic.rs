@@ -3,6 +3,7 @@
 use topicmesh_engine::Receipt;
 
 use crate::{Account, Budget, Output};
+use topicmesh_engine::{Admission, Blocked};
 
 /// How long a half-received message may go without growing, while it holds memory that all share.
 const PARTIAL_MESSAGE_MS: u64 = 30_000;
@@ -36,6 +37,8 @@ pub struct Traffic {
     partial_grew_ms: u64,
     /// When a half-received message was first refused memory, and when last.
     refused_ms: Option<(u64, u64)>,
+    /// Why a whole message has had to wait, and when that was last so.
+    not_admitted: Option<(Blocked, u64)>,
     linger_until_ms: Option<u64>,
 }
 
@@ -53,6 +56,7 @@ impl Traffic {
             delivered: 0,
             partial_grew_ms: 0,
             refused_ms: None,
+            not_admitted: None,
             linger_until_ms: None,
         }
     }
@@ -96,6 +100,19 @@ impl Traffic {
         self.refused_ms.is_some_and(|(since_ms, last_ms)| {
             last_ms == self.now_ms && since_ms + STARVED_MS <= last_ms
         })
+    }
+
+    pub(super) fn note_admission(&mut self, admission: Admission) {
+        self.not_admitted = match admission {
+            Admission::Now => None,
+            Admission::Soon => self.lacks_room().map(|why| (why, self.now_ms)),
+            Admission::Blocked(why) => Some((why, self.now_ms)),
+        };
+    }
+
+    /// A message that still waits is tried again well within this time.
+    pub(super) fn lacks_room(&self) -> Option<Blocked> {
+        self.not_admitted.filter(|(_, at_ms)| self.now_ms < at_ms + STARVED_MS).map(|(why, _)| why)
     }
 
     /// A half-received message has grown, or its sender cannot be blamed if it has not.
@@ -157,7 +174,7 @@ mod tests {
 
     #[test]
     fn a_linger_that_has_run_out_leaves_no_deadline_and_does_not_begin_again() {
-        let mut traffic = Traffic::new(&Budget::new(1 << 20));
+        let mut traffic = Traffic::new(&Budget::new(1 << 20, 0));
         traffic.last_receipt = Some(Receipt(7));
         assert!(traffic.linger(Receipt(7)));
         traffic.now_ms = traffic.deadline().unwrap();

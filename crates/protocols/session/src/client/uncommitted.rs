@@ -26,6 +26,10 @@ impl Uncommitted {
         self.has_publishes
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.work.size_bytes()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.work.size_bytes() == 0
     }

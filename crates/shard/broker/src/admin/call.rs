@@ -73,12 +73,12 @@ impl Call {
         self.require(Action::AdministerAddress)
     }
 
-    /// Looks something up in this shard's tables.
+    /// Looks something up in this shard's tables and log, which may take several tries.
     pub async fn read<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&mut GuardedShard) -> Result<T, Fault> + Send + 'static,
+        look: impl FnMut(&mut GuardedShard) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
-        self.broker().host.ask(|host| look(&mut host.shard)).await?
+        self.broker().host.look(look).await?
     }
 
     pub async fn request(&self, request: Request) -> Result<Reply, Fault> {

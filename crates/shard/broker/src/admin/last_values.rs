@@ -15,8 +15,9 @@ pub async fn list(call: Call, request: ListLastValues) -> Outcome<ListLastValues
     authorize(&call)?;
     let prefix = unescaped(&request.prefix.unwrap_or_default());
     let after = parse_cursor(request.after.as_deref())?.filter(|after| *after >= prefix);
-    let (size, mut reader) = (page_size(request.limit), Reader::new(request.body_bytes));
+    let size = page_size(request.limit);
     call.read(move |shard| {
+        let mut reader = Reader::new(request.body_bytes);
         // The walk starts after a key, so a key that is the prefix itself needs a look of its own.
         let exact = shard.last_value(&prefix).filter(|_| after.is_none()).map(|id| (&*prefix, id));
         let rest = shard.last_values(Some(after.as_ref().unwrap_or(&prefix)));
@@ -39,7 +40,7 @@ pub async fn show(call: Call, request: ShowLastValue) -> Outcome<ShowLastValue> 
     let ShowLastValue { key, body_bytes } = request;
     call.read(move |shard| {
         let id = shard.last_value(&meant(shard, &key)).ok_or_else(|| no_key(&key))?;
-        Ok(LastValue { key, message: Reader::new(body_bytes).read(shard, id) })
+        Ok(LastValue { key: key.clone(), message: Reader::new(body_bytes).read(shard, id) })
     })
     .await
 }

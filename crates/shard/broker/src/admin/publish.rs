@@ -14,8 +14,11 @@ use super::{
     message::field_from_json,
 };
 use crate::host::{Caller, Until};
+use std::time::Duration;
+use topicmesh_engine::Admission;
 
 const PERSISTENT: u8 = 2;
+const ADMISSION_PAUSE: Duration = Duration::from_millis(10);
 
 pub async fn publish(call: Call, request: Publish) -> Outcome<Publish> {
     let broker = call.broker();
@@ -35,6 +38,15 @@ pub async fn publish(call: Call, request: Publish) -> Outcome<Publish> {
         // As on a new connection, these messages must follow all that was confirmed elsewhere.
         caller.request(user.authorize(Request::CatchUp)?).await??;
         caller.wait(Until::Uncongested).await?;
+        let size_bytes = batch
+            .drafts
+            .iter()
+            .map(|draft| draft.body.len())
+            .sum::<usize>()
+            .min(batch.settings.max_message_bytes);
+        while caller.with_gate(move |shard| shard.admission(size_bytes)).await? != Admission::Now {
+            tokio::time::sleep(ADMISSION_PAUSE).await;
+        }
         let sent = caller.with_gate(move |shard| batch.publish(&mut user, shard)).await??;
         let mut rejected = 0;
         for _ in sent.iter().filter(|message| message.awaits_verdict) {

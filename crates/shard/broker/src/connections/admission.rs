@@ -63,7 +63,8 @@ impl Connections {
         } else if self.counts.open >= limit {
             Some(format!(
                 "this shard has its limit of {limit} connections; \
-                 close some, add shards, or raise limits.maxConnections"
+                 close some, add shards, or raise {}",
+                self.broker.limits.max_connections_setting
             ))
         } else {
             None

@@ -7,6 +7,7 @@ use topicmesh_engine::{ClientEvent, ClientId, Phase, Receipt, Refusal, Reply, Re
 use topicmesh_session::{Authorized, Gate};
 
 use super::{Handle, Host, Unavailable};
+use topicmesh_log::ReadId;
 
 const CLOSED: Unavailable = Unavailable("closing its clients");
 
@@ -14,6 +15,7 @@ const CLOSED: Unavailable = Unavailable("closing its clients");
 pub enum Until {
     Uncongested,
     Confirmed(Receipt),
+    Read(ReadId),
 }
 
 /// The host's side.
@@ -32,10 +34,18 @@ impl Callers {
         }
     }
 
+    /// The result fails if the shard closes its clients first.
+    pub fn wait(&mut self, until: Until) -> oneshot::Receiver<()> {
+        let (waiter, over) = oneshot::channel();
+        self.waits.push((until, waiter));
+        over
+    }
+
     pub fn release_waits(&mut self, shard: &Shard) {
         let is_over = |(until, waiter): &mut (Until, oneshot::Sender<()>)| match *until {
             _ if waiter.is_closed() => true,
             Until::Uncongested => !shard.congested(),
+            Until::Read(read) => !shard.is_reading(read),
             Until::Confirmed(receipt) => receipt < shard.confirmed(),
         };
         for (_, waiter) in self.waits.extract_if(.., is_over) {
@@ -102,9 +112,7 @@ impl Caller {
     }
 
     pub async fn wait(&self, until: Until) -> Result<(), Unavailable> {
-        let (waiter, over) = oneshot::channel();
-        self.with_host(move |host, _| host.callers.waits.push((until, waiter))).await?;
-        over.await.map_err(|_| CLOSED)
+        self.with_host(move |host, _| host.callers.wait(until)).await?.await.map_err(|_| CLOSED)
     }
 
     async fn with_host<T: Send + 'static>(

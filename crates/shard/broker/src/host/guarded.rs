@@ -3,12 +3,34 @@
 use std::ops::Deref;
 
 use topicmesh_engine::{CallId, Position, QueueInfo, Refusal, RegistryReply, Shard, Stored};
+use topicmesh_log::ReadId;
 use topicmesh_proto::{peer::PeerMessage, v1::WatchEvent};
 
 /// Lets an errand look at the shard, and pass on what peers and the subscription service say. It
 /// has no way to make a request or to publish: that takes a [`Caller`](super::Caller), and a user's
 /// rights. Each method is the [`Shard`]'s of that name.
-pub struct GuardedShard(pub(super) Shard);
+pub struct GuardedShard(pub(super) Shard, pub(super) Misses);
+
+/// What a [look](super::Handle::look) has had to do without, because it is only on the disk.
+#[derive(Default)]
+pub(super) struct Misses {
+    count: usize,
+    pub last: Option<ReadId>,
+}
+
+impl Misses {
+    /// One look has no more than this read. It has not seen their sizes, and may not want them all.
+    const MAX: usize = 64;
+
+    fn is_warm(&mut self, warm: impl FnOnce() -> Option<ReadId>) -> bool {
+        if self.count == Self::MAX {
+            return false;
+        }
+        let Some(read) = warm() else { return true };
+        (self.count, self.last) = (self.count + 1, self.last.max(Some(read)));
+        false
+    }
+}
 
 impl Deref for GuardedShard {
     type Target = Shard;
@@ -18,18 +40,22 @@ impl Deref for GuardedShard {
     }
 }
 
-/// These only look, but may read from the log into its cache.
+/// These need messages from the log, so they belong in a [look](super::Handle::look). They give
+/// nothing for what is only on the disk, and the look is then made again.
 impl GuardedShard {
     pub fn queue(&mut self, name: &str) -> Option<QueueInfo> {
-        self.0.queue(name)
+        self.1.is_warm(|| self.0.warm_queue(name, 1)).then(|| self.0.queue(name))?
     }
 
     pub fn peek(&mut self, queue: &str, limit: usize) -> Vec<Position> {
-        self.0.peek(queue, limit)
+        match self.1.is_warm(|| self.0.warm_queue(queue, limit)) {
+            true => self.0.peek(queue, limit),
+            false => Vec::new(),
+        }
     }
 
     pub fn read(&mut self, position: Position) -> Option<Stored> {
-        self.0.read(position)
+        self.1.is_warm(|| self.0.warm(position)).then(|| self.0.read(position))?
     }
 }
 

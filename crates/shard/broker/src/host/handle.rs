@@ -13,6 +13,8 @@ use topicmesh_admin::OPENING;
 use topicmesh_engine::QueueInfo;
 
 use super::Host;
+use super::{GuardedShard, Until};
+use std::mem;
 
 /// Runs at the start of a turn, and must be quick: every client waits for it.
 pub type Errand = Box<dyn FnOnce(&mut Host) + Send>;
@@ -66,6 +68,30 @@ impl Handle {
         self.tell(|host| drop(reply.send(question(host)))).await;
         answer.await.map_err(|_| Unavailable("stopping"))
     }
+
+    /// Asks a question that may need messages from the disk. No turn waits for those: it is asked
+    /// again once they have been read.
+    pub async fn look<T, F>(&self, mut question: F) -> Result<T, Unavailable>
+    where
+        T: Send + 'static,
+        F: FnMut(&mut GuardedShard) -> T + Send + 'static,
+    {
+        loop {
+            let attempt = move |host: &mut Host| {
+                let answer = question(&mut host.shard);
+                match mem::take(&mut host.shard.1).last {
+                    None => Ok(answer),
+                    Some(read) => Err((question, host.callers.wait(Until::Read(read)))),
+                }
+            };
+            let over;
+            (question, over) = match self.ask(attempt).await? {
+                Ok(answer) => return Ok(answer),
+                Err(again) => again,
+            };
+            let _ = over.await;
+        }
+    }
 }
 
 /// Visits the queues whose names follow `after`, a few in each turn so that clients do not notice.
@@ -94,10 +120,10 @@ pub async fn with_ages(
     let mut found = Vec::new();
     for some in queues.chunks(PER_TURN) {
         let names: Vec<_> = some.iter().map(|queue| queue.declaration.name.clone()).collect();
-        let look = move |host: &mut Host| {
-            names.iter().filter_map(|name| host.shard.queue(name)).collect::<Vec<_>>()
+        let look = move |shard: &mut GuardedShard| {
+            names.iter().filter_map(|name| shard.queue(name)).collect::<Vec<_>>()
         };
-        found.extend(host.ask(look).await?);
+        found.extend(host.look(look).await?);
     }
     Ok(found)
 }

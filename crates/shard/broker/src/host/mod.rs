@@ -21,6 +21,7 @@ use topicmesh_admin::HALTED;
 use topicmesh_engine::{ClientId, Effect, Phase, Shard};
 use topicmesh_log::Written;
 
+use self::guarded::Misses;
 use self::{callers::Callers, handle::Errand};
 pub use self::{
     callers::{Caller, Until},
@@ -30,8 +31,9 @@ pub use self::{
 };
 use crate::{
     Broker, accept::Arrival, accounts::Account, clock::Clock, connections::Connections,
-    peers::Sessions, registry, storage::Writer,
+    peers::Sessions, registry, storage::DiskWork,
 };
+use topicmesh_log::ReadDone;
 
 const UPKEEP_MS: u64 = 500;
 /// The shard hands over in about three seconds. Whatever keeps it longer, a crash is safe too.
@@ -51,9 +53,7 @@ pub struct Host {
     /// The time of this turn.
     pub now_ms: u64,
     callers: Callers,
-    writer: Writer,
-    /// How long the running job has taken. It is counted in upkeeps, to leave out pauses of ours.
-    writing_ms: Option<u64>,
+    disk: DiskWork,
     broker: Arc<Broker>,
     clock: Clock,
     upkeep_ms: u64,
@@ -73,19 +73,18 @@ impl Host {
     pub fn new(
         shard: Shard,
         connections: Connections,
-        writer: Writer,
+        disk: DiskWork,
         broker: Arc<Broker>,
         clock: Clock,
     ) -> Self {
         Self {
-            shard: GuardedShard(shard),
+            shard: GuardedShard(shard, Misses::default()),
             connections,
             sessions: Sessions::default(),
             latency: Latency::new(),
             now_ms: 0,
             callers: Callers::default(),
-            writer,
-            writing_ms: None,
+            disk,
             broker,
             clock,
             upkeep_ms: 0,
@@ -169,10 +168,8 @@ impl Host {
         while let Some(effect) = self.shard.0.poll_effect() {
             let (shard, now_ms) = (&mut self.shard.0, self.now_ms);
             match effect {
-                Effect::Write(job) => {
-                    self.writing_ms = Some(0);
-                    self.writer.run(job);
-                }
+                Effect::Write(job) => self.disk.write(job),
+                Effect::Read(job) => self.disk.read(job),
                 Effect::Send { ordinal, message } => self.sessions.send(ordinal, message, shard),
                 Effect::DropPeer { ordinal } => self.sessions.end(ordinal),
                 Effect::Registry { call, request } => {
@@ -211,7 +208,7 @@ impl Host {
     }
 
     pub fn written(&mut self, result: io::Result<Written>, took: Duration) {
-        self.writing_ms = None;
+        self.disk.finish(None);
         self.latency.fsync.observe(took.as_secs_f64());
         match result {
             Ok(written) => self.shard.0.written(written),
@@ -219,9 +216,14 @@ impl Host {
         }
     }
 
+    pub fn read_done(&mut self, done: ReadDone) {
+        self.disk.finish(Some(done.id()));
+        self.shard.0.read_done(done);
+    }
+
     fn watch_disk(&mut self) {
-        self.writing_ms = self.writing_ms.map(|writing_ms| writing_ms + UPKEEP_MS);
-        if self.writing_ms >= Some(STUCK_DISK_MS) {
+        self.disk.pass(UPKEEP_MS);
+        if self.disk.longest_ms() >= STUCK_DISK_MS {
             self.fail_disk(format!("the disk has not answered for {} s", STUCK_DISK_MS / 1000));
         }
     }
@@ -240,9 +242,9 @@ impl Host {
 
     /// Why clients should not be sent here, if there is a reason.
     pub fn unreadiness(&self) -> Option<String> {
-        let waited_ms = self.writing_ms.unwrap_or(0);
+        let waited_ms = self.disk.longest_ms();
         if waited_ms >= SLOW_DISK_MS {
-            return Some(format!("has waited {} s for one write to its disk", waited_ms / 1000));
+            return Some(format!("has waited {} s for its disk", waited_ms / 1000));
         }
         let phase = Some(self.shard.phase()).filter(|&phase| phase != Phase::Serving)?;
         let status = self.shard.status();

@@ -34,6 +34,9 @@ pub(super) struct Subscriber {
     /// When it last got a message or an answer.
     served_ms: u64,
     held: VecDeque<(Claim, u64)>,
+    timeout_ms: Option<u64>,
+    /// It settles nothing more, so only its timeout gives the messages back.
+    is_hung: bool,
 }
 
 impl Subscriber {
@@ -51,6 +54,10 @@ impl Subscriber {
             is_shut_out: false,
             served_ms: 0,
             held: VecDeque::new(),
+            timeout_ms: (matches!(role, Role::Shared | Role::Sticky | Role::Reducer)
+                && random.bool())
+            .then_some(1000),
+            is_hung: false,
         }
     }
 
@@ -97,7 +104,12 @@ impl Subscriber {
             Some(request)
         } else if self.consumer.is_none() && self.wants_to_consume(visit) {
             let (prefetch, exclusive) = (self.prefetch, self.role == Role::Solo);
-            let options = ConsumeOptions { prefetch, exclusive, ..ConsumeOptions::default() };
+            let options = ConsumeOptions {
+                prefetch,
+                exclusive,
+                timeout_ms: self.timeout_ms,
+                ..ConsumeOptions::default()
+            };
             Some(Request::Consume { queue: self.role.declaration(visit.id).name, options })
         } else if self.role == Role::Fickle && visit.whim(60) {
             self.binding(visit.id).map(if self.is_bound { Request::Unbind } else { Request::Bind })
@@ -237,10 +249,18 @@ impl Client for Subscriber {
                     return Err(Promise::InUse.broken(format!("{:?} is cancelled", self.taker)));
                 }
                 ClientEvent::Cancelled(_) | ClientEvent::Interrupted(_) => return Ok(Then::Leave),
+                ClientEvent::TimedOut { .. } => {
+                    visit.ledger.tally.count("consumers timed out", 1);
+                    return Ok(Then::Leave);
+                }
                 _ => self.is_deliverable = true,
             }
         }
         if let Some(consumer) = self.consumer {
+            self.is_hung |= self.timeout_ms.is_some() && !self.held.is_empty() && visit.whim(100);
+            if self.is_hung {
+                return Ok(Then::Stay);
+            }
             self.settle(consumer, visit);
             self.take(consumer, visit)?;
             // A group that has lost an unconfirmed piece, or has one twice, never ends.
@@ -257,7 +277,7 @@ impl Client for Subscriber {
             ledger.leave(taker, self.held.drain(..).map(|(_, id)| id));
         }
         (self.script, self.asked, self.consumer, self.is_deliverable) = Default::default();
-        self.is_shut_out = false;
+        (self.is_shut_out, self.is_hung) = (false, false);
     }
 
     fn unfinished(&self) -> Option<String> {

@@ -4,6 +4,8 @@ use topicmesh_engine::{ClientId, Config, ExchangeDeclaration, LastValueConfig, R
 use topicmesh_sim::Script;
 
 use crate::{binding, declare, piece, price, text, to_queue};
+use topicmesh_engine::Blocked;
+use topicmesh_engine::{Binding, QueueDeclaration};
 
 #[test]
 fn a_dead_letter_that_would_loop_is_stored_once_for_all_the_other_queues() {
@@ -75,4 +77,49 @@ fn a_burst_after_a_quiet_time_is_not_reported_as_a_blockage() {
         shard.publish(ClientId(1), &to_queue("nobody", &body), false).unwrap();
     }
     assert_eq!(shard.blocked(), None);
+}
+
+#[test]
+fn what_the_tables_have_no_memory_for_is_refused_until_something_goes() {
+    let mut script = Script::start(2, Config { table_bytes: 50_000, ..Script::config(2) });
+    declare(&mut script, 0, "jobs", &[]);
+    let bind = |number: u32| {
+        Request::Bind(Binding { key: format!("a.{number}"), ..binding("amq.topic", "jobs") })
+    };
+    let queue = QueueDeclaration { name: "more".into(), ..Default::default() };
+    let exchange =
+        ExchangeDeclaration { name: "more".into(), kind: "topic".into(), ..Default::default() };
+    let requests = [bind(1000), Request::DeclareQueue(queue), Request::DeclareExchange(exchange)];
+    let count = (0..1000).take_while(|&number| script.try_request(1, bind(number)).is_ok()).count();
+    assert!((20..100).contains(&count), "{count} were taken");
+    for request in requests.clone() {
+        let refusal = script.try_request(1, request).unwrap_err();
+        assert!(refusal.text.contains("resources.limits.memory"), "{refusal:?}");
+    }
+    script.request(0, bind(0));
+    script.request(
+        0,
+        Request::DeleteQueue { name: "jobs".into(), if_unused: false, if_empty: false },
+    );
+    declare(&mut script, 0, "jobs", &[]);
+    requests.into_iter().for_each(|request| _ = script.request(1, request));
+}
+
+#[test]
+fn backlogs_that_outgrow_memory_block_publishers_until_they_are_consumed() {
+    let mut script = Script::start(2, Config { table_bytes: 20_000, ..Script::config(2) });
+    declare(&mut script, 0, "offline", &[]);
+    let mut count = 0;
+    script.until("the block", |script| {
+        if !script.shard(1).congested() {
+            // Every other message, so that they make no run.
+            for queue in ["offline", "nobody"].repeat(10) {
+                script.send(1, to_queue(queue, ""));
+            }
+            count += 10;
+        }
+        script.shard(1).blocked() == Some(Blocked::Memory)
+    });
+    assert_eq!(script.take_all(0, "offline").len(), count);
+    script.until("the room", |script| !script.shard(1).congested());
 }

@@ -4,6 +4,7 @@ use topicmesh_engine::{Config, Outcome, QueueDeclaration, Reply, Request, Transa
 use topicmesh_sim::{FakeDisk, Script};
 
 use crate::{declare, evict_shard_1, heal, lose_volume, to_queue};
+use topicmesh_engine::{Admission, Blocked};
 
 /// With a backlog for the queue `audit` that has outgrown the cache, and its bodies.
 fn with_cold_backlog(shards: u32) -> (Script, Vec<String>) {
@@ -36,6 +37,8 @@ fn a_read_error_that_passes_loses_nothing() {
     assert!(script.take_all(0, "audit").is_empty());
     script.pass(20_000);
     script.disk(0).heal();
+    // Until the reads are tried again.
+    script.pass(1000);
     assert_eq!(script.take_all(0, "audit"), bodies);
     assert_eq!(script.shard(0).status().counters.lost_records, 0);
 }
@@ -68,8 +71,14 @@ fn a_message_larger_than_the_free_space_stops_no_shard() {
     script.disk(1).crowd(Some(500_000));
     script.pass(2000);
     let large = ".".repeat(600_000);
-    let refusal = script.publish(1, to_queue("audit", &large)).unwrap_err();
-    assert!(refusal.text.contains("storage.size"), "{refusal}");
+    for ordinal in 0..2 {
+        assert_eq!(
+            script.shard(ordinal).admission(large.len()),
+            Admission::Blocked(Blocked::Disk { ordinal: 1 })
+        );
+    }
+
+    // As if the volume had been filled just after it was let through.
 
     script.send(0, to_queue("audit", &large));
     script.pass(2000);
@@ -86,7 +95,7 @@ fn a_shard_with_no_room_to_hear_that_its_backlog_is_consumed_frees_its_disk() {
     (0..200).for_each(|_| script.publish(0, to_queue("audit", &filler)).unwrap());
     script.await_all();
     script.disk(1).crowd(Some(75_000));
-    script.until("the full disk", |script| !script.shard(1).accepts_packs());
+    script.until("the full disk", |script| script.shard(1).blocked().is_some());
 
     assert_eq!(script.take_all(0, "audit").len(), 200);
     script.until("the room", |script| script.disk(1).used_bytes() < 300_000);
@@ -100,7 +109,7 @@ fn a_member_with_no_room_stays_whole_for_the_loss_of_the_only_other() {
     script.publish(0, to_queue("audit", "confirmed")).unwrap();
     script.registry().is_down = true;
     script.disk(1).crowd(Some(75_000));
-    script.until("the full disk", |script| !script.shard(1).accepts_packs());
+    script.until("the full disk", |script| script.shard(1).blocked().is_some());
     script.send(0, to_queue("audit", "only on shard 0"));
     script.pass(10_000);
 

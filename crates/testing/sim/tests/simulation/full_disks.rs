@@ -98,3 +98,41 @@ fn a_backlog_of_most_messages_and_few_bytes_does_not_fill_the_disk() {
     }
     assert_eq!(script.shard(0).queue("offline").unwrap().backlog, 4000);
 }
+
+#[test]
+fn volumes_that_something_else_has_all_but_filled_drain() {
+    for is_service_down in [false, true] {
+        let (mut script, count) = filled(&[]);
+        script.registry().is_down = is_service_down;
+        // About one segment, and the snapshots.
+        (0..3).for_each(|ordinal| script.disk(ordinal).crowd(Some(50_000)));
+        script.pass(10_000);
+        let leader = script.leader();
+        assert_eq!(script.take_all(leader, "first").len() as u64, count);
+        script.until("the room", |script| {
+            (0..3).all(|it| script.is_serving(it) && script.shard(it).blocked().is_none())
+        });
+        script.publish(0, to_queue("jobs", "again")).unwrap();
+    }
+}
+
+#[test]
+fn a_queue_that_has_rested_gives_its_disk_back_when_it_is_consumed_or_deleted() {
+    let mut script = Script::start(2, Script::config(2));
+    let body = ".".repeat(4096);
+    for queue in ["jobs", "doomed"] {
+        declare(&mut script, 0, queue, &[]);
+        (0..150).for_each(|_| script.publish(0, to_queue(queue, &body)).unwrap());
+    }
+    for _ in 0..100 {
+        script.publish(1, to_queue("nobody", "trickle")).unwrap();
+        script.pass(100);
+    }
+    let is_within =
+        |script: &mut Script, limit| (0..2).all(|it| script.disk(it).used_bytes() < limit);
+    assert_eq!(script.take_all(1, "jobs").len(), 150);
+    script.until("half of the disk", |script| is_within(script, 800_000));
+    let delete = Request::DeleteQueue { name: "doomed".into(), if_unused: false, if_empty: false };
+    script.request(1, delete);
+    script.until("the rest", |script| is_within(script, 100_000));
+}

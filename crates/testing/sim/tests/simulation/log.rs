@@ -81,12 +81,18 @@ fn a_compacted_copy_does_not_replace_a_batch_whose_mark_was_lost() {
     log.append(batch.clone());
     sync(&mut log, &disk);
     log.seal_segment();
-    assert!(log.collect(&Second, true).freed_bytes > 0);
+    log.collect(&(Arc::new(Second) as Arc<dyn Needs>), true);
+    while let Some(job) = log.poll_read() {
+        log.finish_read(job.run());
+    }
     sync(&mut log, &disk);
+    assert!(log.poll_read().is_none() && log.freed_bytes() > 0);
 
     // The power fails before the next snapshot, and the first segment's mark was never synced.
     disk.write("000000000000.log", batch.bytes().len() as u64, &[vec![0; 100].into()]).unwrap();
-    assert!(matches!(open(&disk).read(Origin(1), 0), Lookup::Found(batch) if batch.is_whole()));
+    assert!(
+        matches!(open(&disk).read_blocking(Origin(1), 0), Lookup::Found(batch) if batch.is_whole())
+    );
 }
 
 #[test]
@@ -125,7 +131,7 @@ fn what_is_truncated_stays_gone_and_its_offsets_can_be_fetched_again() {
     sync(&mut log, &disk);
 
     let mut log = open(&disk);
-    let records = (0..5).map_while(|offset| match log.read(Origin(1), offset) {
+    let records = (0..5).map_while(|offset| match log.read_blocking(Origin(1), offset) {
         Lookup::Found(batch) => Some(batch.record(0).to_vec()),
         _ => None,
     });

@@ -157,7 +157,9 @@ fn an_auto_delete_exchange_goes_in_one_write_with_its_last_binding() {
     let limits = Limits { segment_bytes: 4096, cache_bytes: 0 };
     let (mut log, _) = Log::open(Arc::new(script.backup(0)), limits).unwrap();
     let origin = *log.ends().keys().next().unwrap();
-    let Lookup::Found(unbind) = log.read(origin, first) else { panic!("nothing was written") };
+    let Lookup::Found(unbind) = log.read_blocking(origin, first) else {
+        panic!("nothing was written")
+    };
     assert!(unbind.bytes().windows(6).any(|bytes| bytes == b"events"), "the exchange goes later");
 }
 
