@@ -18,7 +18,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 .PHONY: test-features feature-figures screenshot
 .PHONY: test-amqp10 test-clients client-suites
 .PHONY: old-release e2e e2e-figures generate
-.PHONY: simulate fuzz
+.PHONY: simulate soak fuzz
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -90,6 +90,11 @@ feature-figures: python ## Measure last values, groups and dead letters; FIGURES
 simulate: ## Run the simulator; SEEDS=20000 says how many, and SEEDS=1 FIRST=7 tells one run's story
 	cargo build $(WORKSPACE) --release --bins
 	$(TARGET)/release/simulate $(or $(SEEDS),2000) $(or $(FIRST),0)
+
+soak: ## Run an hour of mixed traffic with kills and pauses; SOAK='--minutes 10' shortens it
+	cargo build $(WORKSPACE) --release --bins
+	mkdir -p $(TARGET)/bench
+	TMPDIR=$(TARGET)/bench $(TARGET)/release/soak $(SOAK)
 
 fuzz: ## Run each fuzz target for ten minutes; ONLY=frames selects one
 	for target in $(or $(ONLY),frames frames10 selector recovery snapshot); do fuzz/run.sh $$target || exit; done

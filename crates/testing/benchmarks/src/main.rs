@@ -154,5 +154,7 @@ fn start(case: &Case, rival: Option<QueueType>) -> anyhow::Result<Server> {
         return RabbitMq::clustered(case.nodes).map(Server::RabbitMq);
     }
     let setup = Setup::new(env::current_exe()?.with_file_name("topicmesh"), case.nodes);
-    Setup { tls: case.tls, restart: false, ..setup }.start().map(Server::Topicmesh)
+    Setup { tls: case.tls, slow_disk: case.slow_disk, restart: false, ..setup }
+        .start()
+        .map(Server::Topicmesh)
 }

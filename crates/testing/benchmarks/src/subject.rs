@@ -10,6 +10,7 @@ use crate::{
     figure::{Figure, Unit, median, rounded},
     machine::Machine,
 };
+use topicmesh_load::client::{Connection, Envelope, Event};
 
 pub enum Server {
     Topicmesh(Cluster),
@@ -166,4 +167,30 @@ pub fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     const DEADLINE: Duration = Duration::from_secs(300);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async { tokio::time::timeout(DEADLINE, task).await? })
+}
+
+/// Publishes a message of 256 bytes for each routing key, and waits for the confirms.
+pub fn publish_all(
+    endpoint: &Endpoint,
+    exchange: &str,
+    keys: impl Iterator<Item = String>,
+) -> anyhow::Result<()> {
+    const WINDOW: u64 = 1000;
+    const BODY: [u8; 256] = [b'.'; 256];
+    block_on(async {
+        let mut connection = Connection::open(endpoint, 0).await?;
+        connection.enable_confirms().await?;
+        let (mut keys, mut sent, mut confirmed) = (keys.peekable(), 0, 0);
+        while confirmed < sent || keys.peek().is_some() {
+            for key in keys.by_ref().take((confirmed + WINDOW - sent) as usize) {
+                connection.publish(&Envelope::new(exchange, &key, BODY.len()), &BODY);
+                sent += 1;
+            }
+            if let Event::Confirm { tag, stored, .. } = connection.event().await? {
+                ensure!(stored, "the broker refused a message");
+                confirmed = tag;
+            }
+        }
+        Ok(connection.close().await?)
+    })
 }

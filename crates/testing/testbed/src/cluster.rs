@@ -25,12 +25,21 @@ pub struct Setup {
     pub restart: bool,
     /// Makes the cluster's endpoints use TLS.
     pub tls: bool,
+    /// Adds 2 ms to each sync, and 5 ms to each read that misses the page cache.
+    pub slow_disk: bool,
 }
 
 impl Setup {
     pub fn new(program: impl Into<PathBuf>, shards: usize) -> Self {
         let spec = json!({ "shards": shards });
-        Self { program: program.into(), spec, documents: String::new(), restart: true, tls: false }
+        Self {
+            program: program.into(),
+            spec,
+            documents: String::new(),
+            restart: true,
+            tls: false,
+            slow_disk: false,
+        }
     }
 
     pub fn start(self) -> anyhow::Result<Cluster> {
@@ -103,6 +112,9 @@ impl Cluster {
         let mut command = Command::new(&self.setup.program);
         command.arg("up").arg(manifest).arg("--data-dir").arg(self.data_dir());
         command.args(["--port", &self.port.to_string()]);
+        if self.setup.slow_disk {
+            command.env("LD_PRELOAD", crate::slow_disk::build(self.dir.path())?);
+        }
         if !self.setup.restart {
             command.arg("--no-restart");
         }

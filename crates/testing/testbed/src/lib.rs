@@ -8,6 +8,7 @@ mod network;
 mod pods;
 pub mod probe;
 mod rabbitmq;
+mod slow_disk;
 mod tls;
 
 use std::{
@@ -27,6 +28,7 @@ pub use network::{Network, Node};
 pub use pods::Pods;
 pub use rabbitmq::RabbitMq;
 pub use rustix::process::Signal;
+pub use slow_disk::drop_page_cache;
 pub use tls::write_certificates;
 
 /// Generous, since it matters only when something is broken or the machine is very busy.

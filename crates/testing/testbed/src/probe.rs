@@ -36,6 +36,10 @@ pub fn peak_resident_bytes(pid: u32) -> anyhow::Result<u64> {
     Ok(status_field(pid, "VmHWM:")?.parse::<u64>()? * 1024)
 }
 
+pub fn open_files(pid: u32) -> anyhow::Result<u64> {
+    Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.count() as u64)
+}
+
 /// User and system time of all the process's threads.
 pub fn cpu_time(pid: u32) -> anyhow::Result<Duration> {
     const TICK: Duration = Duration::from_millis(10);

@@ -1,9 +1,11 @@
 //! What is measured, in groups that each make one table.
 
+mod at_rest;
 mod failover;
 mod memory;
 mod recovery;
 mod scale;
+mod slow_disk;
 mod throughput;
 mod untidy;
 
@@ -12,10 +14,12 @@ use topicmesh_load::QueueType;
 
 use crate::{figure::Figure, subject::Subject};
 
-pub const GROUPS: [(&str, &[Case]); 5] = [
+pub const GROUPS: [(&str, &[Case]); 7] = [
     ("throughput", throughput::CASES),
     ("untidy", untidy::CASES),
     ("scale", scale::CASES),
+    ("at-rest", at_rest::CASES),
+    ("slow-disk", slow_disk::CASES),
     ("memory", memory::CASES),
     ("recovery", recovery::CASES),
 ];
@@ -27,6 +31,7 @@ pub struct Case {
     pub name: &'static str,
     pub nodes: usize,
     pub tls: bool,
+    pub slow_disk: bool,
     /// The types of queue with which RabbitMQ runs it.
     pub rivals: &'static [QueueType],
     /// On how many new addresses topicmesh runs it.
@@ -36,7 +41,7 @@ pub struct Case {
 
 impl Case {
     const fn new(name: &'static str, nodes: usize, measure: fn(&mut Subject) -> Figures) -> Self {
-        Self { name, nodes, tls: false, rivals: &[], starts: 1, measure }
+        Self { name, nodes, tls: false, slow_disk: false, rivals: &[], starts: 1, measure }
     }
 
     const fn beside(self, rivals: &'static [QueueType]) -> Self {

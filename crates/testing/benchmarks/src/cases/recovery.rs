@@ -23,6 +23,7 @@ pub const CASES: &[Case] = &[
     Case { starts: 3, ..Case::new("failover", 3, failover::silent_leader) },
     Case::new("failover-queues", 3, |subject| failover::many_queues(subject, 1000)),
     Case::new("failover-queues", 3, |subject| failover::many_queues(subject, 10_000)),
+    Case::new("failover-queues", 3, |subject| failover::many_queues(subject, 100_000)),
     Case::new("paused", 3, paused),
     Case::new("pinned", 3, pinned),
     Case::new("restart", 1, restart),

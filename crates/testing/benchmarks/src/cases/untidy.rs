@@ -1,23 +1,22 @@
 //! What applications do and benchmarks usually do not.
 
-use std::{fs::File, time::Instant};
+use std::time::Instant;
 
 use anyhow::ensure;
 use futures::future::try_join_all;
-use rustix::fs::{Advice, fadvise};
 use topicmesh_load::{
     Load, Protocol,
     QueueType::{Exclusive, Quorum},
     Workload,
     client::{Connection, Envelope, Event, QueueKind},
 };
-use topicmesh_testbed::probe;
 
 use super::{Case, Figures};
 use crate::{
     figure::{Figure, Unit, grouped},
     subject::{Server, Subject, block_on, finish, p99},
 };
+use topicmesh_testbed::drop_page_cache;
 
 pub const CASES: &[Case] = &[
     Case::new("confirm-each", 1, confirm_each).beside(&[Quorum]),
@@ -122,10 +121,7 @@ fn cold(subject: &mut Subject) -> Figures {
     let mut backlog =
         Load::start(Workload { held: 1, messages: Some(count), ..subject.workload()? })?;
     backlog.wait_until(|now| now.confirmed == count)?;
-    for segment in probe::segments(&subject.server.cluster()?.shard_dir(0)) {
-        // Out of the page cache, so that it is read from the disk. It may be gone by now.
-        File::open(segment).map_or(Ok(()), |file| fadvise(file, 0, None, Advice::DontNeed))?;
-    }
+    drop_page_cache(&subject.server.cluster()?.shard_dir(0))?;
 
     let (live, started) = (Load::start(live)?, Instant::now());
     backlog.release();
