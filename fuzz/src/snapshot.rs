@@ -30,9 +30,13 @@ pub fn check(contents: &[u8]) {
         shard.set_time(now(turn * 700));
         shard.finish_turn();
         while let Some(effect) = shard.poll_effect() {
-            if let Effect::Write(job) = effect {
-                let Ok(written) = Writer::new(disk.clone()).run(job) else { return };
-                shard.written(written);
+            match effect {
+                Effect::Write(job) => {
+                    let Ok(written) = Writer::new(disk.clone()).run(job) else { return };
+                    shard.written(written);
+                }
+                Effect::Read(job) => shard.read_done(job.run()),
+                _ => {}
             }
         }
     }
@@ -44,6 +48,7 @@ pub fn check(contents: &[u8]) {
 pub fn sound_snapshot(seed: u64) -> Vec<u8> {
     let disk =
         World::new(Plan { faults: Vec::new(), busy_ms: 2000, ..Plan::from_seed(seed) }).busy_disk();
-    disk.read("snapshot.a", HEAD_BYTES as u64, usize::MAX)
+    disk.size("snapshot.a")
+        .and_then(|size_bytes| disk.read("snapshot.a", HEAD_BYTES as u64, size_bytes as usize))
         .expect("a shard that has started has a snapshot")
 }

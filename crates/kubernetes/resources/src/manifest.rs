@@ -164,7 +164,6 @@ impl Manifest {
         match kind {
             "MulticastAddress" => {
                 let address: MulticastAddress = typed(document, &crd::address())?;
-                address.validate().map_err(|e| e.to_string())?;
                 let spec = &address.spec;
                 for (path, set) in [
                     ("spec.resources", &spec.resources),
@@ -172,6 +171,7 @@ impl Manifest {
                 ] {
                     set.iter().try_for_each(|set| resources::check(set, path))?;
                 }
+                address.validate().map_err(|e| e.to_string())?;
                 check_unique(self.addresses.iter().map(|a| &a.metadata), &address.metadata)?;
                 self.addresses.push(address);
             }

@@ -9,12 +9,13 @@ use super::{Listing, listing::Listed};
 use crate::{
     QueueId, RegistryRequest, base::Base, cluster::Subject, topology::queues::saved_counts,
 };
+use prost::Message;
 use std::collections::BTreeSet;
 
 const CHECK_MS: u64 = 250;
 const REPORT_MS: u64 = 5000;
-/// So that a report stays far below gRPC's limit.
-const MAX_QUEUES: usize = 4096;
+/// Of the queues in one report, so that it stays far below gRPC's limit of 4 MiB.
+const MAX_BYTES: usize = 512 << 10;
 
 /// What a shard has to say of itself, in plain words.
 #[derive(Default)]
@@ -84,7 +85,7 @@ impl Reports {
             }
         };
         self.checked_ms = now_ms;
-        if is_due && news.len() < MAX_QUEUES {
+        if is_due && news.iter().map(Message::encoded_len).sum::<usize>() < MAX_BYTES {
             self.due_ms = now_ms + REPORT_MS;
         }
         let has_text =
@@ -102,19 +103,22 @@ impl Reports {
         let stale = self.stale.get_or_insert_with(|| {
             listing.queues.keys().chain(self.queues.keys()).copied().collect()
         });
-        let mut news = Vec::new();
+        let (mut news, mut size_bytes) = (Vec::new(), 0);
         stale.retain(|&id| {
             let Some(listed) = listing.queues.get(&id) else {
                 self.queues.remove(&id);
                 return false;
             };
-            if news.len() == MAX_QUEUES || !is_due && self.queues.contains_key(&id) {
+            if size_bytes >= MAX_BYTES || !is_due && self.queues.contains_key(&id) {
                 return true;
             }
             let Some(report) = report_on(id, listed, listing, base) else {
                 return base.queue(id).is_some();
             };
-            news.extend((self.queues.get(&id) != Some(&report)).then_some(report));
+            if self.queues.get(&id) != Some(&report) {
+                size_bytes += report.encoded_len();
+                news.push(report);
+            }
             false
         });
         news

@@ -82,3 +82,22 @@ fn a_wiped_service_gets_its_view_and_its_mirrors_back_and_no_client_notices() {
     script.until("the view", |script| script.registry().views().active == view);
     assert!((0..3).all(|ordinal| script.closings(ordinal) == 0));
 }
+
+#[test]
+fn a_queue_that_has_rested_is_reported_on_again_when_its_backlog_changes() {
+    let mut script = Script::start(2, Script::config(2));
+    let leader = script.leader();
+    declare(&mut script, 1 - leader, "jobs", &[]);
+    let await_report = |script: &mut Script, backlog| {
+        script.until("the report", |script| {
+            let report = script.registry().last_report(leader);
+            report.is_some_and(|it| it.subscriptions.iter().any(|queue| queue.backlog == backlog))
+        });
+        script.pass(20_000);
+    };
+    await_report(&mut script, 0);
+    script.publish(0, crate::to_queue("jobs", "one")).unwrap();
+    await_report(&mut script, 1);
+    script.take_all(0, "jobs");
+    await_report(&mut script, 0);
+}
