@@ -18,8 +18,10 @@ def test_get_gives_the_remaining_count_and_the_redelivered_flag(a, b, name):
 def test_prefetch_is_for_each_consumer(a, b, name):
     declare(a, name, *"123456789")
     b.basic_qos(prefetch_count=2)
-    first, second = Consumer(b, name), Consumer(b, name)
-    assert (first.wait(2), second.wait(2)) == (["1", "2"], ["3", "4"])
+    first = Consumer(b, name)
+    # Before the second starts, or their delivery tags could alternate.
+    assert first.wait(2) == ["1", "2"]
+    assert Consumer(b, name).wait(2) == ["3", "4"]
     assert counts(a, name) == (5, 2)
     b.basic_ack(2, multiple=True)
     assert first.wait(4) == list("1256")

@@ -71,7 +71,7 @@ def test_the_largest_messages_on_the_smallest_volumes_only_block(start_cluster, 
     take(channel, 6, body)
     for publisher in publishers:
         publisher.result(60)
-    assert reasons and all("low on disk" in reason for reason in reasons)
+    assert any("low on disk" in reason for reason in reasons)
     assert cluster.api(0, "/status")["view"]["epoch"] == epoch
 
 

@@ -81,7 +81,16 @@ pub fn many_queues(subject: &mut Subject, count: u64) -> Figures {
     })?;
     topic.connect(&home)?.publish(1)?;
     subject.server.cluster()?.wait_level()?;
-
+    let brokers =
+        (0..3).map(|node| Ok(subject.server.pids(node)?[0])).collect::<anyhow::Result<Vec<_>>>()?;
+    let cpu = || {
+        brokers
+            .iter()
+            .filter(|&&it| it != pid)
+            .map(|&it| probe::cpu_time(it))
+            .sum::<anyhow::Result<Duration>>()
+    };
+    let cpu_before = cpu()?;
     let started = Instant::now();
     probe::signal(pid, Signal::KILL)?;
     for_each_queue(&other, count, async |connection, queue| {
@@ -89,7 +98,12 @@ pub fn many_queues(subject: &mut Subject, count: u64) -> Figures {
         Ok(())
     })?;
     let label = format!("{} queues serve again after their home is killed", grouped(count));
-    Ok(vec![Figure::time(label, started.elapsed())])
+    let time = Figure::time(label, started.elapsed());
+    let label = format!(
+        "the other brokers' processor time for those {}, with counting each",
+        grouped(count)
+    );
+    Ok(vec![time, Figure::time(label, cpu()? - cpu_before)])
 }
 
 fn for_each_queue(
