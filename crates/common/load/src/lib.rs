@@ -10,4 +10,4 @@ mod load;
 
 pub use client::Endpoint;
 pub use history::{History, MessageId, Verdict};
-pub use load::{Latency, Load, Progress, Protocol, QueueType, Report, Workload};
+pub use load::{Client, Latency, Load, Progress, Protocol, QueueType, Report, Workload};

@@ -7,11 +7,13 @@ pub struct Figure {
     pub unit: Unit,
     /// More columns, by heading, which are shown for topicmesh only.
     pub details: Vec<(&'static str, String)>,
+    /// The messages a second at which it was measured, if it is a point of the plot.
+    pub load: Option<f64>,
 }
 
 impl Figure {
     pub fn new(label: impl Into<String>, value: f64, unit: Unit) -> Self {
-        Self { label: label.into(), value, unit, details: Vec::new() }
+        Self { label: label.into(), value, unit, details: Vec::new(), load: None }
     }
 
     pub fn time(label: impl Into<String>, time: std::time::Duration) -> Self {
@@ -28,6 +30,7 @@ pub enum Unit {
     PerSecond,
     Milliseconds,
     Bytes,
+    Cores,
 }
 
 impl Unit {
@@ -37,6 +40,7 @@ impl Unit {
             Self::PerSecond => format!("{}/s", rounded(value)),
             Self::Milliseconds if value < 1e3 => format!("{} ms", rounded(value)),
             Self::Milliseconds => format!("{} s", rounded(value / 1e3)),
+            Self::Cores => format!("{} cores", rounded(value)),
             Self::Bytes if value < MIB => format!("{} B", grouped(value as u64)),
             Self::Bytes => format!("{} MiB", rounded(value / MIB)),
         }

@@ -1,9 +1,11 @@
-//! `make bench`: runs each case on topicmesh and then on RabbitMQ, and prints Markdown tables.
+//! `make bench`: runs each case on topicmesh and then on its rivals, and prints Markdown tables.
 
 mod cases;
 mod chart;
 mod figure;
+mod jetstream;
 mod machine;
+mod plot;
 mod subject;
 mod table;
 
@@ -16,10 +18,11 @@ use std::{
 use anyhow::{Context, ensure};
 use cases::{Case, GROUPS};
 use clap::Parser;
+use jetstream::JetStream;
 use machine::Machine;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use subject::{Server, Subject};
-use table::Table;
+use table::{Rival, Table};
 use topicmesh_load::QueueType;
 use topicmesh_testbed::{RabbitMq, Setup};
 
@@ -34,10 +37,10 @@ struct Args {
     /// One short run of each, at a hundredth of the size: shows that it works, not how fast
     #[arg(long)]
     quick: bool,
-    /// Leave out RabbitMQ
+    /// Leave out RabbitMQ and JetStream
     #[arg(long)]
     alone: bool,
-    /// Replace the tables of whole groups in this page, and the chart beside it
+    /// Replace the tables of whole groups in this page, and the charts beside it
     #[arg(long, value_name = "PAGE", conflicts_with_all = ["quick", "alone"])]
     write: Option<PathBuf>,
 }
@@ -57,6 +60,10 @@ fn main() -> anyhow::Result<()> {
 
     let machine = Machine::measure(args.quick)?;
     publish(args.write.as_deref(), "machine", &machine.to_string())?;
+    let mut rivals = chosen.iter().flat_map(|(_, cases)| cases).flat_map(|case| case.rivals);
+    if !args.alone && rivals.any(|&rival| rival == Rival::JetStream) {
+        publish(args.write.as_deref(), "jetstream", &format!("`{}`\n", JetStream::version()?))?;
+    }
     let mut session = Session { args: &args, machine: &machine, failed: Vec::new() };
     for (group, cases) in chosen {
         let (started, failed) = (Instant::now(), session.failed.len());
@@ -65,11 +72,14 @@ fn main() -> anyhow::Result<()> {
         let is_whole = args.names.is_empty() || args.names.iter().any(|name| name == group);
         let page = args.write.as_deref().filter(|_| is_whole && failed == session.failed.len());
         publish(page, group, &table.to_string())?;
-        if group == "throughput" {
-            let file = page.map_or(env::temp_dir().join("throughput"), Path::to_owned);
-            fs::write(file.with_extension("svg"), chart::draw(&table))?;
-            eprintln!("drew {}", file.with_extension("svg").display());
-        }
+        let (name, drawing) = match group {
+            "throughput" => ("performance.svg", chart::draw(&table)),
+            "latency" => ("latency.svg", plot::draw(&table)),
+            _ => continue,
+        };
+        let file = page.map_or(env::temp_dir().join(name), |page| page.with_file_name(name));
+        fs::write(&file, drawing)?;
+        eprintln!("drew {}", file.display());
     }
     ensure!(session.failed.is_empty(), "these failed: {}", session.failed.join(", "));
     Ok(())
@@ -93,7 +103,7 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Only one of the two systems runs at a time.
+    /// Only one system runs at a time.
     fn run_group(&mut self, cases: &[&Case]) -> Table {
         let mut table = Table::default();
         for case in cases {
@@ -101,14 +111,16 @@ impl Session<'_> {
                 self.run(case, None, &mut None, &mut table);
             }
         }
-        let mut rivalled: Vec<_> = cases.iter().filter(|_| !self.args.alone).collect();
-        rivalled.sort_by_key(|case| case.nodes);
-        // Kept from case to case, since it takes long to start.
-        let mut rabbit: Option<Server> = None;
-        for case in rivalled {
-            for &rival in case.rivals {
-                rabbit.take_if(|server| server.nodes() != case.nodes);
-                self.run(case, Some(rival), &mut rabbit, &mut table);
+        let rivalled = cases.iter().filter(|_| !self.args.alone);
+        let mut runs: Vec<_> =
+            rivalled.flat_map(|case| case.rivals.iter().map(move |&rival| (case, rival))).collect();
+        let server_for = |&(case, rival): &(&&Case, Rival)| (rival == Rival::JetStream, case.nodes);
+        runs.sort_by_key(server_for);
+        for runs in runs.chunk_by(|a, b| server_for(a) == server_for(b)) {
+            // Kept from case to case, since it takes long to start.
+            let mut server = None;
+            for &(case, rival) in runs {
+                self.run(case, Some(rival), &mut server, &mut table);
             }
         }
         table
@@ -118,7 +130,7 @@ impl Session<'_> {
     fn run(
         &mut self,
         case: &Case,
-        rival: Option<QueueType>,
+        rival: Option<Rival>,
         server: &mut Option<Server>,
         table: &mut Table,
     ) {
@@ -128,7 +140,10 @@ impl Session<'_> {
                 Some(server) => server,
                 None => server.insert(start(case, rival)?),
             };
-            let queue_type = rival.unwrap_or(QueueType::Durable);
+            let queue_type = match rival {
+                Some(Rival::RabbitMq(queue_type)) => queue_type,
+                _ => QueueType::Durable,
+            };
             let (machine, quick) = (self.machine, self.args.quick);
             let figures = (case.measure)(&mut Subject { server, queue_type, machine, quick });
             server.group().show_log(figures.is_err());
@@ -149,9 +164,11 @@ impl Session<'_> {
     }
 }
 
-fn start(case: &Case, rival: Option<QueueType>) -> anyhow::Result<Server> {
-    if rival.is_some() {
-        return RabbitMq::clustered(case.nodes).map(Server::RabbitMq);
+fn start(case: &Case, rival: Option<Rival>) -> anyhow::Result<Server> {
+    match rival {
+        Some(Rival::JetStream) => return JetStream::start(case.nodes).map(Server::JetStream),
+        Some(Rival::RabbitMq(_)) => return RabbitMq::clustered(case.nodes).map(Server::RabbitMq),
+        None => {}
     }
     let setup = Setup::new(env::current_exe()?.with_file_name("topicmesh"), case.nodes);
     Setup { tls: case.tls, slow_disk: case.slow_disk, restart: false, ..setup }

@@ -8,6 +8,7 @@ use topicmesh_testbed::{Cluster, Group, Process, RabbitMq, probe};
 
 use crate::{
     figure::{Figure, Unit, median, rounded},
+    jetstream::JetStream,
     machine::Machine,
 };
 use topicmesh_load::client::{Connection, Envelope, Event};
@@ -15,6 +16,7 @@ use topicmesh_load::client::{Connection, Envelope, Event};
 pub enum Server {
     Topicmesh(Cluster),
     RabbitMq(RabbitMq),
+    JetStream(JetStream),
 }
 
 impl Server {
@@ -26,6 +28,7 @@ impl Server {
         match self {
             Self::Topicmesh(cluster) => cluster.endpoints(),
             Self::RabbitMq(rabbit) => rabbit.endpoints(),
+            Self::JetStream(nats) => nats.endpoints(),
         }
     }
 
@@ -37,6 +40,7 @@ impl Server {
                 cluster.pid(Process::Forwarder(node))?,
             ]),
             Self::RabbitMq(rabbit) => Ok(vec![rabbit.pids()[node]]),
+            Self::JetStream(nats) => Ok(vec![nats.pids[node]]),
         }
     }
 
@@ -47,7 +51,7 @@ impl Server {
     pub fn cluster(&mut self) -> anyhow::Result<&mut Cluster> {
         match self {
             Self::Topicmesh(cluster) => Ok(cluster),
-            Self::RabbitMq(_) => anyhow::bail!("this case is for topicmesh only"),
+            _ => anyhow::bail!("this case is for topicmesh only"),
         }
     }
 
@@ -55,6 +59,17 @@ impl Server {
         match self {
             Self::Topicmesh(cluster) => &mut cluster.group,
             Self::RabbitMq(rabbit) => &mut rabbit.group,
+            Self::JetStream(nats) => &mut nats.group,
+        }
+    }
+
+    /// On queues of its own.
+    fn run(&self, workload: &Workload, messages: u64) -> anyhow::Result<Report> {
+        let name = format!("bench-{:08x}", fastrand::u32(..));
+        let workload = Workload { name, messages: Some(messages), ..workload.clone() };
+        match self {
+            Self::JetStream(nats) => nats.run(workload),
+            _ => finish(Load::start(workload)?),
         }
     }
 
@@ -77,6 +92,13 @@ impl Subject<'_> {
         Ok(Workload { queue_type: self.queue_type, ..Workload::new(self.server.endpoints()?) })
     }
 
+    /// The same, with the subscriber on another node than the publisher.
+    pub fn crossing_workload(&self) -> anyhow::Result<Workload> {
+        let mut workload = self.workload()?;
+        workload.consume_from.rotate_left(1);
+        Ok(workload)
+    }
+
     /// How long one run should take.
     pub fn period(&self) -> Duration {
         Duration::from_millis(if self.quick { 300 } else { 2000 })
@@ -88,7 +110,7 @@ impl Subject<'_> {
 
     /// The median of three runs.
     pub fn median(&self, run: impl Fn() -> anyhow::Result<Figure>) -> anyhow::Result<Figure> {
-        let runs = (0..if self.quick { 1 } else { 3 }).map(|_| run());
+        let runs = (0..self.runs()).map(|_| run());
         Ok(median(runs.collect::<Result<Vec<_>, _>>()?, |figure| figure.value))
     }
 
@@ -98,9 +120,10 @@ impl Subject<'_> {
     /// subscribers by minutes of work. Runs that grow find that number, and warm the server up.
     pub fn rate(&self, label: &str, workload: Workload) -> anyhow::Result<Figure> {
         let fewest = (256 << 10) / workload.size_bytes.max(256) as u64;
-        let mut messages = fewest.max(10);
+        let fewest = fewest.max(10 * workload.publishers.max(workload.consumers) as u64);
+        let mut messages = fewest;
         loop {
-            let ratio = self.period().as_secs_f64() / run(&workload, messages)?.seconds;
+            let ratio = self.period().as_secs_f64() / self.server.run(&workload, messages)?.seconds;
             messages = fewest.max((messages as f64 * ratio.min(10.0)).ceil() as u64);
             if ratio < 5.0 {
                 return self.median(|| self.measured_rate(label, &workload, messages));
@@ -110,10 +133,26 @@ impl Subject<'_> {
 
     /// Milliseconds from when a message was due to its delivery, at the 99th percentile.
     pub fn latency(&self, label: &str, workload: &Workload) -> anyhow::Result<Figure> {
+        let figures = self.steady_runs(workload)?.into_iter().map(|(run, _)| p99(label, &run));
+        Ok(median(figures, |figure| figure.value))
+    }
+
+    /// Three runs after a warm-up, each with the cores that the server used for it.
+    pub fn steady_runs(&self, workload: &Workload) -> anyhow::Result<Vec<(Report, f64)>> {
         let rate = workload.rate.context("latency needs a steady rate")?;
         let messages = (rate * self.period().as_secs_f64()) as u64;
-        run(workload, messages / 4)?;
-        self.median(|| Ok(p99(label, &run(workload, messages)?)))
+        self.server.run(workload, messages / 4)?;
+        let run = |_| {
+            let before = self.server.cpu_time()?;
+            let report = self.server.run(workload, messages)?;
+            let cores = (self.server.cpu_time()? - before).as_secs_f64() / report.seconds;
+            Ok((report, cores))
+        };
+        (0..self.runs()).map(run).collect()
+    }
+
+    fn runs(&self) -> usize {
+        if self.quick { 1 } else { 3 }
     }
 
     fn measured_rate(
@@ -124,7 +163,7 @@ impl Subject<'_> {
     ) -> anyhow::Result<Figure> {
         let cpu = || anyhow::Ok((self.server.cpu_time()?, probe::cpu_time(std::process::id())?));
         let before = cpu()?;
-        let report = run(workload, count)?;
+        let report = self.server.run(workload, count)?;
         let after = cpu()?;
 
         let micros = |time: Duration| rounded(time.as_secs_f64() * 1e6 / report.deliveries as f64);
@@ -154,12 +193,6 @@ pub fn finish(load: Load) -> anyhow::Result<Report> {
     let report = load.finish()?;
     ensure!(report.verdict.is_exactly_once() && report.confirmed == report.sent, "{report}");
     Ok(report)
-}
-
-/// On queues of its own.
-fn run(workload: &Workload, messages: u64) -> anyhow::Result<Report> {
-    let name = format!("bench-{:08x}", fastrand::u32(..));
-    finish(Load::start(Workload { name, messages: Some(messages), ..workload.clone() })?)
 }
 
 /// Runs clients that a [`Load`] cannot express.

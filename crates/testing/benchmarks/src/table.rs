@@ -6,24 +6,39 @@ use topicmesh_load::QueueType;
 
 use crate::figure::{Figure, median, rounded};
 
-/// topicmesh, or RabbitMQ with a type of queue.
-pub type Column = Option<QueueType>;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rival {
+    JetStream,
+    RabbitMq(QueueType),
+}
 
-pub const COLUMNS: [Column; 5] = [
+impl Rival {
+    pub const QUORUM: Self = Self::RabbitMq(QueueType::Quorum);
+    pub const CLASSIC: Self = Self::RabbitMq(QueueType::Durable);
+    pub const STREAM: Self = Self::RabbitMq(QueueType::Stream);
+    pub const EXCLUSIVE: Self = Self::RabbitMq(QueueType::Exclusive);
+}
+
+/// `None` is topicmesh.
+pub type Column = Option<Rival>;
+
+pub const COLUMNS: [Column; 6] = [
     None,
-    Some(QueueType::Quorum),
-    Some(QueueType::Durable),
-    Some(QueueType::Stream),
-    Some(QueueType::Exclusive),
+    Some(Rival::JetStream),
+    Some(Rival::QUORUM),
+    Some(Rival::CLASSIC),
+    Some(Rival::STREAM),
+    Some(Rival::EXCLUSIVE),
 ];
 
 pub fn title(column: Column) -> &'static str {
     match column {
         None => "topicmesh",
-        Some(QueueType::Quorum) => "RabbitMQ quorum",
-        Some(QueueType::Durable) => "RabbitMQ classic",
-        Some(QueueType::Stream) => "RabbitMQ stream",
-        Some(QueueType::Exclusive) => "RabbitMQ exclusive",
+        Some(Rival::JetStream) => "JetStream",
+        Some(Rival::QUORUM) => "RabbitMQ quorum",
+        Some(Rival::CLASSIC) => "RabbitMQ classic",
+        Some(Rival::STREAM) => "RabbitMQ stream",
+        Some(Rival::EXCLUSIVE) => "RabbitMQ exclusive",
     }
 }
 
@@ -96,8 +111,8 @@ mod tests {
             table.add(None, Figure::new("rate", rate, Unit::PerSecond));
         }
         table.add(None, Figure::new("wait", 2.0, Unit::Milliseconds));
-        table.add(Some(QueueType::Quorum), Figure::new("rate", 1e4, Unit::PerSecond));
-        table.add(Some(QueueType::Quorum), Figure::new("wait", 1.0, Unit::Milliseconds));
+        table.add(Some(Rival::QUORUM), Figure::new("rate", 1e4, Unit::PerSecond));
+        table.add(Some(Rival::QUORUM), Figure::new("wait", 1.0, Unit::Milliseconds));
         assert_eq!(
             table.to_string(),
             "| | topicmesh | RabbitMQ quorum |\n\

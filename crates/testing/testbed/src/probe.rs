@@ -42,8 +42,16 @@ pub fn open_files(pid: u32) -> anyhow::Result<u64> {
 
 /// User and system time of all the process's threads.
 pub fn cpu_time(pid: u32) -> anyhow::Result<Duration> {
+    cpu_time_in(&format!("/proc/{pid}/stat"))
+}
+
+pub fn first_thread_cpu_time(pid: u32) -> anyhow::Result<Duration> {
+    cpu_time_in(&format!("/proc/{pid}/task/{pid}/stat"))
+}
+
+fn cpu_time_in(file: &str) -> anyhow::Result<Duration> {
     const TICK: Duration = Duration::from_millis(10);
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let stat = fs::read_to_string(file)?;
     let (_, after_name) = stat.rsplit_once(") ").context("unexpected /proc format")?;
     let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<u32>);
     Ok(TICK * ticks.sum::<Result<u32, _>>()?)

@@ -31,6 +31,10 @@ impl Endpoint {
         Ok(self)
     }
 
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub(super) async fn dial(&self) -> io::Result<Box<dyn Socket>> {
         let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
         socket.set_nodelay(true)?;

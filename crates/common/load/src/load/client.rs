@@ -1,4 +1,4 @@
-//! What a load needs from a client, in either protocol.
+//! What a load needs from a client, in any protocol.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -12,7 +12,11 @@ use crate::{
 const WRITE_BYTES: usize = 128 * 1024;
 
 /// Either publishes or consumes. [`Connection`] documents the methods.
-pub(super) trait Client: Sized + 'static {
+#[expect(async_fn_in_trait, reason = "all of a load's clients run on one thread")]
+pub trait Client: Sized + 'static {
+    /// Whether the load declares and deletes the queues, over AMQP 0-9-1.
+    const HAS_QUEUES: bool = true;
+
     /// What all of a publisher's messages share.
     type Envelope;
 

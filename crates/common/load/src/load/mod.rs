@@ -16,8 +16,8 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
-use client::Client;
-use futures::FutureExt;
+pub use client::Client;
+
 pub use report::{Latency, Progress, Report};
 use run::{Phase, Run, Tally};
 use tokio::task::{JoinSet, LocalSet};
@@ -42,20 +42,24 @@ impl Load {
 
     /// Declares the queues, connects the clients, and returns as publishing begins.
     pub fn start(workload: Workload) -> anyhow::Result<Self> {
+        match workload.protocol {
+            Protocol::Amqp091 => Self::start_with::<Connection>(workload),
+            Protocol::Amqp10 => Self::start_with::<Link>(workload),
+        }
+    }
+
+    /// As [`start`](Self::start), with any client.
+    pub fn start_with<C: Client>(workload: Workload) -> anyhow::Result<Self> {
         workload.validate()?;
         let run = Arc::new(Run::new(workload));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let shared = run.clone();
         let clients = thread::Builder::new().name("load".to_owned()).spawn(move || {
             LocalSet::new().block_on(&runtime, async {
-                let driven = match shared.workload.protocol {
-                    Protocol::Amqp091 => drive::<Connection>(shared.clone()).boxed_local(),
-                    Protocol::Amqp10 => drive::<Link>(shared.clone()).boxed_local(),
-                };
                 tokio::select! {
-                    result = driven => result,
-                    () = shared.reached(Phase::Over) => Ok(()),
-                }
+                result = drive::<C>(shared.clone()) => result,
+                                                   () = shared.reached(Phase::Over) => Ok(()),
+                                               }
             })
         })?;
         let mut load = Self { run, clients: Some(clients) };
@@ -170,7 +174,9 @@ impl Drop for Load {
 
 async fn drive<C: Client>(run: Arc<Run>) -> anyhow::Result<()> {
     let workload = &run.workload;
-    topology::declare_all(&run).await?;
+    if C::HAS_QUEUES {
+        topology::declare_all(&run).await?;
+    }
     let mut clients = JoinSet::new();
     for subscription in 0..workload.subscriptions {
         for index in 0..workload.consumers {
@@ -196,7 +202,7 @@ async fn drive<C: Client>(run: Arc<Run>) -> anyhow::Result<()> {
         result??;
     }
     run.reached(Phase::Closing).await;
-    if !workload.keep_queues {
+    if C::HAS_QUEUES && !workload.keep_queues {
         topology::delete_all(&run).await?;
     }
     run.tally().closed = true;

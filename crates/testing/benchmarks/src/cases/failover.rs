@@ -129,7 +129,7 @@ fn choose(subject: &Subject, victim: Victim) -> anyhow::Result<(u32, [Endpoint; 
     thread::sleep(SETTLING);
     let node = match &*subject.server {
         Server::Topicmesh(cluster) => cluster.leader_and_follower()?[victim as usize],
-        Server::RabbitMq(_) => 0,
+        _ => 0,
     };
     let endpoints = subject.server.endpoints()?;
     let both = [node, (node + 1) % endpoints.len()].map(|node| endpoints[node].clone());

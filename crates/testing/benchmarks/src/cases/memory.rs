@@ -3,19 +3,20 @@
 use std::{thread, time::Duration};
 
 use anyhow::ensure;
-use topicmesh_load::{Load, QueueType::Quorum, Workload};
+use topicmesh_load::{Load, Workload};
 use topicmesh_testbed::{Topic, probe};
 
 use super::{Case, Figures};
 use crate::{
     figure::{Figure, grouped},
     subject::{Server, Subject, finish},
+    table::Rival,
 };
 
 /// Only the first case of each size may have a rival, since RabbitMQ must be unused.
 pub const CASES: &[Case] = &[
-    Case::new("idle", 3, idle).beside(&[Quorum]),
-    Case::new("backlog", 1, |subject| backlog(subject, 1_000_000)).beside(&[Quorum]),
+    Case::new("idle", 3, idle).beside(&[Rival::QUORUM]),
+    Case::new("backlog", 1, |subject| backlog(subject, 1_000_000)).beside(&[Rival::QUORUM]),
     Case::new("backlog", 1, |subject| backlog(subject, 10_000_000)),
 ];
 
@@ -42,7 +43,7 @@ fn backlog(subject: &mut Subject, count: u64) -> Figures {
     match subject.server {
         Server::Topicmesh(_) => _ = finish(load)?,
         // Draining it would take another minute.
-        Server::RabbitMq(_) => {
+        _ => {
             let held = Topic::new("unused").connect(&endpoint)?.backlog(&queue)?;
             ensure!(u64::from(held) == count, "the queue holds {held} of {count}");
         }

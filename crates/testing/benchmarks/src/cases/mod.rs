@@ -2,6 +2,7 @@
 
 mod at_rest;
 mod failover;
+mod latency;
 mod memory;
 mod recovery;
 mod scale;
@@ -10,12 +11,12 @@ mod throughput;
 mod untidy;
 
 use anyhow::ensure;
-use topicmesh_load::QueueType;
 
-use crate::{figure::Figure, subject::Subject};
+use crate::{figure::Figure, subject::Subject, table::Rival};
 
-pub const GROUPS: [(&str, &[Case]); 7] = [
+pub const GROUPS: [(&str, &[Case]); 8] = [
     ("throughput", throughput::CASES),
+    ("latency", latency::CASES),
     ("untidy", untidy::CASES),
     ("scale", scale::CASES),
     ("at-rest", at_rest::CASES),
@@ -26,14 +27,13 @@ pub const GROUPS: [(&str, &[Case]); 7] = [
 
 type Figures = anyhow::Result<Vec<Figure>>;
 
-/// topicmesh starts afresh for each case. RabbitMQ runs on through a group's cases of one size.
+/// topicmesh starts afresh for each case. A rival runs on through a group's cases of one size.
 pub struct Case {
     pub name: &'static str,
     pub nodes: usize,
     pub tls: bool,
     pub slow_disk: bool,
-    /// The types of queue with which RabbitMQ runs it.
-    pub rivals: &'static [QueueType],
+    pub rivals: &'static [Rival],
     /// On how many new addresses topicmesh runs it.
     pub starts: usize,
     pub measure: fn(&mut Subject) -> Figures,
@@ -44,7 +44,7 @@ impl Case {
         Self { name, nodes, tls: false, slow_disk: false, rivals: &[], starts: 1, measure }
     }
 
-    const fn beside(self, rivals: &'static [QueueType]) -> Self {
+    const fn beside(self, rivals: &'static [Rival]) -> Self {
         Self { rivals, ..self }
     }
 }

@@ -6,18 +6,19 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use topicmesh_load::{Endpoint, Load, QueueType::Quorum, Workload, client::QueueKind};
+use topicmesh_load::{Endpoint, Load, Workload, client::QueueKind};
 use topicmesh_testbed::{Client, Cluster, Process::Broker, Signal, Topic, probe, wait_for};
 
 use super::{Case, Figures, failover};
 use crate::{
     figure::{Figure, Unit, grouped, median},
     subject::{Subject, finish},
+    table::Rival,
 };
 
 pub const CASES: &[Case] = &[
     // No other case here may have a rival, since RabbitMQ comes out of this one a node short.
-    Case { starts: 3, ..Case::new("failover", 3, failover::killed).beside(&[Quorum]) },
+    Case { starts: 3, ..Case::new("failover", 3, failover::killed).beside(&[Rival::QUORUM]) },
     Case { starts: 3, ..Case::new("failover", 3, failover::killed_leader) },
     Case { starts: 3, ..Case::new("failover", 3, failover::silent) },
     Case { starts: 3, ..Case::new("failover", 3, failover::silent_leader) },

@@ -5,9 +5,7 @@ use std::time::Instant;
 use anyhow::ensure;
 use futures::future::try_join_all;
 use topicmesh_load::{
-    Load, Protocol,
-    QueueType::{Exclusive, Quorum},
-    Workload,
+    Load, Protocol, Workload,
     client::{Connection, Envelope, Event, QueueKind},
 };
 
@@ -15,17 +13,20 @@ use super::{Case, Figures};
 use crate::{
     figure::{Figure, Unit, grouped},
     subject::{Server, Subject, block_on, finish, p99},
+    table::Rival,
 };
-use topicmesh_testbed::drop_page_cache;
+use topicmesh_testbed::{drop_page_cache, probe};
 
 pub const CASES: &[Case] = &[
-    Case::new("confirm-each", 1, confirm_each).beside(&[Quorum]),
-    Case::new("ack-each", 1, ack_each).beside(&[Quorum]),
-    Case::new("bodies", 1, bodies).beside(&[Quorum]),
-    Case { tls: true, ..Case::new("tls", 1, tls).beside(&[Quorum]) },
-    Case::new("amqp10", 1, amqp10).beside(&[Quorum]),
-    Case::new("remote", 3, remote).beside(&[Quorum]),
-    Case::new("churn", 3, churn).beside(&[Exclusive]),
+    Case::new("confirm-each", 1, confirm_each).beside(&[Rival::QUORUM]),
+    Case::new("ack-each", 1, ack_each).beside(&[Rival::QUORUM]),
+    Case::new("small-clients", 3, small_clients).beside(&[Rival::QUORUM]),
+    Case::new("bodies", 1, bodies).beside(&[Rival::QUORUM]),
+    Case { tls: true, ..Case::new("tls", 1, tls).beside(&[Rival::QUORUM]) },
+    Case { tls: true, ..Case::new("tls-fanout", 1, tls_fanout) },
+    Case::new("amqp10", 1, amqp10).beside(&[Rival::QUORUM]),
+    Case::new("remote", 3, remote).beside(&[Rival::QUORUM]),
+    Case::new("churn", 3, churn).beside(&[Rival::EXCLUSIVE]),
     Case::new("cold", 1, cold),
 ];
 
@@ -42,6 +43,17 @@ fn ack_each(subject: &mut Subject) -> Figures {
     [1, 10].into_iter().map(measure).collect()
 }
 
+fn small_clients(subject: &mut Subject) -> Figures {
+    let (clients, standard) = (subject.scaled(1000) as usize, subject.workload()?);
+    let publishers = Workload { publishers: clients, window: 1, ..standard.clone() };
+    let consumers = Workload { consumers: clients, prefetch: 1, ack_every: 1, ..standard };
+    let label = |what| format!("3 shards, {} {what}", grouped(clients as u64));
+    Ok(vec![
+        subject.rate(&label("publishers, one confirm at a time"), publishers)?,
+        subject.rate(&label("consumers of one queue, prefetch 1"), consumers)?,
+    ])
+}
+
 fn bodies(subject: &mut Subject) -> Figures {
     let measure =
         |(label, size_bytes)| subject.rate(label, Workload { size_bytes, ..subject.workload()? });
@@ -50,11 +62,21 @@ fn bodies(subject: &mut Subject) -> Figures {
 
 fn tls(subject: &mut Subject) -> Figures {
     let endpoints = match &subject.server {
-        Server::Topicmesh(cluster) => cluster.endpoints()?,
         Server::RabbitMq(rabbit) => vec![rabbit.tls_endpoint()?],
+        server => server.endpoints()?,
     };
     let workload = Workload { queue_type: subject.queue_type, ..Workload::new(endpoints) };
     Ok(vec![subject.rate("TLS", workload)?])
+}
+
+/// The engine runs on the broker's first thread, whose share bounds what more cores can gain.
+fn tls_fanout(subject: &mut Subject) -> Figures {
+    let (broker, standard) = (subject.server.pids(0)?[0], subject.workload()?);
+    let mut figure =
+        subject.rate("TLS, 50 subscriptions", Workload { subscriptions: 50, ..standard })?;
+    let share = probe::first_thread_cpu_time(broker)?.div_duration_f64(probe::cpu_time(broker)?);
+    figure.details.push(("of that, the engine's thread", format!("{:.0}%", 100.0 * share)));
+    Ok(vec![figure])
 }
 
 fn amqp10(subject: &mut Subject) -> Figures {
