@@ -42,6 +42,9 @@ pub struct Args {
     /// Also serve AMQP over TLS, with the tls.crt and tls.key in this directory
     #[arg(long, value_name = "DIR")]
     client_tls_dir: Option<PathBuf>,
+    /// How many processor cores each broker uses [default: an equal share of the machine's]
+    #[arg(long, env = "TOPICMESH_CORES", value_name = "COUNT")]
+    cores: Option<std::num::NonZeroUsize>,
 }
 
 pub async fn run(args: Args, logging: &logging::Args) -> anyhow::Result<()> {

@@ -110,6 +110,14 @@ impl<'a> Plan<'a> {
             .chain(shards.flat_map(|i| [Role::Broker(i), Role::Forwarder(i)]))
     }
 
+    fn cores_per_broker(&self) -> usize {
+        let share = || {
+            std::thread::available_parallelism().map_or(1, usize::from)
+                / self.address.spec.shards as usize
+        };
+        self.args.cores.map_or_else(share, usize::from).max(1)
+    }
+
     pub fn command(&self, role: Role) -> Command {
         let mut command = Command::new(&self.program);
         // In a group of its own a child does not get the terminal's Ctrl-C, so we choose the order.
@@ -132,6 +140,7 @@ impl<'a> Plan<'a> {
                 command.arg("--data-dir").arg(self.dir.shard(ordinal));
                 command.args(["--address", &self.address.broker_json()]);
                 command.args(["--amqp", &ports.amqp.to_string()]);
+                command.args(["--cores", &self.cores_per_broker().to_string()]);
                 if let Some(bytes) = self.address.spec.memory_limit_bytes() {
                     command.args(["--memory-limit", &bytes.to_string()]);
                 }

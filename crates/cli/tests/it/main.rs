@@ -14,6 +14,7 @@ mod storage;
 mod up;
 mod upgrades;
 mod validate;
+mod workers;
 
 use std::process::{Command, Output};
 

@@ -1,5 +1,7 @@
 //! What a shard is told when it starts, and how it is told the time.
 
+use crate::Pace;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The address's name, which is also the name of its ready-made topic exchange.
@@ -26,6 +28,7 @@ pub struct Config {
     pub consumer_timeout_ms: Option<u64>,
     pub dead_letters: DeadLetterConfig,
     pub last_value: Option<LastValueConfig>,
+    pub pace: Pace,
     /// Whether to check the invariants that take a look at everything. The cheap ones always are.
     pub checks_invariants: bool,
     #[cfg(feature = "flaws")]
@@ -120,6 +123,7 @@ impl Config {
                 backoff: Backoff::default(),
             },
             last_value: None,
+            pace: Pace::default(),
             checks_invariants: cfg!(debug_assertions),
             #[cfg(feature = "flaws")]
             flaw: None,

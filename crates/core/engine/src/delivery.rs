@@ -30,6 +30,18 @@ impl Run {
         })
     }
 
+    /// The size of each message, as it is stored.
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.records.clone().map(|index| self.batch.record(index).len())
+    }
+
+    /// Some of the messages, counted from 0.
+    pub fn slice(&self, part: Range<u64>) -> Self {
+        let records =
+            self.records.start + part.start as usize..self.records.start + part.end as usize;
+        Self { claim: self.claim.slice(part), records, batch: self.batch.clone(), ..*self }
+    }
+
     /// When the messages were published, in milliseconds since the Unix epoch.
     pub fn time_ms(&self) -> u64 {
         self.batch.header().time_ms

@@ -43,6 +43,7 @@ mod life;
 mod message;
 mod migration;
 mod outbox;
+mod pace;
 mod policy;
 mod position;
 mod priorities;
@@ -76,6 +77,7 @@ pub use info::{
 };
 pub use intake::PackTicket;
 pub use message::{DeadLettered, Death, Dialect, Format, LastValueKey, Message, Piece};
+pub use pace::Pace;
 pub use policy::{KNOWN_ARGUMENTS, check_queue};
 pub use position::{BadPosition, Position};
 pub use record::FORMAT;

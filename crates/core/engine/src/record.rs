@@ -26,7 +26,10 @@ pub(crate) mod flags {
     pub const PUBLISHED: u8 = 1 << 5;
     /// Its messages were in a batch that became void or was lost. Consumers may have had them from that.
     pub const REPEATED: u8 = 1 << 6;
-    pub(super) const KNOWN: u8 = SIGNIFICANT | AWAITED | TTL | GROUPS | PUBLISHED | REPEATED;
+    /// A publisher may be waiting for its confirm, so no fsync of it waits for more.
+    pub const PROMPT: u8 = 1 << 7;
+    pub(super) const KNOWN: u8 =
+        PROMPT | SIGNIFICANT | AWAITED | TTL | GROUPS | PUBLISHED | REPEATED;
 
     pub fn of(message: &crate::Message<'_>) -> u8 {
         let ttl = if message.ttl_ms.is_some() { TTL } else { 0 };

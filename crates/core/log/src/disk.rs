@@ -11,6 +11,8 @@ use std::{
 
 use bytes::Bytes;
 
+use crate::release::Releases;
+
 /// A flat directory. Contents are durable after [`sync`](Disk::sync), names after
 /// [`sync_names`](Disk::sync_names).
 pub trait Disk: Send + Sync {
@@ -41,6 +43,7 @@ pub struct Directory {
     path: PathBuf,
     handle: File,
     open_files: Mutex<BTreeMap<String, Arc<File>>>,
+    releases: Releases,
 }
 
 const MAX_OPEN_FILES: usize = 64;
@@ -56,7 +59,7 @@ impl Directory {
         }
         let handle = File::open(&path)?;
         handle.try_lock()?;
-        Ok(Self { path, handle, open_files: Mutex::default() })
+        Ok(Self { path, handle, open_files: Mutex::default(), releases: Releases::default() })
     }
 
     fn open_files(&self) -> MutexGuard<'_, BTreeMap<String, Arc<File>>> {
@@ -148,8 +151,12 @@ impl Disk for Directory {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.close(name);
-        fs::remove_file(self.path.join(name))
+        let open = self.open_files().remove(name);
+        let path = self.path.join(name);
+        let file =
+            open.map_or_else(|| OpenOptions::new().write(true).open(&path).map(Arc::new), Ok)?;
+        fs::remove_file(path)?;
+        self.releases.close(file, self.free_bytes()?)
     }
 
     fn sync_names(&self) -> io::Result<()> {

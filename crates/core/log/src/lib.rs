@@ -21,6 +21,7 @@ mod log;
 mod read;
 mod reader;
 mod recover;
+mod release;
 mod scan;
 mod schedule;
 mod snapshot;

@@ -1,13 +1,14 @@
 //! The entry point for fuzzing the codec.
 
-use topicmesh_engine::{Death, Dialect};
+use topicmesh_engine::{Death, Dialect, Message};
 use topicmesh_properties::{Amqp091Dialect, Properties, PropertyList, engine_table};
 use topicmesh_session::{LastValueHeaders, Settings};
 
 use crate::{
     Scratch,
     handshake::{ClientProperties, decode_login},
-    prepare,
+    prepare::{Publisher, prepare},
+    preview,
     wire::{ContentHeader, Frame, FrameKind, Method, Parsed},
 };
 
@@ -51,6 +52,7 @@ fn check_properties(bytes: &[u8]) {
     list.encode(&mut encoded);
     assert_eq!(encoded, bytes, "properties are written as they were read");
 
+    check_preview(bytes);
     let names = LastValueHeaders { key: "k".into(), retain: "r".into(), reject_missing_key: false };
     let settings = Settings { last_value: Some(names), ..Settings::new("fuzz") };
     let scratch = &mut Scratch::default();
@@ -65,4 +67,17 @@ fn check_properties(bytes: &[u8]) {
     assert_eq!(dead.visited.first().map(String::as_str), Some("q"));
     let properties = Properties::decode(&dead.properties).expect("a dead letter can be read");
     assert_eq!(properties.expiration, None);
+}
+
+fn check_preview(properties: &[u8]) {
+    let (settings, scratch) = (&Settings::new("fuzz"), &mut Scratch::default());
+    let publisher = Publisher { settings, user: "guest", reply_queue: None };
+    let Some(found) = publisher.preview(properties, scratch) else { return };
+    let sent = Message { exchange: b"fuzz", routing_key: b"key", properties, ..Message::default() };
+    let (mut previewed, mut parsed) = (sent, sent);
+    preview::complete(&mut previewed, found);
+    Publisher { reply_queue: Some("replies"), ..publisher }
+        .complete(&mut parsed, scratch)
+        .expect("what has a preview is accepted");
+    assert_eq!(previewed, parsed, "a preview changes nothing");
 }

@@ -15,6 +15,7 @@ mod fuzz;
 mod handshake;
 mod output;
 mod prepare;
+mod preview;
 mod protocol;
 mod relay;
 #[cfg(test)]

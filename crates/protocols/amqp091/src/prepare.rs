@@ -95,8 +95,7 @@ impl Publisher<'_> {
                 self.user
             )));
         }
-        let names = self.settings.last_value.as_ref();
-        let names = names.filter(|_| message.exchange == self.settings.address.as_bytes());
+        let names = self.settings.last_value_for(message.exchange);
         let direct_reply = list[Property::ReplyTo] == Some(REPLY_TO.as_bytes());
         if list.headers().0.is_empty() && names.is_none() && !direct_reply {
             return Ok(());

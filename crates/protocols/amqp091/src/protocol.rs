@@ -5,8 +5,8 @@ use std::{mem, sync::Arc};
 use topicmesh_engine::{ConsumerId, Refusal, Reply};
 use topicmesh_properties::Put;
 use topicmesh_session::{
-    Close, Confirm, Confirms, ConnectionInfo, HANDSHAKE_FRAME_BYTES, Lifecycle, Output, Protocol,
-    Read, Settings,
+    Close, Confirm, Confirms, ConnectionInfo, HANDSHAKE_FRAME_BYTES, Lifecycle, Output, Previewer,
+    Previews, Protocol, Read, Settings,
 };
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     exception::Exception,
     framing::{Framing, Next},
     output::PutFrames,
+    preview,
     wire::{Tuning, id},
 };
 
@@ -88,6 +89,10 @@ impl Protocol for Amqp091 {
                 Framing::conclude(frame, flow, life, cx.out)
             }
         }
+    }
+
+    fn preview(previewer: &Previewer, frames: &[u8], previews: &mut Previews) {
+        preview::scan(previewer, frames, previews);
     }
 
     fn is_holding(&self, shared: &Shared) -> bool {

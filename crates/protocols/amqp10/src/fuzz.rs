@@ -8,7 +8,7 @@ use crate::{
     BothDialects,
     address::{Hint, Node},
     handshake,
-    message::{History, Publish, Scratch, Stamp, put_head},
+    message::{History, Publish, Scratch, Stamp, max_encoded_bytes, put_head},
     to_amqp091,
     wire::{Encode, Frame, Parsed, Performative, Raw},
 };
@@ -62,6 +62,7 @@ fn check_message(payload: &[u8], settings: &Settings) {
     let topic = Node::Topic { exchange: "fuzz".into(), key: None, mandatory: false };
     _ = publish.prepare(None, payload, &mut Scratch::default());
     let scratch = &mut Scratch::default();
+    check_preview(payload, &publish);
     let Ok((message, _)) = publish.prepare(Some(&topic), payload, scratch) else { return };
     check_delivery(&message);
 
@@ -69,6 +70,20 @@ fn check_message(payload: &[u8], settings: &Settings) {
     let dead = BothDialects.dead_letter(&message, &death);
     assert_eq!(dead.visited.first().map(String::as_str), Some("q"));
     check_delivery(&Message { properties: &dead.properties, ..message });
+}
+
+fn check_preview(payload: &[u8], publish: &Publish<'_>) {
+    let (mut one, mut other) = Default::default();
+    let Some(preview) = publish.preview(payload, &mut one) else { return };
+    let topic =
+        |exchange: &str, key| Node::Topic { exchange: exchange.into(), key, mandatory: true };
+    let queue = Node::Queue { name: "q".into(), create: false };
+    for node in [topic("fuzz", None), topic("other", None), topic("other", Some("k".into())), queue]
+    {
+        let previewed = publish.prepare_with(Some(preview.clone()), Some(&node), payload, &mut one);
+        let parsed = publish.prepare(Some(&node), payload, &mut other);
+        assert_eq!(previewed.ok(), parsed.ok(), "a preview changes nothing");
+    }
 }
 
 /// Whatever was accepted can be filtered, and read by consumers of both protocols.
@@ -82,6 +97,8 @@ fn check_delivery(message: &Message<'_>) {
     let mut delivered = Vec::new();
     put_head(message, History { redelivered: true, failures: 1 }, &mut delivered);
     delivered.extend_from_slice(message.body);
+    let parts = [message.exchange, message.routing_key, message.properties, message.body];
+    assert!(delivered.len() <= max_encoded_bytes(parts.map(<[u8]>::len).iter().sum()));
     let mut sections = &delivered[..];
     while !sections.is_empty() {
         Raw::read(&mut sections).expect("a delivered message can be read");

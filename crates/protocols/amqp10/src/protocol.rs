@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use topicmesh_engine::{ConsumerId, Refusal, Reply};
 use topicmesh_session::{
-    Close, Confirm, Confirms, ConnectionInfo, Lifecycle, Output, Protocol, Read, Settings,
+    Close, Confirm, Confirms, ConnectionInfo, Lifecycle, Output, Previewer, Previews, Protocol,
+    Read, Settings,
 };
 
 use crate::{
@@ -12,11 +13,11 @@ use crate::{
     error::{Condition, Error},
     framing::{Framing, Next},
     handshake::MIN_FRAME_BYTES,
-    message::Stamp,
+    message::{Publish, Scratch, Stamp},
     outcomes,
     sessions::Sessions,
     transactions,
-    wire::{Performative, PutFrame},
+    wire::{Frame, Parsed, Performative, PutFrame, Transfer},
 };
 
 pub struct Amqp10 {
@@ -95,6 +96,22 @@ impl Protocol for Amqp10 {
                     Err(error) => self.close(Close::Failed(error), life, cx.out),
                 }
                 Read::Took(frame.size)
+            }
+        }
+    }
+
+    fn preview(previewer: &Previewer, mut frames: &[u8], previews: &mut Previews) {
+        let Previewer { settings, user, .. } = previewer;
+        let (publish, mut scratch) =
+            (Publish { settings, user, stamp: Stamp::default() }, Scratch::default());
+        while let Ok(Parsed::Frame(frame)) = Frame::parse(frames, settings.max_frame_bytes as usize)
+        {
+            frames = &frames[frame.size..];
+            if let Ok(Performative::Transfer(Transfer { payload, more: false, .. })) =
+                Performative::decode(frame.body)
+                && let Some(preview) = publish.preview(payload, &mut scratch)
+            {
+                previews.add(payload, preview);
             }
         }
     }

@@ -40,7 +40,7 @@ impl Rig {
             connection.handle_login(Some(Arc::new(AllRights)));
         }
         connection.drive(shard, now_ms);
-        let output: Vec<u8> = std::iter::from_fn(|| connection.poll_output()).flatten().collect();
+        let output = connection.take_output().into_bytes();
         connection.handle_sent(output.len());
         String::from_utf8_lossy(&output).into_owned()
     }
@@ -61,7 +61,7 @@ fn handshake(idle_ms: u32) -> Vec<u8> {
     out.send(0, code::SASL_RESPONSE, &[&Binary(b"\0ann\0sesame")]);
     out.raw(AMQP_HEADER);
     out.send(0, code::OPEN, &[&"app" as &dyn Encode, &(), &(), &(), &idle_ms]);
-    out.poll().unwrap().to_vec()
+    out.take().into_bytes()
 }
 
 const HEARTBEAT: &str = "\0\0\0\x08\x02\0\0\0";

@@ -7,13 +7,13 @@ use topicmesh_session::{LARGE_BODY_BYTES, Output};
 
 use crate::{
     context::Context,
-    wire::{Binary, Composite, Encode, Flow, PutFrame, code},
+    wire::{Encode, Flow, PutFrame, code},
 };
 
 /// The window that we announce. It is as good as endless, since link credit and the socket hold senders back.
 pub(crate) const WINDOW: u32 = i32::MAX as u32;
 /// The most that a frame's header and our `transfer` take.
-const TRANSFER_BYTES: usize = 40;
+pub(crate) const TRANSFER_BYTES: usize = 40;
 
 pub(crate) struct Window {
     channel: u16,
@@ -30,10 +30,36 @@ pub(crate) struct Window {
 }
 
 #[derive(Clone, Copy)]
-struct Delivery {
+pub(crate) struct Delivery {
+    channel: u16,
     handle: u32,
     id: u32,
     settled: bool,
+}
+
+impl Delivery {
+    pub(crate) fn next(self) -> Self {
+        Self { id: self.id.wrapping_add(1), ..self }
+    }
+
+    /// Writes a transfer frame up to its payload. This is `Composite`'s work, done in one copy.
+    #[inline]
+    pub(crate) fn begin_frame(self, payload_bytes: usize, more: bool, out: &mut Output) {
+        let ([h0, h1, h2, h3], [i0, i1, i2, i3]) =
+            (self.handle.to_be_bytes(), self.id.to_be_bytes());
+        let boolean = |value| if value { 0x41 } else { 0x42 };
+        #[rustfmt::skip]
+let transfer = [
+            0x00, 0x53, code::TRANSFER as u8,
+            0xC0, 20, 6, // a list: its size, and the number of these fields
+            0x70, h0, h1, h2, h3, // handle
+            0x70, i0, i1, i2, i3, // delivery-id
+            0xA0, 4, i0, i1, i2, i3, // delivery-tag
+            0x43, // message-format
+            boolean(self.settled), boolean(more),
+        ];
+        out.frame(self.channel, payload_bytes, |out| out.extend_from_slice(&transfer));
+    }
 }
 
 /// A link's part of a `flow`.
@@ -92,6 +118,16 @@ impl Window {
         self.room > 0
     }
 
+    pub(crate) fn room(&self) -> u32 {
+        self.room
+    }
+
+    /// Counts messages of one frame each as sent, and gives the first. There must be room for them.
+    pub(crate) fn reserve(&mut self, handle: u32, settled: bool, count: u32) -> Delivery {
+        self.count_outgoing(count);
+        self.begin(handle, settled, count)
+    }
+
     pub(crate) fn is_sending(&self, handle: u32) -> bool {
         self.unfinished.as_ref().is_some_and(|(delivery, _)| delivery.handle == handle)
     }
@@ -124,11 +160,11 @@ impl Window {
         share: impl FnOnce() -> Bytes,
         out: &mut Output,
     ) {
-        let delivery = Delivery { handle, id: self.next_delivery_id as u32, settled };
-        self.next_delivery_id += 1;
+        let delivery = self.begin(handle, settled, 1);
         let size = head.len() + body.len();
         if size + TRANSFER_BYTES <= out.frame_max() && body.len() < LARGE_BODY_BYTES {
-            self.begin_frame(delivery, size, false, out);
+            self.count_outgoing(1);
+            delivery.begin_frame(size, false, out);
             out.raw(head);
             out.raw(body);
         } else {
@@ -144,7 +180,8 @@ impl Window {
             let left = parts[0].len() + parts[1].len();
             let mut size = left.min(out.frame_max() - TRANSFER_BYTES);
             let more = size < left;
-            self.begin_frame(delivery, size, more, out);
+            self.count_outgoing(1);
+            delivery.begin_frame(size, more, out);
             for part in &mut parts {
                 let piece = part.split_to(size.min(part.len()));
                 size -= piece.len();
@@ -155,21 +192,16 @@ impl Window {
     }
 
     #[inline]
-    fn begin_frame(
-        &mut self,
-        delivery: Delivery,
-        payload_bytes: usize,
-        more: bool,
-        out: &mut Output,
-    ) {
-        let Delivery { handle, id, settled } = delivery;
-        let tag = id.to_be_bytes();
-        out.frame(self.channel, payload_bytes, |out| {
-            Composite(code::TRANSFER, &[&handle, &id, &Binary(&tag), &0u32, &settled, &more])
-                .encode(out);
-        });
-        self.next_outgoing_id = self.next_outgoing_id.wrapping_add(1);
-        self.room -= 1;
+    fn begin(&mut self, handle: u32, settled: bool, count: u32) -> Delivery {
+        let id = self.next_delivery_id as u32;
+        self.next_delivery_id += u64::from(count);
+        Delivery { channel: self.channel, handle, id, settled }
+    }
+
+    #[inline]
+    fn count_outgoing(&mut self, frames: u32) {
+        self.next_outgoing_id = self.next_outgoing_id.wrapping_add(frames);
+        self.room -= frames;
     }
 }
 

@@ -5,10 +5,9 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use topicmesh_engine::{ClientEvent, Shard};
 
-use crate::{Login, Rights};
+use crate::{Login, Pieces, Previewer, Previews, Rights};
 
 /// Our end of a client's or a forwarder's connection, without its socket. The broker calls, in
 /// this order:
@@ -18,8 +17,8 @@ use crate::{Login, Rights};
 /// 2. [`drive`](Self::drive): after any of those, at the [`deadline`](Self::deadline), when
 ///    [`Shard::blocked`] changes, and after every turn of the shard for a forwarder or for a client
 ///    that [`awaits_shard`](ClientEndpoint::awaits_shard);
-/// 3. [`poll_login`](ClientEndpoint::poll_login) and [`poll_output`](Self::poll_output) until they
-///    give `None`, and then [`wants_input`](Self::wants_input) and [`is_finished`](Self::is_finished);
+/// 3. [`poll_login`](ClientEndpoint::poll_login) and [`take_output`](Self::take_output),
+///    and then [`wants_input`](Self::wants_input) and [`is_finished`](Self::is_finished);
 /// 4. [`disconnect`](Self::disconnect), once it is finished.
 ///
 /// Times are the shard's `steady_ms`.
@@ -38,8 +37,7 @@ pub trait Endpoint: Send {
     /// Does whatever has become possible: frames that waited, confirms, deliveries and heartbeats.
     fn drive(&mut self, shard: &mut Shard, now_ms: u64);
 
-    /// Large bodies are not copied, so there can be many pieces: take them all, and write them vectored.
-    fn poll_output(&mut self) -> Option<Bytes>;
+    fn take_output(&mut self) -> Pieces;
 
     fn wants_input(&self) -> bool;
 
@@ -63,7 +61,13 @@ pub trait Endpoint: Send {
 pub trait ClientEndpoint {
     fn handle_event(&mut self, event: ClientEvent, shard: &mut Shard);
 
-    /// The socket has taken this many bytes of the output.
+    /// For the thread that reads the next input, once the client has logged in.
+    fn previewer(&self) -> Option<Previewer>;
+
+    /// As [`handle_input`](Endpoint::handle_input), with less left to parse.
+    fn handle_previewed(&mut self, input: Previews, shard: &mut Shard, now_ms: u64);
+
+    /// The socket has taken this much of the output, as [`Pieces::size_bytes`] counts it.
     fn handle_sent(&mut self, bytes: usize);
 
     /// A login to check. Nothing more is read until [`handle_login`](Self::handle_login).

@@ -16,6 +16,7 @@ mod client;
 mod connection;
 mod endpoint;
 mod notable;
+mod preview;
 mod protocol;
 mod settings;
 
@@ -28,10 +29,11 @@ pub use client::{
     Unacked, Uncommitted, Verdict,
 };
 pub use connection::{
-    Connection, HANDSHAKE_FRAME_BYTES, Heartbeats, Input, Lapse, Lifecycle, Output, Phase,
-    Progress, Read,
+    Connection, DEFERRED_MESSAGES, HANDSHAKE_FRAME_BYTES, Heartbeats, Input, Lapse, Lifecycle,
+    Output, Phase, Pieces, Progress, Read,
 };
 pub use endpoint::{ClientEndpoint, ConnectionInfo, Endpoint};
 pub use notable::Notable;
+pub use preview::{Preview, Previewer, Previews};
 pub use protocol::{Close, Context, Protocol};
 pub use settings::{LastValueHeaders, Settings, Translate};

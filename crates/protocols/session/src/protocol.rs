@@ -5,7 +5,8 @@ use std::sync::Arc;
 use topicmesh_engine::{ConsumerId, Refusal, Reply, Request};
 
 use crate::{
-    Authorized, Client, Confirm, Confirms, ConnectionInfo, Gate, Lifecycle, Output, Read, Settings,
+    Authorized, Client, Confirm, Confirms, ConnectionInfo, Gate, Lifecycle, Output, Previewer,
+    Previews, Read, Settings,
 };
 
 /// One connection's side of a wire protocol: its frames, its handshake and its channels.
@@ -53,6 +54,9 @@ pub trait Protocol: Send + Sized + 'static {
 
     /// Handles the header or frame at the start of `bytes`, for a client that has logged in.
     fn read(&mut self, bytes: &[u8], life: &mut Lifecycle, cx: &mut Context<'_, Self>) -> Read;
+
+    /// Previews the messages in these frames, on another thread than the rest.
+    fn preview(previewer: &Previewer, frames: &[u8], previews: &mut Previews);
 
     /// Whether it has set frames aside to let others pass them.
     fn is_holding(&self, shared: &Self::Shared) -> bool;

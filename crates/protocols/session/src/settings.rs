@@ -42,6 +42,12 @@ pub struct LastValueHeaders {
 }
 
 impl Settings {
+    /// The headers that count for last values in a message to this exchange.
+    #[inline]
+    pub fn last_value_for(&self, exchange: &[u8]) -> Option<&LastValueHeaders> {
+        self.last_value.as_ref().filter(|_| exchange == self.address.as_bytes())
+    }
+
     /// RabbitMQ's defaults, which clients are built around.
     pub fn new(address: impl Into<String>) -> Self {
         Self {

@@ -54,6 +54,9 @@ pub struct Args {
     /// The container's memory limit, which the caches and buffers are sized from
     #[arg(long, env = "TOPICMESH_MEMORY_LIMIT", value_name = "BYTES")]
     pub memory_limit: Option<u64>,
+    /// How many processor cores to use [default: the container's CPU limit, or else the machine's]
+    #[arg(long, env = "TOPICMESH_CORES", value_name = "COUNT")]
+    pub cores: Option<std::num::NonZeroUsize>,
     /// The PersistentVolumeClaim that holds --data-dir. A volume that is restored under a new claim
     /// is then known for a new one
     #[arg(long, env = "TOPICMESH_CLAIM", value_name = "NAME", requires = "pod_uid")]

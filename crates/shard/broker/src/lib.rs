@@ -1,7 +1,8 @@
 //! The I/O shell around a [`Shard`](topicmesh_engine::Shard).
 //!
 //! One task, the host, owns the shard and every AMQP socket, and runs them in turns, so a message
-//! meets no lock, channel or task switch. The log is written and read on other threads. Everything
+//! meets no lock, channel or task switch. Other threads write and read the log, and take
+//! over sockets that have much to move. Everything
 //! else (handshakes, logins, gRPC, HTTP) is a task beside the host, and reaches it by a handle.
 
 mod accept;
@@ -85,7 +86,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         () = &mut shutdown => return Ok(()),
     };
     let disk = storage::DiskWork::start(disk, broker.host.clone())?;
-    let host = Host::new(shard, Connections::new(broker.clone()), disk, broker.clone(), clock);
+    let host = Host::new(shard, Connections::new(broker.clone())?, disk, broker.clone(), clock);
     let host = tokio::spawn(host.run(errands));
 
     tasks.spawn(accept::clients(amqp, amqps, broker.clone()));

@@ -1,8 +1,8 @@
 //! The address's spec and the container's memory, as settings for each layer.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, thread::available_parallelism, time::Duration};
 
-use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig, WhenFull};
+use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig, Pace, WhenFull};
 use topicmesh_resources::MissingKey;
 use topicmesh_session::{Budget, LastValueHeaders, Settings};
 
@@ -10,6 +10,9 @@ use crate::memory::Shares;
 use crate::{Args, protocol::TRANSLATE};
 
 const MEMORY_LIMIT: &str = "resources.limits.memory";
+
+/// A delivery on another shard waits for the first of these, and only confirms for the second.
+const PACE: Pace = Pace { pack_us: 400, sync_us: 4000, bytes: 64 << 10 };
 
 pub struct Limits {
     pub engine: Config,
@@ -19,6 +22,7 @@ pub struct Limits {
     pub max_connections_setting: &'static str,
     /// Over all clients. Past it, those that have stopped reading are disconnected.
     pub max_unsent_bytes: usize,
+    pub cores: usize,
 }
 
 impl Limits {
@@ -53,6 +57,7 @@ impl Limits {
             max_connections,
             max_connections_setting,
             max_unsent_bytes: client_bytes,
+            cores: args.cores.or(available_parallelism().ok()).map_or(1, usize::from),
         }
     }
 }
@@ -98,6 +103,7 @@ fn engine_config(args: &Args, shares: Shares) -> Config {
             flush_on_start: last_value.flush_on_start,
             allow_durable: last_value.allow_durable,
         }),
+        pace: PACE,
         ..defaults
     }
 }

@@ -43,6 +43,8 @@ pub(crate) struct Node {
     pub sittings: u64,
     pub has_forwarder: bool,
     pub is_paused: bool,
+    /// A pack or an fsync waits for more, so a turn is due at each step.
+    pub awaits_alarm: bool,
     pub skew_ms: i64,
     /// When the process is started, if none is running.
     pub start_ms: u64,
@@ -68,6 +70,7 @@ impl Node {
             sittings: 0,
             has_forwarder: true,
             is_paused: false,
+            awaits_alarm: false,
             skew_ms: 0,
             start_ms,
             is_doomed: false,

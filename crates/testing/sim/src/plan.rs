@@ -1,7 +1,7 @@
 //! What kind of run a seed stands for.
 
 use fastrand::Rng;
-use topicmesh_engine::{Backoff, Config, LastValueConfig, WhenFull};
+use topicmesh_engine::{Backoff, Config, LastValueConfig, Pace, WhenFull};
 
 pub(crate) const ADDRESS: &str = "prices";
 
@@ -110,6 +110,12 @@ impl Plan {
             memory_bytes: [48 << 10, 256 << 10][random.usize(..2)],
             max_lag_bytes: storage_bytes / [4, 16][random.usize(..2)],
             last_value: (random.u8(..3) == 0).then(LastValueConfig::default),
+            // Several steps each, so that faults come while packs and fsyncs wait.
+            pace: if seed % 4 == 3 {
+                Pace { pack_us: 3000, sync_us: 8000, bytes: 4096 }
+            } else {
+                Pace::default()
+            },
             ..Config::new(ADDRESS)
         };
         // The checks account for every rejected message, so none may give way to a full disk.

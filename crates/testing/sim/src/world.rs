@@ -146,9 +146,10 @@ impl World {
         self.network.receive(shard, ordinal, now_ms);
         let is_reachable = self.network.connects(ordinal, REGISTRY);
         self.calls.serve(&mut self.registry, shard, is_reachable, now_ms, random);
-        if shard.deadline() <= now_ms {
+        if shard.deadline() <= now_ms || rest[0].awaits_alarm {
             shard.finish_turn();
         }
+        rest[0].awaits_alarm = shard.wait_us().is_some();
 
         let has_left =
             shard.phase() == Phase::Draining && !is_member && shard.status().waiting_for.is_none();

@@ -27,6 +27,8 @@ pub struct Setup {
     pub tls: bool,
     /// Adds 2 ms to each sync, and 5 ms to each read that misses the page cache.
     pub slow_disk: bool,
+    /// For each broker. With more than one it has workers.
+    pub cores: Option<usize>,
 }
 
 impl Setup {
@@ -39,6 +41,7 @@ impl Setup {
             restart: true,
             tls: false,
             slow_disk: false,
+            cores: None,
         }
     }
 
@@ -112,6 +115,7 @@ impl Cluster {
         let mut command = Command::new(&self.setup.program);
         command.arg("up").arg(manifest).arg("--data-dir").arg(self.data_dir());
         command.args(["--port", &self.port.to_string()]);
+        command.args(self.setup.cores.map(|cores| format!("--cores={cores}")));
         if self.setup.slow_disk {
             command.env("LD_PRELOAD", crate::slow_disk::build(self.dir.path())?);
         }

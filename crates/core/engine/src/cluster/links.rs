@@ -10,8 +10,9 @@ use topicmesh_proto::{peer::Holdings, v1::Member};
 
 use super::Cluster;
 use crate::{
-    Effect, FORMAT, Flaw,
+    Effect, FORMAT, Flaw, Now, Pace,
     outbox::Outbox,
+    pace::Last,
     position::{Vector, ends},
     store::Store,
 };
@@ -54,6 +55,7 @@ struct Link {
     /// The size and the end of each unacked pack.
     unacked: VecDeque<(usize, u64)>,
     unacked_bytes: usize,
+    last_pack: Last,
 }
 
 impl Links {
@@ -84,7 +86,8 @@ impl Cluster {
         let (id, origin) = (LinkId(outbox.next_id()), Origin(holdings.origin));
         let sent = Vector::from_proto(&holdings.held).end(self.origin);
         self.links.stored.insert(member.ordinal, (member, sent));
-        let link = Link { member, origin, sent, unacked: VecDeque::new(), unacked_bytes: 0 };
+        let (unacked, last_pack) = Default::default();
+        let link = Link { member, origin, sent, unacked, unacked_bytes: 0, last_pack };
         self.links.all.insert(id, link);
         self.peers.owe_status();
         self.confirm(store);
@@ -101,14 +104,33 @@ impl Cluster {
         outbox.push(Effect::CloseLinks);
     }
 
+    /// How long until the first pack that waits for more is due.
+    pub fn pack_wait_us(&self, store: &Store, now: Now) -> Option<u64> {
+        self.links.all.values().filter_map(|link| self.wait_us(link, store, now)).min()
+    }
+
+    /// How long what is new should still wait for more. An idle link takes it at once, unless its peer
+    /// only stores it: no confirm can come before this shard's own fsync, so it goes along with that.
+    fn wait_us(&self, link: &Link, store: &Store, now: Now) -> Option<u64> {
+        let (Pace { pack_us, bytes, .. }, log) = (self.config.pace, store.log());
+        if link.sent >= log.end(self.origin) {
+            return None;
+        }
+        let only_stores = || self.peers.of(link.member).is_some_and(|peer| peer.status.only_stores);
+        let for_sync_us = store.sync_wait_us().filter(|_| only_stores());
+        let for_gap_us = link.last_pack.left_us(pack_us, now).filter(|_| !link.unacked.is_empty());
+        for_sync_us.or(for_gap_us).filter(|_| log.bytes_from(self.origin, link.sent) < bytes)
+    }
+
     pub fn next_pack(
         &mut self,
         id: LinkId,
+        now: Now,
         store: &mut Store,
         outbox: &mut Outbox,
     ) -> Option<Vec<Bytes>> {
+        let link = self.links.all.get(&id).filter(|link| self.wait_us(link, store, now).is_none());
         let (origin, log) = (self.origin, store.reads().log);
-        let link = self.links.all.get(&id);
         let link =
             link.filter(|it| it.sent < log.end(origin) && it.unacked_bytes < WINDOW_BYTES)?;
         let may_send = self.stances.is_member()
@@ -129,6 +151,7 @@ impl Cluster {
         }
         let link = self.links.all.get_mut(&id).filter(|_| !parts.is_empty())?;
         link.unacked.push_back((size_bytes, end));
+        link.last_pack = Last::at(now);
         (link.sent, link.unacked_bytes) = (end, link.unacked_bytes + size_bytes);
         outbox.count().forwarded_bytes += size_bytes as u64;
         Some(parts)

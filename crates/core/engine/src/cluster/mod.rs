@@ -43,6 +43,8 @@ pub(crate) struct Cluster {
     servings: u64,
     stances: Stances,
     pub wishes: Wishes,
+    /// As the status says it.
+    only_stores: bool,
     in_force: InForce,
     registry: Registry,
     peers: Peers,
@@ -119,6 +121,7 @@ impl Cluster {
             servings: 0,
             stances,
             wishes: Wishes::default(),
+            only_stores: false,
             in_force: InForce::default(),
             registry: Registry::default(),
             peers: Peers::new(now),

@@ -94,7 +94,10 @@ impl Cluster {
         }
     }
 
-    pub fn send_statuses(&mut self, store: &Store, outbox: &mut Outbox) {
+    pub fn send_statuses(&mut self, only_stores: bool, store: &Store, outbox: &mut Outbox) {
+        if std::mem::replace(&mut self.only_stores, only_stores) && !only_stores {
+            self.peers.owe_status();
+        }
         self.advance_large_turn(store);
         self.peers.begin_probe(self.now);
         self.flush_probes();
@@ -132,6 +135,7 @@ impl Cluster {
             disk_full: store.is_full(),
             spare_bytes: store.spare_bytes(),
             large_ticket: self.large_turn.ticket,
+            only_stores: self.only_stores,
             ..Status::default()
         }
     }

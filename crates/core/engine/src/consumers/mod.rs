@@ -47,6 +47,10 @@ impl Consumers {
         self.all.get(id)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.all.iter().next().is_none()
+    }
+
     pub fn describe(&self, queue: QueueId) -> impl Iterator<Item = ConsumerInfo> {
         self.links.consumers(queue).filter_map(|id| self.all.get(id)?.info())
     }

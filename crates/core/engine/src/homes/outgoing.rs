@@ -18,7 +18,7 @@ pub(super) struct Outgoing {
     held: BTreeMap<QueueId, VecDeque<Held>>,
     /// The rounds of checkpoints that deliveries wait for, or soon will: each one's end and queues.
     uncommitted: VecDeque<(u64, Vec<QueueId>)>,
-    /// Some delivery waits for a checkpoint that is yet to be written.
+    /// Some delivery waits, or soon will, for a checkpoint that is yet to be written.
     is_hurried: bool,
 }
 
@@ -41,6 +41,11 @@ impl Outgoing {
     /// Keeps a delivery until the queue's next checkpoint is committed.
     pub fn hold(&mut self, id: QueueId, ordinal: u32, kind: Kind) {
         self.held.entry(id).or_default().push_back(Held { ordinal, kind, end: None });
+        self.hurry();
+    }
+
+    /// Asks for an early checkpoint.
+    pub fn hurry(&mut self) {
         self.is_hurried = true;
     }
 

@@ -184,6 +184,9 @@ impl Residents {
         if !mem::replace(&mut resident.is_changed, true) {
             self.changed.push(id);
         }
+        if resident.queue.wants_checkpoint() {
+            self.outgoing.hurry();
+        }
         for (to, runs) in deliveries {
             let (queue, epoch) = (id.0, resident.queue.epoch);
             let (serving, consumer) = (base.cluster.serving(), to.id);

@@ -3,7 +3,7 @@
 use topicmesh_log::Origin;
 use topicmesh_proto::records::{Checkpoint, Provisional, QueueState};
 
-use super::{Groups, Lookahead, Queue, REATTACH_GRACE_MS, returns::Returns};
+use super::{Groups, Lookahead, Queue, REATTACH_GRACE_MS, Window, returns::Returns};
 use crate::{
     Now, Stored,
     position::PositionSet,
@@ -125,6 +125,10 @@ impl Queue {
             unsent,
             priorities,
         })
+    }
+
+    pub fn wants_checkpoint(&self) -> bool {
+        self.window.as_ref().is_some_and(Window::is_running_out)
     }
 
     /// The checkpoint with this lookahead is in the log. It ends at `end`, if that is waited for.

@@ -27,6 +27,9 @@ pub(super) struct Window {
     /// How many new messages were sent in this period, and in the one before.
     pace: [u64; 2],
     period_end_ms: u64,
+    /// How far the last checkpoint looked ahead, and how many new messages have been sent since.
+    ahead: u64,
+    sent: u64,
 }
 
 /// What a checkpoint and all later ones cover.
@@ -54,7 +57,13 @@ impl Window {
     #[inline]
     pub fn send(&mut self, span: Span) -> bool {
         self.pace[0] += span.len();
+        self.sent += span.len();
         self.cover.positions.count(span) == span.len()
+    }
+
+    /// Whether the flow has grown, so that it would have to wait unless a checkpoint is written early.
+    pub fn is_running_out(&self) -> bool {
+        2 * self.sent > self.ahead
     }
 
     pub fn set_time(&mut self, now: Now) {
@@ -80,6 +89,7 @@ impl Window {
     /// adds is covered once the origin is [stored](Self::stored) up to `end`.
     pub fn written(&mut self, Lookahead { positions, size }: Lookahead, end: Option<u64>) {
         let arrivals = self.arrivals + size;
+        (self.ahead, self.sent) = (size, 0);
         let earlier = self.unstored.iter_mut().map(|(_, cover)| cover);
         for cover in earlier.chain([&mut self.cover]) {
             cover.positions = cover.positions.common(&positions);
@@ -106,5 +116,27 @@ pub(crate) struct Lookahead {
 impl Lookahead {
     pub fn is_open(&self) -> bool {
         self.size > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use topicmesh_log::Origin;
+
+    use super::*;
+
+    #[test]
+    fn a_growing_flow_asks_for_its_next_checkpoint_before_it_must_wait() {
+        let mut window = Window::default();
+        window.written(Lookahead { size: window.size(true), ..Lookahead::default() }, Some(1));
+        window.stored(1);
+        let mut asked_at = None;
+        for start in 0..MIN_MESSAGES {
+            let span = Span { origin: Origin(1), start, end: start + 1 };
+            window.arrive(span, true);
+            assert!(window.send(span));
+            asked_at = asked_at.or(window.is_running_out().then_some(start));
+        }
+        assert_eq!(asked_at, Some(MIN_MESSAGES / 2));
     }
 }

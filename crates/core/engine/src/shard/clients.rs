@@ -38,6 +38,11 @@ impl Shard {
         Ok(published)
     }
 
+    /// The client of the last publish may send no more until that is confirmed.
+    pub fn hurry(&mut self) {
+        self.base.store.hurry();
+    }
+
     /// The receipt that the next publish gets.
     pub fn issued(&self) -> Receipt {
         Receipt(self.base.store.next_position().offset)

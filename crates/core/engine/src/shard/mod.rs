@@ -46,8 +46,8 @@ const MAX_ROUNDS: usize = 64;
 /// 3. [`finish_turn`](Self::finish_turn), which makes one batch of the publishes, and dispatches;
 /// 4. [`poll_effect`](Self::poll_effect) until there is none, and whatever the effects ask for.
 ///
-/// The next turn is due with the next input, or at the [`deadline`](Self::deadline). Neither a
-/// write nor a read holds up the caller: what is not in memory is waited for by those who need it.
+/// The next turn is due with the next input, at the [`deadline`](Self::deadline), or after
+/// [`wait_us`](Self::wait_us). Neither a write nor a read holds up the caller: what is not in memory is waited for by those who need it.
 pub struct Shard {
     base: Base,
     intake: Intake,
@@ -177,6 +177,12 @@ impl Shard {
         }
     }
 
+    /// How soon a turn is due for a pack or an fsync that [waits for more](crate::Pace).
+    pub fn wait_us(&self) -> Option<u64> {
+        let Base { store, cluster, now, .. } = &self.base;
+        store.sync_wait_us().into_iter().chain(cluster.pack_wait_us(store, *now)).min()
+    }
+
     /// Makes a batch of the publishes so far, and routes it.
     fn seal(&mut self) {
         self.base.store.seal();
@@ -279,6 +285,7 @@ impl Shard {
     }
 
     fn send_statuses(&mut self) {
-        self.base.cluster.send_statuses(&self.base.store, &mut self.base.outbox);
+        let only_stores = self.homes.is_empty() && self.consumers.is_empty();
+        self.base.cluster.send_statuses(only_stores, &self.base.store, &mut self.base.outbox);
     }
 }

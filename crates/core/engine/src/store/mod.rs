@@ -37,10 +37,11 @@ pub(crate) use self::{
     reader::{Fetched, Reader},
     routing::Destinations,
 };
-use crate::{Config, Dialect, Now, Position, tables::Tables};
+use crate::{Config, Dialect, Now, Position, pace::SyncPace, record::flags, tables::Tables};
 use topicmesh_log::{ReadDone, ReadJob};
 
 pub(crate) struct Store {
+    pace: SyncPace,
     config: Arc<Config>,
     dialect: Box<dyn Dialect>,
     now: Now,
@@ -164,6 +165,9 @@ impl Store {
             self.clocks.note(&header, self.now);
         }
         self.log.inner.append(batch);
+        if header.flags & (flags::PUBLISHED | flags::PROMPT) == flags::PUBLISHED {
+            self.pace.note_publishes(size_bytes, self.now);
+        }
         self.backlog.add(header.origin);
         if self.space.note_growth(size_bytes, &self.config) {
             self.check_disk();
@@ -171,7 +175,17 @@ impl Store {
     }
 
     pub fn poll_job(&mut self) -> Option<Job> {
-        self.log.inner.poll_job()
+        if self.sync_wait_us().is_some() {
+            self.pace.note_wait();
+            return None;
+        }
+        let job = self.log.inner.poll_job()?;
+        self.pace.note_start(self.log.appended(), self.config.pace.sync_us, self.now);
+        Some(job)
+    }
+
+    pub fn sync_wait_us(&self) -> Option<u64> {
+        self.pace.wait_us(self.log.appended(), self.config.pace, self.now)
     }
 
     pub fn poll_read(&mut self) -> Option<ReadJob> {

@@ -81,6 +81,7 @@ impl Store {
             clocks: Clocks::restore(&volume.lags, tables.applied.clone()),
             tables,
             old_tables,
+            pace: Default::default(),
             is_converting: false,
             journal: Journal::new(origin),
             routing: Default::default(),

@@ -38,6 +38,10 @@ impl Store {
         self.journal.open.push_message(message);
     }
 
+    pub fn hurry(&mut self) {
+        self.journal.open.add_flags(flags::PROMPT);
+    }
+
     /// The size of the open batch.
     #[inline]
     pub fn open_bytes(&self) -> usize {

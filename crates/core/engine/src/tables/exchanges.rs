@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::records::{Exchange, Matcher, SavedExchange};
 
-use crate::router::map_key;
-use crate::value;
+use crate::{router::map_key, value};
 
 #[derive(Debug)]
 pub(crate) struct Exchanges {
-    predeclared: BTreeMap<Vec<u8>, Exchange>,
+    /// Each publish looks here, and their names' lengths tell most of them apart.
+    predeclared: [Exchange; 7],
     /// With the change of topology that declared each.
     declared: BTreeMap<Vec<u8>, (Exchange, u64)>,
     memory_bytes: u64,
@@ -23,28 +23,21 @@ pub(crate) fn cost(exchange: &Exchange) -> u64 {
 impl Exchanges {
     pub fn new(address: &str) -> Self {
         let predeclared = [
+            (address, Matcher::Topic),
             ("", Matcher::Direct),
             ("amq.direct", Matcher::Direct),
             ("amq.fanout", Matcher::Fanout),
             ("amq.topic", Matcher::Topic),
             ("amq.headers", Matcher::Headers),
             ("amq.match", Matcher::Headers),
-            (address, Matcher::Topic),
         ];
-        let entry = |(name, kind): (&str, Matcher)| {
-            let exchange = Exchange {
-                name: name.into(),
-                kind: kind.into(),
-                durable: true,
-                ..Exchange::default()
-            };
-            (map_key(name), exchange)
+        let entry = |(name, kind): (&str, Matcher)| Exchange {
+            name: String::from_utf8(map_key(name)).expect("it was text"),
+            kind: kind.into(),
+            durable: true,
+            ..Exchange::default()
         };
-        Self {
-            predeclared: predeclared.map(entry).into(),
-            declared: BTreeMap::new(),
-            memory_bytes: 0,
-        }
+        Self { predeclared: predeclared.map(entry), declared: BTreeMap::new(), memory_bytes: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -55,9 +48,10 @@ impl Exchanges {
         self.memory_bytes
     }
 
+    #[inline]
     pub fn get(&self, name: &[u8]) -> Option<&Exchange> {
         let declared = || self.declared.get(name).map(|(exchange, _)| exchange);
-        self.predeclared.get(name).or_else(declared)
+        self.predeclared.iter().find(|it| it.name.as_bytes() == name).or_else(declared)
     }
 
     /// The change of topology that declared it; 0 for a predeclared one.

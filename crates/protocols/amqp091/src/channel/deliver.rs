@@ -1,16 +1,18 @@
-//! Writing messages out, for `basic.deliver` and `basic.get-ok`.
+//! Giving messages to a channel's consumers, and to `basic.get`.
 
-use bytes::{BufMut, Bytes};
-use topicmesh_engine::{Claim, ConsumerId, Format, Message, Run, Shard, Value};
-use topicmesh_properties::Put;
-use topicmesh_session::{Body, LARGE_BODY_BYTES};
+use topicmesh_engine::{Claim, ConsumerId, Run};
+use topicmesh_session::DEFERRED_MESSAGES;
 
 use super::{
     Channel,
+    encoder::Encoder,
     request::saturate,
     unacked::{Delivery, Via},
 };
-use crate::{context::Context, delivery_count::with_delivery_count, output::PutFrames, wire::id};
+use crate::{context::Context, wire::id};
+
+/// What the three frames of a delivery add to the message and the consumer's tag.
+const FRAMES_BYTES: usize = 52;
 
 impl Channel {
     /// Delivers one run, and gives whether there was one.
@@ -26,19 +28,19 @@ impl Channel {
             return false;
         }
         let Some(run) = cx.client.next_run(id, room, &mut cx.shard) else { return false };
-        let show_count = shows_count(&run, &consumer.queue, &cx.shard);
-
-        cx.out.expect_burst();
-        for (index, message) in run.messages().enumerate() {
-            cx.out.method(self.number, id::BASIC_DELIVER, |out| {
-                out.put_short(&consumer.tag);
-                put_envelope(self.next_tag + index as u64, &run, &message, out);
-            });
-            write_content(self.number, &run, index, &message, show_count, cx);
+        let (claim, encoder) =
+            (run.claim, Encoder::new(self.number, self.next_tag, &run, &consumer.queue, cx));
+        if claim.len() < DEFERRED_MESSAGES {
+            cx.out.expect_burst();
+            encoder.deliver(&run, &consumer.tag, cx.out);
+        } else {
+            let tag = consumer.tag.clone();
+            let size_bytes = run.sizes().map(|size| size + tag.len() + FRAMES_BYTES).sum();
+            cx.out.defer(size_bytes, move |out| encoder.deliver(&run, &tag, out));
         }
         let no_ack = consumer.no_ack;
-        consumer.taken += run.claim.len();
-        self.delivered(id, run.claim, Via::Deliver, no_ack, cx);
+        consumer.taken += claim.len();
+        self.delivered(id, claim, Via::Deliver, no_ack, cx);
         if self.meters(no_ack) && self.consumers.len() > 1 {
             self.share_room(cx);
         }
@@ -54,18 +56,13 @@ impl Channel {
         no_ack: bool,
         cx: &mut Context<'_>,
     ) {
-        let show_count = shows_count(run, &queue, &cx.shard);
+        let encoder = Encoder::new(self.number, self.next_tag, run, &queue, cx);
         if let Some(replaced) = self.getters.insert(queue, getter) {
             cx.client.consumers.remove(replaced);
         }
         cx.client.consumers.insert(getter, self.number);
 
-        let message = run.messages().next().expect("a run is never empty");
-        cx.out.method(self.number, id::BASIC_GET_OK, |out| {
-            put_envelope(self.next_tag, run, &message, out);
-            out.put_u32(saturate(remaining));
-        });
-        write_content(self.number, run, 0, &message, show_count, cx);
+        encoder.get_ok(run, saturate(remaining), cx.out);
         self.delivered(getter, run.claim, Via::Get, no_ack, cx);
     }
 
@@ -83,43 +80,4 @@ impl Channel {
         self.next_tag += claim.len();
         cx.client.traffic.delivered += claim.len();
     }
-}
-
-#[inline]
-fn put_envelope(tag: u64, run: &Run, message: &Message<'_>, out: &mut Vec<u8>) {
-    out.put_u64(tag);
-    out.push(run.redelivered.into());
-    out.put_short(message.exchange);
-    out.put_short(message.routing_key);
-}
-
-#[inline]
-fn write_content(
-    channel: u16,
-    run: &Run,
-    index: usize,
-    message: &Message<'_>,
-    show_count: bool,
-    cx: &mut Context<'_>,
-) {
-    let translated =
-        (message.format != Format::Amqp091).then(|| (cx.client.settings.translate)(message));
-    let (properties, body) = match &translated {
-        Some((properties, body)) => (&properties[..], &body[..]),
-        None => (message.properties, message.body),
-    };
-    let counted = show_count.then(|| with_delivery_count(properties, run.returns));
-    let (properties, out) = (counted.as_deref().unwrap_or(properties), &mut *cx.out);
-    if body.len() < LARGE_BODY_BYTES || translated.is_some() {
-        out.content(channel, properties, body);
-    } else {
-        let body = Bytes::from_owner(Body { run: run.clone(), index });
-        out.shared_content(channel, properties, vec![body]);
-    }
-}
-
-/// Only consumers of quorum queues are told how often a message has come back.
-fn shows_count(run: &Run, queue: &str, shard: &Shard) -> bool {
-    let kind = || shard.declaration(queue)?.arguments.get("x-queue-type");
-    run.returns > 0 && matches!(kind(), Some(Value::Text(kind)) if kind == "quorum")
 }

@@ -6,6 +6,7 @@
 mod close;
 mod consume;
 mod deliver;
+mod encoder;
 mod hold;
 mod prefetch;
 mod publish;

@@ -11,6 +11,7 @@ use crate::{
     exception::{Code, Exception},
     output::PutFrames,
     prepare::{Publisher, check_properties, check_size},
+    preview,
     wire::{ContentHeader, Frame, FrameKind, Parsed, Publish, id},
 };
 use topicmesh_engine::Admission;
@@ -168,9 +169,16 @@ impl Channel {
     ) -> Result<(), Exception> {
         let client = &mut *cx.client;
         let mut message = Message { exchange, routing_key, properties, body, ..Message::default() };
-        let reply_queue = self.reply_consumer.map(|id| self.consumers[&id].queue.as_str());
-        Publisher { settings: &client.settings, user: client.user.name(), reply_queue }
-            .complete(&mut message, &mut cx.shared.scratch)?;
+        match client.preview(properties) {
+            Some(preview) if client.settings.last_value_for(exchange).is_none() => {
+                preview::complete(&mut message, preview)
+            }
+            _ => {
+                let reply_queue = self.reply_consumer.map(|id| self.consumers[&id].queue.as_str());
+                Publisher { settings: &client.settings, user: client.user.name(), reply_queue }
+                    .complete(&mut message, &mut cx.shared.scratch)?;
+            }
+        }
         // Checked only now, since `complete` may have put a longer name into `reply_to`.
         check_properties(message.properties, cx.out.frame_max())?;
         let authorized = client.user.authorize_publish(&message)?;
@@ -189,7 +197,14 @@ impl Channel {
             let verdict =
                 if published.awaits_verdict { Verdict::Awaited } else { Verdict::Accepted };
             let id = confirms.next_id();
-            client.confirm_later(self.number, confirms, id, published.receipt, verdict);
+            client.confirm_later(
+                self.number,
+                confirms,
+                id,
+                published.receipt,
+                verdict,
+                &mut cx.shard,
+            );
         }
         Ok(())
     }

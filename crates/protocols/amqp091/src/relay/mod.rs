@@ -7,12 +7,12 @@ mod channel;
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use subtle::ConstantTimeEq;
 use topicmesh_engine::Shard;
 use topicmesh_properties::Put;
 use topicmesh_session::{
     ClientEndpoint, Close, Endpoint, HANDSHAKE_FRAME_BYTES, Input, Lapse, Lifecycle, Output, Phase,
+    Pieces,
 };
 
 use self::channel::RelayChannel;
@@ -133,8 +133,10 @@ impl Endpoint for RelayConnection {
         }
     }
 
-    fn poll_output(&mut self) -> Option<Bytes> {
-        self.out.poll().inspect(|piece| self.out.sent(piece.len()))
+    fn take_output(&mut self) -> Pieces {
+        let pieces = self.out.take();
+        self.out.sent(pieces.size_bytes());
+        pieces
     }
 
     fn wants_input(&self) -> bool {

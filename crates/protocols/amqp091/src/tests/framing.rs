@@ -56,7 +56,7 @@ fn the_oracle_reads_a_body_back_from_frames_of_the_agreed_size() {
             true => out.content(7, &[0, 0], &body),
             false => out.shared_content(7, &[0, 0], parts),
         }
-        let stream = iter::from_fn(|| out.poll()).collect::<Vec<_>>().concat();
+        let stream = out.take().into_bytes();
         assert_eq!(out.unsent_bytes(), stream.len());
 
         let Ok((mut rest, AMQPFrame::Header(7, header))) = parse_frame(&stream[..]) else {

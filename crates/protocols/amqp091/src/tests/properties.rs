@@ -28,7 +28,8 @@ fn properties_survive_a_trip_through_the_oracle() {
         let (_, ours) = generate::properties(rng);
         let mut out = Output::new(128 << 10);
         out.content(1, &ours.encode().unwrap(), b"");
-        let Ok((_, AMQPFrame::Header(_, header))) = parse_frame(&out.poll().unwrap()[..]) else {
+        let Ok((_, AMQPFrame::Header(_, header))) = parse_frame(&out.take().into_bytes()[..])
+        else {
             panic!("the oracle cannot read {ours:?}");
         };
         assert_eq!(Properties::decode(&their_bytes(header.properties)), Ok(ours));

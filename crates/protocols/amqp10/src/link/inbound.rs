@@ -214,9 +214,11 @@ impl Inbound {
         cx: &mut Context<'_>,
     ) -> Result<Taken, Error> {
         let (client, shared) = (&mut *cx.client, &mut *cx.shared);
+        let preview = client.preview(payload);
         let publish =
             Publish { settings: &client.settings, user: client.user.name(), stamp: shared.stamp };
-        let (message, mandatory) = publish.prepare(target, payload, &mut shared.scratch)?;
+        let (message, mandatory) =
+            publish.prepare_with(preview, target, payload, &mut shared.scratch)?;
         let mandatory = mandatory && !delivery.settled;
         let authorized = client.user.authorize_publish(&message)?;
 
@@ -244,7 +246,14 @@ impl Inbound {
         let published = client.publish(authorized, mandatory, &mut cx.shard)?;
         if !delivery.settled {
             let (id, verdict) = (delivery.id.into(), outcomes::verdict(published));
-            client.confirm_later(self.place.channel, confirms, id, published.receipt, verdict);
+            client.confirm_later(
+                self.place.channel,
+                confirms,
+                id,
+                published.receipt,
+                verdict,
+                &mut cx.shard,
+            );
         }
         Ok(Taken::Now)
     }

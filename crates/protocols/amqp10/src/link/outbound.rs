@@ -5,19 +5,22 @@ use std::mem;
 
 use bytes::Bytes;
 use topicmesh_engine::{ConsumerId, Outcome, Request, Run};
-use topicmesh_session::{Authorized, Body};
+use topicmesh_session::{Authorized, Body, DEFERRED_MESSAGES, Output};
 
 use crate::{
     context::{Asker, Context, Place},
     error::{Condition, Error},
-    message::{History, put_head},
+    message::{History, max_encoded_bytes, put_head},
     unsettled::{Sent, Terms},
-    window::{LinkFlow, Window},
+    window::{Delivery, LinkFlow, TRANSFER_BYTES, Window},
     wire::{Attach, Flow},
 };
 
 /// The `snd-settle-mode` of a receiver that wants each message at most once.
 const SENDER_SETTLES: u8 = 1;
+
+/// About what a frame and our own sections add to a stored message.
+const ENVELOPE_BYTES: usize = 96;
 
 pub(super) struct Outbound {
     pub(super) queue: String,
@@ -175,28 +178,16 @@ impl Outbound {
         cx: &mut Context<'_>,
     ) -> Result<(), Error> {
         let Some((run, start)) = self.rest.take() else { return Ok(()) };
-        let history = History { redelivered: run.redelivered, failures: run.returns };
-        let (first_id, mut result) = (window.next_delivery_id, Ok(()));
-        cx.out.expect_burst();
-        for (index, message) in
-            run.messages().enumerate().skip(start as usize).take(self.credit as usize)
-        {
-            if !window.has_room() {
-                break;
-            }
-            let head = &mut cx.shared.head;
-            head.clear();
-            put_head(&message, history, head);
-            let (size, limit) = ((head.len() + message.body.len()) as u64, self.max_message_bytes);
-            if size > limit {
-                let reason = format!(
-                    "the next message has {size} bytes; raise the link's max-message-size from {limit}"
-                );
-                result = Err(Condition::MessageTooLarge.because(reason));
-                break;
-            }
-            let share = || Bytes::from_owner(Body { run: run.clone(), index });
-            window.send(self.place.handle, self.presettled, [head, message.body], share, cx.out);
+        let first_id = window.next_delivery_id;
+        let room = u64::from(self.credit.min(window.room()));
+        let part = run.slice(start..run.claim.len().min(start + room));
+        let mut result = Ok(());
+        if self.may_defer(&part, cx.out) {
+            let first = window.reserve(self.place.handle, self.presettled, part.claim.len() as u32);
+            let size_bytes = part.sizes().map(|size| size + ENVELOPE_BYTES).sum();
+            cx.out.defer(size_bytes, move |out| write_whole(&part, first, out));
+        } else {
+            result = self.send_each(&part, window, cx);
         }
 
         let count = window.next_delivery_id - first_id;
@@ -215,4 +206,52 @@ impl Outbound {
         self.rest = (start + count < run.claim.len()).then_some((run, start + count));
         result
     }
+
+    /// The window counts frames, so it must be sure without encoding them that each message takes one.
+    fn may_defer(&self, run: &Run, out: &Output) -> bool {
+        let limit = (self.max_message_bytes as usize).min(out.frame_max() - TRANSFER_BYTES);
+        run.claim.len() >= DEFERRED_MESSAGES
+            && run.sizes().all(|size| max_encoded_bytes(size) <= limit)
+    }
+
+    /// Stops where the session's room ends.
+    fn send_each(&self, run: &Run, window: &mut Window, cx: &mut Context<'_>) -> Result<(), Error> {
+        cx.out.expect_burst();
+        for (index, message) in run.messages().enumerate() {
+            if !window.has_room() {
+                break;
+            }
+            let head = &mut cx.shared.head;
+            head.clear();
+            put_head(&message, history(run), head);
+            let (size, limit) = ((head.len() + message.body.len()) as u64, self.max_message_bytes);
+            if size > limit {
+                return Err(Condition::MessageTooLarge.because(format!(
+"the next message has {size} bytes; raise the link's max-message-size from {limit}"
+)));
+            }
+            let share = || Bytes::from_owner(Body { run: run.clone(), index });
+            window.send(self.place.handle, self.presettled, [head, message.body], share, cx.out);
+        }
+        Ok(())
+    }
+}
+
+/// Writes each message as one frame.
+fn write_whole(run: &Run, mut delivery: Delivery, out: &mut Output) {
+    let mut head = Vec::new();
+    for message in run.messages() {
+        head.clear();
+        put_head(&message, history(run), &mut head);
+        let size_bytes = head.len() + message.body.len();
+        debug_assert!(size_bytes + TRANSFER_BYTES <= out.frame_max());
+        delivery.begin_frame(size_bytes, false, out);
+        out.raw(&head);
+        out.raw(message.body);
+        delivery = delivery.next();
+    }
+}
+
+fn history(run: &Run) -> History {
+    History { redelivered: run.redelivered, failures: run.returns }
 }

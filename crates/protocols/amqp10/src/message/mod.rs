@@ -15,7 +15,7 @@ pub(crate) use prepare::{Publish, Scratch};
 pub use to_091::to_amqp091;
 use topicmesh_engine::{Format, Message};
 
-use crate::wire::{Composite, Described, Encode, Encoded, Malformed, Raw, Symbol, code, put_map};
+use crate::wire::{Described, Encode, Encoded, Malformed, Raw, Symbol, code, put_list, put_map};
 
 const FORMAT_VERSION: u8 = 1;
 const DEFAULT_PRIORITY: u8 = 4;
@@ -99,14 +99,13 @@ struct Properties<'a> {
 
 impl<'a> Head<'a> {
     /// Takes the head off the front of `input`, and leaves the body.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let (mut head, mut next, mut from_bare) = (Self::default(), code::HEADER, *input);
         while !input.is_empty() {
             let mut rest = *input;
-            let (section, value) = Raw::read(&mut rest)?
-                .described()
-                .ok_or(Malformed::Expected("a message section"))?;
+            let (section, value) =
+                Raw::read_described(&mut rest)?.ok_or(Malformed::Expected("a message section"))?;
             match section {
                 _ if section < next => break,
                 code::HEADER => head.header = value,
@@ -133,7 +132,7 @@ impl<'a> Head<'a> {
         Self::read(&mut sections).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     fn header(&self) -> Header {
         let [durable, priority, ttl, first, count] = self.header.fields().unwrap_or_default();
         Header {
@@ -145,7 +144,7 @@ impl<'a> Head<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn properties(&self) -> Properties<'a> {
         let [message_id, user_id, to, subject, reply_to, correlation_id, rest @ ..] =
             self.properties.fields::<12>().unwrap_or_default();
@@ -188,10 +187,18 @@ impl<'a> Head<'a> {
 }
 
 impl Encode for Header {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         let Self { durable, priority, ttl_ms, first_acquirer, delivery_count } = self;
-        let fields: [&dyn Encode; 5] = [durable, priority, ttl_ms, first_acquirer, delivery_count];
-        Composite(code::HEADER, &fields).encode(out);
+        Described(code::HEADER, Encoded(&[])).encode(out);
+        put_list(out, |out| {
+            durable.encode(out);
+            priority.encode(out);
+            ttl_ms.encode(out);
+            first_acquirer.encode(out);
+            delivery_count.encode(out);
+            5
+        });
     }
 }
 
@@ -200,6 +207,12 @@ impl Encode for Header {
 pub(crate) struct History {
     pub(crate) redelivered: bool,
     pub(crate) failures: u32,
+}
+
+/// The most that a consumer gets of a message that is stored in this many bytes. The smallest fields of
+/// 0-9-1 grow most in translation, and none of them eightfold.
+pub(crate) fn max_encoded_bytes(stored_bytes: usize) -> usize {
+    8 * stored_bytes + 512
 }
 
 /// Writes all that a consumer gets before `message.body`, whichever protocol published it.
@@ -269,7 +282,7 @@ fn body_sections(mut body: &[u8]) -> impl Iterator<Item = Result<(u64, Raw<'_>),
     const EXPECTED: Malformed = Malformed::Expected("a message's sections, in their order");
     std::iter::from_fn(move || {
         let section = (!body.is_empty()).then(|| {
-            let section = Raw::read(&mut body)?.described();
+            let section = Raw::read_described(&mut body)?;
             section.filter(|(kind, _)| (code::DATA..=code::FOOTER).contains(kind)).ok_or(EXPECTED)
         })?;
         if section.is_err() {

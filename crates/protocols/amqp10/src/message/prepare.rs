@@ -2,7 +2,7 @@
 
 use topicmesh_engine::{Format, Message};
 use topicmesh_properties::RawField;
-use topicmesh_session::{Notable, Settings};
+use topicmesh_session::{Notable, Preview, Settings};
 
 use super::{DEFAULT_PRIORITY, Head, Stamp, body_sections, fields::borrow};
 use crate::{
@@ -90,21 +90,9 @@ impl Publish<'_> {
                     .because("the link has no target address, so a message needs a 'to'"));
             }
         };
-        let (exchange, routing_key, mandatory) = match node {
-            Node::Queue { name, .. } => ("", name.as_str(), true),
-            Node::Topic { exchange, key, mandatory } => {
-                let key = key.as_deref().or_else(|| properties.subject.text());
-                (exchange.as_str(), key.unwrap_or_default(), *mandatory)
-            }
-        };
-        if routing_key.len() > 255 {
-            return Err(Condition::InvalidField.because(
-                "the subject is longer than the 255 bytes of a routing key; \
-                 shorten it, or give the address a subtopic",
-            ));
-        }
-
-        let names = settings.last_value.as_ref().filter(|_| exchange == settings.address);
+        let (exchange, routing_key, mandatory) =
+            route(node, || properties.subject.text().unwrap_or_default().as_bytes())?;
+        let names = settings.last_value_for(exchange);
         let mut notable = Notable::default();
         for (name, value) in head.headers(&properties) {
             const UNUSABLE: RawField<'_> = RawField { kind: b'F', bytes: &[] };
@@ -112,23 +100,89 @@ impl Publish<'_> {
         }
         let last_value = names.map(|names| notable.last_value(names, &mut scratch.last_value_key));
 
-        scratch.properties.clear();
-        self.stamp.encode(&mut scratch.properties);
-        scratch.properties.extend_from_slice(sections);
         let message = Message {
             format: Format::Amqp10,
-            exchange: exchange.as_bytes(),
-            routing_key: routing_key.as_bytes(),
+            exchange,
+            routing_key,
             priority: header.priority.unwrap_or(DEFAULT_PRIORITY),
             ttl_ms: header.ttl_ms.map(u64::from),
             piece: notable.piece(&mut scratch.group),
             last_value: last_value.transpose()?.flatten(),
-            properties: &scratch.properties,
+            properties: self.stamped(sections, &mut scratch.properties),
             body,
             ..Message::default()
         };
         Ok((message, mandatory))
     }
+
+    /// What [`prepare`](Self::prepare) finds whatever the target is.
+    #[inline]
+    pub(crate) fn preview(&self, payload: &[u8], scratch: &mut Scratch) -> Option<Preview> {
+        static BY_SUBJECT: Node =
+            Node::Topic { exchange: String::new(), key: None, mandatory: false };
+        Preview::of(&self.prepare(Some(&BY_SUBJECT), payload, scratch).ok()?.0, payload)
+    }
+
+    /// As [`prepare`](Self::prepare), with what is already known.
+    #[inline]
+    pub(crate) fn prepare_with<'a>(
+        &self,
+        preview: Option<Preview>,
+        target: Option<&'a Node>,
+        payload: &'a [u8],
+        scratch: &'a mut Scratch,
+    ) -> Result<(Message<'a>, bool), Error> {
+        if let (Some(Preview { priority, ttl_ms, subject, body_at }), Some(node)) =
+            (preview, target)
+            && let (exchange, routing_key, mandatory) = route(node, || &payload[subject])?
+            && self.settings.last_value_for(exchange).is_none()
+        {
+            let (sections, body) = payload.split_at(body_at);
+            let (format, properties) =
+                (Format::Amqp10, self.stamped(sections, &mut scratch.properties));
+            let message = Message {
+                format,
+                exchange,
+                routing_key,
+                priority,
+                ttl_ms,
+                properties,
+                body,
+                ..Message::default()
+            };
+            return Ok((message, mandatory));
+        }
+        self.prepare(target, payload, scratch)
+    }
+
+    #[inline]
+    fn stamped<'a>(&self, sections: &[u8], properties: &'a mut Vec<u8>) -> &'a [u8] {
+        properties.clear();
+        self.stamp.encode(properties);
+        properties.extend_from_slice(sections);
+        properties
+    }
+}
+
+/// The exchange, the routing key, and whether the message is mandatory.
+#[inline]
+fn route<'a>(
+    node: &'a Node,
+    subject: impl FnOnce() -> &'a [u8],
+) -> Result<(&'a [u8], &'a [u8], bool), Error> {
+    let (exchange, routing_key, mandatory) = match node {
+        Node::Queue { name, .. } => ("", name.as_bytes(), true),
+        Node::Topic { exchange, key, mandatory } => {
+            (exchange.as_str(), key.as_deref().map_or_else(subject, str::as_bytes), *mandatory)
+        }
+    };
+    if routing_key.len() > 255 {
+        return Err(Condition::InvalidField.because(
+            "the subject is longer than the 255 bytes of a routing key; \
+             shorten it, or give the address a subtopic",
+        ));
+    }
+    Ok((exchange.as_bytes(), routing_key, mandatory))
 }
 
 impl Head<'_> {

@@ -1,4 +1,6 @@
 //! Values, read in place. The high four bits of a type code say how the value is delimited.
+//!
+//! What runs for each value is always inlined, since passing values through memory doubles the cost.
 
 use super::{Malformed, code};
 
@@ -6,6 +8,37 @@ use super::{Malformed, code};
 pub(crate) const MAX_DEPTH: usize = 32;
 
 const DESCRIBED: u8 = 0x00;
+
+/// How the size of a value is known.
+#[derive(Clone, Copy)]
+enum Width {
+    Fixed(u8),
+    /// From the next byte.
+    Short,
+    /// From the next four.
+    Long,
+    Unknown,
+}
+
+/// By type code. A message has dozens of values, and a `match` would cost a jump for each.
+const WIDTHS: [Width; 256] = {
+    let (mut widths, mut code) = ([Width::Unknown; 256], 0);
+    while code < widths.len() {
+        widths[code] = match code {
+            0x40..=0x45 => Width::Fixed(0),
+            0x50..=0x56 => Width::Fixed(1),
+            0x60 | 0x61 => Width::Fixed(2),
+            0x70..=0x74 => Width::Fixed(4),
+            0x80..=0x84 => Width::Fixed(8),
+            0x94 | 0x98 => Width::Fixed(16),
+            0xA0 | 0xA1 | 0xA3 | 0xC0 | 0xC1 | 0xE0 => Width::Short,
+            0xB0 | 0xB1 | 0xB3 | 0xD0 | 0xD1 | 0xF0 => Width::Long,
+            _ => Width::Unknown,
+        };
+        code += 1;
+    }
+    widths
+};
 
 /// A value's type code and its bytes, without any size before them. The bytes of a described value
 /// are its descriptor and the value proper, both encoded.
@@ -27,12 +60,31 @@ impl<'a> Raw<'a> {
     pub(crate) const NULL: Self = Self { code: 0x40, bytes: &[] };
 
     /// Takes one value off the front of `input`, without looking into lists, maps and arrays.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(input: &mut &'a [u8]) -> Result<Self, Malformed> {
-        let code = take(input, 1)?[0];
-        if code != DESCRIBED {
-            return Self::read_as(code, input);
+        match take(input, 1)?[0] {
+            DESCRIBED => {
+                let bytes = Self::skip_described(input)?;
+                *input = &input[bytes.len()..];
+                Ok(Self { code: DESCRIBED, bytes })
+            }
+            code => Self::read_as(code, input),
         }
+    }
+
+    /// [`read`](Self::read) and then [`described`](Self::described), in one pass for the usual form.
+    #[inline(always)]
+    pub(crate) fn read_described(input: &mut &'a [u8]) -> Result<Option<(u64, Self)>, Malformed> {
+        if let [DESCRIBED, 0x53, descriptor, code @ 1..=u8::MAX, ref rest @ ..] = **input {
+            *input = rest;
+            return Ok(Some((descriptor.into(), Self::read_as(code, input)?)));
+        }
+        Ok(Self::read(input)?.described())
+    }
+
+    /// Gives the descriptor and the value proper at the start of `input`.
+    fn skip_described(mut input: &'a [u8]) -> Result<&'a [u8], Malformed> {
+        let input = &mut input;
         let (start, mut missing) = (*input, 2usize);
         while missing > 0 {
             match take(input, 1)?[0] {
@@ -43,36 +95,37 @@ impl<'a> Raw<'a> {
                 }
             }
         }
-        Ok(Self { code, bytes: &start[..start.len() - input.len()] })
+        Ok(&start[..start.len() - input.len()])
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_as(code: u8, input: &mut &'a [u8]) -> Result<Self, Malformed> {
-        let size = match code {
-            0x40..=0x45 => 0,
-            0x50..=0x56 => 1,
-            0x60 | 0x61 => 2,
-            0x70..=0x74 => 4,
-            0x80..=0x84 => 8,
-            0x94 | 0x98 => 16,
-            0xA0 | 0xA1 | 0xA3 | 0xC0 | 0xC1 | 0xE0 => take(input, 1)?[0].into(),
-            0xB0 | 0xB1 | 0xB3 | 0xD0 | 0xD1 | 0xF0 => big_endian(take(input, 4)?) as usize,
-            _ => return Err(Malformed::UnknownType(code)),
+        let size = match WIDTHS[usize::from(code)] {
+            Width::Fixed(size) => size.into(),
+            Width::Short => take(input, 1)?[0].into(),
+            Width::Long => big_endian(take(input, 4)?) as usize,
+            Width::Unknown => return Err(Malformed::UnknownType(code)),
         };
         Ok(Self { code, bytes: take(input, size)? })
     }
 
     /// Checks everything inside, for a value that will be passed on to consumers.
+    #[inline]
     pub(crate) fn check(self) -> Result<(), Malformed> {
         self.check_at(0)
     }
 
+    #[inline(always)]
     fn check_at(self, depth: usize) -> Result<(), Malformed> {
-        if matches!(self.code, 0xA1 | 0xB1 | 0xA3 | 0xB3) {
-            return self.text().map(drop).ok_or(Malformed::NotUtf8);
-        } else if self.code != DESCRIBED && self.code < 0xC0 {
-            return Ok(());
-        } else if depth == MAX_DEPTH {
+        match self.code {
+            0xA1 | 0xB1 | 0xA3 | 0xB3 => self.text().map(drop).ok_or(Malformed::NotUtf8),
+            DESCRIBED | 0xC0.. => self.check_items(depth),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_items(self, depth: usize) -> Result<(), Malformed> {
+        if depth == MAX_DEPTH {
             return Err(Malformed::TooDeep);
         }
         let mut items = self.open()?;
@@ -85,7 +138,7 @@ impl<'a> Raw<'a> {
         if items.input.is_empty() { Ok(()) } else { Err(Malformed::BadCount) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(self) -> Result<Items<'a>, Malformed> {
         let mut input = self.bytes;
         let left = match self.code {
@@ -114,6 +167,7 @@ impl<'a> Raw<'a> {
     }
 
     /// The keys and values of a map, up to anything malformed.
+    #[inline]
     pub(crate) fn entries(self) -> impl Iterator<Item = (Self, Self)> {
         let mut items = self.open().ok().filter(|_| self.is_map()).unwrap_or_default();
         std::iter::from_fn(move || Some((items.next()?, items.next()?)))
@@ -125,7 +179,7 @@ impl<'a> Raw<'a> {
     }
 
     /// The first fields of a list. Those that it leaves out are null.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fields<const N: usize>(self) -> Result<[Self; N], Malformed> {
         if !matches!(self.code, 0x40 | 0x45 | 0xC0 | 0xD0) {
             return Err(Malformed::Expected("a list"));
@@ -231,7 +285,7 @@ struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
-    #[inline]
+    #[inline(always)]
     fn try_next(&mut self) -> Result<Option<Raw<'a>>, Malformed> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
         self.left = left;

@@ -83,6 +83,7 @@ impl Encode for Binary<'_> {
 }
 
 impl Encode for str {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         put_size(out, 0xA1, self.len());
         out.extend_from_slice(self.as_bytes());
@@ -90,6 +91,7 @@ impl Encode for str {
 }
 
 impl Encode for Symbol<'_> {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         put_size(out, 0xA3, self.0.len());
         out.extend_from_slice(self.0.as_bytes());
@@ -122,6 +124,7 @@ impl Encode for Raw<'_> {
 }
 
 impl Encode for Encoded<'_> {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(self.0);
     }
@@ -185,6 +188,7 @@ impl Encode for u64 {
 }
 
 impl Encode for u32 {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         match self.to_be_bytes() {
             [0, 0, 0, 0] => out.push(0x43),
@@ -201,24 +205,28 @@ impl Encode for u16 {
 }
 
 impl Encode for u8 {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&[0x50, *self]);
     }
 }
 
 impl Encode for bool {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         out.push(if *self { 0x41 } else { 0x42 });
     }
 }
 
 impl Encode for () {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         out.push(Raw::NULL.code);
     }
 }
 
 impl<T: Encode> Encode for Option<T> {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Some(value) => value.encode(out),

@@ -91,7 +91,7 @@ impl<'a> Performative<'a> {
     #[inline]
     pub(crate) fn decode(mut body: &'a [u8]) -> Result<Self, Malformed> {
         const UNKNOWN: Malformed = Malformed::Expected("a performative");
-        let (descriptor, list) = Raw::read(&mut body)?.described().ok_or(UNKNOWN)?;
+        let (descriptor, list) = Raw::read_described(&mut body)?.ok_or(UNKNOWN)?;
         Ok(match descriptor {
             code::TRANSFER => Self::Transfer(Transfer::decode(list, body)?),
             code::DISPOSITION => {
@@ -185,7 +185,7 @@ impl Flow {
 }
 
 impl<'a> Transfer<'a> {
-    #[inline]
+    #[inline(always)]
     fn decode(list: Raw<'a>, payload: &'a [u8]) -> Result<Self, Malformed> {
         let [handle, id, _, format, settled, more, _, state, _, aborted] = list.fields()?;
         Ok(Self {

@@ -49,6 +49,10 @@ impl<'a> Gate<'a> {
         self.shard.publish(self.client, message.0, mandatory)
     }
 
+    pub(crate) fn hurry(&mut self) {
+        self.shard.hurry();
+    }
+
     #[inline]
     pub fn check_publish(
         &mut self,

@@ -19,7 +19,7 @@ pub use self::{
     unacked::{Delivery, Unacked},
     uncommitted::{TooLarge, Uncommitted},
 };
-use crate::{Authorized, Gate, Rights, Settings, User};
+use crate::{Authorized, Gate, Preview, Previews, Rights, Settings, User};
 use topicmesh_engine::{Admission, Blocked, Shard};
 
 /// The most that one consumer is sent in its turn at the socket.
@@ -32,6 +32,8 @@ pub struct Client<Owner> {
     pub user: User,
     pub consumers: Consumers<Owner>,
     pub traffic: Traffic,
+    /// Of the input that is being handled.
+    pub(crate) previews: Option<Previews>,
     /// The channels with publishes to confirm.
     pub(crate) confirming: BTreeSet<u16>,
     /// The consumers have yet to be checked against the user's new rights.
@@ -46,8 +48,15 @@ impl<Owner: Copy> Client<Owner> {
             traffic: Traffic::new(&settings.budget),
             confirming: BTreeSet::new(),
             rights_changed: false,
+            previews: None,
             settings,
         }
+    }
+
+    /// What is already known of these bytes of the input.
+    #[inline]
+    pub fn preview(&mut self, bytes: &[u8]) -> Option<Preview> {
+        self.previews.as_mut()?.take(bytes)
     }
 
     /// Publishes outside a transaction. The client's close then waits a little for the message.
@@ -72,9 +81,11 @@ impl<Owner: Copy> Client<Owner> {
         id: u64,
         receipt: Receipt,
         verdict: Verdict,
+        shard: &mut Gate<'_>,
     ) {
         if confirms.is_empty() {
             self.confirming.insert(channel);
+            shard.hurry();
         }
         confirms.push(id, receipt, verdict);
     }

@@ -24,6 +24,11 @@ impl Input {
         self.stalled
     }
 
+    /// How much is missing of the frame that has begun, as far as its start tells.
+    pub fn missing_bytes(&self) -> usize {
+        if self.buffer.is_empty() { 0 } else { self.needs.saturating_sub(self.buffer.len()) }
+    }
+
     pub fn feed(&mut self, mut bytes: &[u8], mut handle: impl FnMut(&[u8]) -> Progress) {
         while !self.stalled && !self.buffer.is_empty() {
             let missing = self.needs - self.buffer.len();

@@ -6,10 +6,10 @@ mod duties;
 mod input;
 mod lifecycle;
 mod output;
+mod pieces;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use topicmesh_engine::{ClientEvent, ClientId, Shard};
 
 use self::catch_up::CatchUp;
@@ -17,11 +17,12 @@ pub use self::{
     deadlines::Heartbeats,
     input::{Input, Progress},
     lifecycle::{HANDSHAKE_FRAME_BYTES, Lapse, Lifecycle, Phase, Read},
-    output::Output,
+    output::{DEFERRED_MESSAGES, Output},
+    pieces::Pieces,
 };
 use crate::{
-    Client, ClientEndpoint, Close, ConnectionInfo, Context, Endpoint, Gate, Login, Names, Protocol,
-    Rights, Settings, Traffic, User,
+    Client, ClientEndpoint, Close, ConnectionInfo, Context, Endpoint, Gate, Login, Names,
+    Previewer, Previews, Protocol, Rights, Settings, Traffic, User,
 };
 
 /// A client's connection, in the protocol `P`.
@@ -60,6 +61,12 @@ impl<P: Protocol> Connection<P> {
         self.life.set_time(now_ms);
         if let Some(logged_in) = &mut self.logged_in {
             logged_in.client.traffic.set_time(now_ms);
+        }
+    }
+
+    fn set_previews(&mut self, previews: Option<Previews>) {
+        if let Some(logged_in) = &mut self.logged_in {
+            logged_in.client.previews = previews;
         }
     }
 
@@ -212,8 +219,8 @@ impl<P: Protocol> Endpoint for Connection<P> {
         self.release_if_ended(shard);
     }
 
-    fn poll_output(&mut self) -> Option<Bytes> {
-        self.out.poll()
+    fn take_output(&mut self) -> Pieces {
+        self.out.take()
     }
 
     fn wants_input(&self) -> bool {
@@ -252,6 +259,19 @@ impl<P: Protocol> ClientEndpoint for Connection<P> {
             self.end(Close::Failed(error));
             self.release_if_ended(shard);
         }
+    }
+
+    fn previewer(&self) -> Option<Previewer> {
+        let user = self.logged_in.as_ref()?.client.user.name().to_owned();
+        let (settings, skip_bytes) = (self.settings.clone(), self.input.missing_bytes());
+        Some(Previewer { settings, user, skip_bytes, scan: P::preview })
+    }
+
+    fn handle_previewed(&mut self, previews: Previews, shard: &mut Shard, now_ms: u64) {
+        let input = previews.input();
+        self.set_previews(Some(previews));
+        self.handle_input(&input, shard, now_ms);
+        self.set_previews(None);
     }
 
     fn handle_sent(&mut self, bytes: usize) {

@@ -1,30 +1,34 @@
 //! Bytes on their way to the socket. Each protocol adds its own ways to write frames.
 
-use std::{collections::VecDeque, mem};
+use std::mem;
 
 use bytes::Bytes;
+
+use super::Pieces;
 
 /// Below this, copying is cheaper than another piece in a vectored write.
 const SHARE_BYTES: usize = 16 << 10;
 
-#[derive(Debug)]
+/// A run of this many messages is worth [deferring](Output::defer).
+pub const DEFERRED_MESSAGES: u64 = 8;
+
 pub struct Output {
-    pieces: VecDeque<Bytes>,
+    pieces: Pieces,
     /// Comes after `pieces`.
     tail: Vec<u8>,
     last_tail_bytes: usize,
-    /// In `pieces`, or handed out and not yet reported as sent.
-    sealed_bytes: usize,
+    /// Taken, and not yet reported as sent.
+    taken_bytes: usize,
     frame_max: usize,
 }
 
 impl Output {
     pub fn new(frame_max: usize) -> Self {
         Self {
-            pieces: VecDeque::new(),
+            pieces: Pieces::default(),
             tail: Vec::new(),
             last_tail_bytes: 0,
-            sealed_bytes: 0,
+            taken_bytes: 0,
             frame_max,
         }
     }
@@ -40,20 +44,21 @@ impl Output {
 
     #[inline]
     pub fn unsent_bytes(&self) -> usize {
-        self.sealed_bytes + self.tail.len()
+        self.taken_bytes + self.pieces.size_bytes() + self.tail.len()
     }
 
     pub fn is_empty(&self) -> bool {
         self.pieces.is_empty() && self.tail.is_empty()
     }
 
-    pub fn poll(&mut self) -> Option<Bytes> {
+    pub fn take(&mut self) -> Pieces {
         self.seal();
-        self.pieces.pop_front()
+        self.taken_bytes += self.pieces.size_bytes();
+        mem::take(&mut self.pieces)
     }
 
     pub fn sent(&mut self, bytes: usize) {
-        self.sealed_bytes = self.sealed_bytes.saturating_sub(bytes);
+        self.taken_bytes = self.taken_bytes.saturating_sub(bytes);
     }
 
     /// Makes room for as much as the last time, so that a burst of deliveries is not copied as it grows.
@@ -74,10 +79,20 @@ impl Output {
 
     /// Moves everything in `other` to the end.
     pub fn append(&mut self, other: &mut Self) {
-        while let Some(piece) = other.poll() {
-            other.sent(piece.len());
-            self.share(piece);
-        }
+        self.seal();
+        other.seal();
+        self.pieces.append(mem::take(&mut other.pieces));
+    }
+
+    /// Leaves the encoding of about this many bytes to the thread that writes them to the socket.
+    pub fn defer(&mut self, size_bytes: usize, write: impl FnOnce(&mut Self) + Send + 'static) {
+        self.seal();
+        let frame_max = self.frame_max;
+        self.pieces.defer(size_bytes, move || {
+            let mut out = Self { tail: Vec::with_capacity(size_bytes), ..Self::new(frame_max) };
+            write(&mut out);
+            out
+        });
     }
 
     /// Adds `piece`, without a copy if it is large.
@@ -86,15 +101,13 @@ impl Output {
             return self.raw(&piece);
         }
         self.seal();
-        self.sealed_bytes += piece.len();
-        self.pieces.push_back(piece);
+        self.pieces.push(piece);
     }
 
     fn seal(&mut self) {
         if !self.tail.is_empty() {
             self.last_tail_bytes = self.tail.len();
-            self.sealed_bytes += self.tail.len();
-            self.pieces.push_back(mem::take(&mut self.tail).into());
+            self.pieces.push(mem::take(&mut self.tail).into());
         }
     }
 }

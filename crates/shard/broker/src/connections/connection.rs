@@ -7,7 +7,10 @@ use tokio_util::task::AbortOnDropHandle;
 use topicmesh_engine::{ClientId, Shard};
 use topicmesh_session::Endpoint;
 
-use super::socket::Socket;
+use super::{
+    socket::Socket,
+    workers::{Returned, Workers},
+};
 
 pub struct Connection {
     pub id: ClientId,
@@ -31,18 +34,26 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Hands the endpoint one buffer of input at most, so that every connection gets its share of a turn.
-    pub fn receive(&mut self, buffer: &mut [u8], shard: &mut Shard, now_ms: u64) {
-        if self.endpoint.wants_input() {
-            let bytes = self.socket.read(buffer);
-            if !bytes.is_empty() {
-                self.endpoint.handle_input(bytes, shard, now_ms);
-            }
+    /// Takes its wire back from a worker, with what that has read.
+    pub fn take_back(&mut self, returned: Returned, shard: &mut Shard, now_ms: u64) {
+        let previews = self.socket.take_back(returned);
+        let input = previews.input();
+        match self.endpoint.client() {
+            _ if input.is_empty() => {}
+            Some(client) => client.handle_previewed(previews, shard, now_ms),
+            None => self.endpoint.handle_input(&input, shard, now_ms),
         }
     }
 
-    /// Drives the endpoint and writes what it says. Gives whether it has more to say at once.
-    pub fn respond(&mut self, shard: &mut Shard, now_ms: u64) -> bool {
+    /// Drives the endpoint and writes what it says, or has a worker write it. This turn sees to so
+    /// many `sockets`. Gives whether it has more to say at once.
+    pub fn respond(
+        &mut self,
+        workers: &mut Workers,
+        sockets: usize,
+        shard: &mut Shard,
+        now_ms: u64,
+    ) -> bool {
         // A client that is not being read, and cannot be written to, would never be seen to leave.
         let is_gone =
             self.socket.has_ended || self.socket.is_broken && !self.endpoint.wants_input();
@@ -53,28 +64,37 @@ impl Connection {
         if self.socket.unsent_bytes() == 0 {
             self.flowed_ms = now_ms;
         }
+        self.report_progress(now_ms);
         self.drive(shard, now_ms);
-        let sent = self.socket.flush();
-        if sent == 0 {
+        if self.socket.can_flush() {
+            if workers.want(self.socket.unsent_bytes(), sockets) && !self.endpoint.is_finished() {
+                workers.lend(self.socket.lend(self.id, 0));
+            } else {
+                self.socket.flush();
+            }
+        }
+        if !self.report_progress(now_ms) {
             return self.socket.is_broken && !self.was_told_of_eof && !self.endpoint.wants_input();
         }
-        self.flowed_ms = now_ms;
-        let Some(client) = self.endpoint.client() else { return false };
-        client.handle_sent(sent);
         // The room that this made may let deliveries go on.
-        let was_drained = self.socket.unsent_bytes() == 0;
+
         self.drive(shard, now_ms);
-        was_drained && self.socket.unsent_bytes() > 0
+        self.socket.can_flush()
     }
 
     pub fn has_unread_input(&self) -> bool {
-        self.socket.may_have_input && !self.socket.has_ended && self.endpoint.wants_input()
+        self.socket.can_read() && self.endpoint.wants_input()
+    }
+
+    /// Gives whether there was any, and a client to tell.
+    fn report_progress(&mut self, now_ms: u64) -> bool {
+        let Some(sent_bytes) = self.socket.take_progress() else { return false };
+        self.flowed_ms = now_ms;
+        self.endpoint.client().map(|client| client.handle_sent(sent_bytes)).is_some()
     }
 
     fn drive(&mut self, shard: &mut Shard, now_ms: u64) {
         self.endpoint.drive(shard, now_ms);
-        while let Some(piece) = self.endpoint.poll_output() {
-            self.socket.queue(piece);
-        }
+        self.socket.queue(self.endpoint.take_output());
     }
 }

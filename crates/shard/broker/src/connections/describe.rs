@@ -21,7 +21,7 @@ impl Connections {
                 id: connection_id(shard, connection),
                 shard,
                 remote: connection.remote.to_string(),
-                tls: connection.socket.is_tls(),
+                tls: connection.socket.is_tls,
                 opened: connection.opened,
                 user: info.user,
                 name: info.name,

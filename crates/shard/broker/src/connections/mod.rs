@@ -8,12 +8,20 @@ mod socket;
 mod table;
 mod upkeep;
 mod wake;
+mod wire;
+mod workers;
 
-use std::{mem, sync::Arc};
+use std::{io, mem, sync::Arc};
 
 use topicmesh_engine::{ClientEvent, ClientId, Phase, Shard};
 
-use self::{agenda::Agenda, connection::Connection, table::Table, wake::Woken};
+use self::{
+    agenda::Agenda,
+    connection::Connection,
+    table::Table,
+    wake::Woken,
+    workers::{Loan, Workers},
+};
 use crate::{Broker, accounts::Roster};
 
 /// The most that one connection is read in a turn. It fits the processor's cache.
@@ -27,11 +35,12 @@ pub struct Connections {
     forwarders: Vec<ClientId>,
     agenda: Agenda,
     woken: Woken,
+    pub workers: Workers,
     /// The users whose rights the connections have.
     roster: Arc<Roster>,
     pub counts: Counts,
     /// Shared by all connections, so that an idle one has no buffer.
-    buffer: Box<[u8]>,
+    buffer: Vec<u8>,
     /// Kept for its capacity.
     scratch: Vec<ClientId>,
 }
@@ -49,18 +58,20 @@ pub struct Counts {
 }
 
 impl Connections {
-    pub fn new(broker: Arc<Broker>) -> Self {
-        Self {
+    pub fn new(broker: Arc<Broker>) -> io::Result<Self> {
+        let woken = Woken::default();
+        Ok(Self {
+            workers: Workers::start(broker.limits.cores, &woken)?,
             roster: broker.accounts.roster(),
             broker,
             table: Table::default(),
             forwarders: Vec::new(),
             agenda: Agenda::default(),
-            woken: Woken::default(),
+            woken,
             counts: Counts::default(),
-            buffer: vec![0; READ_BYTES].into(),
+            buffer: Vec::new(),
             scratch: Vec::new(),
-        }
+        })
     }
 
     /// An id for a client of the shard that is not a connection.
@@ -68,23 +79,44 @@ impl Connections {
         self.table.socketless_id()
     }
 
-    /// Reads the sockets that have input.
+    /// Takes what the workers have read, and reads the sockets that have input.
     pub fn receive(&mut self, shard: &mut Shard, now_ms: u64) {
         let mut ids = mem::take(&mut self.scratch);
-        ids.append(&mut self.agenda.readable);
         self.woken.drain_into(&mut ids);
-        for id in ids.drain(..) {
-            let Some(connection) = self.table.get(id) else { continue };
-            let may_stall = connection
-                .endpoint
-                .client()
-                .is_some_and(|c| shard.congested() || c.user().is_none());
-            let room = if may_stall { CAUTIOUS_READ_BYTES } else { READ_BYTES };
-            connection.socket.may_have_input = true;
-            connection.receive(&mut self.buffer[..room], shard, now_ms);
-            self.agenda.make_due(connection);
+        for &id in &ids {
+            self.table.get(id).into_iter().for_each(|connection| connection.socket.wake());
         }
+        ids.append(&mut self.agenda.readable);
+        for returned in self.woken.take_returned() {
+            self.workers.note_return(&returned);
+            let Some(connection) = self.table.get(returned.id) else { continue };
+            connection.take_back(returned, shard, now_ms);
+            ids.push(connection.id);
+        }
+        ids.drain(..).for_each(|id| self.read(id, shard, now_ms));
+        self.workers.dispatch();
         self.scratch = ids;
+    }
+
+    /// One buffer at most, so that every connection gets its share of a turn.
+    fn read(&mut self, id: ClientId, shard: &mut Shard, now_ms: u64) {
+        let Some(connection) = self.table.get(id) else { return };
+        self.agenda.make_due(connection);
+        if !connection.has_unread_input() {
+            return;
+        }
+        let Connection { endpoint, socket, .. } = connection;
+        let may_stall = endpoint.client().is_some_and(|c| shard.congested() || c.user().is_none());
+        let room_bytes = if may_stall { CAUTIOUS_READ_BYTES } else { READ_BYTES };
+        if let Some(room_bytes) = self.workers.room_to_read(socket, room_bytes) {
+            let previewer = endpoint.client().and_then(|client| client.previewer());
+            return self.workers.lend(Loan { previewer, ..socket.lend(id, room_bytes) });
+        }
+        self.buffer.clear();
+        socket.read(&mut self.buffer, room_bytes);
+        if !self.buffer.is_empty() {
+            endpoint.handle_input(&self.buffer, shard, now_ms);
+        }
     }
 
     /// Gives the event back if it is not for a connection.
@@ -109,19 +141,23 @@ impl Connections {
             ids.push(id);
         }
         self.agenda.take_due(&mut ids, &mut self.table, shard, now_ms);
-        for id in ids.drain(..) {
-            self.respond_to(id, shard, now_ms);
-        }
+        let sockets = ids.len();
+        ids.drain(..).for_each(|id| self.respond_to(id, sockets, shard, now_ms));
+        self.workers.dispatch();
         self.scratch = ids;
     }
 
-    fn respond_to(&mut self, id: ClientId, shard: &mut Shard, now_ms: u64) {
+    fn respond_to(&mut self, id: ClientId, sockets: usize, shard: &mut Shard, now_ms: u64) {
         let Some(connection) = self.table.get(id) else { return };
         if !mem::take(&mut connection.is_due) {
             return;
         }
-        let has_more = connection.respond(shard, now_ms);
+        let has_more = connection.respond(&mut self.workers, sockets, shard, now_ms);
         if connection.endpoint.is_finished() {
+            if connection.socket.is_lent() {
+                // It is driven again when its wire comes back.
+                return;
+            }
             if let Some(connection) = self.remove(id, shard) {
                 connection.socket.close_gently();
             }

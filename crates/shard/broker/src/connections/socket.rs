@@ -1,32 +1,35 @@
-//! A socket that never waits: what it cannot do now, it wakes the host for later.
+//! What the host knows of a connection's wire, whether that is here or lent to a worker.
 
-use std::{
-    collections::VecDeque,
-    io::{self, IoSlice},
-    pin::Pin,
-    task::{Context, Poll, Waker},
-    time::Duration,
-};
+use std::{mem, task::Waker, time::Duration};
 
-use bytes::{Buf, Bytes};
-use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
-    sync::OwnedSemaphorePermit,
-};
+use tokio::sync::OwnedSemaphorePermit;
+use topicmesh_engine::ClientId;
 use topicmesh_net::Stream;
+use topicmesh_session::{Pieces, Previews};
 
-const SLICES_PER_WRITE: usize = 64;
+use super::{
+    wire::{Flushed, Stop, Wire},
+    workers::{Loan, Returned},
+};
+
 const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Socket {
-    stream: Stream,
-    waker: Waker,
-    unsent: VecDeque<Bytes>,
-    unsent_bytes: usize,
-    /// TLS may hold bytes that it has taken from us.
-    needs_flush: bool,
+    wire: Option<Box<Wire>>,
+    pub is_tls: bool,
+    /// Output that the wire has not been given yet.
+    queued: Pieces,
+    /// What it has been given, and had not sent when it was last here.
+    in_wire_bytes: usize,
+    /// What is queued or sent, and has not been [reported](Self::take_progress) as sent.
+    unreported_bytes: usize,
+    has_sent: bool,
     /// No read has had to wait since the last wake, so no wake is owed for what is there.
-    pub may_have_input: bool,
+    may_have_input: bool,
+    /// The last write had to wait, and whether there has been a wake since it began.
+    is_full: bool,
+    is_woken: bool,
+    pub last_read_bytes: usize,
     /// The other end has sent all that it will.
     pub has_ended: bool,
     /// Nothing can be written any more. What has arrived can still be read.
@@ -37,108 +40,120 @@ pub struct Socket {
 impl Socket {
     pub fn new(stream: Stream, waker: Waker, permit: OwnedSemaphorePermit) -> Self {
         Self {
-            stream,
-            waker,
-            unsent: VecDeque::new(),
-            unsent_bytes: 0,
-            needs_flush: false,
+            is_tls: matches!(stream, Stream::Tls(_)),
+            wire: Some(Box::new(Wire::new(stream, waker))),
+            queued: Pieces::default(),
+            in_wire_bytes: 0,
+            unreported_bytes: 0,
+            has_sent: false,
             may_have_input: true,
+            is_full: false,
+            is_woken: false,
+            last_read_bytes: 0,
             has_ended: false,
             is_broken: false,
             permit,
         }
     }
 
-    pub fn is_tls(&self) -> bool {
-        matches!(self.stream, Stream::Tls(_))
+    pub fn wake(&mut self) {
+        (self.may_have_input, self.is_woken) = (true, true);
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.wire.is_none()
+    }
+
+    pub fn can_read(&self) -> bool {
+        self.may_have_input && !self.has_ended && !self.is_lent()
+    }
+
+    pub fn can_flush(&self) -> bool {
+        (!self.queued.is_empty() || self.is_full && self.is_woken) && !self.is_lent()
     }
 
     pub fn unsent_bytes(&self) -> usize {
-        self.unsent_bytes
+        self.in_wire_bytes + self.queued.size_bytes()
     }
 
-    /// Gives what has arrived, as far as it fits.
-    pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> &'a [u8] {
-        let (cx, mut into) = (&mut Context::from_waker(&self.waker), ReadBuf::new(buffer));
-        while self.may_have_input && !self.has_ended && into.remaining() > 0 {
-            let before = into.remaining();
-            // After a short read tokio knows that the socket is empty, and makes no system call.
-            match Pin::new(&mut self.stream).poll_read(cx, &mut into) {
-                Poll::Pending => self.may_have_input = false,
-                Poll::Ready(result) => {
-                    self.has_ended = result.is_err() || into.remaining() == before
-                }
-            }
-        }
-        let length = into.filled().len();
-        &buffer[..length]
-    }
-
-    pub fn queue(&mut self, piece: Bytes) {
-        if !self.is_broken && !piece.is_empty() {
-            self.unsent_bytes += piece.len();
-            self.unsent.push_back(piece);
+    pub fn queue(&mut self, output: Pieces) {
+        if !self.is_broken {
+            self.unreported_bytes += output.size_bytes();
+            self.queued.append(output);
         }
     }
 
-    /// Writes as much as the socket takes, and gives how much that was.
-    pub fn flush(&mut self) -> usize {
-        let before = self.unsent_bytes;
-        let result = self.write();
-        let sent = before - self.unsent_bytes;
-        if let Poll::Ready(Err(_)) = result {
-            (self.is_broken, self.needs_flush) = (true, false);
-            (self.unsent, self.unsent_bytes) = (VecDeque::new(), 0);
-        }
-        sent
+    /// How much of the output has gone since the last call, if the stream has taken any. The sum
+    /// comes to what was queued, though the size of some of that was an estimate.
+    pub fn take_progress(&mut self) -> Option<usize> {
+        mem::take(&mut self.has_sent).then(|| {
+            let sent_bytes = self.unreported_bytes.saturating_sub(self.unsent_bytes());
+            self.unreported_bytes -= sent_bytes;
+            sent_bytes
+        })
     }
 
-    fn write(&mut self) -> Poll<io::Result<()>> {
-        let cx = &mut Context::from_waker(&self.waker);
-        while !self.unsent.is_empty() {
-            let stream = Pin::new(&mut self.stream);
-            let attempt = if self.unsent.len() == 1 {
-                stream.poll_write(cx, &self.unsent[0])
-            } else {
-                let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-                let pairs = slices.iter_mut().zip(&self.unsent);
-                pairs.for_each(|(slice, piece)| *slice = IoSlice::new(piece));
-                stream.poll_write_vectored(cx, &slices[..self.unsent.len().min(SLICES_PER_WRITE)])
-            };
-            let mut written = std::task::ready!(attempt)?;
-            if written == 0 {
-                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-            }
-            self.needs_flush = true;
-            self.unsent_bytes -= written;
-            while let Some(piece) = self.unsent.pop_front_if(|piece| piece.len() <= written) {
-                written -= piece.len();
-            }
-            if let Some(piece) = self.unsent.front_mut() {
-                piece.advance(written);
-            }
-        }
-        if self.needs_flush {
-            std::task::ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-            self.needs_flush = false;
-        }
-        Poll::Ready(Ok(()))
+    /// Appends what has arrived, as far as there is room.
+    pub fn read(&mut self, input: &mut Vec<u8>, room_bytes: usize) {
+        self.may_have_input = false;
+        let stop = self.wire.as_mut().expect("it can be read").read(input, room_bytes);
+        self.note_read(stop, input.len());
     }
 
-    /// Sends the rest and hangs up, in the background. Closing a socket with unread input would
-    /// reset it, and the client might never learn why it was closed.
+    pub fn flush(&mut self) {
+        let output = self.take_queued();
+        let flushed = self.wire.as_mut().expect("it can be flushed").flush(output);
+        self.note_flush(flushed);
+    }
+
+    /// For a worker to flush, and to read that much of. Wakes that come meanwhile are kept.
+    pub fn lend(&mut self, id: ClientId, room_bytes: usize) -> Loan {
+        self.may_have_input &= room_bytes == 0;
+        let output = self.take_queued();
+        Loan {
+            id,
+            wire: self.wire.take().expect("it is here"),
+            output,
+            room_bytes,
+            previewer: None,
+        }
+    }
+
+    /// Gives what the worker has read.
+    pub fn take_back(&mut self, returned: Returned) -> Previews {
+        let Returned { wire, flushed, read, input, .. } = returned;
+        self.wire = Some(wire);
+        self.note_flush(flushed);
+        read.inspect(|&stop| self.note_read(stop, input.input().len()));
+        input
+    }
+
+    /// Sends the rest and hangs up, in the background.
     pub fn close_gently(self) {
-        if self.is_broken || self.has_ended && self.unsent.is_empty() {
-            return;
-        }
-        let Self { mut stream, unsent, permit, .. } = self;
-        tokio::spawn(tokio::time::timeout(LINGER, async move {
+        let is_over = self.is_broken || self.has_ended && self.unsent_bytes() == 0;
+        let Some(wire) = self.wire.filter(|_| !is_over) else { return };
+        let (closing, permit) = (wire.close(self.queued), self.permit);
+        tokio::spawn(async move {
             let _permit = permit;
-            for piece in unsent {
-                stream.write_all(&piece).await?;
-            }
-            stream.shutdown().await?;
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-        }));
+            tokio::time::timeout(LINGER, closing).await
+        });
+    }
+
+    fn take_queued(&mut self) -> Pieces {
+        (self.in_wire_bytes, self.is_woken) = (self.unsent_bytes(), false);
+        mem::take(&mut self.queued)
+    }
+
+    fn note_read(&mut self, stop: Stop, size_bytes: usize) {
+        self.may_have_input |= stop == Stop::Done;
+        (self.has_ended, self.last_read_bytes) = (stop == Stop::Ended, size_bytes);
+    }
+
+    fn note_flush(&mut self, Flushed { stop, sent_bytes, unsent_bytes }: Flushed) {
+        (self.in_wire_bytes, self.is_full) = (unsent_bytes, stop == Stop::Waiting);
+        self.has_sent |= sent_bytes > 0;
+        if stop == Stop::Ended {
+            (self.is_broken, self.queued) = (true, Pieces::default());
+        }
     }
 }

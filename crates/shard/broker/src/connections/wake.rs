@@ -1,4 +1,4 @@
-//! Tells the host which sockets have news, so that it never looks at the others.
+//! Tells the host which sockets have news or are back from a worker, so that it never looks at the others.
 
 use std::{
     mem,
@@ -8,6 +8,8 @@ use std::{
 
 use topicmesh_engine::ClientId;
 
+use super::workers::Returned;
+
 #[derive(Clone, Default)]
 pub struct Woken(Arc<Mutex<State>>);
 
@@ -15,6 +17,7 @@ pub struct Woken(Arc<Mutex<State>>);
 struct State {
     /// A socket wakes at most twice, for reading and for writing, before it is polled again.
     connections: Vec<ClientId>,
+    returned: Vec<Returned>,
     host: Option<Waker>,
 }
 
@@ -30,13 +33,31 @@ impl Woken {
         connections.append(&mut self.state().connections);
     }
 
+    pub fn give_back(&self, mut returned: Vec<Returned>) {
+        self.tell_host(|state| state.returned.append(&mut returned));
+    }
+
+    pub fn take_returned(&self) -> Vec<Returned> {
+        mem::take(&mut self.state().returned)
+    }
+
     pub fn poll_any(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state();
-        if !state.connections.is_empty() {
+        if !state.connections.is_empty() || !state.returned.is_empty() {
             return Poll::Ready(());
         }
         state.host = Some(cx.waker().clone());
         Poll::Pending
+    }
+
+    fn tell_host(&self, news: impl FnOnce(&mut State)) {
+        let mut state = self.state();
+        news(&mut state);
+        let host = mem::take(&mut state.host);
+        drop(state);
+        if let Some(host) = host {
+            host.wake();
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -46,12 +67,6 @@ impl Woken {
 
 impl Wake for ConnectionWaker {
     fn wake(self: Arc<Self>) {
-        let mut state = self.1.state();
-        state.connections.push(self.0);
-        let host = mem::take(&mut state.host);
-        drop(state);
-        if let Some(host) = host {
-            host.wake();
-        }
+        self.1.tell_host(|state| state.connections.push(self.0));
     }
 }

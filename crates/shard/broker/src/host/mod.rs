@@ -1,5 +1,6 @@
 //! The task that owns the shard, and runs it in turns.
 
+mod alarm;
 mod callers;
 mod guarded;
 mod handle;
@@ -21,7 +22,7 @@ use topicmesh_admin::HALTED;
 use topicmesh_engine::{ClientId, Effect, Phase, Shard};
 use topicmesh_log::Written;
 
-use self::guarded::Misses;
+use self::{alarm::Alarm, guarded::Misses};
 use self::{callers::Callers, handle::Errand};
 pub use self::{
     callers::{Caller, Until},
@@ -104,8 +105,10 @@ impl Host {
     async fn take_turns(mut self, mut queue: mpsc::Receiver<Errand>) -> anyhow::Result<()> {
         let mut timer = pin!(sleep_until(self.clock.instant(0)));
         let (mut timer_ms, mut errands, woken) = (0, Vec::new(), self.connections.woken());
+        let mut alarm = Alarm::new()?;
         loop {
-            self.turn(&mut errands);
+            let started = Instant::now();
+            self.turn(started, &mut errands);
             let end_ms = match self.state {
                 State::Running => u64::MAX,
                 State::Stopped { .. } if self.connections.counts.open == 0 => return Ok(()),
@@ -126,9 +129,13 @@ impl Host {
                 timer_ms = deadline_ms;
                 timer.as_mut().reset(self.clock.instant(timer_ms));
             }
+            if let Some(wait_us) = self.shard.wait_us().filter(|_| !is_busy) {
+                alarm.ring_by(started + Duration::from_micros(wait_us + 1))?;
+            }
             poll_fn(|cx| {
                 let is_asked = queue.poll_recv_many(cx, &mut errands, Handle::CAPACITY).is_ready();
-                let is_due = is_busy
+                let is_due = alarm.poll_ring(cx).is_ready()
+                    || is_busy
                     || is_asked
                     || woken.poll_any(cx).is_ready()
                     || timer.as_mut().poll(cx).is_ready();
@@ -138,10 +145,9 @@ impl Host {
         }
     }
 
-    /// Whatever arrives during one turn shares the next one's batch, so load makes batches grow
-    /// and nothing ever waits for one to fill.
-    fn turn(&mut self, errands: &mut Vec<Errand>) {
-        let (now, started) = (self.clock.now(), Instant::now());
+    /// Whatever arrives during one turn shares the next one's batch, so load makes batches grow.
+    fn turn(&mut self, started: Instant, errands: &mut Vec<Errand>) {
+        let now = self.clock.now();
         self.now_ms = now.steady_ms;
         self.shard.0.set_time(now);
         errands.drain(..).for_each(|errand| errand(self));

@@ -28,7 +28,7 @@ fn a_shard_stops_at_a_record_or_a_flag_that_it_does_not_know() {
     let of_unknown_kind = exit_at(|_| vec![200], 0);
     // A control record, with only field 99.
     let of_unknown_control = exit_at(|_| vec![3, 0x98, 0x06, 1], 0);
-    let with_unknown_flag = exit_at(<[u8]>::to_vec, 1 << 7);
+    let with_unknown_flag = exit_at(<[u8]>::to_vec, 1 << 4);
     for reason in [of_unknown_kind, of_unknown_control, with_unknown_flag] {
         assert!(reason.starts_with("shard 1 exits") && reason.contains("release"), "{reason}");
     }

@@ -16,6 +16,7 @@ mod large_messages;
 mod log;
 mod mirrors;
 mod new_volumes;
+mod pacing;
 mod partitions;
 mod recovery;
 mod repeated_binds;

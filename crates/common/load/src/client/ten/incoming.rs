@@ -48,8 +48,7 @@ impl Link {
         let Some(frame) = self.next_frame()? else { return Ok(None) };
         let mut payload = &self.input.buffer[frame.clone()];
         let performative = Value::take(&mut payload)?;
-        let required =
-            |value: Value| value.uint().ok_or(Error::Protocol("a frame lacking a field"));
+        let required = |value: Value| value.uint().ok_or(wire::Malformed);
         match performative.descriptor {
             wire::TRANSFER => {
                 let [_, id, _, _, _, more] = performative.fields()?;

@@ -21,7 +21,14 @@ pub(super) const HEADER: u8 = 0x70;
 pub(super) const DATA: u8 = 0x75;
 
 pub(super) const FRAME_PREFIX_BYTES: usize = 8;
-const MALFORMED: Error = Error::Protocol("a malformed AMQP 1.0 value");
+
+pub(super) struct Malformed;
+
+impl From<Malformed> for Error {
+    fn from(_: Malformed) -> Self {
+        Self::Protocol("a malformed AMQP 1.0 value")
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Field<'a> {
@@ -84,23 +91,25 @@ pub(super) struct Value<'a> {
 impl<'a> Value<'a> {
     const NULL: Self = Self { descriptor: 0, code: 0x40, bytes: &[] };
 
-    pub(super) fn take(input: &mut &'a [u8]) -> Result<Self, Error> {
+    #[inline(always)]
+    pub(super) fn take(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let Some(rest) = input.strip_prefix(&[0]) else { return Self::take_plain(input) };
         *input = rest;
         let descriptor = Self::take_plain(input)?.uint().unwrap_or(0) as u8;
         Ok(Self { descriptor, ..Self::take_plain(input)? })
     }
 
-    fn take_plain(input: &mut &'a [u8]) -> Result<Self, Error> {
-        let code = *input.split_off_first().ok_or(MALFORMED)?;
+    #[inline(always)]
+    fn take_plain(input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        let code = *input.split_off_first().ok_or(Malformed)?;
         let length = match code >> 4 {
             0x4 => 0,
             width @ 0x5..=0x9 => 1 << (width - 5),
-            0xa | 0xc | 0xe => number(input.split_off(..1).ok_or(MALFORMED)?),
-            0xb | 0xd | 0xf => number(input.split_off(..4).ok_or(MALFORMED)?),
-            _ => return Err(MALFORMED),
+            0xa | 0xc | 0xe => number(input.split_off(..1).ok_or(Malformed)?),
+            0xb | 0xd | 0xf => number(input.split_off(..4).ok_or(Malformed)?),
+            _ => return Err(Malformed),
         };
-        let bytes = input.split_off(..length as usize).ok_or(MALFORMED)?;
+        let bytes = input.split_off(..length as usize).ok_or(Malformed)?;
         Ok(Self { descriptor: 0, code, bytes })
     }
 
@@ -115,15 +124,16 @@ impl<'a> Value<'a> {
     }
 
     /// The first fields of a list. Those that it lacks are null.
-    pub(super) fn fields<const N: usize>(self) -> Result<[Self; N], Error> {
+    #[inline(always)]
+    pub(super) fn fields<const N: usize>(self) -> Result<[Self; N], Malformed> {
         let count_bytes = match self.code {
             0x45 => 0,
             0xc0 => 1,
             0xd0 => 4,
-            _ => return Err(MALFORMED),
+            _ => return Err(Malformed),
         };
         let (mut rest, mut fields) =
-            (self.bytes.get(count_bytes..).ok_or(MALFORMED)?, [Self::NULL; N]);
+            (self.bytes.get(count_bytes..).ok_or(Malformed)?, [Self::NULL; N]);
         for field in &mut fields {
             if rest.is_empty() {
                 break;

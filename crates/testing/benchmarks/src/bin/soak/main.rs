@@ -38,7 +38,7 @@ fn main() -> anyhow::Result<()> {
         "resources": { "limits": { "memory": MEMORY_BYTES.to_string() } },
     });
     let setup = Setup::new(env::current_exe()?.with_file_name("topicmesh"), SHARDS);
-    let mut cluster = Setup { spec, ..setup }.start()?;
+    let mut cluster = Setup { spec, cores: Some(2), ..setup }.start()?;
     let result = soak(&cluster, &args);
     cluster.group.show_log(result.is_err());
     result
