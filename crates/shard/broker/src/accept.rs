@@ -83,7 +83,7 @@ async fn greet(
     broker: &Broker,
 ) -> io::Result<(Stream, Header)> {
     let mut stream = match tls {
-        Some(tls) => tls.accept(socket).await?,
+        Some(tls) => broker.pool.accept(tls, socket).await?,
         None => Stream::Plain(socket),
     };
     // The authority signs the certificates of other addresses too.

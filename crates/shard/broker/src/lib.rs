@@ -21,6 +21,7 @@ mod listeners;
 mod memory;
 mod metrics;
 mod peers;
+mod pool;
 mod protocol;
 mod registry;
 mod storage;
@@ -41,6 +42,7 @@ use crate::{
     limits::Limits,
     listeners::Listeners,
     peers::Neighbours,
+    pool::Pool,
     registry::Registry,
 };
 
@@ -51,6 +53,7 @@ struct Broker {
     accounts: Accounts,
     neighbours: Neighbours,
     registry: Registry,
+    pool: Pool,
     host: Handle,
 }
 
@@ -66,6 +69,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         accounts: Accounts::open(&args.secrets_dir, args.address.name())?,
         neighbours: Neighbours::new(peers),
         registry: Registry::new(&args)?,
+        pool: Pool::start(args.cores)?,
         host: handle,
     });
     let listeners = Listeners::bind(&args)?;
@@ -86,7 +90,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         () = &mut shutdown => return Ok(()),
     };
     let disk = storage::DiskWork::start(disk, broker.host.clone())?;
-    let host = Host::new(shard, Connections::new(broker.clone())?, disk, broker.clone(), clock);
+    let host = Host::new(shard, Connections::new(broker.clone()), disk, broker.clone(), clock);
     let host = tokio::spawn(host.run(errands));
 
     tasks.spawn(accept::clients(amqp, amqps, broker.clone()));

@@ -1,6 +1,6 @@
 //! The address's spec and the container's memory, as settings for each layer.
 
-use std::{sync::Arc, thread::available_parallelism, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig, Pace, WhenFull};
 use topicmesh_resources::MissingKey;
@@ -22,7 +22,6 @@ pub struct Limits {
     pub max_connections_setting: &'static str,
     /// Over all clients. Past it, those that have stopped reading are disconnected.
     pub max_unsent_bytes: usize,
-    pub cores: usize,
 }
 
 impl Limits {
@@ -57,7 +56,6 @@ impl Limits {
             max_connections,
             max_connections_setting,
             max_unsent_bytes: client_bytes,
-            cores: args.cores.or(available_parallelism().ok()).map_or(1, usize::from),
         }
     }
 }

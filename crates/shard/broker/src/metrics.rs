@@ -26,22 +26,24 @@ const MAX_LABELLED_QUEUES: usize = 200;
 pub async fn render(broker: &Broker) -> Result<String, Unavailable> {
     let read = |host: &mut Host| {
         let latencies = (host.latency.fsync.clone(), host.latency.confirm.clone());
-        let workers = (host.connections.workers.count as u64, host.connections.workers.loans);
         (
-            workers,
+            host.connections.loans.count,
             host.shard.status(),
             host.connections.counts,
             host.unreadiness().is_none(),
             latencies,
         )
     };
-    let ((workers, loans), status, counts, is_ready, (fsync, confirm)) =
-        broker.host.ask(read).await?;
+    let (loans, status, counts, is_ready, (fsync, confirm)) = broker.host.ask(read).await?;
     let mut page = Page(Registry::with_prefix("topicmesh_broker"));
     page.gauge("ready", "Whether the shard serves clients", is_ready.into());
     page.0.register("fsync_seconds", "Time to write and sync one group commit", fsync);
     page.0.register("confirm_seconds", "Time from a batch of publishes to its confirm", confirm);
-    page.gauge("workers", "Threads that read and write sockets beside the engine's", workers);
+    page.gauge(
+        "workers",
+        "Threads that read and write sockets beside the engine's",
+        broker.pool.threads() as u64,
+    );
     page.counter("worker_rounds", "Times that one of them has served a socket", loans);
     page.totals(&status.counters);
     page.state(&status, broker);

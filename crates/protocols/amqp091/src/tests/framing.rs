@@ -1,5 +1,3 @@
-use std::iter;
-
 use amq_protocol::frame::{AMQPFrame, parse_frame};
 use bytes::Bytes;
 use topicmesh_session::{Input, Output, Progress};

@@ -8,8 +8,8 @@ use topicmesh_engine::{ClientId, Shard};
 use topicmesh_session::Endpoint;
 
 use super::{
+    loans::{Loans, Returned},
     socket::Socket,
-    workers::{Returned, Workers},
 };
 
 pub struct Connection {
@@ -49,7 +49,7 @@ impl Connection {
     /// many `sockets`. Gives whether it has more to say at once.
     pub fn respond(
         &mut self,
-        workers: &mut Workers,
+        loans: &mut Loans,
         sockets: usize,
         shard: &mut Shard,
         now_ms: u64,
@@ -67,8 +67,8 @@ impl Connection {
         self.report_progress(now_ms);
         self.drive(shard, now_ms);
         if self.socket.can_flush() {
-            if workers.want(self.socket.unsent_bytes(), sockets) && !self.endpoint.is_finished() {
-                workers.lend(self.socket.lend(self.id, 0));
+            if loans.want(self.socket.unsent_bytes(), sockets) && !self.endpoint.is_finished() {
+                loans.lend(self.socket.lend(self.id, 0));
             } else {
                 self.socket.flush();
             }

@@ -4,23 +4,23 @@ mod admission;
 mod agenda;
 mod connection;
 mod describe;
+mod loans;
 mod socket;
 mod table;
 mod upkeep;
 mod wake;
 mod wire;
-mod workers;
 
-use std::{io, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
 use topicmesh_engine::{ClientEvent, ClientId, Phase, Shard};
 
 use self::{
     agenda::Agenda,
     connection::Connection,
+    loans::{Loan, Loans},
     table::Table,
     wake::Woken,
-    workers::{Loan, Workers},
 };
 use crate::{Broker, accounts::Roster};
 
@@ -35,7 +35,7 @@ pub struct Connections {
     forwarders: Vec<ClientId>,
     agenda: Agenda,
     woken: Woken,
-    pub workers: Workers,
+    pub loans: Loans,
     /// The users whose rights the connections have.
     roster: Arc<Roster>,
     pub counts: Counts,
@@ -58,20 +58,19 @@ pub struct Counts {
 }
 
 impl Connections {
-    pub fn new(broker: Arc<Broker>) -> io::Result<Self> {
-        let woken = Woken::default();
-        Ok(Self {
-            workers: Workers::start(broker.limits.cores, &woken)?,
+    pub fn new(broker: Arc<Broker>) -> Self {
+        Self {
+            loans: Loans::new(broker.pool.threads()),
             roster: broker.accounts.roster(),
             broker,
             table: Table::default(),
             forwarders: Vec::new(),
             agenda: Agenda::default(),
-            woken,
+            woken: Woken::default(),
             counts: Counts::default(),
             buffer: Vec::new(),
             scratch: Vec::new(),
-        })
+        }
     }
 
     /// An id for a client of the shard that is not a connection.
@@ -88,13 +87,13 @@ impl Connections {
         }
         ids.append(&mut self.agenda.readable);
         for returned in self.woken.take_returned() {
-            self.workers.note_return(&returned);
+            self.loans.note_return(&returned);
             let Some(connection) = self.table.get(returned.id) else { continue };
             connection.take_back(returned, shard, now_ms);
             ids.push(connection.id);
         }
         ids.drain(..).for_each(|id| self.read(id, shard, now_ms));
-        self.workers.dispatch();
+        self.loans.dispatch(&self.broker.pool, &self.woken);
         self.scratch = ids;
     }
 
@@ -108,9 +107,9 @@ impl Connections {
         let Connection { endpoint, socket, .. } = connection;
         let may_stall = endpoint.client().is_some_and(|c| shard.congested() || c.user().is_none());
         let room_bytes = if may_stall { CAUTIOUS_READ_BYTES } else { READ_BYTES };
-        if let Some(room_bytes) = self.workers.room_to_read(socket, room_bytes) {
+        if let Some(room_bytes) = self.loans.room_to_read(socket, room_bytes) {
             let previewer = endpoint.client().and_then(|client| client.previewer());
-            return self.workers.lend(Loan { previewer, ..socket.lend(id, room_bytes) });
+            return self.loans.lend(Loan { previewer, ..socket.lend(id, room_bytes) });
         }
         self.buffer.clear();
         socket.read(&mut self.buffer, room_bytes);
@@ -143,7 +142,7 @@ impl Connections {
         self.agenda.take_due(&mut ids, &mut self.table, shard, now_ms);
         let sockets = ids.len();
         ids.drain(..).for_each(|id| self.respond_to(id, sockets, shard, now_ms));
-        self.workers.dispatch();
+        self.loans.dispatch(&self.broker.pool, &self.woken);
         self.scratch = ids;
     }
 
@@ -152,7 +151,7 @@ impl Connections {
         if !mem::take(&mut connection.is_due) {
             return;
         }
-        let has_more = connection.respond(&mut self.workers, sockets, shard, now_ms);
+        let has_more = connection.respond(&mut self.loans, sockets, shard, now_ms);
         if connection.endpoint.is_finished() {
             if connection.socket.is_lent() {
                 // It is driven again when its wire comes back.

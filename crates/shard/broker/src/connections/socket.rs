@@ -8,8 +8,8 @@ use topicmesh_net::Stream;
 use topicmesh_session::{Pieces, Previews};
 
 use super::{
+    loans::{Loan, Returned},
     wire::{Flushed, Stop, Wire},
-    workers::{Loan, Returned},
 };
 
 const LINGER: Duration = Duration::from_secs(5);

@@ -8,7 +8,7 @@ use std::{
 
 use topicmesh_engine::ClientId;
 
-use super::workers::Returned;
+use super::loans::Returned;
 
 #[derive(Clone, Default)]
 pub struct Woken(Arc<Mutex<State>>);

@@ -1,9 +1,9 @@
-//! Threads that encode deliveries, run TLS, read and write sockets, and parse messages for the host.
+//! Having workers read sockets and parse messages, and encode deliveries and write them, TLS included.
 //!
 //! A worker borrows a connection's wire for one round and gives it back, so nothing about a connection
 //! is shared or locked, and its bytes keep their order.
 
-use std::{io, mem, thread};
+use std::mem;
 
 use topicmesh_engine::ClientId;
 use topicmesh_session::{Pieces, Previewer, Previews};
@@ -13,9 +13,8 @@ use super::{
     wake::Woken,
     wire::{Flushed, Stop, Wire},
 };
+use crate::pool::Pool;
 
-/// Beyond this the engine's thread cannot keep them busy.
-const MAX_WORKERS: usize = 8;
 /// Handing work over and back costs about as much as sending this much, or this many small writes.
 const WORTHWHILE_BYTES: usize = 16 << 10;
 const WORTHWHILE_SOCKETS: usize = 32;
@@ -40,34 +39,24 @@ pub struct Returned {
     room_bytes: usize,
 }
 
-pub struct Workers {
-    pub count: usize,
-    pub loans: u64,
+pub struct Loans {
+    workers: usize,
+    /// How many there have been.
+    pub count: u64,
     /// A wire can be lent only once at a time, which bounds these.
     gathered: Vec<Loan>,
-    queue: flume::Sender<Vec<Loan>>,
+
     reading_bytes: usize,
 }
 
-impl Workers {
-    /// With one core there are none, and the host does all the work.
-    pub fn start(cores: usize, woken: &Woken) -> io::Result<Self> {
-        let count = if cores > 1 { cores.min(MAX_WORKERS) } else { 0 };
-        let (queue, shares) = flume::unbounded::<Vec<Loan>>();
-        for _ in 0..count {
-            let (shares, woken) = (shares.clone(), woken.clone());
-            thread::Builder::new().name("worker".into()).spawn(move || {
-                for share in shares {
-                    woken.give_back(share.into_iter().map(Loan::serve).collect());
-                }
-            })?;
-        }
-        Ok(Self { count, loans: 0, gathered: Vec::new(), queue, reading_bytes: 0 })
+impl Loans {
+    pub fn new(workers: usize) -> Self {
+        Self { workers, count: 0, gathered: Vec::new(), reading_bytes: 0 }
     }
 
     /// Whether to lend a wire for this many bytes, in a turn that writes to this many sockets.
     pub fn want(&self, size_bytes: usize, sockets: usize) -> bool {
-        self.count > 0 && (size_bytes >= WORTHWHILE_BYTES || sockets >= WORTHWHILE_SOCKETS)
+        self.workers > 0 && (size_bytes >= WORTHWHILE_BYTES || sockets >= WORTHWHILE_SOCKETS)
     }
 
     /// How much of `room_bytes` a worker should read of a socket, to judge by its last read.
@@ -80,18 +69,18 @@ impl Workers {
     }
 
     pub fn lend(&mut self, loan: Loan) {
-        self.loans += 1;
+        self.count += 1;
         self.reading_bytes += loan.room_bytes;
         self.gathered.push(loan);
     }
 
     /// Shares out what has been lent since the last call.
-    pub fn dispatch(&mut self) {
-        let mut loans = mem::take(&mut self.gathered);
-        let share = loans.len().div_ceil(self.count.max(1));
-        while !loans.is_empty() {
-            let rest = loans.split_off(share.min(loans.len()));
-            self.queue.send(mem::replace(&mut loans, rest)).expect("workers outlive their queue");
+    pub fn dispatch(&mut self, pool: &Pool, woken: &Woken) {
+        let size = self.gathered.len().div_ceil(self.workers.max(1));
+        while !self.gathered.is_empty() {
+            let rest = self.gathered.split_off(size.min(self.gathered.len()));
+            let (share, woken) = (mem::replace(&mut self.gathered, rest), woken.clone());
+            pool.run(move || woken.give_back(share.into_iter().map(Loan::serve).collect()));
         }
     }
 
