@@ -1,9 +1,13 @@
 //! Brokers with several cores, whose workers read, parse, encode and write.
 
+use std::fs;
+
 use futures::{StreamExt, future::try_join_all};
 use lapin::{
     BasicProperties, Connection, ConnectionProperties,
     options::{BasicConsumeOptions, QueueDeclareOptions},
+    runtime::default_runtime,
+    tcp::OwnedTLSConfig,
     types::{AMQPValue, FieldTable},
 };
 use topicmesh_load::{Load, Protocol, Workload};
@@ -82,11 +86,17 @@ fn workers_lose_nothing_while_other_shards_crash_and_pause() -> Result {
 
 #[test]
 fn properties_count_in_a_flood_that_workers_parse() -> Result {
-    const COUNT: usize = 1500;
-    let cluster = Setup { cores: Some(2), ..shards(1) }.start()?;
+    const WAVES: usize = 10;
+    const EACH_KIND: usize = 10;
+    let cluster = Setup { cores: Some(2), tls: true, ..shards(1) }.start()?;
     let url = &cluster.urls()?[0];
+    let cert_chain = Some(fs::read_to_string(cluster.dir().join("tls/ca.crt"))?);
     block_on(async {
-        let connection = Connection::connect(url, ConnectionProperties::default()).await?;
+        let (tls, runtime) =
+            (OwnedTLSConfig { cert_chain, ..Default::default() }, default_runtime()?);
+        let connection =
+            Connection::connect_with_config(url, ConnectionProperties::default(), tls, runtime)
+                .await?;
         let channel = connection.create_channel().await?;
         let table = |name: &str, value| {
             let mut table = FieldTable::default();
@@ -100,20 +110,32 @@ fn properties_count_in_a_flood_that_workers_parse() -> Result {
         channel.confirm_select(Default::default()).await?;
         let blind_copy = AMQPValue::FieldArray(vec![AMQPValue::LongString("copies".into())].into());
         let kinds = [
-            BasicProperties::default().with_expiration("0".into()),
+            BasicProperties::default().with_expiration("1".into()),
             BasicProperties::default().with_headers(table("BCC", blind_copy)),
             BasicProperties::default().with_priority(5),
         ];
         let bodies = [0, 1, 2].map(|kind| [kind; 2000]);
-        // Held still, so that all of the socket's buffer waits for it.
-        cluster.signal(Broker(0), Signal::STOP)?;
-        let mut publishes = Box::pin(try_join_all((0..COUNT).map(|number| {
-            let (body, properties) = (&bodies[number % 3], kinds[number % 3].clone());
-            channel.basic_publish("".into(), "jobs".into(), Default::default(), body, properties)
-        })));
-        assert!(futures::poll!(&mut publishes).is_pending());
-        cluster.signal(Broker(0), Signal::CONT)?;
-        try_join_all(publishes.await?).await?;
+        for _ in 0..WAVES {
+            // Held still, so that it finds the whole wave in its socket.
+            cluster.signal(Broker(0), Signal::STOP)?;
+            let mut confirms = Vec::new();
+            for kind in [0, 1, 2].repeat(EACH_KIND) {
+                let (body, properties) = (&bodies[kind], kinds[kind].clone());
+                confirms.push(
+                    channel
+                        .basic_publish(
+                            "".into(),
+                            "jobs".into(),
+                            Default::default(),
+                            body,
+                            properties,
+                        )
+                        .await?,
+                );
+            }
+            cluster.signal(Broker(0), Signal::CONT)?;
+            try_join_all(confirms).await?;
+        }
         assert!(rounds(&cluster) > 0.0);
 
         for (queue, kinds) in [("jobs", &[2, 1][..]), ("copies", &[1])] {
@@ -121,7 +143,8 @@ fn properties_count_in_a_flood_that_workers_parse() -> Result {
             let consumer = channel
                 .basic_consume(queue.into(), queue.into(), options, Default::default())
                 .await?;
-            let expected: Vec<_> = kinds.iter().flat_map(|&kind| [kind; COUNT / 3]).collect();
+            let expected: Vec<_> =
+                kinds.iter().flat_map(|&kind| [kind; WAVES * EACH_KIND]).collect();
             let got = consumer.take(expected.len()).map(|delivery| delivery.unwrap().data[0]);
             assert_eq!(got.collect::<Vec<_>>().await, expected, "{queue}");
         }

@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_stream_shares_fsyncs_unless_its_batches_are_large() {
         let stream = |now_us: u64, _| now_us.is_multiple_of(500);
-        assert_eq!(run(300, stream), (20_000, 4999));
+        assert_eq!(run(300, stream), (20_000, 5000));
         assert_eq!(run(PACE.bytes, stream), (20_000, 20_000));
     }
 

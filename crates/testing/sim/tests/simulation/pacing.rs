@@ -20,8 +20,10 @@ fn start() -> Script {
 #[test]
 fn a_small_fsync_waits_and_so_do_packs_for_peers_that_only_store_them() {
     let mut script = start();
-    script.pass(300);
+
     let forwarded_bytes = |script: &mut Script| script.shard(0).status().counters.forwarded_bytes;
+    // Between two reports of progress, each of which ends a wait.
+    script.pass(330);
     let before = forwarded_bytes(&mut script);
     let receipt = script.send(0, to_queue("nobody", "second"));
     script.shard(0).finish_turn();
