@@ -151,12 +151,11 @@ impl Disk for Directory {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        let open = self.open_files().remove(name);
-        let path = self.path.join(name);
-        let file =
-            open.map_or_else(|| OpenOptions::new().write(true).open(&path).map(Arc::new), Ok)?;
+        let (open, path) = (self.open_files().remove(name), self.path.join(name));
+        // Without a descriptor to spare, its blocks are freed at once.
+        let file = open.or_else(|| OpenOptions::new().write(true).open(&path).ok().map(Arc::new));
         fs::remove_file(path)?;
-        self.releases.close(file, self.free_bytes()?)
+        file.map_or(Ok(()), |file| self.releases.close(file, self.free_bytes()?))
     }
 
     fn sync_names(&self) -> io::Result<()> {

@@ -41,7 +41,7 @@ impl Rig {
         }
         connection.drive(shard, now_ms);
         let output = connection.take_output().into_bytes();
-        connection.handle_sent(output.len());
+        connection.handle_unsent(0);
         String::from_utf8_lossy(&output).into_owned()
     }
 

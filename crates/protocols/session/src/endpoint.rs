@@ -67,8 +67,8 @@ pub trait ClientEndpoint {
     /// As [`handle_input`](Endpoint::handle_input), with less left to parse.
     fn handle_previewed(&mut self, input: Previews, shard: &mut Shard, now_ms: u64);
 
-    /// The socket has taken this much of the output, as [`Pieces::size_bytes`] counts it.
-    fn handle_sent(&mut self, bytes: usize);
+    /// How much of the output that was taken the socket has yet to send.
+    fn handle_unsent(&mut self, unsent_bytes: usize);
 
     /// A login to check. Nothing more is read until [`handle_login`](Self::handle_login).
     fn poll_login(&mut self) -> Option<Login>;

@@ -135,7 +135,7 @@ impl Endpoint for RelayConnection {
 
     fn take_output(&mut self) -> Pieces {
         let pieces = self.out.take();
-        self.out.sent(pieces.size_bytes());
+        self.out.set_unsent(0);
         pieces
     }
 

@@ -82,9 +82,9 @@ impl Traffic {
         self.held.bytes() < HELD_BYTES && self.held.has_room()
     }
 
-    /// The socket has taken some of `out`.
-    pub(crate) fn sent(&mut self, out: &Output) {
-        self.deliveries.set(out.unsent_bytes().min(self.deliveries.bytes()));
+    /// The socket has taken some of `out`, or its deliveries have grown as they were encoded.
+    pub(crate) fn follow_output(&mut self, out: &Output, grown_bytes: usize) {
+        self.deliveries.set(out.unsent_bytes().min(self.deliveries.bytes() + grown_bytes));
     }
 
     /// Whether there is memory for more of a message, of which at most `rest_bytes` are yet to come.
@@ -171,6 +171,18 @@ impl Traffic {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn deliveries_that_outgrow_their_estimate_are_charged_in_full() {
+        let (mut traffic, mut out) = (Traffic::new(&Budget::new(1 << 20, 0)), Output::new(512));
+        out.defer(1000, |_| {});
+        traffic.deliveries.set(out.take().size_bytes());
+        for unsent_bytes in [9000, 4000, 0] {
+            let grown_bytes = out.set_unsent(unsent_bytes);
+            traffic.follow_output(&out, grown_bytes);
+            assert_eq!(traffic.deliveries.bytes(), unsent_bytes);
+        }
+    }
 
     #[test]
     fn a_linger_that_has_run_out_leaves_no_deadline_and_does_not_begin_again() {

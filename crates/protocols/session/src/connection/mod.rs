@@ -274,10 +274,10 @@ impl<P: Protocol> ClientEndpoint for Connection<P> {
         self.set_previews(None);
     }
 
-    fn handle_sent(&mut self, bytes: usize) {
-        self.out.sent(bytes);
+    fn handle_unsent(&mut self, unsent_bytes: usize) {
+        let grown_bytes = self.out.set_unsent(unsent_bytes);
         if let Some(logged_in) = &mut self.logged_in {
-            logged_in.client.traffic.sent(&self.out);
+            logged_in.client.traffic.follow_output(&self.out, grown_bytes);
         }
     }
 

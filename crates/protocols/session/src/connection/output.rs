@@ -57,8 +57,10 @@ impl Output {
         mem::take(&mut self.pieces)
     }
 
-    pub fn sent(&mut self, bytes: usize) {
-        self.taken_bytes = self.taken_bytes.saturating_sub(bytes);
+    /// Of all that was taken, this much is still unsent. Gives by how much that is more than before,
+    /// which it is when deferred frames have outgrown their estimate.
+    pub fn set_unsent(&mut self, unsent_bytes: usize) -> usize {
+        unsent_bytes.saturating_sub(mem::replace(&mut self.taken_bytes, unsent_bytes))
     }
 
     /// Makes room for as much as the last time, so that a burst of deliveries is not copied as it grows.
@@ -79,6 +81,9 @@ impl Output {
 
     /// Moves everything in `other` to the end.
     pub fn append(&mut self, other: &mut Self) {
+        if other.is_empty() {
+            return;
+        }
         self.seal();
         other.seal();
         self.pieces.append(mem::take(&mut other.pieces));

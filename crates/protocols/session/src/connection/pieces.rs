@@ -81,4 +81,13 @@ mod tests {
         assert_eq!((pieces.size_bytes(), out.unsent_bytes(), out.is_empty()), (109, 109, true));
         assert_eq!(pieces.into_bytes(), b"one 512 three");
     }
+
+    #[test]
+    fn appending_nothing_does_not_split_the_output() {
+        let mut out = Output::new(512);
+        out.raw(b"one");
+        out.append(&mut Output::new(512));
+        out.raw(b"two");
+        assert_eq!(out.take().all.len(), 1);
+    }
 }

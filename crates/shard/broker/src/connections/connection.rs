@@ -1,6 +1,6 @@
 //! One AMQP connection: a socket, and the endpoint that makes sense of it.
 
-use std::net::SocketAddr;
+use std::{mem, net::SocketAddr};
 
 use jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
@@ -88,9 +88,16 @@ impl Connection {
 
     /// Gives whether there was any, and a client to tell.
     fn report_progress(&mut self, now_ms: u64) -> bool {
-        let Some(sent_bytes) = self.socket.take_progress() else { return false };
-        self.flowed_ms = now_ms;
-        self.endpoint.client().map(|client| client.handle_sent(sent_bytes)).is_some()
+        let has_sent = mem::take(&mut self.socket.has_sent);
+        if has_sent {
+            self.flowed_ms = now_ms;
+        }
+        // What a broken socket has dropped must not make room for more deliveries.
+        let Some(client) = self.endpoint.client().filter(|_| !self.socket.is_broken) else {
+            return false;
+        };
+        client.handle_unsent(self.socket.unsent_bytes());
+        has_sent
     }
 
     fn drive(&mut self, shard: &mut Shard, now_ms: u64) {

@@ -107,7 +107,10 @@ impl Connections {
         let Connection { endpoint, socket, .. } = connection;
         let may_stall = endpoint.client().is_some_and(|c| shard.congested() || c.user().is_none());
         let room_bytes = if may_stall { CAUTIOUS_READ_BYTES } else { READ_BYTES };
-        if let Some(room_bytes) = self.loans.room_to_read(socket, room_bytes) {
+        // Input that a worker held would not save the client from a timeout in this turn.
+        if let Some(room_bytes) = self.loans.room_to_read(socket, room_bytes)
+            && endpoint.deadline().is_none_or(|at_ms| now_ms < at_ms)
+        {
             let previewer = endpoint.client().and_then(|client| client.previewer());
             return self.loans.lend(Loan { previewer, ..socket.lend(id, room_bytes) });
         }

@@ -21,9 +21,8 @@ pub struct Socket {
     queued: Pieces,
     /// What it has been given, and had not sent when it was last here.
     in_wire_bytes: usize,
-    /// What is queued or sent, and has not been [reported](Self::take_progress) as sent.
-    unreported_bytes: usize,
-    has_sent: bool,
+    /// The stream has taken some since this was last cleared.
+    pub has_sent: bool,
     /// No read has had to wait since the last wake, so no wake is owed for what is there.
     may_have_input: bool,
     /// The last write had to wait, and whether there has been a wake since it began.
@@ -44,7 +43,7 @@ impl Socket {
             wire: Some(Box::new(Wire::new(stream, waker))),
             queued: Pieces::default(),
             in_wire_bytes: 0,
-            unreported_bytes: 0,
+
             has_sent: false,
             may_have_input: true,
             is_full: false,
@@ -78,19 +77,8 @@ impl Socket {
 
     pub fn queue(&mut self, output: Pieces) {
         if !self.is_broken {
-            self.unreported_bytes += output.size_bytes();
             self.queued.append(output);
         }
-    }
-
-    /// How much of the output has gone since the last call, if the stream has taken any. The sum
-    /// comes to what was queued, though the size of some of that was an estimate.
-    pub fn take_progress(&mut self) -> Option<usize> {
-        mem::take(&mut self.has_sent).then(|| {
-            let sent_bytes = self.unreported_bytes.saturating_sub(self.unsent_bytes());
-            self.unreported_bytes -= sent_bytes;
-            sent_bytes
-        })
     }
 
     /// Appends what has arrived, as far as there is room.
