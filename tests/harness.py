@@ -176,7 +176,7 @@ class Cluster:
         return self.state()["shards"][shard].get("brokerPid")
 
     def peak_heap_bytes(self, shard):
-        """The most that a broker has had in memory, less the program, which debug builds inflate."""
+        """A broker's peak memory, less the program, which debug builds inflate."""
         lines = Path(f"/proc/{self.pid(shard)}/status").read_text().splitlines()
         fields = {line.split(":")[0]: line.split()[1:] for line in lines}
         return (int(fields["VmHWM"][0]) - int(fields["RssFile"][0])) << 10

@@ -19,7 +19,7 @@ def with_memory(limit, **spec):
 
 
 def publish_from_each(urls, count, body):
-    """Starts a publisher for each URL. Gives their futures, and the reasons that they were blocked."""
+    """Starts a publisher for each URL. Gives their futures, and why they were blocked."""
     reasons = []
 
     def publish(url):

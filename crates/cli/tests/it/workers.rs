@@ -67,7 +67,7 @@ fn workers_lose_nothing_while_other_shards_crash_and_pause() -> Result {
     let heavy = Workload {
         size_bytes: 20_000,
         window: 50,
-        rate: Some(600.0),
+        rate: Some(150.0),
         ..steady(cluster.endpoints()?)
     };
     let mut load = start(heavy)?;

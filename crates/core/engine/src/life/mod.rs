@@ -123,6 +123,14 @@ impl Life {
         let at_once = Some(majority_ms(view)).filter(|&ms| now_ms < ms + AT_ONCE_MS);
         self.majority_ms =
             self.majority_ms.max(cluster.peers().awake_since_ms()).max(at_once.unwrap_or(0));
+        // What it has promised may be in force by now, and may have gone on without it.
+        let is_lost = |promise| {
+            majority_ms(promise).max(cluster.peers().awake_since_ms()) + SILENCE_MS <= now_ms
+        };
+        if cluster.registry().views().is_none() && cluster.stances().promise().is_some_and(is_lost)
+        {
+            return true;
+        }
         // A majority of a proposal counts only for as long as the service has that.
         let proposed = cluster.registry().views().and_then(|views| views.proposed.as_ref());
         let promise = cluster.stances().promise().filter(|&promise| Some(promise) == proposed);

@@ -172,3 +172,17 @@ fn a_shard_does_not_serve_beside_one_that_has_promised_to_go_on_without_it() {
     script.pass(7000);
     assert!(!script.is_serving(0) && !script.is_serving(2));
 }
+
+#[test]
+fn a_lone_member_that_is_cut_off_as_another_joins_closes_its_clients() {
+    let mut script = Script::start(1, Script::config(1));
+    script.scale(2);
+    script.until("the new view", |script| script.members() == [0, 1]);
+    script.cut_off(0);
+    let cut_ms = script.now_ms();
+    script.pass(500);
+    assert_eq!(script.shard(0).status().view.map(|view| view.members.len()), Some(1));
+    script.until("the closing", |script| script.closings(0) > 0);
+    assert!(script.now_ms() < cut_ms + 7000);
+    heal(&mut script);
+}
