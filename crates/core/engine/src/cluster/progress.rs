@@ -58,7 +58,11 @@ impl<'a> Progress<'a> {
 
     /// Whether no change of view can void any of these records.
     pub fn is_committed(&self, records: &Vector) -> bool {
-        self.holders(records) >= self.membership.majority()
+        // What a sealed member writes is void if the next view goes on without it. Others get none of
+        // that, but a lone member would be its own majority.
+        let (membership, majority) = (self.membership, self.membership.majority());
+        let is_sealed_alone = majority == 1 && membership.is_member() && !membership.is_steady();
+        !is_sealed_alone && self.holders(records) >= majority
     }
 
     /// What every member has fsynced, and its writer is not waiting to confirm: a shard that joined

@@ -186,3 +186,23 @@ fn a_lone_member_that_is_cut_off_as_another_joins_closes_its_clients() {
     assert!(script.now_ms() < cut_ms + 7000);
     heal(&mut script);
 }
+
+#[test]
+fn a_lone_member_that_is_sealed_collects_nothing_for_acks_that_may_be_void() {
+    let mut script = Script::start(1, Script::config(1));
+    declare(&mut script, 0, "jobs", &[]);
+    let (consumer, body) = (consume(&mut script, 0), ".".repeat(4096));
+    (0..30).for_each(|_| script.publish(0, to_queue("jobs", &body)).unwrap());
+    script.pass(1000);
+    let runs: Vec<_> =
+        std::iter::from_fn(|| script.shard(0).next_run(consumer, 100, usize::MAX)).collect();
+    assert_eq!(runs.len(), 30);
+
+    script.scale(2);
+    script.until("the new view", |script| script.members() == [0, 1]);
+    script.cut_off(0);
+    runs.iter().for_each(|run| script.shard(0).settle(consumer, run.claim, Outcome::Ack));
+    script.await_members(&[1]);
+    heal(&mut script);
+    assert_eq!(script.take_all(0, "jobs").len(), 30);
+}
