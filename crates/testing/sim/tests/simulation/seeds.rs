@@ -41,7 +41,7 @@ fn an_ack_before_the_peer_has_stored_is_caught() {
 
 #[test]
 fn collecting_too_early_is_caught() {
-    assert!(caught(Bug::CollectTooEarly).contains(&Promise::Delivery));
+    assert!(caught(Bug::CollectTooEarly).contains(&Promise::Durability));
 }
 
 /// Whether some run with a flaw in the engine, and these faults, breaks one of these promises.
