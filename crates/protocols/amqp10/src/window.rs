@@ -49,7 +49,7 @@ impl Delivery {
             (self.handle.to_be_bytes(), self.id.to_be_bytes());
         let boolean = |value| if value { 0x41 } else { 0x42 };
         #[rustfmt::skip]
-let transfer = [
+        let transfer = [
             0x00, 0x53, code::TRANSFER as u8,
             0xC0, 20, 6, // a list: its size, and the number of these fields
             0x70, h0, h1, h2, h3, // handle

@@ -1,9 +1,9 @@
 //! The I/O shell around a [`Shard`](topicmesh_engine::Shard).
 //!
 //! One task, the host, owns the shard and every AMQP socket, and runs them in turns, so a message
-//! meets no lock, channel or task switch. Other threads write and read the log, and take
-//! over sockets that have much to move. Everything
-//! else (handshakes, logins, gRPC, HTTP) is a task beside the host, and reaches it by a handle.
+//! meets no lock, channel or task switch. Other threads write and read the log, and take over sockets
+//! that have much to move. Everything else (handshakes, logins, gRPC, HTTP) is a task beside the host,
+//! and reaches it by a handle.
 
 mod accept;
 mod accounts;

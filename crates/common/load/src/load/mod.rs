@@ -57,9 +57,9 @@ impl Load {
         let clients = thread::Builder::new().name("load".to_owned()).spawn(move || {
             LocalSet::new().block_on(&runtime, async {
                 tokio::select! {
-                result = drive::<C>(shared.clone()) => result,
-                                                   () = shared.reached(Phase::Over) => Ok(()),
-                                               }
+                    result = drive::<C>(shared.clone()) => result,
+                    () = shared.reached(Phase::Over) => Ok(()),
+                }
             })
         })?;
         let mut load = Self { run, clients: Some(clients) };

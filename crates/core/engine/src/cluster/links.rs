@@ -10,7 +10,7 @@ use topicmesh_proto::{peer::Holdings, v1::Member};
 
 use super::Cluster;
 use crate::{
-    Effect, FORMAT, Flaw, Now, Pace,
+    Effect, FORMAT, Flaw, Pace,
     outbox::Outbox,
     pace::Last,
     position::{Vector, ends},
@@ -105,31 +105,31 @@ impl Cluster {
     }
 
     /// How long until the first pack that waits for more is due.
-    pub fn pack_wait_us(&self, store: &Store, now: Now) -> Option<u64> {
-        self.links.all.values().filter_map(|link| self.wait_us(link, store, now)).min()
+    pub fn pack_wait_us(&self, store: &Store) -> Option<u64> {
+        self.links.all.values().filter_map(|link| self.wait_us(link, store)).min()
     }
 
     /// How long what is new should still wait for more. An idle link takes it at once, unless its peer
     /// only stores it: no confirm can come before this shard's own fsync, so it goes along with that.
-    fn wait_us(&self, link: &Link, store: &Store, now: Now) -> Option<u64> {
+    fn wait_us(&self, link: &Link, store: &Store) -> Option<u64> {
         let (Pace { pack_us, bytes, .. }, log) = (self.config.pace, store.log());
         if link.sent >= log.end(self.origin) {
             return None;
         }
         let only_stores = || self.peers.of(link.member).is_some_and(|peer| peer.status.only_stores);
         let for_sync_us = store.sync_wait_us().filter(|_| only_stores());
-        let for_gap_us = link.last_pack.left_us(pack_us, now).filter(|_| !link.unacked.is_empty());
+        let for_gap_us =
+            link.last_pack.left_us(pack_us, self.now).filter(|_| !link.unacked.is_empty());
         for_sync_us.or(for_gap_us).filter(|_| log.bytes_from(self.origin, link.sent) < bytes)
     }
 
     pub fn next_pack(
         &mut self,
         id: LinkId,
-        now: Now,
         store: &mut Store,
         outbox: &mut Outbox,
     ) -> Option<Vec<Bytes>> {
-        let link = self.links.all.get(&id).filter(|link| self.wait_us(link, store, now).is_none());
+        let link = self.links.all.get(&id).filter(|link| self.wait_us(link, store).is_none());
         let (origin, log) = (self.origin, store.reads().log);
         let link =
             link.filter(|it| it.sent < log.end(origin) && it.unacked_bytes < WINDOW_BYTES)?;
@@ -151,7 +151,7 @@ impl Cluster {
         }
         let link = self.links.all.get_mut(&id).filter(|_| !parts.is_empty())?;
         link.unacked.push_back((size_bytes, end));
-        link.last_pack = Last::at(now);
+        link.last_pack = Last::at(self.now);
         (link.sent, link.unacked_bytes) = (end, link.unacked_bytes + size_bytes);
         outbox.count().forwarded_bytes += size_bytes as u64;
         Some(parts)

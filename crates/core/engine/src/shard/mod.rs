@@ -47,7 +47,8 @@ const MAX_ROUNDS: usize = 64;
 /// 4. [`poll_effect`](Self::poll_effect) until there is none, and whatever the effects ask for.
 ///
 /// The next turn is due with the next input, at the [`deadline`](Self::deadline), or after
-/// [`wait_us`](Self::wait_us). Neither a write nor a read holds up the caller: what is not in memory is waited for by those who need it.
+/// [`wait_us`](Self::wait_us). Neither a write nor a read holds up the caller: what is not in memory
+/// is waited for by those who need it.
 pub struct Shard {
     base: Base,
     intake: Intake,
@@ -179,8 +180,8 @@ impl Shard {
 
     /// How soon a turn is due for a pack or an fsync that [waits for more](crate::Pace).
     pub fn wait_us(&self) -> Option<u64> {
-        let Base { store, cluster, now, .. } = &self.base;
-        store.sync_wait_us().into_iter().chain(cluster.pack_wait_us(store, *now)).min()
+        let Base { store, cluster, .. } = &self.base;
+        store.sync_wait_us().into_iter().chain(cluster.pack_wait_us(store)).min()
     }
 
     /// Makes a batch of the publishes so far, and routes it.

@@ -127,7 +127,7 @@ impl Shard {
     /// The parts of the link's next pack, if there is anything to send and room to send it.
     pub fn next_pack(&mut self, link: LinkId) -> Option<Vec<Bytes>> {
         let base = &mut self.base;
-        base.cluster.next_pack(link, base.now, &mut base.store, &mut base.outbox)
+        base.cluster.next_pack(link, &mut base.store, &mut base.outbox)
     }
 
     /// The receiver has fsynced the link's oldest unacked pack.

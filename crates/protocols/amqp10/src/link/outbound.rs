@@ -227,8 +227,8 @@ impl Outbound {
             let (size, limit) = ((head.len() + message.body.len()) as u64, self.max_message_bytes);
             if size > limit {
                 return Err(Condition::MessageTooLarge.because(format!(
-"the next message has {size} bytes; raise the link's max-message-size from {limit}"
-)));
+                    "the next message has {size} bytes; raise the link's max-message-size from {limit}"
+                )));
             }
             let share = || Bytes::from_owner(Body { run: run.clone(), index });
             window.send(self.place.handle, self.presettled, [head, message.body], share, cx.out);

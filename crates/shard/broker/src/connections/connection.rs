@@ -77,7 +77,6 @@ impl Connection {
             return self.socket.is_broken && !self.was_told_of_eof && !self.endpoint.wants_input();
         }
         // The room that this made may let deliveries go on.
-
         self.drive(shard, now_ms);
         self.socket.can_flush()
     }

@@ -45,7 +45,6 @@ pub struct Loans {
     pub count: u64,
     /// A wire can be lent only once at a time, which bounds these.
     gathered: Vec<Loan>,
-
     reading_bytes: usize,
 }
 

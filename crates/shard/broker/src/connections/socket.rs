@@ -43,7 +43,6 @@ impl Socket {
             wire: Some(Box::new(Wire::new(stream, waker))),
             queued: Pieces::default(),
             in_wire_bytes: 0,
-
             has_sent: false,
             may_have_input: true,
             is_full: false,
