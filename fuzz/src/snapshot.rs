@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use topicmesh_engine::{Config, Effect, Now, Shard};
+use topicmesh_engine::{Config, Effect, Now, Shard, VhostId};
 use topicmesh_log::{Disk, Writer};
 use topicmesh_properties::Amqp091Dialect;
 use topicmesh_sim::{FakeDisk, Plan, World};
@@ -40,7 +40,7 @@ pub fn check(contents: &[u8]) {
             }
         }
     }
-    let queues = shard.queues(None, usize::MAX);
+    let queues = shard.queues(VhostId::ROOT, None, usize::MAX);
     assert_eq!(queues.len(), shard.status().queues);
 }
 

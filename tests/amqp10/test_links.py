@@ -5,7 +5,7 @@ import time
 
 import pytest
 from proton import Delivery, Endpoint, Message, Timeout
-from proton.reactor import AtMostOnce, Copy, Selector
+from proton.reactor import AtMostOnce, Selector
 
 from harness import wait_for
 from proton_tools import Configure, Refused, capabilities, settle
@@ -61,11 +61,6 @@ def test_a_bad_address_refuses_the_link_and_spares_the_connection(a, address, er
         with pytest.raises(Refused, match=error):
             attach(address)
     a.sync()
-
-
-def test_a_browser_is_refused_rather_than_left_to_consume(a, queue):
-    with pytest.raises(Refused, match="cannot be browsed"):
-        a.receiver(queue, Copy())
 
 
 def test_the_anonymous_relay_answers_a_dynamic_address(a, b, topic):

@@ -141,8 +141,8 @@ def test_a_selector_filters_messages_of_both_protocols(a, b, old, name, topic):
 def test_a_bad_selector_is_refused_with_its_place(a, old, name, topic, queue):
     with pytest.raises(Refused, match="invalid-field: invalid selector at character 13"):
         a.receiver(topic, Selector("price > 1 OR"))
-    with pytest.raises(Refused, match="not-implemented.*x-selector"):
-        a.receiver(queue, Selector("price > 1"))
+    with pytest.raises(Refused, match="invalid selector at character 13"):
+        a.receiver(queue, Selector("price > 1 OR"))
     with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="406.*character 7"):
         old.queue_bind(name, "prices", name, {"x-selector": "price ! 1"})
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+from urllib.parse import quote
 
 import pytest
 
 import rabbitmq
+from management import Api, path
 from wire import Wire
 
 pytest.register_assert_rewrite("lockstep")
@@ -17,7 +19,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     def is_portable(item):
-        own_cluster = {"cluster", "start_cluster"} & set(item.fixturenames)
+        own_cluster = {"cluster", "start_cluster", "estate", "ours"} & set(item.fixturenames)
         return not own_cluster and not item.get_closest_marker("differs")
 
     if config.getoption("--on-rabbitmq", False):
@@ -25,11 +27,51 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session")
-def rabbitmq_url():
+def managed_rabbitmq():
+    with rabbitmq.managed() as urls:
+        yield urls
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_url(request):
     """`RABBITMQ_URL` saves starting one."""
-    url = os.environ.get("RABBITMQ_URL")
-    with contextlib.nullcontext(url) if url else rabbitmq.running() as url:
-        yield url
+    return os.environ.get("RABBITMQ_URL") or request.getfixturevalue("managed_rabbitmq")[0]
+
+
+class Estate:
+    """A new virtual host on one broker. Each of the three lists goes by shard."""
+
+    def __init__(self, urls, https, vhost, channel_to):
+        self.vhost, self.urls, self.https = vhost, urls, https
+        self.apis = [Api(url) for url in https]
+        self.api, self.channel_to = self.apis[0], channel_to
+        self.api.ok("PUT", path("vhosts", vhost), {})
+
+    def channel(self, shard, vhost=None):
+        return self.channel_to(f"{self.urls[shard]}/{quote(vhost or self.vhost, safe='')}")
+
+    def path(self, kind, *names):
+        return path(kind, self.vhost, *names)
+
+    def policy(self, *arguments, **more):
+        self.api.policy(self.vhost, *arguments, **more)
+
+
+@pytest.fixture
+def ours(cluster, channel_to, name):
+    return Estate(cluster.urls, [cluster.http(i) for i in range(3)], f"{name}/é x", channel_to)
+
+
+@pytest.fixture
+def theirs(managed_rabbitmq, channel_to, name):
+    url, http = managed_rabbitmq
+    return Estate([url] * 3, [http] * 3, f"{name}/é x", channel_to)
+
+
+@pytest.fixture(params=["ours", "theirs"])
+def estate(request):
+    """The test must pass on topicmesh and on RabbitMQ alike."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

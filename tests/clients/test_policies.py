@@ -1,176 +1,167 @@
-"""TTLs, length limits, priorities and dead-letter exchanges."""
-
-import datetime
+"""Policies change live queues and exchanges, as RabbitMQ's do."""
 
 import pika
 import pytest
 
 from harness import wait_for
-from pika_tools import Consumer, await_get, counts, declare, drain, publish, refused
+from management import Api
+from pika_tools import Consumer, await_get, counts, declare, drain, exists, publish
+
+
+def await_policy(estate, queue, name):
+    """RabbitMQ applies one a moment after it answers."""
+    wait_for(
+        "the policy", lambda: estate.api.get(estate.path("queues", queue)).get("policy") == name
+    )
 
 
 @pytest.fixture
-def dead(c, name):
-    """A fanout exchange, and a queue of the same name that is bound to it."""
-    dead = f"{name}-dead"
-    c.exchange_declare(dead, "fanout")
-    c.queue_bind(declare(c, dead), dead)
-    return dead
+def channel(estate):
+    """Has the fanout exchange `dead`, and its queue `dead`."""
+    channel = estate.channel(1)
+    channel.exchange_declare("dead", "fanout")
+    channel.queue_bind(declare(channel, "dead"), "dead")
+    return channel
 
 
-def deaths(properties):
-    return [(d["queue"], d["reason"], d["count"]) for d in properties.headers["x-death"]]
+def test_a_limit_trims_a_live_queue_and_goes_with_its_policy(estate, channel):
+    declare(channel, "jobs", *"1234")
+    estate.policy("cap", "^jo", {"max-length": 2, "dead-letter-exchange": "dead"})
+    wait_for("the trim", lambda: counts(channel, "dead")[0] == 2)
+    assert drain(channel, "dead") == list("12")
+    declare(estate.channel(2), "jobs")
+    estate.apis[2].ok("DELETE", estate.path("policies", "cap"))
+    await_policy(estate, "jobs", None)
+    publish(channel, "", "jobs", *"56")
+    assert drain(channel, "jobs") == list("3456")
 
 
-def test_a_queue_ttl_drops_messages(a, b, c, name):
-    declare(a, name, message_ttl=100)
-    publish(b, "", name, *"12")
-    wait_for("the messages to expire", lambda: counts(c, name) == (0, 0))
-    assert drain(c, name) == []
+def test_only_the_highest_priority_applies(estate, channel):
+    estate.policy("low", "jobs", {"max-length": 1, "dead-letter-exchange": "dead"}, priority=1)
+    estate.policy("high", "^(?!amq\\.|dead).*", {"max-length": 3}, priority=2)
+    estate.policy("other", "", {"max-length": 2}, priority=3, **{"apply-to": "exchanges"})
+    assert drain(channel, declare(channel, "jobs", *"1234")) == list("234")
+    assert drain(channel, "dead") == []
 
 
-def test_the_shorter_ttl_wins(a, b, c, name, dead):
-    declare(a, name, message_ttl=600_000, dead_letter_exchange=dead)
-    publish(b, "", name, "brief", expiration="50")
-    publish(b, "", name, "lasting", expiration="900000")
-    _, properties, body = await_get(c, dead)
-    assert (body, properties.expiration) == (b"brief", None)
-    assert deaths(properties) == [(name, "expired", 1)]
-    assert properties.headers["x-death"][0]["original-expiration"] == "50"
-    assert drain(c, name) == ["lasting"]
+@pytest.mark.parametrize(("own", "wanted"), [(2, 3), (3, 2)])
+def test_the_tighter_limit_holds(estate, channel, own, wanted):
+    estate.policy("cap", "jobs", {"max-length": wanted})
+    assert drain(channel, declare(channel, "jobs", *"1234", max_length=own)) == list("34")
 
 
-def test_a_ttl_of_zero_reaches_only_a_waiting_consumer(a, b, c, name, dead):
-    declare(a, name, message_ttl=0, dead_letter_exchange=dead)
-    publish(b, "", name, "too early")
-    assert await_get(c, dead)[2] == b"too early"
-    consumer = Consumer(c, name)
-    publish(b, "", name, *"123")
-    assert consumer.wait(3) == list("123")
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_queues_own_dead_letter_exchange_wins(estate, channel, kind):
+    estate.policy("dlx", "jobs", {"dead-letter-exchange": "amq.fanout"})
+    declare(channel, "jobs", "x", queue_type=kind, dead_letter_exchange="dead")
+    channel.basic_reject(await_get(channel, "jobs", auto_ack=False)[0].delivery_tag, False)
+    assert await_get(channel, "dead")[2] == b"x"
 
 
-@pytest.mark.parametrize("expiration", ["soon", "-1", "1.5", ""])
-def test_an_expiration_must_be_whole_milliseconds(a, expiration):
-    with refused(a, 406, "invalid expiration") as spare:
-        publish(spare, "", "any", "m", expiration=expiration)
-
-
-def test_a_user_id_must_be_the_login(a, b, name):
-    publish(a, "", declare(a, name), "m", user_id="guest")
-    assert b.basic_get(name)[1].user_id == "guest"
-    with refused(a, 406, "user_id") as spare:
-        publish(spare, "", name, "m", user_id="admin")
-
-
-@pytest.mark.parametrize("limit", [{"max_length": 2}, {"max_length_bytes": 5}])
-def test_a_full_queue_drops_its_head(a, b, c, name, dead, limit):
-    declare(a, name, dead_letter_exchange=dead, **limit)
-    publish(b, "", name, "m1", "m2", "m3", "m4")
-    assert drain(c, name) == ["m3", "m4"]
-    for expected in b"m1", b"m2":
-        _, properties, body = await_get(c, dead)
-        assert (body, deaths(properties)) == (expected, [(name, "maxlen", 1)])
-
-
-@pytest.mark.parametrize("overflow", ["reject-publish", "reject-publish-dlx"])
-def test_a_full_queue_nacks_the_publisher(a, b, c, name, dead, overflow):
-    declare(a, name, *"12", max_length=2, overflow=overflow, dead_letter_exchange=dead)
-    for channel in a, b:
-        with pytest.raises(pika.exceptions.NackError):
-            publish(channel, "", name, "refused")
-    assert c.basic_get(name)[2] == b"1"
-    publish(b, "", name, "3")
-    assert drain(c, name) == ["2", "3"]
-    if overflow.endswith("dlx"):
-        assert [await_get(c, dead)[2] for _ in range(2)] == [b"refused"] * 2
-    assert drain(c, dead) == []
-
-
-@pytest.mark.parametrize("limit", [{"max_length": 0}, {"max_length_bytes": 1}])
-def test_what_could_never_fit_is_nacked_though_a_consumer_waits(a, b, name, limit):
-    declare(a, name, overflow="reject-publish", **limit)
-    Consumer(a, name)
+def test_overflow_refuses_publishers(estate, channel):
+    declare(channel, "jobs", "1")
+    estate.policy("full", "jobs", {"max-length-bytes": 1, "overflow": "reject-publish"})
+    await_policy(estate, "jobs", "full")
     with pytest.raises(pika.exceptions.NackError):
-        publish(b, "", name, "refused")
+        publish(estate.channel(2), "", "jobs", "2")
+    assert drain(channel, "jobs") == ["1"]
 
 
-def test_messages_from_several_shards_die_in_the_order_of_the_queue(a, b, c, name, dead):
-    declare(a, name, dead_letter_exchange=dead)
-    for channel, body in zip([a, b, c, c, b, a], "123456", strict=True):
-        publish(channel, "", name, body)
-    Consumer(b, name).wait(6)
-    b.basic_nack(0, multiple=True, requeue=False)
-    assert Consumer(c, dead).wait(6) == list("123456")
+def test_a_ttl_is_for_the_messages_that_come_after_it(estate, channel):
+    declare(channel, "jobs", "before")
+    estate.policy(
+        "ttl",
+        "jobs",
+        {"message-ttl": 1, "dead-letter-exchange": "dead", "dead-letter-routing-key": "late"},
+    )
+    await_policy(estate, "jobs", "ttl")
+    publish(channel, "", "jobs", "after")
+    assert await_get(channel, "jobs")[2] == b"before"
+    method, _, body = await_get(channel, "dead")
+    assert (method.routing_key, body) == ("late", b"after")
 
 
-@pytest.mark.differs
-def test_a_requeued_message_is_offered_before_a_length_limit_drops_it(a, b, name):
-    consumer = Consumer(b, declare(a, name, max_length=0))
-    # The question follows the consumer's credit to the queue's home.
-    assert counts(b, name) == (0, 1)
-    publish(a, "", name, "m")
+def test_an_unused_queue_expires(estate, channel):
+    declare(channel, "jobs")
+    estate.policy("tidy", "jobs", {"expires": 50})
+    wait_for(
+        "the queue to go", lambda: estate.api.call("GET", estate.path("queues", "jobs"))[0] == 404
+    )
+    assert exists(channel, "dead")
+
+
+def test_a_delivery_limit_ends_a_loop(estate, channel):
+    estate.policy("poison", "jobs", {"delivery-limit": 1, "dead-letter-exchange": "dead"})
+    declare(channel, "jobs", "x", queue_type="quorum")
+    for _ in range(2):
+        channel.basic_reject(await_get(channel, "jobs", auto_ack=False)[0].delivery_tag)
+    assert await_get(channel, "dead")[1].headers["x-death"][0]["reason"] == "delivery_limit"
+
+
+def test_an_exchange_gets_and_loses_an_alternate(estate, channel):
+    channel.exchange_declare("front", "direct")
+    estate.policy("ae", "^front$", {"alternate-exchange": "dead"}, **{"apply-to": "exchanges"})
+    publish(estate.channel(2), "front", "nobody", "caught")
+    estate.api.ok("DELETE", estate.path("policies", "ae"))
+    publish(estate.channel(2), "front", "nobody", "dropped")
+    assert drain(channel, "dead") == ["caught"]
+
+
+def test_a_policy_that_tunes_classic_queues_passes_quorum_queues_by(estate, channel):
+    estate.policy("lazy", "jobs", {"queue-mode": "lazy", "max-length": 1})
+    assert drain(channel, declare(channel, "jobs", *"12")) == ["2"]
+    assert drain(channel, declare(channel, "jobs-q", *"1234", queue_type="quorum")) == list("1234")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "definition", "cause"),
+    [
+        ("", {"max-lenght": 1}, "max-lenght"),
+        ("", {"max-length": -1}, "-1"),
+        ("", {"overflow": "spill"}, "spill"),
+        ("(", {"max-length": 1}, "("),
+    ],
+)
+def test_a_bad_policy_is_refused_by_name(estate, pattern, definition, cause):
+    status, answer = estate.api.call(
+        "PUT", estate.path("policies", "bad"), {"pattern": pattern, "definition": definition}
+    )
+    assert status == 400 and cause in answer["reason"]
+    assert estate.api.get(estate.path("policies")) == []
+
+
+def test_a_consumer_timeout_reaches_a_consumer_that_is_running(ours):
+    channel = ours.channel(1)
+    consumer = Consumer(channel, declare(ours.channel(2), "jobs"))
+    ours.policy("slow", "jobs", {"consumer-timeout": 1000})
+    publish(ours.channel(0), "", "jobs", "held")
     consumer.wait(1)
-    b.basic_reject(1)
-    assert consumer.wait(2) == ["m", "m"]
+    assert await_get(ours.channel(0), "jobs")[0].redelivered
 
 
-@pytest.mark.differs
-def test_a_full_queue_takes_a_dead_letter_at_once(a, b, c, name, dead):
-    full = declare(b, f"{name}-full", "first", max_length=1, overflow="reject-publish")
-    b.queue_bind(full, dead)
-    declare(a, name, "rejected", dead_letter_exchange=dead)
-    c.basic_reject(c.basic_get(name)[0].delivery_tag, requeue=False)
-    assert await_get(c, dead)[2] == b"rejected"
-    assert drain(c, full) == ["first", "rejected"]
+def test_the_command_line_shows_the_values_in_force(ours, cluster):
+    declare(ours.channel(1), "jobs", max_length=5, message_ttl=9000)
+    ours.policy("cap", "jobs", {"max-length": 2, "ha-mode": "all"})
+    shown = " ".join(
+        cluster.run("subscriptions", "show", "jobs", "--vhost", ours.vhost).stdout.split()
+    )
+    assert (
+        "Policy: cap (without effect here: ha-mode) In force: x-max-length=2 x-message-ttl=9000"
+        in shown
+    )
+    listed = cluster.run("subscriptions", "list", "--search", "jobs").stdout.splitlines()
+    assert any(row.startswith(ours.vhost) and row.endswith("cap") for row in listed), listed
+    assert ours.vhost in cluster.run("status").stdout
 
 
-def test_higher_priorities_come_first(a, b, c, name):
-    declare(a, name, max_priority=5)
-    for body, priority in [("none", None), ("3", 3), ("5", 5), ("capped", 200), ("3 too", 3)]:
-        publish(b, "", name, body, priority=priority)
-    assert Consumer(c, name).wait(5) == ["5", "capped", "3", "3 too", "none"]
-
-
-def test_a_rejected_message_carries_its_history(a, b, c, name, dead):
-    declare(a, name, dead_letter_exchange=dead, dead_letter_routing_key="failed")
-    a.queue_bind(name, "amq.direct", name)
-    publish(b, "amq.direct", name, "m", headers={"own": 1, "CC": ["copy"]}, message_id="id")
-    c.basic_reject(c.basic_get(name)[0].delivery_tag, requeue=False)
-
-    method, properties, _ = await_get(b, dead)
-    assert (method.exchange, method.routing_key, properties.message_id) == (dead, "failed", "id")
-    assert isinstance(properties.headers["x-death"][0].pop("time"), datetime.datetime)
-    facts = {"queue": name, "reason": "rejected", "exchange": "amq.direct"}
-    assert properties.headers == {
-        "own": 1,
-        "CC": ["copy"],
-        "x-death": [{**facts, "count": 1, "routing-keys": [name, "copy"]}],
-        **{f"x-{end}-death-{k}": v for end in ("first", "last") for k, v in facts.items()},
-    }
-
-
-def test_a_retry_loop_through_a_delay_queue_counts_its_rounds(a, b, c, name):
-    delay = f"{name}-delay"
-    declare(a, name, "m", dead_letter_exchange="", dead_letter_routing_key=delay)
-    declare(b, delay, message_ttl=10, dead_letter_exchange="", dead_letter_routing_key=name)
-    for _ in range(3):
-        c.basic_reject(await_get(c, name, auto_ack=False)[0].delivery_tag, requeue=False)
-    properties = await_get(c, name)[1]
-    assert deaths(properties) == [(delay, "expired", 3), (name, "rejected", 3)]
-    assert properties.headers["x-first-death-reason"] == "rejected"
-
-
-def test_a_loop_with_no_rejection_in_it_ends(a, b, name, dead):
-    declare(a, name, message_ttl=10, dead_letter_exchange=dead)
-    a.queue_bind(name, dead)
-    publish(b, "", name, "m", "last")
-    assert [await_get(b, dead)[2] for _ in range(2)] == [b"m", b"last"]
-    assert (counts(b, name), counts(b, dead)) == ((0, 0), (0, 0))
-
-
-def test_the_delivery_limit_ends_a_poison_message(a, b, c, name, dead):
-    declare(a, name, "m", queue_type="quorum", delivery_limit=2, dead_letter_exchange=dead)
-    for _ in range(3):
-        b.basic_reject(await_get(b, name, auto_ack=False)[0].delivery_tag)
-    assert deaths(await_get(c, dead)[1]) == [(name, "delivery_limit", 1)]
-    assert drain(c, name) == []
+def test_a_policy_set_while_the_home_is_paused_holds_when_it_is_back(start_cluster, open_channel):
+    cluster = start_cluster({"shards": 3})
+    declare(open_channel(cluster, 2), "jobs", *"1234")
+    home = cluster.subscription("jobs")["home"]
+    other = (home + 1) % 3
+    with cluster.paused(home):
+        Api(cluster.http(other)).policy("/", "cap", "jobs", {"max-length": 2})
+    cluster.wait_view([0, 1, 2])
+    channel = open_channel(cluster, home)
+    publish(channel, "", "jobs", "5")
+    assert drain(channel, "jobs") == list("45")

@@ -3,6 +3,7 @@
 import http.server
 import re
 import threading
+from urllib.parse import quote
 
 import pika
 import pytest
@@ -278,3 +279,32 @@ def test_ten_thousand_subscriptions_are_loaded_a_page_at_a_time(visit, start_clu
     page.get_by_role("searchbox").fill("09999")
     expect(rows(page)).to_have_text([re.compile("queue-09999")])
     assert max(sizes) < 20_000
+
+
+def test_a_virtual_host_has_its_own_queues_policies_and_moves(visit, start_cluster, channel_to):
+    cap = {
+        "name": "cap",
+        "virtualHost": MARKUP,
+        "pattern": "^jobs",
+        "definition": {"max-length": 7, "dead-letter-exchange": "amq.fanout"},
+    }
+    cluster = start_cluster({"shards": 1, "virtualHosts": [MARKUP], "policies": [cap]})
+    declare(channel_to(cluster.urls[0]), "outside")
+    channel = channel_to(f"{cluster.urls[0]}/{quote(MARKUP, safe='')}")
+    channel.queue_bind(declare(channel, "failed"), "amq.fanout")
+    fail(channel, "jobs", "again")
+    page = visit(cluster, "Subscriptions")
+    expect(rows(page)).to_contain_text(["outside"])
+
+    page.get_by_label("Virtual host").select_option(label=MARKUP)
+    page.get_by_role("link", name="jobs").click()
+    expect(page.locator("#view")).to_contain_text(
+        re.compile("Policy.*cap.*In force.*x-max-length.*7")
+    )
+    page.get_by_role("link", name="Subscriptions").click()
+    page.get_by_role("link", name="failed").click()
+    expect(page.locator("#view")).to_contain_text("again")
+    press(page, "Move")
+    press(page.get_by_role("dialog"), "Move")
+    expect(page.locator("#toast")).to_have_text("Moved 1 message.")
+    assert (drain(channel, "jobs"), drain(channel, "failed")) == (["again"], [])

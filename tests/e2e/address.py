@@ -191,14 +191,14 @@ class Address:
         return f"{scheme}://admin:{self.secret()['password']}@{host}:{port}"
 
     @contextlib.contextmanager
-    def channel(self, shard, login=None, ca=None):
+    def channel(self, shard, login=None, ca=None, vhost="/"):
         """A channel with confirms. It has TLS if it is given a CA."""
         tls = ca and pika.SSLOptions(ssl.create_default_context(cadata=ca), self.host(shard))
         credentials = pika.PlainCredentials(*(login or ("admin", self.secret()["password"])))
 
         def connect():
             host, port = self.reach(shard, 5671 if tls else 5672)
-            options = pika.ConnectionParameters(host, port, "/", credentials, ssl_options=tls)
+            options = pika.ConnectionParameters(host, port, vhost, credentials, ssl_options=tls)
             try:
                 return pika.BlockingConnection(options)
             except _REFUSALS:

@@ -36,7 +36,18 @@ def test_the_example_from_apply_to_delete(namespace):
     assert prices.get()["status"]["observedGeneration"] == 1
     assert owned(prices) == OWNED
     credentials = prices.secret()
-    assert set(credentials) == {"username", "password", "host", "port", "uri", "ca.crt"}
+    assert set(credentials) == {
+        "username",
+        "password",
+        "host",
+        "port",
+        "uri",
+        "jmsUri",
+        "httpUri",
+        "ca.crt",
+    }
+    # Spring Boot does not decode a path, and Qpid JMS refuses a login before the host.
+    assert credentials["uri"].endswith(":5672") and "@" not in credentials["jmsUri"]
 
     with bench(prices, range(3), "--messages=100000") as process:
         found = report(process, [*FAULTS, "redelivered"])

@@ -166,7 +166,10 @@ def test_clients_get_tls_from_the_operator_or_the_user_and_plaintext_can_go(name
     prices = Address(namespace).apply(tls={"allowPlaintext": False}).wait()
     issued, before = prices.secret()["ca.crt"], prices.incarnations()
     assert prices.secret()["uri"].startswith("amqps://") and works(issued)
-    assert [port["port"] for port in namespace.get("services", "prices")["spec"]["ports"]] == [5671]
+    assert [port["port"] for port in namespace.get("services", "prices")["spec"]["ports"]] == [
+        5671,
+        15671,
+    ]
     with pytest.raises(AMQPConnectionError):
         pika.BlockingConnection(pika.URLParameters(prices.url(0)))
     assert prices.admin(0, "/status")["shards"] and "<html" in prices.console_page()

@@ -7,6 +7,7 @@ A comment on the line before a block changes what happens to it:
 """
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -21,10 +22,11 @@ import pytest
 from harness import BINARY, DEADLINE, spawn, wait_for
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *(f"docs/{p}.md" for p in ["cli", "last-values", "groups", "dead-letters"])]
+FEATURES = ["cli", "last-values", "groups", "dead-letters", "virtual-hosts", "management-api"]
+PAGES = ["README.md", *(f"docs/{page}.md" for page in FEATURES)]
 BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 UP = re.compile(r"^(topicmesh up .*)$", re.MULTILINE)
-FIRST_PORT = 5672
+FIRST_PORTS = {"amqp": 5672, "http": 15672}
 
 
 class Reader:
@@ -33,7 +35,7 @@ class Reader:
     def __init__(self, directory):
         self.directory = directory
         self.up = None
-        self.ports = []
+        self.ports = {}
         path = [BINARY.parent, Path(sys.executable).parent, os.environ["PATH"]]
         self.environment = {"PATH": os.pathsep.join(map(str, path)), "KUBECONFIG": "/nonexistent"}
         for name in ["examples", "deploy"]:
@@ -50,8 +52,7 @@ class Reader:
 
     def run(self, program, text):
         # The ports that the page names may be somebody else's on this machine.
-        for offset, port in enumerate(self.ports):
-            text = re.sub(rf"\b{FIRST_PORT + offset}\b", str(port), text)
+        text = re.sub(r"\b\d+\b", lambda it: str(self.ports.get(it[0], it[0])), text)
         done = subprocess.run(
             [*program, text],
             cwd=self.directory,
@@ -66,11 +67,16 @@ class Reader:
 
     def start(self, arguments):
         self.close()
-        ready = self.directory / ".topicmesh/cluster.json"
+        data_dir = dict(itertools.pairwise(arguments)).get("--data-dir", ".topicmesh")
+        ready = self.directory / data_dir / "cluster.json"
         self.up = spawn([BINARY, *arguments, "--port", "0"], cwd=self.directory)
         wait_for("the address", lambda: ready.exists() or self.up.poll() is not None)
         assert ready.exists(), f"`up` refused {arguments}"
-        self.ports = [urlsplit(s["amqp"]).port for s in json.loads(ready.read_text())["shards"]]
+        self.ports = {
+            str(first + ordinal): urlsplit(shard[kind]).port
+            for ordinal, shard in enumerate(json.loads(ready.read_text())["shards"])
+            for kind, first in FIRST_PORTS.items()
+        }
 
     def close(self):
         if self.up:

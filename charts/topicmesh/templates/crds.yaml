@@ -104,6 +104,75 @@ spec:
                     - DropOldest
                     type: string
                 type: object
+              exchanges:
+                description: Exchanges that are there before any client declares them. One that is taken out of this list loses the bindings that were listed with it, and stays until a client deletes it.
+                items:
+                  properties:
+                    arguments:
+                      description: Such as `alternate-exchange`, or `hash-header`.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    autoDelete:
+                      description: AMQP's `auto-delete` flag. The exchange stays all the same, while it is listed here.
+                      type: boolean
+                    bindings:
+                      description: What it gets from other exchanges.
+                      items:
+                        properties:
+                          arguments:
+                            description: The binding's arguments, as a headers exchange needs them.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          exchange:
+                            description: The default is the address's own topic exchange.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          routingKey:
+                            default: '#'
+                            description: On a topic exchange, `*` stands for one word and `#` for any number. On a consistent-hash exchange it is the weight, as in `"1"`.
+                            maxLength: 255
+                            type: string
+                        type: object
+                      maxItems: 1000
+                      type: array
+                    durable:
+                      default: true
+                      description: AMQP's `durable` flag, which a client that declares the exchange must match.
+                      type: boolean
+                    internal:
+                      description: Whether only other exchanges may send to it.
+                      type: boolean
+                    name:
+                      description: The exchange's name.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    type:
+                      description: Like the flags and the arguments, it is fixed once the exchange exists.
+                      enum:
+                      - direct
+                      - fanout
+                      - topic
+                      - headers
+                      - x-consistent-hash
+                      type: string
+                    virtualHost:
+                      default: /
+                      description: Its virtual host.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  - type
+                  type: object
+                maxItems: 10000
+                type: array
+                x-kubernetes-list-map-keys:
+                - virtualHost
+                - name
+                x-kubernetes-list-type: map
               forwarderResources:
                 description: The forwarder container's resources. The default requests 50m of CPU and 64Mi of memory.
                 properties:
@@ -830,6 +899,55 @@ spec:
                       type: object
                     type: array
                 type: object
+              policies:
+                description: Settings for the queues and exchanges whose names match, also for those that exist. One that is taken out of this list is deleted.
+                items:
+                  properties:
+                    applyTo:
+                      default: all
+                      description: What it is for.
+                      enum:
+                      - all
+                      - queues
+                      - classic_queues
+                      - quorum_queues
+                      - exchanges
+                      type: string
+                    definition:
+                      default: {}
+                      description: 'Its keys and values, such as `max-length: 10000`.'
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    name:
+                      description: The policy's name.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    pattern:
+                      description: A regular expression, which may match anywhere in a name.
+                      maxLength: 1024
+                      type: string
+                    priority:
+                      default: 0
+                      description: Of the policies that match a name, only the highest applies.
+                      format: int32
+                      type: integer
+                    virtualHost:
+                      default: /
+                      description: Its virtual host.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  - pattern
+                  type: object
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-map-keys:
+                - virtualHost
+                - name
+                x-kubernetes-list-type: map
               resources:
                 description: The broker container's resources. Its memory budget follows the memory limit. The default requests 100m of CPU and 256Mi of memory, and limits memory to 1Gi, or to what `limits.maxMessageSize` needs.
                 properties:
@@ -931,7 +1049,7 @@ spec:
                 items:
                   properties:
                     admin:
-                      description: The queues and exchanges that the user may administer, as patterns.
+                      description: The queues and exchanges of `/` that the user may administer, as patterns.
                       items:
                         maxLength: 255
                         type: string
@@ -941,6 +1059,12 @@ spec:
                       description: The login name. `admin` and `forwarder` are taken.
                       maxLength: 128
                       minLength: 1
+                      type: string
+                    passwordFormat:
+                      description: When present, the Secret holds not the password but its `password_hash` from RabbitMQ.
+                      enum:
+                      - RabbitMQSha256
+                      - RabbitMQSha512
                       type: string
                     passwordSecretRef:
                       description: Where the password is, in the address's namespace.
@@ -960,24 +1084,59 @@ spec:
                       - name
                       type: object
                     publish:
-                      description: The exchanges that the user may publish to. In a pattern, `*` stands for any run of characters. The default exchange is `amq.default`.
+                      description: The exchanges of `/` that the user may publish to. In a pattern, `*` stands for any run of characters. The default exchange is `amq.default`.
                       items:
                         maxLength: 255
                         type: string
                       maxItems: 64
                       type: array
                     subscribe:
-                      description: The queues that the user may declare, bind and consume from, as patterns.
+                      description: The queues of `/` that the user may declare, bind and consume from, as patterns.
                       items:
                         maxLength: 255
                         type: string
                       maxItems: 64
                       type: array
+                    virtualHosts:
+                      description: The virtual hosts that the user may connect to, with its rights in each. A user that has these, and no right in `/`, cannot connect to `/`.
+                      items:
+                        properties:
+                          admin:
+                            description: As the user's own `admin`. With `*`, the user may also set policies.
+                            items:
+                              maxLength: 255
+                              type: string
+                            maxItems: 64
+                            type: array
+                          name:
+                            description: A pattern for the virtual host's name.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          publish:
+                            description: As the user's own `publish`.
+                            items:
+                              maxLength: 255
+                              type: string
+                            maxItems: 64
+                            type: array
+                          subscribe:
+                            description: As the user's own `subscribe`.
+                            items:
+                              maxLength: 255
+                              type: string
+                            maxItems: 64
+                            type: array
+                        required:
+                        - name
+                        type: object
+                      maxItems: 256
+                      type: array
                   required:
                   - name
                   - passwordSecretRef
                   type: object
-                maxItems: 100
+                maxItems: 1000
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -985,6 +1144,15 @@ spec:
                 x-kubernetes-validations:
                 - message: the names admin and forwarder are taken; choose another
                   rule: self.all(user, !(user.name in ['admin', 'forwarder']))
+              virtualHosts:
+                description: Virtual hosts besides `/`, which is always there. Each has the address's exchange. One that is taken out of this list stays, with its queues, until it is deleted through the management API.
+                items:
+                  maxLength: 255
+                  minLength: 1
+                  type: string
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-type: set
             type: object
             x-kubernetes-validations:
             - message: copies is more than shards, so no publish could be confirmed; lower copies or raise shards
@@ -1000,7 +1168,7 @@ spec:
                 description: 'Whether `tls.allowPlaintext: true` counts as absent, because it may be only the default that an earlier CRD stored. It counts as true once `kubectl apply` has set it.'
                 type: boolean
               conditions:
-                description: '`Ready`: the address is as its spec says, with every shard in the view. `Available`: enough of the view''s members are ready to confirm messages. `Mirrored`: no queue lacks its DurableSubscription.'
+                description: '`Ready`: the address is as its spec says, with every shard in the view. `Available`: enough of the view''s members are ready to confirm messages. `Mirrored`: no queue lacks its DurableSubscription. `DefinitionsApplied`, if the spec lists any virtual hosts, exchanges or policies: they are in force.'
                 items:
                   properties:
                     lastTransitionTime:
@@ -1034,6 +1202,19 @@ spec:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
+              definitions:
+                description: What the shards have made of the spec's virtual hosts, exchanges and policies.
+                properties:
+                  generation:
+                    description: The generation of the spec that they have followed.
+                    format: int64
+                    type: integer
+                  problem:
+                    description: What of it is not in force, and why.
+                    type: string
+                required:
+                - generation
+                type: object
               draining:
                 description: What a leaving shard last said that it waits for.
                 properties:
@@ -1327,6 +1508,10 @@ spec:
     - jsonPath: .spec.address
       name: Address
       type: string
+    - jsonPath: .spec.virtualHost
+      name: Virtual-Host
+      priority: 1
+      type: string
     - jsonPath: .spec.queue
       name: Queue
       priority: 1
@@ -1385,7 +1570,7 @@ spec:
                       type: string
                     routingKey:
                       default: '#'
-                      description: On a topic exchange, `*` stands for one word and `#` for any number.
+                      description: On a topic exchange, `*` stands for one word and `#` for any number. On a consistent-hash exchange it is the weight, as in `"1"`.
                       maxLength: 255
                       type: string
                   type: object
@@ -1400,12 +1585,17 @@ spec:
                 maxLength: 255
                 minLength: 1
                 type: string
+              virtualHost:
+                description: The queue's virtual host. The default is `/`. It cannot be changed later.
+                maxLength: 255
+                minLength: 1
+                type: string
             required:
             - address
             type: object
             x-kubernetes-validations:
-            - message: address and queue cannot be changed; apply another DurableSubscription
-              rule: self.address == oldSelf.address && has(self.queue) == has(oldSelf.queue) && (!has(self.queue) || self.queue == oldSelf.queue)
+            - message: address, virtualHost and queue cannot be changed; apply another DurableSubscription
+              rule: 'self.address == oldSelf.address && has(self.queue) == has(oldSelf.queue) && (!has(self.queue) || self.queue == oldSelf.queue) && (has(self.virtualHost) ? self.virtualHost : ''/'') == (has(oldSelf.virtualHost) ? oldSelf.virtualHost : ''/'')'
           status:
             description: What the subscription is now. The figures are some seconds old.
             properties:

@@ -3,6 +3,7 @@
 mod admin;
 mod bench;
 mod command_line;
+mod import;
 mod logging;
 mod process;
 mod run;
@@ -33,6 +34,9 @@ enum Verb {
     /// Check a manifest, and print its resources with their defaults filled in
     #[command(after_help = validate::EXAMPLES)]
     Validate(validate::Args),
+    /// Turn RabbitMQ's exported definitions into manifests
+    #[command(after_help = import::EXAMPLES)]
+    Import(import::Args),
     #[command(flatten)]
     Admin(Box<admin::Verb>),
     /// Measure any AMQP broker, and check that it loses nothing
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
     let result = logging.install().and_then(|()| match verb {
         Verb::Up(args) => block_on(up::run(args, &logging)),
         Verb::Validate(args) => validate::run(&args),
+        Verb::Import(args) => import::run(&args),
         Verb::Admin(verb) => block_on(admin::run(*verb)),
         Verb::Completions { shell } => command_line::print_completions(shell, Cli::command()),
         Verb::Bench(args) => bench::run(args),

@@ -1,6 +1,7 @@
 //! The verbs that look at and change a running address, through its admin routes.
 
 mod caution;
+mod filters;
 mod output;
 mod paging;
 mod target;
@@ -9,7 +10,8 @@ mod verbs;
 use std::io;
 
 use anyhow::anyhow;
-use output::{Format, safe};
+use output::Format;
+pub use output::safe;
 use target::Target;
 use verbs::{
     compact, connections, console, dead_letters, groups, last_values, publish, recover, status,
@@ -30,7 +32,7 @@ pub enum Verb {
     /// Print the messages that match a pattern, as they come
     #[command(after_help = tail::EXAMPLES)]
     Tail(With<tail::Args>),
-    /// List, inspect, purge or delete queues
+    /// List, inspect, purge or delete queues, or move their messages
     #[command(after_help = subscriptions::EXAMPLES, visible_alias = "subs", alias = "queues")]
     Subscriptions(With<subscriptions::Args>),
     /// List or close client connections

@@ -1,9 +1,11 @@
 //! Walking a list that comes a page at a time.
 
 use topicmesh_admin::{
-    Client, ListConnections, ListDeadLetters, ListGroups, ListLastValues, ListSubscriptions,
-    MAX_PAGE, Page, Route,
+    Client, ListConnections, ListDeadLetters, ListGroups, ListLastValues, ListMessages,
+    ListSubscriptions, ListVhosts, MAX_PAGE, Page, Route,
 };
+
+use topicmesh_resources::ROOT_VHOST;
 
 use super::output::{Listing, Row, note, safe};
 
@@ -15,9 +17,9 @@ pub trait Paged: Route<Reply = Page<Self::Item>> {
 }
 
 macro_rules! paged {
-    ($($request:ty => $item:ident),*) => {$(
+    ($($request:ty => $item:ty),*) => {$(
         impl Paged for $request {
-            type Item = topicmesh_admin::$item;
+            type Item = $item;
 
             fn turn_to(&mut self, after: Option<String>, limit: usize) {
                 (self.after, self.limit) = (after, Some(limit));
@@ -27,11 +29,12 @@ macro_rules! paged {
 }
 
 paged!(
-    ListConnections => Connection,
-    ListDeadLetters => DeadLetter,
-    ListGroups => Group,
-    ListLastValues => LastValue,
-    ListSubscriptions => Subscription
+    ListConnections => topicmesh_admin::Connection,
+    ListDeadLetters => topicmesh_admin::DeadLetter,
+    ListGroups => topicmesh_admin::Group,
+    ListLastValues => topicmesh_admin::LastValue,
+    ListMessages => String,
+    ListSubscriptions => topicmesh_admin::Subscription
 );
 
 /// Which part of a list is wanted. The default is all of it.
@@ -78,6 +81,37 @@ impl Window {
     ) -> anyhow::Result<()> {
         let next = self.walk(client, request, |item| Ok(listing.push(&row(item))?)).await?;
         Self::finish(listing, next, empty)
+    }
+
+    /// As [`Window::print`], for each virtual host in turn unless one was named. The limit is for each.
+    pub async fn print_in_all_vhosts<R: Paged + Clone, T: Row>(
+        &self,
+        client: &mut Client,
+        request: R,
+        mut listing: Listing,
+        row: impl Fn(R::Item) -> T,
+        empty: &str,
+    ) -> anyhow::Result<()> {
+        let is_one = client.vhost.is_some() || self.after.is_some();
+        // A shard of an earlier release has only the one, and no route to say so.
+        let vhosts =
+            if is_one { Vec::new() } else { client.call(&ListVhosts {}).await.unwrap_or_default() };
+        if vhosts.iter().all(|name| name == ROOT_VHOST) {
+            return self.print(client, request, listing, row, empty).await;
+        }
+        let mut hints = Vec::new();
+        for vhost in vhosts {
+            listing.enter(&vhost);
+            client.vhost = Some(vhost.clone());
+            let next =
+                self.walk(client, request.clone(), |item| Ok(listing.push(&row(item))?)).await?;
+            hints.extend(next.map(|next| [vhost, next].map(|word| safe::shell_word(&word))));
+        }
+        listing.finish(empty)?;
+        for [vhost, next] in hints {
+            note(&format!("For more, add --vhost {vhost} --after {next}"));
+        }
+        Ok(())
     }
 
     /// Ends a listing that [`Window::walk`] filled, and says how to get the rest.

@@ -1,10 +1,11 @@
 //! `cluster.json`, which tells scripts where everything is.
 
-use std::fmt::Write;
+use std::{fmt::Write, net::SocketAddr};
 
 use serde::Serialize;
+use topicmesh_net::run_dir::reachable;
 
-use super::{data_dir::GUEST, plan::Plan};
+use super::plan::Plan;
 
 /// A process id is null once the process is dead and will not be restarted.
 #[derive(Clone, PartialEq, Serialize)]
@@ -28,7 +29,9 @@ pub struct Shard {
 impl Cluster {
     /// What is known before anything runs.
     pub fn planned(plan: &Plan) -> Self {
-        let url = |scheme, address| format!("{scheme}://{GUEST}:{GUEST}@{address}");
+        let login = plan.login.in_url();
+        let url =
+            |scheme, at: SocketAddr| format!("{scheme}://{login}@{}", reachable(&at.to_string()));
         let shards = plan.ports.iter().map(|ports| Shard {
             amqp: url("amqp", ports.amqp),
             amqps: ports.amqps.map(|address| url("amqps", address)),
@@ -47,6 +50,8 @@ impl Cluster {
             let urls: Vec<_> = [amqp].into_iter().chain(amqps).map(String::as_str).collect();
             let _ = writeln!(text, "  shard {ordinal}  {}  console {http}", urls.join("  "));
         }
-        text + &format!("\nData is kept in {}. Ctrl-C stops.\n", plan.dir.root.display())
+        // Testcontainers waits for the first three words.
+        let root = plan.dir.root.display();
+        text + &format!("\nServer startup complete. Data is kept in {root}. Ctrl-C stops.\n")
     }
 }

@@ -11,9 +11,11 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use topicmesh_net::run_dir::{self, ShardAddresses};
-use topicmesh_resources::{Manifest, MulticastAddress, User, Users};
+use topicmesh_resources::{Credential, Manifest, MulticastAddress, User, Users};
 
-pub const GUEST: &str = "guest";
+use super::login::{LOGIN_FILE, Login};
+
+pub const SECRETS_DIR: &str = "secrets";
 pub const CLUSTER_FILE: &str = "cluster.json";
 const OWNER_FILE: &str = "address.json";
 const RUN_DIR: &str = "run";
@@ -54,10 +56,15 @@ impl DataDir {
     }
 
     /// Writes what the children need in order to start.
-    pub fn prepare(&self, manifest: &Manifest, address: &MulticastAddress) -> anyhow::Result<()> {
+    pub fn prepare(
+        &self,
+        manifest: &Manifest,
+        address: &MulticastAddress,
+        login: &Login,
+    ) -> anyhow::Result<()> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|error| anyhow!("cannot make a token: {error}"))?;
-        let users = users(manifest, address)?;
+        let users = users(manifest, address, login)?;
         let write = || {
             let owner = Owner { version: LAYOUT_VERSION, address: qualified_name(address) };
             run_dir::publish(&self.root, OWNER_FILE, &owner)?;
@@ -68,6 +75,8 @@ impl DataDir {
                 self.secrets().join("token"),
                 format!("{:032x}", u128::from_le_bytes(secret)),
             )?;
+            run_dir::publish(&self.secrets(), LOGIN_FILE, login)?;
+            fs::write(self.manifest(), manifest.to_yaml())?;
             fs::write(self.secrets().join(Users::FILE_NAME), users.to_json())
         };
         write().with_context(|| format!("cannot write to {}", self.root.display()))
@@ -78,11 +87,16 @@ impl DataDir {
     }
 
     pub fn secrets(&self) -> PathBuf {
-        self.root.join("secrets")
+        self.root.join(SECRETS_DIR)
     }
 
     pub fn run(&self) -> PathBuf {
         self.root.join(RUN_DIR)
+    }
+
+    /// The manifest as it was checked, whatever happens to its file later.
+    pub fn manifest(&self) -> PathBuf {
+        self.run().join("manifest.yaml")
     }
 
     pub fn subscriptions(&self) -> PathBuf {
@@ -163,20 +177,28 @@ fn qualified_name(address: &MulticastAddress) -> String {
     format!("{}/{}", address.namespace_or_default(), address.name())
 }
 
-/// The address's own users, and `guest` unless it is one of them.
-fn users(manifest: &Manifest, address: &MulticastAddress) -> anyhow::Result<Users> {
+/// The address's own users, and `login` unless it is one of them.
+fn users(manifest: &Manifest, address: &MulticastAddress, login: &Login) -> anyhow::Result<Users> {
     let mut users = Vec::new();
     for spec in &address.spec.users {
-        match manifest.password(&spec.password_secret_ref) {
-            Some(password) => users.push(User::new(&spec.name, &password)?.with_rights_of(spec)),
+        let secret = manifest.password(&spec.password_secret_ref);
+        match secret.map(|secret| Credential::read(&secret, spec.password_format)) {
+            Some(Some(credential)) => {
+                users.push(User::new(&spec.name, &credential)?.with_rights_of(spec))
+            }
+            Some(None) => bail!(
+                "the Secret of the user {:?} holds no hash of its passwordFormat; correct one or the other",
+                spec.name
+            ),
             None => tracing::warn!(
                 user = spec.name,
                 "this user cannot log in; add the Secret with its password to the manifest"
             ),
         }
     }
-    if users.iter().all(|user| user.name != GUEST) {
-        users.push(User::new(GUEST, GUEST.as_bytes())?.with_all_rights());
+    if users.iter().all(|user| user.name != login.user) {
+        let credential = Credential::password(login.password.as_bytes());
+        users.push(User::new(&login.user, &credential)?.with_all_rights());
     }
     Ok(Users::new(users))
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fmt, io,
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, Stdio},
@@ -11,13 +11,14 @@ use std::{
 
 use anyhow::{Context, bail};
 use tokio::net::TcpSocket;
-use topicmesh_resources::MulticastAddress;
+use topicmesh_resources::{MulticastAddress, memory};
 
-use super::{Args, DataDir};
+use super::{Args, DataDir, Login};
 use crate::logging;
-use topicmesh_resources::memory;
 
 const ANY_PORT: &str = "127.0.0.1:0";
+/// As RabbitMQ has 15672 beside 5672.
+const HTTP_OFFSET: u16 = 10_000;
 /// The children of an `up` that was just killed need a moment to let go of their ports.
 const BUSY_PORT_GRACE: Duration = Duration::from_secs(1);
 /// Environment twins of flags that we leave out on purpose.
@@ -61,6 +62,7 @@ impl fmt::Display for Role {
 pub struct Plan<'a> {
     pub address: &'a MulticastAddress,
     pub dir: &'a DataDir,
+    pub login: &'a Login,
     /// By ordinal. They stay the same when a broker restarts.
     pub ports: Vec<ClientPorts>,
     args: &'a Args,
@@ -73,6 +75,8 @@ pub struct Plan<'a> {
 pub struct ClientPorts {
     pub amqp: SocketAddr,
     pub amqps: Option<SocketAddr>,
+    /// With port 0 the system picks one each time.
+    http: SocketAddr,
 }
 
 impl<'a> Plan<'a> {
@@ -81,6 +85,7 @@ impl<'a> Plan<'a> {
         args: &'a Args,
         address: &'a MulticastAddress,
         dir: &'a DataDir,
+        login: &'a Login,
         logging: &'a logging::Args,
     ) -> anyhow::Result<Self> {
         let (mut ports, mut held) = (Vec::new(), Vec::new());
@@ -90,17 +95,24 @@ impl<'a> Plan<'a> {
                 .try_into()
                 .ok()
                 .context("the last shard's port is past 65535; lower --port")?;
-            let amqp = reserve(port, ordinal, &mut held).await?;
+            let amqp = reserve((args.bind, port).into(), ordinal, &mut held).await?;
             let amqps = match args.client_tls_dir {
-                Some(_) => Some(reserve(0, ordinal, &mut held).await?),
+                Some(_) => Some(reserve((args.bind, 0).into(), ordinal, &mut held).await?),
                 None => None,
             };
-            ports.push(ClientPorts { amqp, amqps });
+            ports.push(ClientPorts { amqp, amqps, http: (args.bind, 0).into() });
+        }
+        for ports in ports.iter_mut().filter(|_| args.port != 0) {
+            if let Some(port) = ports.amqp.port().checked_add(HTTP_OFFSET)
+                && let Ok(socket) = bind((args.bind, port).into())
+            {
+                ports.http = held.push_mut(socket).local_addr()?;
+            }
         }
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         // Only Linux lets a broker listen on a port that is bound here.
         held.retain(|_| cfg!(target_os = "linux"));
-        Ok(Self { address, dir, ports, args, logging, program, _held: held })
+        Ok(Self { address, dir, login, ports, args, logging, program, _held: held })
     }
 
     pub fn roles(&self) -> impl Iterator<Item = Role> + use<> {
@@ -132,7 +144,7 @@ impl<'a> Plan<'a> {
                 command.args(["registry", "--grpc", ANY_PORT]);
                 command.arg("--seats").arg(self.address.spec.shards.to_string());
                 command.arg("--file").arg(self.dir.subscriptions());
-                command.arg("--apply").arg(&self.args.file);
+                command.arg("--apply").arg(self.dir.manifest());
             }
             Role::Broker(ordinal) => {
                 let ports = &self.ports[ordinal as usize];
@@ -144,7 +156,8 @@ impl<'a> Plan<'a> {
                 if let Some(bytes) = self.address.spec.memory_limit_bytes() {
                     command.args(["--memory-limit", &bytes.to_string()]);
                 }
-                command.args(["--relay", ANY_PORT, "--grpc", ANY_PORT, "--http", ANY_PORT]);
+                command.args(["--relay", ANY_PORT, "--grpc", ANY_PORT]);
+                command.args(["--http", &ports.http.to_string()]);
                 if let (Some(amqps), Some(dir)) = (ports.amqps, &self.args.client_tls_dir) {
                     command.args(["--amqps", &amqps.to_string()]).arg("--client-tls-dir").arg(dir);
                 }
@@ -161,15 +174,19 @@ impl<'a> Plan<'a> {
 }
 
 /// Proves a port free, and binds it without listening.
-async fn reserve(port: u16, shard: u32, held: &mut Vec<TcpSocket>) -> anyhow::Result<SocketAddr> {
-    let started = Instant::now();
+async fn reserve(
+    at: SocketAddr,
+    shard: u32,
+    held: &mut Vec<TcpSocket>,
+) -> anyhow::Result<SocketAddr> {
+    let (started, port) = (Instant::now(), at.port());
     loop {
-        let socket = TcpSocket::new_v4()?;
-        socket.set_reuseaddr(true)?;
-        match socket.bind((Ipv4Addr::LOCALHOST, port).into()) {
-            Ok(()) => return Ok(held.push_mut(socket).local_addr()?),
+        match bind(at) {
+            Ok(socket) => return Ok(held.push_mut(socket).local_addr()?),
             Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
-                bail!("shard {shard} cannot listen on port {port}: {error}; choose another --port")
+                bail!(
+                    "shard {shard} cannot listen on {at}: {error}; choose another --port or --bind"
+                )
             }
             Err(_) if started.elapsed() > BUSY_PORT_GRACE => bail!(
                 "port {port}, which shard {shard} needs, is in use; \
@@ -178,4 +195,10 @@ async fn reserve(port: u16, shard: u32, held: &mut Vec<TcpSocket>) -> anyhow::Re
             Err(_) => tokio::time::sleep(BUSY_PORT_GRACE / 20).await,
         }
     }
+}
+
+fn bind(at: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(at).map(|()| socket)
 }

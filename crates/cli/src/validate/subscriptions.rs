@@ -3,10 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use topicmesh_engine::{KNOWN_ARGUMENTS, check_desired_binding, check_queue, desired_queue};
+use topicmesh_engine::{KNOWN_ARGUMENTS, Table, check_desired_binding, check_queue, desired_queue};
 use topicmesh_resources::{
-    Binding, DurableSubscription, Manifest, ManifestError, manifest::closest,
+    Binding, DurableSubscription, Manifest, ManifestError, MulticastAddress, manifest::closest,
 };
+
+use super::definitions::{kind_of, predeclared};
 
 /// They tune RabbitMQ's storage and replication, so a queue behaves the same without them. They turn
 /// up in the resources of queues that clients have declared.
@@ -23,38 +25,63 @@ const HARMLESS_ARGUMENTS: [&str; 8] = [
 const SELECTOR: &str = "x-selector";
 const MATCH: &str = "x-match";
 
-pub fn check(manifest: Manifest) -> Result<Manifest, ManifestError> {
+pub fn check(manifest: &Manifest) -> Result<(), ManifestError> {
     let mut firsts = BTreeMap::new();
     for resource in &manifest.subscriptions {
-        let queue = (&resource.metadata.namespace, &resource.spec.address, resource.queue());
+        let queue = (
+            &resource.metadata.namespace,
+            &resource.spec.address,
+            resource.virtual_host(),
+            resource.queue(),
+        );
         let first = *firsts.entry(queue).or_insert(resource);
-        check_one(resource)
+        let address = manifest.addresses.iter().find(|it| it.name() == resource.spec.address);
+        check_one(resource, address)
             .and_then(|()| check_agreement(resource, first))
             .map_err(|problem| ManifestError::in_subscription(resource, problem))?;
     }
-    Ok(manifest)
+    Ok(())
 }
 
-fn check_one(resource: &DurableSubscription) -> Result<(), String> {
+/// Whether a queue may have the argument in a manifest.
+pub fn is_known(name: &str) -> bool {
+    KNOWN_ARGUMENTS.contains(&name) || HARMLESS_ARGUMENTS.contains(&name)
+}
+
+pub fn check_one(
+    resource: &DurableSubscription,
+    address: Option<&MulticastAddress>,
+) -> Result<(), String> {
     let wanted = topicmesh_subscriptions::subscription(resource, 0);
-    check_queue(&desired_queue(&wanted)).map_err(|refusal| format!("spec: {}", refusal.text))?;
-    let is_known = |name| KNOWN_ARGUMENTS.contains(&name) || HARMLESS_ARGUMENTS.contains(&name);
+    check_queue(&desired_queue(&wanted), resource.virtual_host())
+        .map_err(|refusal| format!("spec: {}", refusal.text))?;
+
     if let Some(name) = resource.spec.arguments.keys().find(|name| !is_known(name.as_str())) {
         return Err(ignored("spec", name, &KNOWN_ARGUMENTS));
     }
     for (i, (binding, desired)) in resource.spec.bindings.iter().zip(&wanted.bindings).enumerate() {
         let path = format!("spec.bindings[{i}]");
         check_desired_binding(desired).map_err(|refusal| format!("{path}: {}", refusal.text))?;
-        check_binding(binding, &resource.spec.address, &path)?;
+        let source = address
+            .and_then(|address| kind_of(address, resource.virtual_host(), &desired.exchange));
+        check_binding(binding, &resource.spec.address, source, &path)?;
     }
     Ok(())
 }
 
-fn check_binding(binding: &Binding, address: &str, path: &str) -> Result<(), String> {
+/// `kind` is that of the binding's exchange, if the manifest tells.
+pub fn check_binding(
+    binding: &Binding,
+    address: &str,
+    kind: Option<&str>,
+    path: &str,
+) -> Result<(), String> {
+    let kind =
+        kind.or_else(|| predeclared(binding.exchange.as_deref().unwrap_or(address), address));
+    topicmesh_engine::check_binding(kind.unwrap_or_default(), &binding.routing_key, &Table::new())
+        .map_err(|refusal| format!("{path}: {}", refusal.text))?;
     // Any other exchange is declared by a client, and may be one that matches on headers.
-    let goes_by_key = binding.exchange.as_deref().is_none_or(|exchange| {
-        [address, "amq.direct", "amq.fanout", "amq.topic"].contains(&exchange)
-    });
+    let goes_by_key = kind.is_some_and(|kind| kind != "headers");
     let known: &[&str] = if goes_by_key { &[SELECTOR] } else { &[SELECTOR, MATCH] };
     let mode = binding.arguments.get(MATCH).and_then(|mode| mode.as_str()).unwrap_or_default();
     let is_header =
@@ -89,7 +116,7 @@ fn check_agreement(
     ))
 }
 
-fn ignored(path: &str, name: &str, known: &[&str]) -> String {
+pub fn ignored(path: &str, name: &str, known: &[&str]) -> String {
     let remedy = match closest(name, known.iter().copied()) {
         Some(close) => format!("did you mean {close}?"),
         None => format!("remove it; the arguments here are {}", known.join(", ")),

@@ -101,3 +101,24 @@ fn sound_arguments_pass() -> Result {
     assert!(output(topicmesh(&["validate"]).arg(&file))?.contains("x-message-ttl: 60000"));
     Ok(())
 }
+
+#[test]
+fn an_exchange_or_a_policy_that_would_not_do_what_it_says_is_refused() -> Result {
+    let dir = TempDir::new()?;
+    for (field, entry, cause) in [
+        ("exchanges", "type: topic, virtualHost: shop", "add it to spec.virtualHosts"),
+        ("exchanges", "type: topic}, {name: x, type: topic", "twice"),
+        ("exchanges", "type: topic, arguments: {alternate-exchang: y}", "alternate-exchange?"),
+        ("exchanges", "type: topic, bindings: [{exchange: y}]", "add it to spec.exchanges"),
+        ("exchanges", "type: x-consistent-hash, bindings: [{exchange: x}]", "weight"),
+        ("policies", "pattern: '('", "the pattern is '('"),
+        ("policies", "pattern: a, definition: {max-lenght: 1}", "'max-lenght' is not supported"),
+        ("policies", "pattern: a, definition: {max-length: many}", "an integer"),
+    ] {
+        let text = format!("{ADDRESS}  {field}: [{{name: x, {entry}}}]\n");
+        fs::write(dir.path().join("prices.yaml"), text)?;
+        let place = format!("spec.{field}[");
+        assert_refused(topicmesh(&["validate", "prices.yaml"]).current_dir(&dir), &[&place, cause]);
+    }
+    Ok(())
+}

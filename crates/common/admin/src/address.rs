@@ -6,6 +6,7 @@ use crate::{Count, Page, replies, requests, route};
 
 route!(Post "/login": LogIn => Session);
 route!(Get "/status": GetStatus => AddressStatus);
+route!(Get "/vhosts": ListVhosts => Vec<String>);
 route!(Get "/connections": ListConnections => Page<Connection>);
 route!(Post "/connections/close": CloseConnection => Count);
 route!(Post "/compact": Compact => Vec<Compacted>);
@@ -19,6 +20,9 @@ requests! {
     }
 
     pub struct GetStatus {}
+
+    /// The virtual hosts that the user may enter.
+    pub struct ListVhosts {}
 
     pub struct ListConnections {
         pub after: Option<String>,
@@ -56,9 +60,19 @@ replies! {
         pub dead_letters: u64,
         /// Absent unless the address keeps last values.
         pub last_values: Option<u64>,
+        /// Those that the user may connect to.
+        #[serde(default)]
+        pub virtual_hosts: Vec<VirtualHost>,
         pub shards: Vec<Shard>,
         /// What is wrong, and what to do about it.
         pub problems: Vec<String>,
+    }
+
+    pub struct VirtualHost {
+        pub name: String,
+        pub subscriptions: u64,
+        pub backlog: u64,
+        pub dead_letters: u64,
     }
 
     /// The shards that make up the address for now.
@@ -110,6 +124,11 @@ replies! {
         pub tls: bool,
         pub opened: Timestamp,
         pub user: Option<String>,
+        pub vhost: Option<String>,
+        #[serde(default)]
+        pub protocol: String,
+        #[serde(default)]
+        pub heartbeat_seconds: u16,
         pub name: Option<String>,
         pub product: Option<String>,
         /// `opening`, `running`, `blocked` or `closing`.

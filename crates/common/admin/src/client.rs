@@ -12,7 +12,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{Failure, Method, PREFIX, Route};
+use crate::{Failure, Method, PREFIX, Route, VHOST_PARAMETER};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// Compacting a large volume takes a while.
@@ -41,13 +41,15 @@ pub enum Error {
 pub struct Client {
     connector: Connector,
     authorization: String,
+    /// The virtual host that calls are made in; `None` for `/`.
+    pub vhost: Option<String>,
     idle: Option<SendRequest<Full<Bytes>>>,
 }
 
 impl Client {
     pub fn new(connector: Connector, user: &str, password: &str) -> Self {
         let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
-        Self { connector, authorization: format!("Basic {login}"), idle: None }
+        Self { connector, authorization: format!("Basic {login}"), vhost: None, idle: None }
     }
 
     pub fn connector(&self) -> Connector {
@@ -55,11 +57,13 @@ impl Client {
     }
 
     pub async fn call<R: Route>(&mut self, request: &R) -> Result<R::Reply, Error> {
-        let path = format!("{PREFIX}{}", R::PATH);
+        let vhost =
+            serde_urlencoded::to_string([(VHOST_PARAMETER, &self.vhost)]).expect("it is text");
+        let path = format!("{PREFIX}{}?{vhost}", R::PATH);
         let reply = match R::METHOD {
             Method::Get => {
                 let query = serde_urlencoded::to_string(request).expect("a query has plain fields");
-                self.send(Request::get(format!("{path}?{query}")), Vec::new(), READ_TIMEOUT).await?
+                self.send(Request::get(format!("{path}&{query}")), Vec::new(), READ_TIMEOUT).await?
             }
             Method::Post => {
                 let body = serde_json::to_vec(request).expect("a request is plain data");

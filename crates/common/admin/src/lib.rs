@@ -11,6 +11,7 @@ mod dead_letters;
 mod generated;
 mod last_values;
 mod message;
+pub mod rabbitmq;
 mod recovery;
 mod subscriptions;
 
@@ -26,6 +27,8 @@ pub use subscriptions::*;
 
 /// What every route's path starts with.
 pub const PREFIX: &str = "/api/v1";
+/// Any route takes this in its query string, to name a virtual host other than `/`.
+pub const VHOST_PARAMETER: &str = "vhost";
 /// The most items in a [`Page`], and the most ids in a request.
 pub const MAX_PAGE: usize = 1000;
 

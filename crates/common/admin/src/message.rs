@@ -105,8 +105,12 @@ impl Encoding {
             Err(error) if error.error_len().is_none() && limit < body.len() => {
                 Self::encode(start, error.valid_up_to())
             }
-            Err(_) => (BASE64_STANDARD.encode(start), Self::Base64),
+            Err(_) => (Self::base64(start), Self::Base64),
         }
+    }
+
+    pub fn base64(body: &[u8]) -> String {
+        BASE64_STANDARD.encode(body)
     }
 
     /// `None` for malformed base64.

@@ -12,6 +12,8 @@ route!(Get "/subscriptions": ListSubscriptions => Page<Subscription>);
 route!(Get "/subscriptions/show": ShowSubscription => SubscriptionDetail);
 route!(Get "/subscriptions/consumers": ListConsumers => Vec<Consumer>);
 route!(Get "/subscriptions/peek": Peek => Vec<Message>);
+route!(Get "/subscriptions/messages": ListMessages => Page<String>);
+route!(Post "/subscriptions/move": MoveMessages => Moved);
 route!(Post "/subscriptions/purge": PurgeSubscription => Count);
 route!(Post "/subscriptions/delete": DeleteSubscription => Count);
 route!(Get "/groups": ListGroups => Page<Group>);
@@ -43,6 +45,28 @@ requests! {
         pub queue: String,
         pub limit: Option<usize>,
         pub body_bytes: Option<usize>,
+    }
+
+    /// The ids of a queue's messages that pass every filter given.
+    pub struct ListMessages {
+        pub queue: String,
+        /// That of the latest entry in `x-death`.
+        pub reason: Option<String>,
+        /// These two go by when a message came to the queue.
+        pub since: Option<Timestamp>,
+        pub until: Option<Timestamp>,
+        /// Text to find in the routing key, properties or body.
+        pub search: Option<String>,
+        pub after: Option<String>,
+        pub limit: Option<usize>,
+    }
+
+    /// Moves messages to the queue `to`, or else each to the queue that its `x-death` names last. Ids
+    /// that are gone, or that a consumer holds, are skipped, so the request can be repeated.
+    pub struct MoveMessages {
+        pub queue: String,
+        pub ids: Vec<String>,
+        pub to: Option<String>,
     }
 
     pub struct PurgeSubscription {
@@ -80,11 +104,15 @@ pub enum Sort {
 
 replies! {
     pub struct Subscription {
+        #[serde(default)]
+        pub vhost: String,
         pub name: String,
         pub durable: bool,
         pub exclusive: bool,
         pub auto_delete: bool,
         pub arguments: BTreeMap<String, Value>,
+        /// The name of the one that applies.
+        pub policy: Option<String>,
         pub home: u32,
         pub epoch: u64,
         /// Messages not yet acknowledged, whether or not a consumer has them.
@@ -99,8 +127,23 @@ replies! {
         #[serde(flatten)]
         pub subscription: Subscription,
         pub bindings: Vec<Binding>,
+        /// What its policy defines.
+        #[serde(default)]
+        pub policy_definition: BTreeMap<String, Value>,
+        /// Those of that which only tune RabbitMQ.
+        #[serde(default)]
+        pub keys_without_effect: Vec<String>,
+        /// Its own arguments, with what its policy adds or tightens.
+        #[serde(default)]
+        pub in_force: BTreeMap<String, Value>,
         /// Why it may be behind, in plain words.
         pub notes: Vec<String>,
+    }
+
+    pub struct Moved {
+        pub count: u64,
+        /// How many stay because no `to` was given, and their `x-death` names no other queue.
+        pub unaddressed: u64,
     }
 
     pub struct Consumer {

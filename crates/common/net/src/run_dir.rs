@@ -26,7 +26,19 @@ struct RegistryAddresses {
 }
 
 pub fn publish_shard(dir: &Path, ordinal: u32, addresses: &ShardAddresses) -> io::Result<()> {
-    publish(dir, &shard_file(ordinal), addresses)
+    let ShardAddresses { amqp, relay, grpc, http } = addresses;
+    let addresses = ShardAddresses {
+        amqp: amqp.as_deref().map(reachable),
+        relay: reachable(relay),
+        grpc: reachable(grpc),
+        http: reachable(http),
+    };
+    publish(dir, &shard_file(ordinal), &addresses)
+}
+
+/// Where this machine reaches a listener, which may be on all of its addresses.
+pub fn reachable(listener: &str) -> String {
+    listener.strip_prefix("0.0.0.0:").map_or(listener.into(), |port| format!("127.0.0.1:{port}"))
 }
 
 /// `None` until the shard has published its addresses.

@@ -50,6 +50,11 @@ impl Base {
         self.cluster.home_of(self.queue(id)?)
     }
 
+    /// How long a queue's consumers may keep a message, unless they say otherwise.
+    pub fn consumer_timeout_ms(&self, id: QueueId) -> Option<u64> {
+        self.queue(id)?.rules.consumer_timeout_ms.or(self.config.consumer_timeout_ms)
+    }
+
     /// Whether a record is known to be as durable as a confirmed message.
     pub fn is_confirmed(&self, record: Position) -> bool {
         self.cluster.progress(&self.store).is_confirmed(record)

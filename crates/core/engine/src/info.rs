@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use topicmesh_log::Batch;
 
-use crate::{ClientId, Message, Position, QueueDeclaration};
+use crate::{
+    ClientId, ConsumerId, ExchangeDeclaration, Message, Policy, Position, QueueDeclaration, Rates,
+    Tally, Vhost,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -83,6 +86,8 @@ pub struct Status {
     /// On the leader: the queues that the subscription service does not list.
     pub unmirrored_queues: usize,
     pub counters: Counters,
+    /// Of those.
+    pub rates: Rates,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,10 +141,46 @@ pub struct Counters {
     pub lost_records: u64,
 }
 
+impl Counters {
+    pub fn tally(&self) -> Tally {
+        let Self { published, delivered, acked, redelivered, .. } = *self;
+        Tally { published, delivered, acked, redelivered }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ExchangeInfo {
+    pub declaration: ExchangeDeclaration,
+    /// The name of the one that applies.
+    pub policy: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PolicyInfo {
+    pub policy: Policy,
+    /// The address's spec lists it.
+    pub is_applied: bool,
+}
+
+/// What only a queue's home knows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures {
+    pub ready: u64,
+    /// Sent to consumers, and not settled.
+    pub unacked: u64,
+    pub consumers: u32,
+    /// Since the queue came to this home.
+    pub totals: Tally,
+    pub rates: Rates,
+}
+
 /// A queue as of its last checkpoint, or as of now on its home.
 #[derive(Clone, Debug)]
 pub struct QueueInfo {
+    pub vhost: Vhost,
     pub declaration: QueueDeclaration,
+    /// The name of the one that applies.
+    pub policy: Option<String>,
     pub home: u32,
     pub epoch: u64,
     /// Messages not yet acked, whether or not a consumer has them.
@@ -153,11 +194,16 @@ pub struct QueueInfo {
 /// A consumer that is connected to this shard.
 #[derive(Clone, Copy, Debug)]
 pub struct ConsumerInfo {
+    pub id: ConsumerId,
     pub client: ClientId,
     /// Taken, and not yet acked or given back.
     pub unsettled: u64,
     /// 0 for no limit.
     pub prefetch: u32,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    /// Otherwise it only holds what it has fetched, or was sent before its cancel.
+    pub is_attached: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

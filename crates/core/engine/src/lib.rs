@@ -41,9 +41,11 @@ mod intake;
 mod layers;
 mod life;
 mod message;
+mod meter;
 mod migration;
 mod outbox;
 mod pace;
+mod pattern;
 mod policy;
 mod position;
 mod priorities;
@@ -56,12 +58,14 @@ mod requests;
 mod resource;
 mod room;
 mod router;
+mod rules;
 mod shard;
 mod store;
 mod subscriptions;
 mod tables;
 mod topology;
 mod value;
+mod vhost;
 mod views;
 mod writers;
 
@@ -72,23 +76,30 @@ pub use effect::{
     CallId, ClientEvent, ClientId, Effect, Published, Receipt, RegistryReply, RegistryRequest,
 };
 pub use info::{
-    Admission, Blocked, ConsumerInfo, Counters, DeadLetterInfo, GroupInfo, PeerInfo, Phase,
-    QueueInfo, Status, Stored, ViewInfo,
+    Admission, Blocked, ConsumerInfo, Counters, DeadLetterInfo, ExchangeInfo, Figures, GroupInfo,
+    PeerInfo, Phase, PolicyInfo, QueueInfo, Status, Stored, ViewInfo,
 };
 pub use intake::PackTicket;
-pub use message::{DeadLettered, Death, Dialect, Format, LastValueKey, Message, Piece};
+pub use message::{DeadLettered, Death, Dialect, Format, LastDeath, LastValueKey, Message, Piece};
+pub use meter::{Rates, Tally};
 pub use pace::Pace;
-pub use policy::{KNOWN_ARGUMENTS, check_queue};
+pub use pattern::Pattern;
+pub use policy::Policy;
 pub use position::{BadPosition, Position};
 pub use record::FORMAT;
 pub use request::{
     Binding, ConsumeOptions, Destination, ExchangeDeclaration, QueueDeclaration, Refusal,
     RefusalKind, Reply, Request, Transaction,
 };
-pub use resource::{check_desired_binding, desired_queue};
+pub use resource::{check_desired_binding, desired_exchange, desired_queue};
+pub use rules::{KNOWN_ARGUMENTS, check_queue};
 pub use shard::Shard;
 pub use store::OpenError;
+pub use topology::bindings::check_binding;
+pub use topology::exchanges::{check_exchange, check_same_exchange};
+pub use topology::queues::check_same_queue;
 pub use value::{Table, Value};
+pub use vhost::{Vhost, VhostId};
 pub use views::RecoveryPlan;
 
 /// Never used twice: a queue that is deleted and declared again has a new one.

@@ -2,13 +2,14 @@
 
 use bytes::BufMut;
 
-use crate::{QueueId, Value};
+use crate::{QueueId, Value, VhostId};
 
 /// A message, borrowed from a frame or from a log batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message<'a> {
     /// The protocol that wrote `properties` and `body`.
     pub format: Format,
+    pub vhost: VhostId,
     /// At most 255 bytes. Empty for the default exchange.
     pub exchange: &'a [u8],
     /// At most 255 bytes.
@@ -74,6 +75,20 @@ pub trait Dialect: Send {
 
     /// Records a death in the message's properties, and clears its expiration.
     fn dead_letter(&self, message: &Message<'_>, death: &Death<'_>) -> DeadLettered;
+
+    /// The latest death that the message's properties record. A client may have made it up.
+    fn last_death(&self, _: &Message<'_>) -> Option<LastDeath> {
+        None
+    }
+}
+
+/// Where a message has died, why, and how it had been published.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LastDeath {
+    pub queue: String,
+    pub reason: String,
+    /// The exchange and the routing key, of at most 255 bytes each.
+    pub published_to: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 /// Why and where a message leaves a queue for its dead-letter exchange.
@@ -98,7 +113,8 @@ const TTL: u8 = 1 << 2;
 const PIECE: u8 = 1 << 3;
 const LAST_VALUE: u8 = 1 << 4;
 const TARGET: u8 = 1 << 5;
-const KNOWN_FLAGS: u8 = AMQP10 | EXTRA_KEYS | TTL | PIECE | LAST_VALUE | TARGET;
+const VHOST: u8 = 1 << 6;
+const KNOWN_FLAGS: u8 = AMQP10 | VHOST | EXTRA_KEYS | TTL | PIECE | LAST_VALUE | TARGET;
 
 /// `hops` is stored after the extra keys, as a key of this length that is cut short.
 const HOPS_MARK: u8 = u8::MAX;
@@ -133,7 +149,8 @@ impl<'a> Message<'a> {
             | flag(self.ttl_ms.is_some(), TTL)
             | flag(self.piece.is_some(), PIECE)
             | flag(self.last_value.is_some(), LAST_VALUE)
-            | flag(self.target.is_some(), TARGET);
+            | flag(self.target.is_some(), TARGET)
+            | flag(self.vhost != VhostId::ROOT, VHOST);
         out.put_slice(&[MESSAGE_RECORD, flags, self.priority]);
         put_short(out, self.exchange);
         put_short(out, self.routing_key);
@@ -159,6 +176,9 @@ impl<'a> Message<'a> {
         }
         if let Some(target) = self.target {
             out.put_u64_le(target.0);
+        }
+        if self.vhost != VhostId::ROOT {
+            out.put_u64_le(self.vhost.0);
         }
         put_long(out, self.properties);
         out.put_slice(self.body);
@@ -191,6 +211,9 @@ impl<'a> Message<'a> {
         }
         if flags & TARGET != 0 {
             message.target = Some(QueueId(u64::from_le_bytes(reader.array()?)));
+        }
+        if flags & VHOST != 0 {
+            message.vhost = VhostId(u64::from_le_bytes(reader.array()?));
         }
         message.properties = reader.long()?;
         message.body = reader.0;
@@ -263,6 +286,7 @@ mod tests {
             ttl_ms: Some(5),
             piece: Some(Piece { group: b"job", sequence: Some(-1), size: None, last: true }),
             last_value: Some(LastValueKey { key: b"eur", retain: false }),
+            vhost: VhostId(9),
             target: Some(QueueId(9)),
             hops: 3,
             properties: b"\x10\x00\x02",

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use topicmesh_proto::peer::{PeerMessage, peer_message::Kind};
 
-use crate::{ClientEvent, ClientId, Counters, Effect};
+use crate::{ClientEvent, ClientId, Counters, Effect, Now, Rates, meter::Meter};
 
 pub(crate) struct Outbox {
     ordinal: u32,
@@ -14,6 +14,7 @@ pub(crate) struct Outbox {
     /// The peers that there is a session with.
     connected: BTreeSet<u32>,
     counters: Counters,
+    meter: Meter,
     last_id: u64,
 }
 
@@ -25,6 +26,7 @@ impl Outbox {
             local_mail: VecDeque::new(),
             connected: BTreeSet::new(),
             counters: Counters::default(),
+            meter: Meter::default(),
             last_id: 0,
         }
     }
@@ -71,6 +73,14 @@ impl Outbox {
     pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
+    }
+
+    pub fn note_rates(&mut self, now: Now) {
+        self.meter.note(self.counters.tally(), now);
+    }
+
+    pub fn rates(&self, now: Now) -> Rates {
+        self.meter.rates(self.counters.tally(), now)
     }
 
     pub fn counters(&self) -> Counters {

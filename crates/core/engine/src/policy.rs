@@ -1,240 +1,210 @@
-//! What a queue's arguments ask for.
+//! Policies, which give arguments to the queues and exchanges whose names match, as RabbitMQ's do.
+//! Only the one with the highest priority applies to each.
 
-use crate::{QueueDeclaration, Refusal, RefusalKind, Table, Value};
+use std::cmp::Reverse;
 
-/// A change in one of these makes a redeclare fail. Others are ignored, as in RabbitMQ.
-pub const KNOWN_ARGUMENTS: [&str; 16] = [
-    "x-consumer-timeout",
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-dead-letter-strategy",
-    "x-delivery-limit",
-    "x-expires",
-    "x-group-mode",
-    "x-group-timeout",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-max-priority",
-    "x-message-ttl",
-    "x-overflow",
-    "x-queue-mode",
-    "x-queue-type",
-    "x-single-active-consumer",
+use topicmesh_proto::v1;
+
+use crate::{
+    Pattern, QueueDeclaration, Refusal, RefusalKind, Table, Value,
+    rules::{self, Rules, SPLITTING_ARGUMENTS},
+    value,
+};
+
+pub(crate) const ALTERNATE: &str = "alternate-exchange";
+const KINDS: [&str; 6] =
+    ["all", "queues", "classic_queues", "quorum_queues", "streams", "exchanges"];
+
+/// Each stands for the queue argument of its name with `x-` before it.
+const QUEUE_KEYS: [&str; 10] = [
+    "consumer-timeout",
+    "dead-letter-exchange",
+    "dead-letter-routing-key",
+    "dead-letter-strategy",
+    "delivery-limit",
+    "expires",
+    "max-length",
+    "max-length-bytes",
+    "message-ttl",
+    "overflow",
 ];
 
-/// These would change delivery, so ignoring them would mislead.
-const UNSUPPORTED_ARGUMENTS: [&str; 3] = ["x-max-age", "x-message-deduplication", "x-stream-"];
+/// They tune how RabbitMQ stores and mirrors classic queues. There, a policy that has one of them passes
+/// quorum queues by, so its limits must not reach those here either.
+const CLASSIC_TUNING_KEYS: [&str; 8] = [
+    "ha-mode",
+    "ha-params",
+    "ha-promote-on-failure",
+    "ha-promote-on-shutdown",
+    "ha-sync-batch-size",
+    "ha-sync-mode",
+    "queue-master-locator",
+    "queue-mode",
+];
+const OTHER_TUNING_KEYS: [&str; 6] = [
+    "initial-cluster-size",
+    "max-in-memory-bytes",
+    "max-in-memory-length",
+    "queue-leader-locator",
+    "queue-version",
+    "target-group-size",
+];
 
-/// Ten years, as in RabbitMQ.
-const MAX_MS: i64 = 315_360_000_000;
-
-#[derive(Debug, Default)]
-pub(crate) struct Policy {
-    pub auto_delete: bool,
-    pub ttl_ms: Option<u64>,
-    pub expires_ms: Option<u64>,
-    pub max_length: Option<u64>,
-    pub max_bytes: Option<u64>,
-    pub overflow: Overflow,
-    pub dead_letter_exchange: Option<String>,
-    pub dead_letter_key: Option<String>,
-    /// A message that the dead-letter exchange cannot take must be kept.
-    pub at_least_once: bool,
-    pub is_quorum: bool,
-    pub max_priority: u8,
-    pub single_active: bool,
-    pub consumer_timeout_ms: Option<u64>,
-    /// In place of the address's; `Some(None)` for no limit.
-    pub delivery_limit: Option<Option<u32>>,
-    pub group_mode: GroupMode,
-    pub group_timeout_ms: Option<u64>,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub name: String,
+    /// A [`Pattern`].
+    pub pattern: String,
+    /// `all`, `queues`, `classic_queues`, `quorum_queues`, `streams` or `exchanges`.
+    pub apply_to: String,
+    pub priority: i32,
+    pub definition: Table,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Overflow {
-    #[default]
-    DropHead,
-    Reject,
-    RejectAndDeadLetter,
+/// What a policy may apply to.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    Queue(&'a QueueDeclaration),
+    Exchange(&'a str),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum GroupMode {
-    #[default]
-    Sticky,
-    Exclusive,
-    Complete,
-}
-
-/// Whether a declare with these flags and arguments would be accepted.
-pub fn check_queue(queue: &QueueDeclaration) -> Result<(), Refusal> {
-    Policy::check(queue).map(drop)
+/// A policy that has been checked.
+#[derive(Debug)]
+pub(crate) struct Compiled {
+    pub policy: Policy,
+    /// The address's spec lists it.
+    pub is_applied: bool,
+    pattern: Pattern,
 }
 
 impl Policy {
-    pub fn check(queue: &QueueDeclaration) -> Result<Self, Refusal> {
-        let arguments = Arguments(queue);
-        let unsupported =
-            |name: &&String| UNSUPPORTED_ARGUMENTS.iter().any(|known| name.starts_with(known));
-        if let Some(name) = queue.arguments.keys().find(unsupported) {
-            return Err(arguments.invalid(name, "topicmesh does not support it; leave it out"));
-        }
-        let quorum = arguments.choice("x-queue-type", &[("classic", false), ("quorum", true)])?;
-        if quorum == Some(true) {
-            check_quorum_flags(queue)?;
-        }
-        arguments.choice("x-queue-mode", &[("default", ()), ("lazy", ())])?;
-        let strategies = [("at-most-once", false), ("at-least-once", true)];
-        let overflows = [
-            ("drop-head", Overflow::DropHead),
-            ("reject-publish", Overflow::Reject),
-            ("reject-publish-dlx", Overflow::RejectAndDeadLetter),
-        ];
-        let modes = [
-            ("sticky", GroupMode::Sticky),
-            ("exclusive", GroupMode::Exclusive),
-            ("complete", GroupMode::Complete),
-        ];
-        let count = |name, lowest, highest| {
-            Ok(arguments.integer(name, lowest, highest)?.map(|number| number as u64))
-        };
-        let limit = arguments.integer("x-delivery-limit", -1, i64::MAX)?;
-        let policy = Self {
-            auto_delete: queue.auto_delete,
-            ttl_ms: count("x-message-ttl", 0, MAX_MS)?,
-            expires_ms: count("x-expires", 1, MAX_MS)?,
-            max_length: count("x-max-length", 0, i64::MAX)?,
-            max_bytes: count("x-max-length-bytes", 0, i64::MAX)?,
-            overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
-            dead_letter_exchange: arguments.name("x-dead-letter-exchange")?,
-            dead_letter_key: arguments.name("x-dead-letter-routing-key")?,
-            at_least_once: arguments.choice("x-dead-letter-strategy", &strategies)? == Some(true),
-            is_quorum: quorum == Some(true),
-            max_priority: arguments.integer("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
-            single_active: arguments.flag("x-single-active-consumer")?,
-            consumer_timeout_ms: count("x-consumer-timeout", 1, MAX_MS)?,
-            delivery_limit: limit.map(|limit| limit.try_into().ok()),
-            group_mode: arguments.choice("x-group-mode", &modes)?.unwrap_or_default(),
-            group_timeout_ms: count("x-group-timeout", 1, MAX_MS)?,
-        };
-        policy.check_combination(&arguments).map(|()| policy)
+    /// Whether a definition may have this key.
+    pub fn is_known(key: &str) -> bool {
+        key == ALTERNATE || QUEUE_KEYS.contains(&key) || is_tuning(key)
     }
 
-    fn check_combination(&self, arguments: &Arguments<'_>) -> Result<(), Refusal> {
-        if self.dead_letter_key.is_some() && self.dead_letter_exchange.is_none() {
-            let why = "routing_key_but_no_dlx_defined; add x-dead-letter-exchange";
-            return Err(arguments.invalid("x-dead-letter-routing-key", why));
-        }
-        if self.group_mode != GroupMode::Complete {
-            let why = "only groups that wait can time out; set x-group-mode to 'complete'";
-            return self
-                .group_timeout_ms
-                .map_or(Ok(()), |_| Err(arguments.invalid("x-group-timeout", why)));
-        }
-        let splitting = ["x-max-length", "x-max-length-bytes", "x-max-priority", "x-message-ttl"];
-        match splitting.into_iter().find(|name| arguments.get(name).is_some()) {
-            Some(name) => Err(arguments
-                .invalid(name, "it would split complete groups; use x-group-timeout instead")),
-            None => Ok(()),
-        }
+    /// Its keys that only tune RabbitMQ's own storage and replication.
+    pub fn keys_without_effect(&self) -> Vec<&str> {
+        self.definition.keys().map(String::as_str).filter(|key| is_tuning(key)).collect()
     }
 
-    /// Whether a publish must wait to hear that the queue had room.
-    pub fn refuses(&self) -> bool {
-        self.overflow != Overflow::DropHead && self.max_length.or(self.max_bytes).is_some()
+    /// Whether it would be accepted.
+    pub fn check(&self) -> Result<(), Refusal> {
+        Compiled::new(self.clone(), false).map(drop)
     }
 
-    /// Whether a message must be read before it can take its place in the queue.
-    pub fn sorts(&self) -> bool {
-        self.max_priority > 0
-            || self.max_bytes.is_some()
-            || self.group_mode == GroupMode::Complete
-            || self.refuses()
-    }
-}
-
-fn check_quorum_flags(queue: &QueueDeclaration) -> Result<(), Refusal> {
-    let flags = [
-        (queue.auto_delete, "auto-delete"),
-        (queue.exclusive, "exclusive-owner"),
-        (!queue.durable, "non-durable"),
-    ];
-    flags.into_iter().find(|(set, _)| *set).map_or(Ok(()), |(_, flag)| {
-        let text = format!("invalid property '{flag}' for queue '{}' in vhost '/'", queue.name);
-        Err(RefusalKind::PreconditionFailed.because(text))
-    })
-}
-
-/// An argument as it counts in a comparison of two declares.
-pub(crate) fn comparable(arguments: &Table, name: &str) -> Option<Value> {
-    let default = || (name == "x-queue-type").then(|| Value::Text("classic".into()));
-    arguments.get(name).cloned().or_else(default)
-}
-
-struct Arguments<'a>(&'a QueueDeclaration);
-
-impl Arguments<'_> {
-    fn get(&self, name: &str) -> Option<&Value> {
-        self.0.arguments.get(name)
+    pub fn from_proto(policy: &v1::Policy) -> Self {
+        let v1::Policy { name, pattern, apply_to, priority, definition } = policy.clone();
+        Self { name, pattern, apply_to, priority, definition: value::table_from_proto(&definition) }
     }
 
-    fn invalid(&self, name: &str, why: &str) -> Refusal {
-        let queue = &self.0.name;
-        RefusalKind::PreconditionFailed
-            .because(format!("invalid arg '{name}' for queue '{queue}' in vhost '/': {why}"))
-    }
-
-    fn parse<T>(
-        &self,
-        name: &str,
-        expected: impl FnOnce() -> String,
-        parse: impl FnOnce(&Value) -> Option<T>,
-    ) -> Result<Option<T>, Refusal> {
-        let refuse =
-            |value| self.invalid(name, &format!("it is {value}, but must be {}", expected()));
-        self.get(name).map(|value| parse(value).ok_or_else(|| refuse(value))).transpose()
-    }
-
-    fn integer(&self, name: &str, lowest: i64, highest: i64) -> Result<Option<i64>, Refusal> {
-        let expected = || match highest {
-            i64::MAX => format!("an integer of at least {lowest}"),
-            _ => format!("an integer from {lowest} to {highest}"),
-        };
-        self.parse(name, expected, |value| match *value {
-            Value::Integer(number) => (lowest..=highest).contains(&number).then_some(number),
-            _ => None,
-        })
-    }
-
-    fn name(&self, name: &str) -> Result<Option<String>, Refusal> {
-        self.parse(
+    pub(crate) fn to_proto(&self) -> v1::Policy {
+        let Self { name, pattern, apply_to, priority, definition } = self.clone();
+        v1::Policy {
             name,
-            || "text of at most 255 bytes".into(),
-            |value| match value {
-                Value::Text(text) if text.len() <= 255 => Some(text.clone()),
-                _ => None,
-            },
-        )
+            pattern,
+            apply_to,
+            priority,
+            definition: value::table_to_proto(&definition),
+        }
     }
 
-    fn flag(&self, name: &str) -> Result<bool, Refusal> {
-        let flag = self.parse(
-            name,
-            || "true or false".into(),
-            |value| match *value {
-                Value::Boolean(flag) => Some(flag),
-                _ => None,
-            },
-        );
-        Ok(flag?.unwrap_or(false))
+    /// About what it takes in memory, most of which is its compiled pattern.
+    pub(crate) fn cost(&self) -> u64 {
+        let definition = value::table_to_proto(&self.definition);
+        (16 << 10) + 400 * self.pattern.len() as u64 + value::memory_bytes(&definition)
     }
 
-    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Refusal> {
-        let expected =
-            || choices.iter().map(|(word, _)| format!("'{word}'")).collect::<Vec<_>>().join(" or ");
-        self.parse(name, expected, |value| {
-            let Value::Text(text) = value else { return None };
-            choices.iter().find(|(word, _)| word == text).map(|&(_, choice)| choice)
-        })
+    /// The queue's own arguments, with what this adds to them.
+    pub(crate) fn merged_with(&self, queue: &QueueDeclaration) -> Table {
+        let (mut merged, is_whole) = (queue.arguments.clone(), rules::keeps_groups_whole(queue));
+        for (name, wanted) in self.queue_arguments() {
+            let gives_way = match (merged.get(&name), wanted) {
+                _ if is_whole && SPLITTING_ARGUMENTS.contains(&name.as_str()) => true,
+                (None, _) => false,
+                // The tighter limit holds. As unsigned, the -1 for none is the loosest.
+                (Some(&Value::Integer(own)), &Value::Integer(wanted)) => {
+                    own as u64 <= wanted as u64
+                }
+                (Some(_), _) => !(name == "x-overflow" && rules::is_quorum(queue)),
+            };
+            if !gives_way {
+                merged.insert(name, wanted.clone());
+            }
+        }
+        if !merged.contains_key("x-dead-letter-exchange") {
+            merged.remove("x-dead-letter-routing-key");
+        }
+        merged
     }
+
+    fn queue_arguments(&self) -> impl Iterator<Item = (String, &Value)> {
+        let keys = self.definition.iter().filter(|(key, _)| QUEUE_KEYS.contains(&key.as_str()));
+        keys.map(|(key, value)| (format!("x-{key}"), value))
+    }
+
+    /// The error names the field, and says what is wrong with it.
+    fn check_fields(&self) -> Result<Pattern, String> {
+        if !(1..=255).contains(&self.name.len()) {
+            return Err("its name must have 1 to 255 bytes".into());
+        } else if !KINDS.contains(&self.apply_to.as_str()) {
+            return Err(format!("apply-to is '{}'; use {}", self.apply_to, KINDS.join(", ")));
+        } else if let Some(key) = self.definition.keys().find(|key| !Self::is_known(key)) {
+            let known = QUEUE_KEYS.join(", ");
+            return Err(format!(
+                "the key '{key}' is not supported; the keys are {ALTERNATE}, {known}"
+            ));
+        }
+        match self.definition.get(ALTERNATE) {
+            Some(Value::Text(name)) if name.len() <= 255 => {}
+            Some(other) => return Err(format!("{ALTERNATE}: {other} is not a name")),
+            None => {}
+        }
+        let arguments = self.queue_arguments().map(|(name, value)| (name, value.clone()));
+        Rules::read(&arguments.collect())
+            .map_err(|bad| format!("{}: {}", bad.argument.trim_start_matches("x-"), bad.why))?;
+        Pattern::new(&self.pattern)
+            .map_err(|why| format!("the pattern is '{}', but {why}", self.pattern))
+    }
+}
+
+impl Compiled {
+    pub fn new(policy: Policy, is_applied: bool) -> Result<Self, Refusal> {
+        let pattern = policy.check_fields().map_err(|why| {
+            RefusalKind::PreconditionFailed
+                .because(format!("invalid policy '{}': {why}", policy.name))
+        })?;
+        Ok(Self { policy, is_applied, pattern })
+    }
+
+    /// The one of these that applies. Of equal priorities, the name that sorts first wins.
+    pub fn choose<T: AsRef<Self>>(
+        policies: impl Iterator<Item = T>,
+        subject: Subject<'_>,
+    ) -> Option<T> {
+        let matching = policies.filter(|it| it.as_ref().matches(subject));
+        matching.min_by(|a, b| a.as_ref().rank().cmp(&b.as_ref().rank()))
+    }
+
+    fn rank(&self) -> (Reverse<i32>, &str) {
+        (Reverse(self.policy.priority), &self.policy.name)
+    }
+
+    fn matches(&self, subject: Subject<'_>) -> bool {
+        let is_for_classic =
+            || CLASSIC_TUNING_KEYS.iter().any(|&key| self.policy.definition.contains_key(key));
+        let (name, kinds) = match subject {
+            Subject::Exchange(name) => (name, ["all", "exchanges", ""]),
+            Subject::Queue(queue) if !rules::is_quorum(queue) => {
+                (&*queue.name, ["all", "queues", "classic_queues"])
+            }
+            Subject::Queue(_) if is_for_classic() => return false,
+            Subject::Queue(queue) => (&*queue.name, ["all", "queues", "quorum_queues"]),
+        };
+        kinds.contains(&self.policy.apply_to.as_str()) && self.pattern.matches(name)
+    }
+}
+
+fn is_tuning(key: &str) -> bool {
+    CLASSIC_TUNING_KEYS.contains(&key) || OTHER_TUNING_KEYS.contains(&key)
 }

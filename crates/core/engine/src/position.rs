@@ -363,6 +363,14 @@ impl PositionSet {
         self.spans().flat_map(Span::positions)
     }
 
+    pub fn positions_after(&self, after: Option<Position>) -> impl Iterator<Item = Position> {
+        let spans = self.spans().filter_map(move |span| match after {
+            Some(after) if span.contains(after) => Some(Span { start: after.offset + 1, ..span }),
+            _ => Some(span).filter(|span| Some(span.first()) > after),
+        });
+        spans.flat_map(Span::positions)
+    }
+
     /// Whether the span's first position is in the set, and the part of it for which that is so.
     pub fn uniform(&self, span: Span) -> (bool, Span) {
         match self.spans_within(span).next() {

@@ -1,6 +1,7 @@
-//! What a client can ask of a shard that takes time to answer, and the answers.
+//! What a client can ask of a shard that takes time to answer, and the answers. Names are those of
+//! the virtual host that the request is made in.
 
-use crate::{Claim, ConsumerId, GroupInfo, Message, Outcome, Position, Table};
+use crate::{Claim, ConsumerId, GroupInfo, Message, Outcome, Policy, Position, Table};
 
 pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
 
@@ -77,6 +78,13 @@ pub enum Request {
         ids: Vec<Position>,
         to: Option<String>,
     },
+    /// Moves those of these messages that are ready in `queue` to the queue `to`. Answered with their
+    /// [`Reply::Count`]; repeat as for a redrive.
+    Move {
+        queue: String,
+        ids: Vec<Position>,
+        to: String,
+    },
     /// Takes whole groups too. Answered with the [`Reply::Count`] of rows that were there.
     PurgeDeadLetters {
         queue: String,
@@ -91,6 +99,20 @@ pub enum Request {
         queue: String,
         after: Option<Vec<u8>>,
         limit: u32,
+    },
+    /// This and the next three are answered with a [`Reply::Count`] of 1 if they make or delete
+    /// something, and otherwise of 0.
+    DeclareVhost {
+        name: String,
+    },
+    /// With all that is in it.
+    DeleteVhost {
+        name: String,
+    },
+    /// Replaces any of that name.
+    SetPolicy(Policy),
+    DeletePolicy {
+        name: String,
     },
     /// Gives back this shard's disk now. Answered with the [`Reply::Count`] of bytes freed.
     Compact,
@@ -171,7 +193,7 @@ pub struct QueueDeclaration {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExchangeDeclaration {
     pub name: String,
-    /// `direct`, `fanout`, `topic` or `headers`; anything else is refused.
+    /// `direct`, `fanout`, `topic`, `headers` or `x-consistent-hash`; anything else is refused.
     pub kind: String,
     pub durable: bool,
     pub auto_delete: bool,
@@ -193,7 +215,7 @@ pub enum Destination {
     Exchange(String),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConsumeOptions {
     /// The most messages that may be unsettled; 0 for no limit.
     pub prefetch: u32,
@@ -205,6 +227,10 @@ pub struct ConsumeOptions {
     pub metered: Option<u64>,
     /// How long it may keep a message, in place of what its queue or the address says. Above 0.
     pub timeout_ms: Option<u64>,
+    /// It is sent only the messages that pass this JMS selector. The others stay for other consumers.
+    pub selector: Option<String>,
+    /// It is only shown the messages that are ready. However it settles them, they stay in the queue.
+    pub browses: bool,
 }
 
 /// Publishes and settlements that happen together or not at all.

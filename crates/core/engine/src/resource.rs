@@ -1,9 +1,9 @@
-//! What a `DurableSubscription` resource asks for, as far as it can be judged without a shard.
+//! What a resource asks for, as far as it can be judged without a shard.
 
-use topicmesh_proto::v1::{DesiredBinding, Subscription};
+use topicmesh_proto::v1::{DesiredBinding, DesiredExchange, Subscription};
 
 use crate::{
-    QueueDeclaration, Refusal,
+    ExchangeDeclaration, QueueDeclaration, Refusal,
     router::{Filter, HeaderMatch},
     value,
 };
@@ -16,6 +16,17 @@ pub fn desired_queue(subscription: &Subscription) -> QueueDeclaration {
         exclusive: false,
         auto_delete: subscription.auto_delete,
         arguments: value::table_from_proto(&subscription.arguments),
+    }
+}
+
+pub fn desired_exchange(exchange: &DesiredExchange) -> ExchangeDeclaration {
+    ExchangeDeclaration {
+        name: exchange.name.clone(),
+        kind: exchange.kind.clone(),
+        durable: exchange.durable,
+        auto_delete: exchange.auto_delete,
+        internal: exchange.internal,
+        arguments: value::table_from_proto(&exchange.arguments),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use topicmesh_proto::peer::Answer;
 
-use crate::{Message, policy::Policy};
+use crate::{Message, rules::Rules};
 
 /// Messages, as the limits count them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,11 +25,11 @@ impl Bulk {
 }
 
 impl Room {
-    pub fn of(policy: &Policy, counts: &Answer) -> Self {
+    pub fn of(rules: &Rules, counts: &Answer) -> Self {
         let left = |max: Option<u64>, used| max.map_or(u64::MAX, |max| max.saturating_sub(used));
         Self(Bulk {
-            messages: left(policy.max_length, counts.messages),
-            size_bytes: left(policy.max_bytes, counts.size_bytes),
+            messages: left(rules.max_length, counts.messages),
+            size_bytes: left(rules.max_bytes, counts.size_bytes),
         })
     }
 

@@ -9,10 +9,10 @@ use std::{
 
 use anyhow::anyhow;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
 use topicmesh_resources::{
-    MulticastAddress, User, Users,
+    Credential, MulticastAddress, User, Users,
     names::{self, GENERATED_USER},
 };
 
@@ -21,6 +21,9 @@ use crate::{
     desired,
     pki::{Authority, Pair, Usage},
 };
+
+/// Spring Boot decodes nothing in a URI, so no more is escaped than must be.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A Secret's data.
 #[derive(Clone, Default, PartialEq, Serialize)]
@@ -76,20 +79,33 @@ impl Secrets {
         let stored = inputs.internal.get(Users::FILE_NAME).map(Users::from_json);
         let stored = stored.and_then(Result::ok).unwrap_or_default();
         // Brokers disconnect a user whose hash changes, so a hash lasts as long as its password.
-        let mut user = |name: &str, password: &[u8]| {
-            let pairing = |user: &User| fingerprint(&[user.password_hash.as_bytes(), password]);
+        let mut user = |name: &str, credential: &Credential| {
+            let [prefix, secret] = credential.parts();
+            let pairing =
+                |user: &User| fingerprint(&[user.password_hash.as_bytes(), prefix, secret]);
             let fits =
-                |user: &&User| inputs.verified.contains(&pairing(user)) || user.verify(password);
+                |user: &&User| inputs.verified.contains(&pairing(user)) || user.has(credential);
             let user = stored.get(name).filter(fits).cloned();
-            let user = user.map_or_else(|| User::new(name, password), Ok)?;
+            let user = user.map_or_else(|| User::new(name, credential), Ok)?;
             self.verified.insert(pairing(&user));
             anyhow::Ok(user)
         };
-        let mut users = vec![user(GENERATED_USER, admin_password)?.with_all_rights()];
+        let mut users =
+            vec![user(GENERATED_USER, &Credential::password(admin_password))?.with_all_rights()];
         for spec in &inputs.address.spec.users {
             let source = &spec.password_secret_ref;
-            match inputs.referenced.get(&source.name).and_then(|data| data.get(&source.key)) {
-                Some(password) => users.push(user(&spec.name, password)?.with_rights_of(spec)),
+            let secret = inputs.referenced.get(&source.name).and_then(|data| data.get(&source.key));
+            match secret.map(|secret| Credential::read(secret, spec.password_format)) {
+                Some(Some(credential)) => {
+                    users.push(user(&spec.name, &credential)?.with_rights_of(spec))
+                }
+                Some(None) => {
+                    self.problem = Some(format!(
+                        "user {:?} cannot log in, since the key {} of the Secret {} is not in its \
+                         passwordFormat; for a plain password, remove that field",
+                        spec.name, source.key, source.name
+                    ));
+                }
                 None => {
                     self.problem = Some(format!(
                         "user {:?} cannot log in until the Secret {} exists and has the key {}",
@@ -144,9 +160,16 @@ impl Secrets {
 
     fn add_credentials(&mut self, address: &MulticastAddress, password: &[u8]) {
         let (scheme, host, port) = desired::endpoint(address);
-        let escaped = percent_encode(password, NON_ALPHANUMERIC);
-        self.credentials
-            .set("uri", format!("{scheme}://{GENERATED_USER}:{escaped}@{host}:{port}/%2F"));
+        let (user, escaped) = (GENERATED_USER, percent_encode(password, ESCAPED));
+        // Without a path every client means `/`. Spring Boot would take `%2F` for the name itself.
+        self.credentials.set("uri", format!("{scheme}://{user}:{escaped}@{host}:{port}"));
+        // Qpid JMS refuses a login before the host.
+        self.credentials.set(
+            "jmsUri",
+            format!("{scheme}://{host}:{port}?jms.username={user}&jms.password={escaped}"),
+        );
+        let (http, http_port) = desired::management_endpoint(address);
+        self.credentials.set("httpUri", format!("{http}://{user}:{escaped}@{host}:{http_port}"));
         self.credentials.set("username", GENERATED_USER);
         self.credentials.set("password", password);
         self.credentials.set("host", host);

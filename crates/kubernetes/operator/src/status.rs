@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::events::{Event, EventType};
-use topicmesh_resources::{AddressStatus, MulticastAddress, condition, names};
+use topicmesh_resources::{AddressStatus, DefinitionsStatus, MulticastAddress, condition, names};
 
 use crate::{
     desired,
@@ -32,14 +32,30 @@ pub fn desired(
         Some(why) => ("MirrorRefused", why.as_str()),
         None => ("Mirrored", "no queue is known to lack its DurableSubscription"),
     };
+    let definitions = match before
+        .definitions
+        .as_ref()
+        .filter(|it| Some(it.generation) == generation)
+    {
+        None => (false, ("Pending", "waiting for the shards' leader to follow the spec")),
+        Some(DefinitionsStatus { problem: Some(why), .. }) => (false, ("Refused", why.as_str())),
+        Some(_) => (true, ("Applied", "the virtual hosts, exchanges and policies are in force")),
+    };
+    let definitions = address
+        .spec
+        .has_definitions()
+        .then(|| condition("DefinitionsApplied", definitions.0, definitions.1));
     let (scheme, host, port) = desired::endpoint(address);
     AddressStatus {
         observed_generation: generation,
-        conditions: vec![
+        conditions: [
             condition("Ready", progress.is_settled(), (progress.reason, &progress.message)),
             condition("Available", is_available, (availability, &need)),
             condition("Mirrored", before.unmirrored.is_none(), mirroring),
-        ],
+        ]
+        .into_iter()
+        .chain(definitions)
+        .collect(),
         endpoint: Some(format!("{scheme}://{host}:{port}")),
         shards: Some(count(pods.len())),
         ready_shards: Some(count(ready)),

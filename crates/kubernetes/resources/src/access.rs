@@ -12,19 +12,52 @@ pub struct UserSpec {
     pub name: String,
     /// Where the password is, in the address's namespace.
     pub password_secret_ref: SecretKeyRef,
-    /// The exchanges that the user may publish to. In a pattern, `*` stands for any run of
+    /// When present, the Secret holds not the password but its `password_hash` from RabbitMQ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password_format: Option<PasswordFormat>,
+    /// The exchanges of `/` that the user may publish to. In a pattern, `*` stands for any run of
     /// characters. The default exchange is `amq.default`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 255)))]
     pub publish: Vec<String>,
-    /// The queues that the user may declare, bind and consume from, as patterns.
+    /// The queues of `/` that the user may declare, bind and consume from, as patterns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 255)))]
     pub subscribe: Vec<String>,
-    /// The queues and exchanges that the user may administer, as patterns.
+    /// The queues and exchanges of `/` that the user may administer, as patterns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 255)))]
     pub admin: Vec<String>,
+    /// The virtual hosts that the user may connect to, with its rights in each. A user that has
+    /// these, and no right in `/`, cannot connect to `/`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub virtual_hosts: Vec<VhostRights>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct VhostRights {
+    /// A pattern for the virtual host's name.
+    #[schemars(length(min = 1, max = 255))]
+    pub name: String,
+    /// As the user's own `publish`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 255)))]
+    pub publish: Vec<String>,
+    /// As the user's own `subscribe`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 255)))]
+    pub subscribe: Vec<String>,
+    /// As the user's own `admin`. With `*`, the user may also set policies.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 255)))]
+    pub admin: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PasswordFormat {
+    RabbitMQSha256,
+    RabbitMQSha512,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

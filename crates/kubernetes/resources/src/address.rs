@@ -5,7 +5,10 @@ use kube::{CustomResource, core::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AddressStatus, ByteSize, NetworkPolicy, Pods, Service, ServiceType, Tls, UserSpec};
+use crate::{
+    AddressStatus, ByteSize, ExchangeSpec, NetworkPolicy, Pods, PolicySpec, Service, ServiceType,
+    Tls, UserSpec,
+};
 
 /// What the address should be. Every field is optional: `spec: {}` gives one shard.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -69,10 +72,25 @@ pub struct AddressSpec {
     /// When present, the address keeps the last message of each key for new subscribers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_value: Option<LastValue>,
+    /// Virtual hosts besides `/`, which is always there. Each has the address's exchange. One that is
+    /// taken out of this list stays, with its queues, until it is deleted through the management API.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), inner(length(min = 1, max = 255)), extend("x-kubernetes-list-type" = "set"))]
+    pub virtual_hosts: Vec<String>,
+    /// Exchanges that are there before any client declares them. One that is taken out of this list
+    /// loses the bindings that were listed with it, and stays until a client deletes it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10_000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["virtualHost", "name"]))]
+    pub exchanges: Vec<ExchangeSpec>,
+    /// Settings for the queues and exchanges whose names match, also for those that exist. One that
+    /// is taken out of this list is deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["virtualHost", "name"]))]
+    pub policies: Vec<PolicySpec>,
     /// Who may log in, besides the generated user `admin`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(
-        length(max = 100),
+        length(max = 1000),
         extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"])
     )]
     pub users: Vec<UserSpec>,
@@ -111,6 +129,9 @@ impl Default for AddressSpec {
             limits: Limits::default(),
             dead_letters: DeadLetters::default(),
             last_value: None,
+            virtual_hosts: Vec::new(),
+            exchanges: Vec::new(),
+            policies: Vec::new(),
             users: Vec::new(),
             tls: Tls::default(),
             network_policy: None,
@@ -127,6 +148,14 @@ impl AddressSpec {
     /// `copies`, or its default for this many shards.
     pub fn copies(&self) -> u32 {
         self.copies.unwrap_or(if self.shards >= 3 { 2 } else { 1 })
+    }
+
+    pub fn has_virtual_host(&self, name: &str) -> bool {
+        name == crate::ROOT_VHOST || self.virtual_hosts.iter().any(|listed| listed == name)
+    }
+
+    pub fn has_definitions(&self) -> bool {
+        !(self.virtual_hosts.is_empty() && self.exchanges.is_empty() && self.policies.is_empty())
     }
 
     /// Whether the shards take logins without TLS from the pod network.

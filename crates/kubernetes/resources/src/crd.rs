@@ -97,8 +97,10 @@ const ADDRESS_RULES: &[Rule] = &[
 const SUBSCRIPTION_RULES: &[Rule] = &[(
     "spec",
     "self.address == oldSelf.address && has(self.queue) == has(oldSelf.queue) \
-     && (!has(self.queue) || self.queue == oldSelf.queue)",
-    "address and queue cannot be changed; apply another DurableSubscription",
+     && (!has(self.queue) || self.queue == oldSelf.queue) \
+     && (has(self.virtualHost) ? self.virtualHost : '/') \
+     == (has(oldSelf.virtualHost) ? oldSelf.virtualHost : '/')",
+    "address, virtualHost and queue cannot be changed; apply another DurableSubscription",
 )];
 
 pub fn address() -> Value {

@@ -8,6 +8,7 @@
 mod access;
 mod address;
 pub mod crd;
+mod definitions;
 mod hex;
 pub mod manifest;
 mod membership;
@@ -26,17 +27,19 @@ mod validate;
 mod workload;
 mod yaml;
 
-pub use access::{NetworkPolicy, SecretKeyRef, Tls, UserSpec};
+pub use access::{NetworkPolicy, PasswordFormat, SecretKeyRef, Tls, UserSpec, VhostRights};
 pub use address::{
     AddressSpec, Backoff, DeadLetters, LastValue, Limits, MissingKey, MulticastAddress, Storage,
     WhenDeleted, WhenFull,
 };
+pub use definitions::{ExchangeSpec, PolicySpec, ROOT_VHOST};
 pub use hex::Hex;
 pub use manifest::{Manifest, ManifestError};
 pub use membership::{Member, Membership, View};
 pub use merge_patch::merge_patch;
+pub use password::Credential;
 pub use size::{ByteSize, SizeError};
-pub use status::{AddressStatus, Draining, SubscriptionStatus, condition};
+pub use status::{AddressStatus, DefinitionsStatus, Draining, SubscriptionStatus, condition};
 pub use stored::Stored;
 pub use subscription::{Arguments, Binding, DurableSubscription, SubscriptionSpec};
 pub use users::{User, Users, UsersError};

@@ -124,6 +124,13 @@ impl Manifest {
                 )),
             };
         };
+        let vhost = subscription.virtual_host();
+        if !address.spec.has_virtual_host(vhost) {
+            return Err(format!(
+                "spec.virtualHost is {vhost:?}, which {} lacks; add it to its spec.virtualHosts",
+                spec.address
+            ));
+        }
         let refuses_durable = address.spec.last_value.as_ref().is_some_and(|it| !it.allow_durable);
         let mut exchanges = spec.bindings.iter().map(|binding| binding.exchange.as_ref());
         if refuses_durable
@@ -239,8 +246,8 @@ fn check_unique<'a>(
     Ok(())
 }
 
-/// PowerShell's `>` writes UTF-16.
-fn decode(bytes: &[u8]) -> Option<String> {
+/// The text of a file. PowerShell's `>` writes UTF-16.
+pub fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else { return None };
         char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()

@@ -6,9 +6,12 @@ pub const FIXED_BYTES: u64 = 32 << 20;
 const MESSAGES: u64 = 14;
 
 /// The environment of a shard's processes. Left to itself, glibc comes to keep buffers of up to 32 MiB
-/// on its heaps, among small ones that pin them, so that memory creeps up with large messages.
-pub const ALLOCATOR_SETTING: (&str, &str) =
-    ("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=2097152:glibc.malloc.trim_threshold=8388608");
+/// on its heaps, among small ones that pin them, so that memory creeps up with large messages. It
+/// would also give each thread a heap of its own, and every one of those would grow to the peak.
+pub const ALLOCATOR_SETTING: (&str, &str) = (
+    "GLIBC_TUNABLES",
+    "glibc.malloc.mmap_threshold=2097152:glibc.malloc.trim_threshold=8388608:glibc.malloc.arena_max=1",
+);
 
 /// The least limit for a broker that takes messages of this size.
 pub fn limit_for(message_bytes: u64) -> u64 {

@@ -18,6 +18,9 @@ pub const GRPC_PORT: u16 = 5674;
 pub const HTTP_PORT: u16 = 8080;
 pub const HTTPS_PORT: u16 = 8443;
 pub const FORWARDER_HTTP_PORT: u16 = 8081;
+/// On the clients' Service, these lead to the two HTTP ports.
+pub const MANAGEMENT_PORT: u16 = 15672;
+pub const MANAGEMENT_TLS_PORT: u16 = 15671;
 
 /// The user whose password the operator generates. It has every right.
 pub const GENERATED_USER: &str = "admin";

@@ -20,7 +20,8 @@ pub struct AddressStatus {
     pub observed_generation: Option<i64>,
     /// `Ready`: the address is as its spec says, with every shard in the view. `Available`: enough
     /// of the view's members are ready to confirm messages. `Mirrored`: no queue lacks its
-    /// DurableSubscription.
+    /// DurableSubscription. `DefinitionsApplied`, if the spec lists any virtual hosts, exchanges or
+    /// policies: they are in force.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -64,6 +65,9 @@ pub struct AddressStatus {
     /// Which queues have no DurableSubscription, and why. They work all the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmirrored: Option<String>,
+    /// What the shards have made of the spec's virtual hosts, exchanges and policies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub definitions: Option<DefinitionsStatus>,
     /// Present while the subscription service refuses shards of a release from before views.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub old_release: bool,
@@ -83,6 +87,16 @@ pub struct Draining {
     pub ordinal: u32,
     /// What has yet to happen before it can leave.
     pub waiting_for: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DefinitionsStatus {
+    /// The generation of the spec that they have followed.
+    pub generation: i64,
+    /// What of it is not in force, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 /// What the subscription is now. The figures are some seconds old.

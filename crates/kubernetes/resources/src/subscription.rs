@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::SubscriptionStatus;
+use crate::{ROOT_VHOST, SubscriptionStatus};
 
 /// AMQP arguments, such as `x-message-ttl: 60000`.
 pub type Arguments = BTreeMap<String, serde_json::Value>;
@@ -27,6 +27,12 @@ pub type Arguments = BTreeMap<String, serde_json::Value>;
     category = "topicmesh",
     selectable = ".spec.address",
     printcolumn(name = "Address", type_ = "string", json_path = ".spec.address"),
+    printcolumn(
+        name = "Virtual-Host",
+        type_ = "string",
+        json_path = ".spec.virtualHost",
+        priority = "1"
+    ),
     printcolumn(name = "Queue", type_ = "string", json_path = ".spec.queue", priority = "1"),
     printcolumn(name = "Home", type_ = "string", json_path = ".status.home"),
     printcolumn(name = "Backlog", type_ = "integer", json_path = ".status.backlog"),
@@ -44,6 +50,10 @@ pub struct SubscriptionSpec {
     /// The MulticastAddress, in the same namespace. It cannot be changed later.
     #[schemars(length(min = 1, max = 52))]
     pub address: String,
+    /// The queue's virtual host. The default is `/`. It cannot be changed later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 255))]
+    pub virtual_host: Option<String>,
     /// The AMQP queue name. The default is the resource's name. It cannot be changed later.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 255))]
@@ -71,7 +81,8 @@ pub struct Binding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 255))]
     pub exchange: Option<String>,
-    /// On a topic exchange, `*` stands for one word and `#` for any number.
+    /// On a topic exchange, `*` stands for one word and `#` for any number. On a consistent-hash
+    /// exchange it is the weight, as in `"1"`.
     #[serde(default = "every_topic")]
     #[schemars(length(max = 255))]
     pub routing_key: String,
@@ -91,6 +102,10 @@ impl DurableSubscription {
         self.spec.queue.as_deref().unwrap_or(self.name())
     }
 
+    pub fn virtual_host(&self) -> &str {
+        self.spec.virtual_host.as_deref().unwrap_or(ROOT_VHOST)
+    }
+
     /// The subscription with the defaults that depend on other fields filled in.
     pub fn resolved(&self) -> Self {
         let mut subscription = self.clone();
@@ -102,7 +117,7 @@ impl DurableSubscription {
     }
 }
 
-fn durable_by_default() -> bool {
+pub(crate) fn durable_by_default() -> bool {
     true
 }
 
@@ -110,6 +125,6 @@ fn every_topic() -> String {
     "#".into()
 }
 
-fn arguments_schema(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn arguments_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

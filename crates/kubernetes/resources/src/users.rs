@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{UserSpec, password};
+use crate::{Credential, ROOT_VHOST, UserSpec, VhostRights, password};
 
 const VERSION: u32 = 1;
 
@@ -18,7 +18,7 @@ pub struct Users {
 #[serde(rename_all = "camelCase")]
 pub struct User {
     pub name: String,
-    /// An argon2 hash in PHC form.
+    /// As `password` writes it.
     pub password_hash: String,
     #[serde(default)]
     pub publish: Vec<String>,
@@ -26,6 +26,9 @@ pub struct User {
     pub subscribe: Vec<String>,
     #[serde(default)]
     pub admin: Vec<String>,
+    /// The three above are for `/` alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub virtual_hosts: Vec<VhostRights>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -86,24 +89,33 @@ impl Users {
 
 impl User {
     /// A user without rights. As slow as [`User::verify`].
-    pub fn new(name: &str, password: &[u8]) -> Result<Self, UsersError> {
+    pub fn new(name: &str, credential: &Credential) -> Result<Self, UsersError> {
         Ok(Self {
             name: name.to_owned(),
-            password_hash: password::hash(password).map_err(|e| UsersError::Hash(e.to_string()))?,
+            password_hash: credential.hash().map_err(|e| UsersError::Hash(e.to_string()))?,
             publish: Vec::new(),
             subscribe: Vec::new(),
             admin: Vec::new(),
+            virtual_hosts: Vec::new(),
         })
     }
 
     pub fn with_all_rights(self) -> Self {
         let all = || vec!["*".to_owned()];
-        Self { publish: all(), subscribe: all(), admin: all(), ..self }
+        let everywhere =
+            VhostRights { name: "*".into(), publish: all(), subscribe: all(), admin: all() };
+        Self {
+            publish: all(),
+            subscribe: all(),
+            admin: all(),
+            virtual_hosts: vec![everywhere],
+            ..self
+        }
     }
 
     pub fn with_rights_of(self, spec: &UserSpec) -> Self {
-        let UserSpec { publish, subscribe, admin, .. } = spec.clone();
-        Self { publish, subscribe, admin, ..self }
+        let UserSpec { publish, subscribe, admin, virtual_hosts, .. } = spec.clone();
+        Self { publish, subscribe, admin, virtual_hosts, ..self }
     }
 
     /// Takes tens of milliseconds and 19 MiB: call it off the runtime, and few at a time.
@@ -111,17 +123,48 @@ impl User {
         password::verify(password, &self.password_hash)
     }
 
+    /// Whether its hash was made from this. As slow as [`User::verify`].
+    pub fn has(&self, credential: &Credential) -> bool {
+        credential.made(&self.password_hash)
+    }
+
+    pub fn may_enter(&self, vhost: &str) -> bool {
+        let has_own = [&self.publish, &self.subscribe, &self.admin].iter().any(|it| !it.is_empty());
+        vhost == ROOT_VHOST && (has_own || self.virtual_hosts.is_empty())
+            || self.virtual_hosts.iter().any(|rights| matches(&rights.name, vhost))
+    }
+
     /// The default exchange, whose name is empty, is matched as `amq.default`.
-    pub fn may_publish(&self, exchange: &str) -> bool {
-        any_matches(&self.publish, if exchange.is_empty() { "amq.default" } else { exchange })
+    pub fn may_publish(&self, vhost: &str, exchange: &str) -> bool {
+        let exchange = if exchange.is_empty() { "amq.default" } else { exchange };
+        self.patterns(vhost, &self.publish, |it| &it.publish).any(|it| matches(it, exchange))
     }
 
-    pub fn may_subscribe(&self, queue: &str) -> bool {
-        any_matches(&self.subscribe, queue)
+    pub fn may_subscribe(&self, vhost: &str, queue: &str) -> bool {
+        self.patterns(vhost, &self.subscribe, |it| &it.subscribe).any(|it| matches(it, queue))
     }
 
-    pub fn may_admin(&self, name: &str) -> bool {
-        any_matches(&self.admin, name)
+    pub fn may_subscribe_to_any(&self, vhost: &str) -> bool {
+        self.patterns(vhost, &self.subscribe, |it| &it.subscribe).next().is_some()
+    }
+
+    pub fn may_admin(&self, vhost: &str, name: &str) -> bool {
+        self.patterns(vhost, &self.admin, |it| &it.admin).any(|it| matches(it, name))
+    }
+
+    pub fn may_admin_all(&self, vhost: &str) -> bool {
+        self.patterns(vhost, &self.admin, |it| &it.admin).any(|it| it == "*")
+    }
+
+    /// Of one right, which is `own` in `/`.
+    fn patterns<'a>(
+        &'a self,
+        vhost: &'a str,
+        own: &'a [String],
+        right: fn(&VhostRights) -> &Vec<String>,
+    ) -> impl Iterator<Item = &'a String> {
+        let listed = self.virtual_hosts.iter().filter(move |rights| matches(&rights.name, vhost));
+        own.iter().filter(move |_| vhost == ROOT_VHOST).chain(listed.flat_map(right))
     }
 }
 
@@ -129,10 +172,6 @@ impl fmt::Debug for User {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("User").field("name", &self.name).finish_non_exhaustive()
     }
-}
-
-fn any_matches(patterns: &[String], name: &str) -> bool {
-    patterns.iter().any(|pattern| matches(pattern, name))
 }
 
 fn matches(pattern: &str, name: &str) -> bool {

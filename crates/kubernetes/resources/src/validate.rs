@@ -116,6 +116,7 @@ impl DurableSubscription {
             return Err(SpecError::SubscriptionName(self.name().to_owned()));
         }
         check_length("spec.queue", self.queue())?;
+        check_length("spec.virtualHost", self.virtual_host())?;
         self.spec.bindings.iter().try_for_each(|binding| {
             check_length("spec.bindings.exchange", binding.exchange.as_deref().unwrap_or(""))?;
             check_length("spec.bindings.routingKey", &binding.routing_key)

@@ -1,30 +1,74 @@
-//! Between a resource's spec and the protocol's subscription.
+//! Between the resources' specs and the protocol's messages.
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value as Json, json};
-use topicmesh_proto::v1::{DesiredBinding, Subscription, Value, value::Kind};
-use topicmesh_resources::{Arguments, DurableSubscription};
+use topicmesh_proto::v1::{
+    Definitions, DesiredBinding, DesiredExchange, DesiredPolicy, Policy, Subscription, Value,
+    value::Kind,
+};
+use topicmesh_resources::{
+    Arguments, Binding, DurableSubscription, ExchangeSpec, MulticastAddress, PolicySpec,
+};
+
+use crate::key::listed_vhost;
 
 /// What a resource asks for, before any shard has claimed it.
 pub fn subscription(resource: &DurableSubscription, id: u64) -> Subscription {
     let spec = &resource.spec;
-    let bindings = spec.bindings.iter().map(|binding| DesiredBinding {
-        exchange: binding.exchange.clone().unwrap_or_else(|| spec.address.clone()),
-        routing_key: binding.routing_key.clone(),
-        arguments: from_spec(&binding.arguments),
-    });
     Subscription {
+        virtual_host: listed_vhost(resource.virtual_host()),
         name: resource.queue().to_owned(),
         id,
         durable: spec.durable,
         auto_delete: spec.auto_delete,
         arguments: from_spec(&spec.arguments),
-        bindings: bindings.collect(),
+        bindings: bindings(&spec.bindings, &spec.address),
         applied: vec![resource.name().to_owned()],
         ..Subscription::default()
     }
+}
+
+/// What an address's spec lists.
+pub(crate) fn definitions(address: &MulticastAddress) -> Definitions {
+    let policy = |spec: &PolicySpec| DesiredPolicy {
+        virtual_host: listed_vhost(&spec.virtual_host),
+        policy: Some(desired_policy(spec)),
+    };
+    Definitions {
+        generation: address.metadata.generation.map_or(1, |generation| generation.max(1) as u64),
+        virtual_hosts: address.spec.virtual_hosts.clone(),
+        exchanges: address.spec.exchanges.iter().map(|it| exchange(it, address.name())).collect(),
+        policies: address.spec.policies.iter().map(policy).collect(),
+    }
+}
+
+pub fn exchange(spec: &ExchangeSpec, address: &str) -> DesiredExchange {
+    DesiredExchange {
+        virtual_host: listed_vhost(&spec.virtual_host),
+        name: spec.name.clone(),
+        kind: spec.kind.clone(),
+        durable: spec.durable,
+        auto_delete: spec.auto_delete,
+        internal: spec.internal,
+        arguments: from_spec(&spec.arguments),
+        bindings: bindings(&spec.bindings, address),
+    }
+}
+
+pub fn desired_policy(spec: &PolicySpec) -> Policy {
+    let PolicySpec { name, pattern, apply_to, priority, definition, .. } = spec.clone();
+    Policy { name, pattern, apply_to, priority, definition: from_spec(&definition) }
+}
+
+fn bindings(specs: &[Binding], address: &str) -> Vec<DesiredBinding> {
+    let binding = |spec: &Binding| DesiredBinding {
+        exchange: spec.exchange.as_deref().unwrap_or(address).to_owned(),
+        routing_key: spec.routing_key.clone(),
+        arguments: from_spec(&spec.arguments),
+    };
+    specs.iter().map(binding).collect()
 }
 
 /// Kubernetes turns `1.0` into `1` and drops nulls, and JSON has no bytes. So that a client which

@@ -9,7 +9,9 @@ use futures::{Stream, stream};
 use prost::Message;
 use tokio::sync::broadcast;
 use tonic::Status;
-use topicmesh_proto::v1::{Subscription, Views, WatchEvent};
+use topicmesh_proto::v1::{Definitions, Subscription, Views, WatchEvent};
+
+use crate::key::QueueKey;
 
 /// A watcher that falls further behind gets a new listing.
 const BUFFERED_CHANGES: usize = 1024;
@@ -23,7 +25,8 @@ pub type Changes = broadcast::Receiver<Arc<WatchEvent>>;
 #[derive(Default)]
 pub struct Feed {
     shards: Shards,
-    subscriptions: BTreeMap<String, Subscription>,
+    definitions: Option<Definitions>,
+    subscriptions: BTreeMap<QueueKey, Subscription>,
     deleted: VecDeque<u64>,
     /// Absent until somebody watches, so that a parked address costs no buffer.
     watchers: Option<broadcast::Sender<Arc<WatchEvent>>>,
@@ -52,8 +55,8 @@ impl Feed {
         &self.shards.views
     }
 
-    pub fn get(&self, name: &str) -> Option<&Subscription> {
-        self.subscriptions.get(name)
+    pub fn get(&self, key: &QueueKey) -> Option<&Subscription> {
+        self.subscriptions.get(key)
     }
 
     pub fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
@@ -71,12 +74,19 @@ impl Feed {
         }
     }
 
+    pub fn set_definitions(&mut self, new: Definitions) {
+        if self.definitions.as_ref() != Some(&new) {
+            self.definitions = Some(new);
+            self.send(WatchEvent { definitions: self.definitions.clone(), ..self.event() });
+        }
+    }
+
     pub fn set_views(&mut self, views: Views) {
         self.set_shards(Shards { views, ..self.shards.clone() });
     }
 
     pub fn put(&mut self, new: Subscription) {
-        let old = self.subscriptions.insert(new.name.clone(), new.clone());
+        let old = self.subscriptions.insert(QueueKey::of(&new), new.clone());
         if old.as_ref() != Some(&new) {
             self.deleted.retain(|&id| id != new.id);
             let missing = old.map(|old| old.id).filter(|&id| id != new.id).into_iter().collect();
@@ -84,8 +94,8 @@ impl Feed {
         }
     }
 
-    pub fn remove(&mut self, name: &str, removal: Removal) {
-        let Some(Subscription { id, .. }) = self.subscriptions.remove(name) else { return };
+    pub fn remove(&mut self, key: &QueueKey, removal: Removal) {
+        let Some(Subscription { id, .. }) = self.subscriptions.remove(key) else { return };
         let mut event = self.event();
         match removal {
             Removal::Lost => event.missing.push(id),
@@ -109,12 +119,14 @@ impl Feed {
     /// precisely to undo one of the old address's deletions.
     pub fn start_over(&mut self) {
         self.deleted.clear();
+        self.definitions = None;
         self.interrupt();
     }
 
     pub fn watch(&mut self) -> (Vec<WatchEvent>, Changes) {
         let mut listing = Vec::new();
-        let mut event = WatchEvent { reset: true, ..self.event() };
+        let mut event =
+            WatchEvent { reset: true, definitions: self.definitions.clone(), ..self.event() };
         let mut bytes = 0;
         for subscription in self.subscriptions.values() {
             if bytes > EVENT_BYTES {
@@ -184,8 +196,8 @@ mod tests {
         assert!(events.try_next().await.unwrap().unwrap().complete);
 
         (1..=5000).for_each(|id| feed.lock().unwrap().put(queue(id)));
-        feed.lock().unwrap().remove(&queue(1).name, Removal::OnPurpose);
-        feed.lock().unwrap().remove(&queue(2).name, Removal::Lost);
+        feed.lock().unwrap().remove(&QueueKey::of(&queue(1)), Removal::OnPurpose);
+        feed.lock().unwrap().remove(&QueueKey::of(&queue(2)), Removal::Lost);
 
         let first = events.try_next().await.unwrap().unwrap();
         let last = events.try_next().await.unwrap().unwrap();

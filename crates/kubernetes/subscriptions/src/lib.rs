@@ -6,6 +6,7 @@
 mod arguments;
 mod feed;
 mod file;
+mod key;
 mod kubernetes;
 mod merge;
 mod metrics;
@@ -15,7 +16,9 @@ mod store;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-pub use arguments::subscription;
+pub use arguments::{desired_policy, exchange, subscription};
+pub use key::QueueKey;
+pub use kubernetes::record::declared_name;
 use tokio::net::TcpListener;
 pub use topicmesh_net::monitor;
 use topicmesh_net::{

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use topicmesh_engine::{Refusal, Reply};
+use topicmesh_engine::{ConsumerId, Refusal, Reply};
 use topicmesh_session::ConnectionInfo;
 
 use crate::{
@@ -21,6 +21,10 @@ pub(crate) struct Channels {
 impl Channels {
     pub(crate) fn get(&mut self, number: u16) -> Option<&mut Channel> {
         self.open.get_mut(&number).map(Box::as_mut)
+    }
+
+    pub(crate) fn tag_of(&self, number: u16, id: ConsumerId) -> Option<String> {
+        self.open.get(&number)?.tag_of(id)
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Channel> {

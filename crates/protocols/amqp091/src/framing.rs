@@ -2,6 +2,7 @@
 //! handshake, and the close. Frames on other channels are passed up.
 
 use bytes::BufMut;
+use topicmesh_engine::Refusal;
 use topicmesh_properties::{Put, lossy};
 use topicmesh_session::{Close, Heartbeats, Lifecycle, Output, Phase, Read};
 
@@ -22,6 +23,8 @@ pub(crate) struct Framing {
     /// A forced close that waits for `connection.open`, where every client understands one.
     refusal: Option<Exception>,
 }
+
+pub(crate) type Enter<'a> = dyn FnMut(&str) -> Result<(), Refusal> + 'a;
 
 /// What the handshake needs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,12 +68,14 @@ impl Framing {
         self.tuning
     }
 
+    /// `enter` is given the virtual host that the connection opens, and may refuse it.
     #[inline]
     pub(crate) fn read<'a>(
         &mut self,
         bytes: &'a [u8],
         life: &mut Lifecycle,
         out: &mut Output,
+        enter: &mut Enter<'_>,
     ) -> Next<'a> {
         if self.awaiting == Awaiting::Header {
             return Next::Done(self.greet(bytes, life, out));
@@ -80,7 +85,7 @@ impl Framing {
                 return Next::OnChannel(frame);
             }
             Ok(Parsed::Frame(frame)) => {
-                let flow = self.control(frame, life, out).map(|()| Flow::Took(0));
+                let flow = self.control(frame, life, out, enter).map(|()| Flow::Took(0));
                 Self::conclude(frame, flow, life, out)
             }
             Ok(Parsed::Needs(size)) => Read::Needs(size),
@@ -128,6 +133,7 @@ impl Framing {
         frame: Frame<'_>,
         life: &mut Lifecycle,
         out: &mut Output,
+        enter: &mut Enter<'_>,
     ) -> Result<(), Exception> {
         let method = frame.method_id().unwrap_or(0);
         if life.phase() == Phase::Closing {
@@ -140,7 +146,7 @@ impl Framing {
         }
         let result = match (frame.channel, frame.kind) {
             (0, FrameKind::Heartbeat) => Ok(()),
-            (0, FrameKind::Method) => self.connection_method(frame.payload, life, out),
+            (0, FrameKind::Method) => self.connection_method(frame.payload, life, out, enter),
             (0, _) => Err(Code::UnexpectedFrame.because("content on channel 0")),
             _ => Err(Code::ChannelError.because("a channel was used before 'connection.open'")),
         };
@@ -152,6 +158,7 @@ impl Framing {
         payload: &[u8],
         life: &mut Lifecycle,
         out: &mut Output,
+        enter: &mut Enter<'_>,
     ) -> Result<(), Exception> {
         match (self.awaiting, Method::decode(payload)?) {
             (Awaiting::StartOk, Method::StartOk { properties, mechanism, response }) => {
@@ -171,10 +178,8 @@ impl Framing {
             (Awaiting::Open, Method::ConnectionOpen { vhost }) => {
                 if let Some(refusal) = self.refusal.take() {
                     return Err(refusal);
-                } else if vhost != b"/" {
-                    let detail = format!("vhost {} not found; the only one is '/'", lossy(vhost));
-                    return Err(Code::NotAllowed.because(detail));
                 }
+                enter(&lossy(vhost)).map_err(|refusal| Code::NotAllowed.because(refusal.text))?;
                 out.method(0, id::CONNECTION_OPEN_OK, |out| out.put_short(b""));
                 self.awaiting = Awaiting::Nothing;
                 life.open(self.heartbeats());

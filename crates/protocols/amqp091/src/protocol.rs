@@ -33,6 +33,7 @@ impl Protocol for Amqp091 {
     type Owner = u16;
     type Error = Exception;
 
+    const NAME: &str = "AMQP 0-9-1";
     const FIRST_FRAME_BYTES: usize = HANDSHAKE_FRAME_BYTES;
 
     fn new(settings: &Arc<Settings>, _: u128) -> Self {
@@ -46,7 +47,7 @@ impl Protocol for Amqp091 {
     }
 
     fn read_control(&mut self, bytes: &[u8], life: &mut Lifecycle, out: &mut Output) -> Read {
-        match self.framing.read(bytes, life, out) {
+        match self.framing.read(bytes, life, out, &mut |_| Ok(())) {
             Next::Done(read) => read,
             Next::OnChannel(_) => unreachable!("a connection opens only after its login"),
         }
@@ -80,7 +81,10 @@ impl Protocol for Amqp091 {
 
     #[inline]
     fn read(&mut self, bytes: &[u8], life: &mut Lifecycle, cx: &mut Context<'_>) -> Read {
-        match self.framing.read(bytes, life, cx.out) {
+        match self
+            .framing
+            .read(bytes, life, cx.out, &mut |vhost| cx.client.enter(vhost, &mut cx.shard))
+        {
             Next::Done(read) => read,
             Next::OnChannel(frame) => {
                 let (rest, channel_max) =
@@ -165,6 +169,10 @@ impl Protocol for Amqp091 {
 
     fn cancel_forbidden(&mut self, cx: &mut Context<'_>) {
         self.channels.iter_mut().for_each(|channel| channel.cancel_forbidden(cx));
+    }
+
+    fn label(&self, id: ConsumerId, number: u16) -> Option<(u16, String)> {
+        Some((number, self.channels.tag_of(number, id)?))
     }
 
     fn describe(&self, _: Option<&Shared>, info: &mut ConnectionInfo) {

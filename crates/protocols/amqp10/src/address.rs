@@ -14,11 +14,15 @@ pub(crate) enum Node {
         key: Option<String>,
         /// RabbitMQ's senders expect `released` for a message that nobody gets. JMS's would throw.
         mandatory: bool,
+        /// The exchange is made if it is missing.
+        create: bool,
     },
     Queue {
         name: String,
         /// It is made if it is missing.
         create: bool,
+        /// The [`Topic`](Self::Topic) that it is to be bound to, from Artemis's `ADDRESS::QUEUE`.
+        topic: Option<Box<Node>>,
     },
 }
 
@@ -37,14 +41,7 @@ impl Node {
             Some(path) => Self::rabbitmq(path),
             None => Some(Self::plain(address, hint, own)),
         };
-        let fits = |name: &String| (1..=255).contains(&name.len());
-        let node = node.filter(|node| match node {
-            Self::Topic { exchange, key, .. } => {
-                fits(exchange) && key.as_ref().is_none_or(|key| key.len() <= 255)
-            }
-            Self::Queue { name, .. } => fits(name),
-        });
-        node.ok_or_else(|| {
+        node.filter(Self::fits).ok_or_else(|| {
             Condition::InvalidField.because(format!(
                 "use '{own}', '{own}/SUBTOPIC', '/exchanges/EXCHANGE/KEY' or '/queues/QUEUE', \
                  with names of at most 255 bytes; '{address}' is not an address"
@@ -52,39 +49,67 @@ impl Node {
         })
     }
 
+    pub(crate) fn queue(name: impl Into<String>, create: bool) -> Self {
+        Self::Queue { name: name.into(), create, topic: None }
+    }
+
+    fn fits(&self) -> bool {
+        let fits = |name: &String| (1..=255).contains(&name.len());
+        match self {
+            Self::Topic { exchange, key, .. } => {
+                fits(exchange) && key.as_ref().is_none_or(|key| key.len() <= 255)
+            }
+            Self::Queue { name, topic, .. } => {
+                fits(name) && topic.as_deref().is_none_or(Self::fits)
+            }
+        }
+    }
+
     fn plain(address: &str, hint: Hint, own: &str) -> Self {
+        match address.split_once("::") {
+            // That is how Artemis spells an ordinary queue in full.
+            Some((topic, name)) if topic == name => Self::queue(name, true),
+            Some((topic, name)) => Self::Queue {
+                name: name.into(),
+                create: true,
+                topic: Some(Box::new(Self::simple(topic, Hint::Topic, own))),
+            },
+            None => Self::simple(address, hint, own),
+        }
+    }
+
+    fn simple(address: &str, hint: Hint, own: &str) -> Self {
         let topic = |exchange: &str, key: Option<&str>| Self::Topic {
             exchange: exchange.to_owned(),
             key: key.map(str::to_owned),
             mandatory: false,
+            create: true,
         };
         match (hint, address.strip_prefix(own)) {
-            (Hint::Queue, _) => Self::Queue { name: address.to_owned(), create: true },
+            (Hint::Queue, _) => Self::queue(address, true),
             (_, Some("")) => topic(own, None),
             (_, Some(rest)) if rest.starts_with(['/', '.']) => topic(own, Some(&rest[1..])),
             (Hint::Topic, _) => {
                 let (exchange, key) = split(address);
                 topic(exchange, key)
             }
-            (Hint::None, _) => Self::Queue { name: address.to_owned(), create: false },
+            (Hint::None, _) => Self::queue(address, false),
         }
     }
 
     /// Only the plural forms, which came with RabbitMQ 4, are percent-encoded.
     fn rabbitmq(path: &str) -> Option<Self> {
-        let decode = |text| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
-        let topic = |exchange, key| Some(Self::Topic { exchange, key, mandatory: true });
+        let topic =
+            |exchange, key| Some(Self::Topic { exchange, key, mandatory: true, create: false });
         let (kind, rest) = path.split_once('/')?;
         match (kind, split(rest)) {
             ("exchanges", (name, None)) => topic(decode(name)?, None),
             ("exchanges", (name, Some(key))) => topic(decode(name)?, Some(decode(key)?)),
-            ("queues", (name, None)) => Some(Self::Queue { name: decode(name)?, create: false }),
+            ("queues", (name, None)) => Some(Self::queue(decode(name)?, false)),
             ("exchange", (name, key)) => topic(name.to_owned(), key.map(str::to_owned)),
             ("topic", _) => topic("amq.topic".to_owned(), Some(rest.to_owned())),
-            ("queue", _) => Some(Self::Queue { name: rest.to_owned(), create: true }),
-            ("amq", ("queue", Some(name))) => {
-                Some(Self::Queue { name: name.to_owned(), create: false })
-            }
+            ("queue", _) => Some(Self::queue(rest, true)),
+            ("amq", ("queue", Some(name))) => Some(Self::queue(name, false)),
             _ => None,
         }
     }
@@ -94,8 +119,16 @@ fn split(path: &str) -> (&str, Option<&str>) {
     path.split_once('/').map_or((path, None), |(first, rest)| (first, Some(rest)))
 }
 
+pub(crate) fn encode(name: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(name, RESERVED)
+}
+
+pub(crate) fn decode(text: &str) -> Option<String> {
+    Some(percent_decode_str(text).decode_utf8().ok()?.into_owned())
+}
+
 pub(crate) fn of_queue(name: &str) -> String {
-    format!("/queues/{}", utf8_percent_encode(name, RESERVED))
+    format!("/queues/{}", encode(name))
 }
 
 pub(crate) fn of_topic(exchange: &str, key: &str, own: &str) -> String {
@@ -103,7 +136,7 @@ pub(crate) fn of_topic(exchange: &str, key: &str, own: &str) -> String {
         "#" if exchange == own => own.to_owned(),
         _ if exchange == own => format!("{own}/{key}"),
         _ => {
-            let [exchange, key] = [exchange, key].map(|name| utf8_percent_encode(name, RESERVED));
+            let [exchange, key] = [exchange, key].map(encode);
             format!("/exchanges/{exchange}/{key}")
         }
     }
@@ -115,12 +148,13 @@ mod tests {
 
     #[test]
     fn every_form_names_its_node() {
-        let topic = |exchange: &str, key: Option<&str>, mandatory| Node::Topic {
+        let topic = |exchange: &str, key: Option<&str>, mandatory: bool| Node::Topic {
             exchange: exchange.into(),
             key: key.map(Into::into),
             mandatory,
+            create: !mandatory,
         };
-        let queue = |name: &str, create| Node::Queue { name: name.into(), create };
+        let queue = |name: &str, create| Node::queue(name, create);
         for (address, hint, node) in [
             ("prices", Hint::None, topic("prices", None, false)),
             ("prices/eur.*", Hint::None, topic("prices", Some("eur.*"), false)),

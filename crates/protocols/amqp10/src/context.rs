@@ -2,6 +2,7 @@
 
 use crate::{
     Amqp10,
+    management::Responses,
     message::{Scratch, Stamp},
     transactions::Transactions,
     unsettled::Unsettled,
@@ -21,6 +22,7 @@ pub struct Shared {
     pub(crate) links: usize,
     pub(crate) unsettled: Unsettled,
     pub(crate) transactions: Transactions,
+    pub(crate) responses: Responses,
 }
 
 /// What became of a frame.

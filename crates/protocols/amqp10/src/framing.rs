@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use topicmesh_engine::{Refusal, Vhost};
 use topicmesh_session::{
     Close, ConnectionInfo, HANDSHAKE_FRAME_BYTES, Heartbeats, Lifecycle, Login, Output, Phase,
     Read, Settings,
@@ -25,6 +26,8 @@ pub(crate) struct Framing {
     /// A refusal that waits for the client's `open`, since a reason cannot be given before.
     refusal: Option<Error>,
 }
+
+type Enter<'a> = dyn FnMut(&str) -> Result<(), Refusal> + 'a;
 
 /// What the handshake needs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,12 +57,14 @@ impl Framing {
         Self { settings, awaiting: Awaiting::Header, container: None, product: None, refusal: None }
     }
 
+    /// `enter` is given the virtual host that the connection opens, and may refuse it.
     #[inline]
     pub(crate) fn read<'a>(
         &mut self,
         bytes: &'a [u8],
         life: &mut Lifecycle,
         out: &mut Output,
+        enter: &mut Enter<'_>,
     ) -> Next<'a> {
         if matches!(self.awaiting, Awaiting::Header | Awaiting::SecondHeader) {
             return Next::Done(self.greet(bytes, life, out));
@@ -81,7 +86,7 @@ impl Framing {
             Ok(performative) if life.phase() == Phase::Open => {
                 return Next::WhileOpen(frame, performative);
             }
-            Ok(performative) => self.control(performative, frame.size, life, out),
+            Ok(performative) => self.control(performative, frame.size, life, out, enter),
             Err(malformed) => Err(malformed.into()),
         };
         result.unwrap_or_else(|error| {
@@ -117,13 +122,14 @@ impl Framing {
         frame_bytes: usize,
         life: &mut Lifecycle,
         out: &mut Output,
+        enter: &mut Enter<'_>,
     ) -> Result<Next<'a>, Error> {
         let is_closing = life.phase() == Phase::Closing;
         match (self.awaiting, performative) {
             (_, Performative::Close) if is_closing => life.finish(),
             _ if is_closing => {}
             (Awaiting::Open, Performative::Open(open)) => {
-                self.open(&open, life, out)?;
+                self.open(&open, life, out, enter)?;
                 return Ok(Next::Opened { container: open.container, frame_bytes });
             }
             (Awaiting::Sasl, Performative::SaslInit { mechanism, response }) => {
@@ -185,19 +191,17 @@ impl Framing {
         open: &Open<'_>,
         life: &mut Lifecycle,
         out: &mut Output,
+        enter: &mut Enter<'_>,
     ) -> Result<(), Error> {
         (self.container, self.product) =
             (Some(handshake::label(open.container)), handshake::product(open));
         let vhost = open.hostname.and_then(|name| name.strip_prefix("vhost:"));
         if let Some(refusal) = self.refusal.take() {
             return Err(refusal);
-        } else if let Some(vhost) = vhost.filter(|vhost| *vhost != "/") {
-            return Err(
-                Condition::NotFound.because(format!("the only vhost is '/', not '{vhost}'"))
-            );
         } else if open.max_frame_bytes < MIN_FRAME_BYTES {
             return Err(Condition::InvalidField.because("max-frame-size must be at least 512"));
         }
+        enter(vhost.unwrap_or(Vhost::ROOT_NAME))?;
         out.set_frame_max(open.max_frame_bytes.min(self.settings.max_frame_bytes) as usize);
         handshake::send_open(&self.settings, false, out);
         self.awaiting = Awaiting::Nothing;

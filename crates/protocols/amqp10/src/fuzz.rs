@@ -59,7 +59,7 @@ fn check_performative(body: &[u8], settings: &Settings) {
 
 fn check_message(payload: &[u8], settings: &Settings) {
     let publish = Publish { settings, user: "guest", stamp: Stamp::default() };
-    let topic = Node::Topic { exchange: "fuzz".into(), key: None, mandatory: false };
+    let topic = Node::Topic { exchange: "fuzz".into(), key: None, mandatory: false, create: false };
     _ = publish.prepare(None, payload, &mut Scratch::default());
     let scratch = &mut Scratch::default();
     check_preview(payload, &publish);
@@ -75,9 +75,13 @@ fn check_message(payload: &[u8], settings: &Settings) {
 fn check_preview(payload: &[u8], publish: &Publish<'_>) {
     let (mut one, mut other) = Default::default();
     let Some(preview) = publish.preview(payload, &mut one) else { return };
-    let topic =
-        |exchange: &str, key| Node::Topic { exchange: exchange.into(), key, mandatory: true };
-    let queue = Node::Queue { name: "q".into(), create: false };
+    let topic = |exchange: &str, key| Node::Topic {
+        exchange: exchange.into(),
+        key,
+        mandatory: true,
+        create: false,
+    };
+    let queue = Node::queue("q", false);
     for node in [topic("fuzz", None), topic("other", None), topic("other", Some("k".into())), queue]
     {
         let previewed = publish.prepare_with(Some(preview.clone()), Some(&node), payload, &mut one);

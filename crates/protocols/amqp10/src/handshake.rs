@@ -9,6 +9,9 @@ pub(crate) const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 pub(crate) const MECHANISMS: Symbols<'_> = Symbols(&["PLAIN", "ANONYMOUS"]);
 pub(crate) const MIN_FRAME_BYTES: u32 = 512;
 
+/// RabbitMQ's own client libraries refuse any other product, and take direct replies only from this version on.
+const COMPATIBLE_VERSION: &str = "4.2.0";
+
 /// A client that gives no name tries the login that 0-9-1 clients fill in by themselves. It gets
 /// nothing that anyone could not get by typing it.
 pub(crate) fn anonymous() -> Login {
@@ -34,15 +37,16 @@ pub(crate) fn label(text: &str) -> String {
 
 /// `is_refusal` tells Qpid JMS to wait for the close that follows, which has the reason.
 pub(crate) fn send_open(settings: &Settings, is_refusal: bool, out: &mut Output) {
-    // Unlike in 0-9-1, the name is our own. A 1.0 client that meets RabbitMQ expects its
-    // `/management` links, which are not here.
     let properties = Map(&[
-        ("product", &"topicmesh"),
-        ("version", &env!("CARGO_PKG_VERSION")),
+        ("product", &"RabbitMQ"),
+        ("version", &COMPATIBLE_VERSION),
         ("platform", &"Rust"),
+        ("cluster_name", &settings.address.as_str()),
+        ("implementation", &"topicmesh"),
+        ("implementation_version", &env!("CARGO_PKG_VERSION")),
         ("amqp:connection-establishment-failed", &true),
     ]);
-    let properties = Map(&properties.0[..3 + usize::from(is_refusal)]);
+    let properties = Map(&properties.0[..properties.0.len() - usize::from(!is_refusal)]);
     out.send(
         0,
         code::OPEN,

@@ -13,6 +13,7 @@ mod framing;
 mod fuzz;
 mod handshake;
 mod link;
+mod management;
 mod message;
 mod outcomes;
 mod protocol;

@@ -31,6 +31,7 @@ impl Protocol for Amqp10 {
     type Owner = Place;
     type Error = Error;
 
+    const NAME: &str = "AMQP 1-0";
     const FIRST_FRAME_BYTES: usize = MIN_FRAME_BYTES as usize;
 
     fn new(settings: &Arc<Settings>, entropy: u128) -> Self {
@@ -38,7 +39,7 @@ impl Protocol for Amqp10 {
     }
 
     fn read_control(&mut self, bytes: &[u8], life: &mut Lifecycle, out: &mut Output) -> Read {
-        match self.framing.read(bytes, life, out) {
+        match self.framing.read(bytes, life, out, &mut |_| Ok(())) {
             Next::Done(read) => read,
             Next::Opened { .. } | Next::WhileOpen(..) => {
                 unreachable!("a connection opens only after its login")
@@ -75,7 +76,10 @@ impl Protocol for Amqp10 {
     }
 
     fn read(&mut self, bytes: &[u8], life: &mut Lifecycle, cx: &mut Context<'_>) -> Read {
-        match self.framing.read(bytes, life, cx.out) {
+        match self
+            .framing
+            .read(bytes, life, cx.out, &mut |vhost| cx.client.enter(vhost, &mut cx.shard))
+        {
             Next::Done(read) => read,
             Next::Opened { container, frame_bytes } => {
                 cx.shared.container = container.to_owned();
@@ -176,6 +180,10 @@ impl Protocol for Amqp10 {
 
     fn cancel_forbidden(&mut self, cx: &mut Context<'_>) {
         self.sessions.iter_mut().for_each(|session| session.detach_forbidden(cx));
+    }
+
+    fn label(&self, _: ConsumerId, link: Place) -> Option<(u16, String)> {
+        Some((link.channel, link.handle.to_string()))
     }
 
     /// The name is the container id, and sessions count as channels.

@@ -59,6 +59,10 @@ impl Session {
         self.links.values().any(|link| link.is_busy(cx))
     }
 
+    pub(crate) fn is_management(&self, handle: u32) -> bool {
+        self.links.get(&handle).is_some_and(|link| link.is_management())
+    }
+
     pub(crate) fn is_coordinator(&self, handle: u32) -> bool {
         self.links.get(&handle).is_some_and(|link| link.is_coordinator())
     }
@@ -76,6 +80,7 @@ impl Session {
         }
         cx.shared.links -= self.links.len();
         cx.shared.unsettled.forget(self.channel);
+        cx.shared.responses.forget(self.channel);
         cx.out.send(self.channel, code::END, &[]);
         Step::Done
     }
@@ -132,7 +137,15 @@ impl Session {
     ) -> Result<(), Error> {
         find(&mut self.links, handle)?.handle_reply(result, &mut self.window, cx)?;
         self.remove_if_detached(handle, cx);
+        self.respond(cx);
         Ok(())
+    }
+
+    #[inline]
+    fn respond(&mut self, cx: &mut Context<'_>) {
+        if cx.shared.responses.has(self.channel) {
+            self.links.values_mut().for_each(|link| link.respond(&mut self.window, cx));
+        }
     }
 
     fn remove_if_detached(&mut self, handle: u32, cx: &mut Context<'_>) {
@@ -162,6 +175,7 @@ impl Session {
             None if flow.echo => self.window.send_flow(None, cx.out),
             None => {}
         }
+        self.respond(cx);
         Ok(())
     }
 
@@ -186,12 +200,14 @@ impl Session {
         transfer: &Transfer<'_>,
         cx: &mut Context<'_>,
     ) -> Result<Step, Error> {
-        find(&mut self.links, transfer.handle)?.transfer(
+        let step = find(&mut self.links, transfer.handle)?.transfer(
             transfer,
             &mut self.window,
             &mut self.confirms,
             cx,
-        )
+        );
+        self.respond(cx);
+        step
     }
 
     #[inline]

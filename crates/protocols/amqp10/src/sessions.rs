@@ -110,11 +110,13 @@ impl Sessions {
     }
 }
 
-/// A transaction that only settles must be able to commit, also while publishers wait.
+/// Also while publishers wait, a transaction that only settles must be able to commit, and a queue to be purged.
 #[inline]
 fn must_wait(session: &Session, transfer: &Transfer<'_>, cx: &mut Context<'_>) -> bool {
     if cx.shard.congested() {
-        return !session.is_coordinator(transfer.handle) || cx.shared.transactions.have_publishes();
+        let only_settles =
+            session.is_coordinator(transfer.handle) && !cx.shared.transactions.have_publishes();
+        return !(only_settles || session.is_management(transfer.handle));
     }
     let size_bytes =
         (cx.client.traffic.partial.bytes() > 0).then(|| session.ends_message(transfer)).flatten();

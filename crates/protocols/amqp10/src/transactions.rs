@@ -6,8 +6,8 @@ use std::{
     ops::Range,
 };
 
-use topicmesh_engine::{Message, Outcome, Refusal, Reply, Shard};
-use topicmesh_session::{Account, Authorized, Uncommitted};
+use topicmesh_engine::{Message, Outcome, Refusal, Reply};
+use topicmesh_session::{Account, Authorized, Gate, Uncommitted};
 
 use crate::{
     context::{Asker, Context, Place},
@@ -133,7 +133,7 @@ fn remove(id: u32, cx: &mut Context<'_>) -> Entry {
 }
 
 impl Entry {
-    fn check(&mut self, shard: &Shard) -> Result<(), Error> {
+    fn check(&mut self, shard: &Gate<'_>) -> Result<(), Error> {
         self.failure.take().map_or(Ok(()), Err)?;
         self.work.check_size()?;
         let missing = self.queues.iter().find(|queue| shard.declaration(queue).is_none());

@@ -1,6 +1,6 @@
 //! What the engine needs done to properties: reading a header, and recording a death.
 
-use topicmesh_engine::{DeadLettered, Death, Dialect, Message, Value};
+use topicmesh_engine::{DeadLettered, Death, Dialect, LastDeath, Message, Value};
 
 use crate::{Property, PropertyList, Put, RawField, RawTable, engine_value, lossy};
 
@@ -53,6 +53,23 @@ impl Dialect for Amqp091Dialect {
         let entries = history.items().filter_map(RawField::table);
         let visited = entries.filter_map(|entry| text(entry, "queue").map(lossy)).collect();
         DeadLettered { properties, visited }
+    }
+
+    fn last_death(&self, message: &Message<'_>) -> Option<LastDeath> {
+        let entry = PropertyList::decode(message.properties)
+            .ok()?
+            .headers()
+            .get("x-death")?
+            .items()
+            .next()?
+            .table()?;
+        let short = |bytes: &[u8]| (bytes.len() <= 255).then(|| bytes.to_vec());
+        let key = entry.get("routing-keys").and_then(|keys| keys.items().next()?.text());
+        Some(LastDeath {
+            queue: lossy(text(entry, "queue")?),
+            reason: text(entry, "reason").map(lossy).unwrap_or_default(),
+            published_to: text(entry, "exchange").and_then(short).zip(key.and_then(short)),
+        })
     }
 }
 

@@ -147,6 +147,12 @@ impl Field {
         Ok(())
     }
 
+    /// The field that a [`Value::Opaque`] was made from, if it was made here.
+    pub fn from_opaque(bytes: &[u8]) -> Option<Self> {
+        let unnamed_entry = [&[0], bytes].concat();
+        RawTable(&unnamed_entry).check().ok()?.get("").map(Self::decode)
+    }
+
     fn sort_tables(&mut self) {
         match self {
             Self::Array(items) => items.iter_mut().for_each(Self::sort_tables),
@@ -161,19 +167,25 @@ impl Field {
 
 /// A checked field as the engine compares it: by value, whatever the widths and the order of keys.
 pub fn engine_value(raw: RawField<'_>) -> Value {
-    match Field::decode(raw) {
-        Field::Null => Value::Null,
-        Field::Boolean(value) => Value::Boolean(value),
-        Field::Integer(value) => Value::Integer(value),
-        // A NaN would not equal itself, so its binding could never be removed.
-        Field::Float(value) if !value.is_nan() => Value::Float(value),
-        Field::Text(value) => Value::Text(value),
-        mut other => {
-            other.sort_tables();
-            let mut bytes = Vec::new();
-            // Only a name that grew when it was read lossily fails, and always in the same place.
-            other.encode(&mut bytes).ok();
-            Value::Opaque(bytes.into())
+    Field::decode(raw).into()
+}
+
+impl From<Field> for Value {
+    fn from(field: Field) -> Self {
+        match field {
+            Field::Null => Value::Null,
+            Field::Boolean(value) => Value::Boolean(value),
+            Field::Integer(value) => Value::Integer(value),
+            // A NaN would not equal itself, so its binding could never be removed.
+            Field::Float(value) if !value.is_nan() => Value::Float(value),
+            Field::Text(value) => Value::Text(value),
+            mut other => {
+                other.sort_tables();
+                let mut bytes = Vec::new();
+                // Only a name that grew when it was read lossily fails, and always in the same place.
+                other.encode(&mut bytes).ok();
+                Value::Opaque(bytes.into())
+            }
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use topicmesh_engine::{ClientEvent, Shard};
+use topicmesh_engine::{ClientEvent, ConsumerId, Shard, Vhost};
 
 use crate::{Login, Pieces, Previewer, Previews, Rights};
 
@@ -85,12 +85,20 @@ pub trait ClientEndpoint {
     /// The user who has logged in.
     fn user(&self) -> Option<&str>;
 
+    /// Known while the connection is open.
+    fn vhost(&self) -> Option<&Vhost>;
+
+    /// A consumer's channel, and what the client calls the consumer.
+    fn label(&self, id: ConsumerId) -> Option<(u16, String)>;
+
     fn info(&self) -> ConnectionInfo;
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct ConnectionInfo {
     pub user: Option<String>,
+    pub vhost: Option<String>,
+    pub protocol: &'static str,
     /// What the client calls the connection.
     pub name: Option<String>,
     /// The client's library and its version.

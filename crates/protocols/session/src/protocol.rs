@@ -21,6 +21,9 @@ pub trait Protocol: Send + Sized + 'static {
     /// A fault that ends the connection.
     type Error;
 
+    /// As RabbitMQ's API names it.
+    const NAME: &str;
+
     /// The largest frame that may be sent until the handshake agrees on a size.
     const FIRST_FRAME_BYTES: usize;
 
@@ -103,6 +106,9 @@ pub trait Protocol: Send + Sized + 'static {
 
     /// Ends the consumers that the user's new rights do not allow.
     fn cancel_forbidden(&mut self, cx: &mut Context<'_, Self>);
+
+    /// A consumer's channel, and what the client calls the consumer.
+    fn label(&self, id: ConsumerId, owner: Self::Owner) -> Option<(u16, String)>;
 
     /// Fills in what the client said about itself, and what its channels hold.
     fn describe(&self, shared: Option<&Self::Shared>, info: &mut ConnectionInfo);

@@ -14,7 +14,7 @@ use anyhow::Context;
 use ring::hmac;
 use tokio::sync::{Mutex, SetOnce};
 use topicmesh_net::Reloading;
-use topicmesh_resources::{User, Users};
+use topicmesh_resources::{ROOT_VHOST, User, Users};
 use topicmesh_session::{Action, Rights};
 
 use crate::{
@@ -38,6 +38,8 @@ pub struct Accounts {
 
 pub struct Account {
     pub user: User,
+    /// The address's name.
+    address: String,
     administers_address: bool,
     /// New with each reading of the file, after which a password that was wrong may be right.
     edition: [u8; 16],
@@ -146,7 +148,8 @@ fn load(path: &Path, address: &str) -> anyhow::Result<Roster> {
     let account = |user: &User| {
         let account = Account {
             user: user.clone(),
-            administers_address: user.may_admin(address),
+            address: address.to_owned(),
+            administers_address: user.may_admin(ROOT_VHOST, address),
             edition: random(),
             proven: SetOnce::new(),
             line: Mutex::new(()),
@@ -157,19 +160,25 @@ fn load(path: &Path, address: &str) -> anyhow::Result<Roster> {
 }
 
 impl Rights for Account {
-    fn allows(&self, action: Action<'_>) -> bool {
+    fn allows(&self, vhost: &str, action: Action<'_>) -> bool {
         let user = &self.user;
         // Anybody may have a private queue, so without this a publisher could read everything.
-        let may_read = |exchange| !user.subscribe.is_empty() || user.may_admin(exchange);
+        let may_read =
+            |exchange| user.may_subscribe_to_any(vhost) || user.may_admin(vhost, exchange);
         match action {
-            Action::Publish { exchange, .. } => user.may_publish(exchange),
+            Action::Enter => user.may_enter(vhost),
+            Action::Publish { exchange, .. } => user.may_publish(vhost, exchange),
             Action::Bind { exchange, .. } => may_read(exchange),
-            Action::UseQueue { queue } => user.may_subscribe(queue) || user.may_admin(queue),
-            Action::AdministerQueue { queue } => user.may_admin(queue),
-            Action::DeclareExchange { exchange } => {
-                user.may_publish(exchange) || may_read(exchange)
+            Action::UseQueue { queue } => {
+                user.may_subscribe(vhost, queue) || user.may_admin(vhost, queue)
             }
-            Action::AlterExchange { exchange } => user.may_admin(exchange),
+            Action::AdministerQueue { queue } => user.may_admin(vhost, queue),
+            Action::DeclareExchange { exchange } => {
+                user.may_publish(vhost, exchange) || may_read(exchange)
+            }
+            Action::AlterExchange { exchange } => user.may_admin(vhost, exchange),
+            Action::AdministerVhost => user.may_admin_all(vhost),
+            Action::AdministerLastValues => user.may_admin(vhost, &self.address),
             Action::AdministerAddress => self.administers_address,
         }
     }

@@ -54,6 +54,8 @@ struct Broker {
     neighbours: Neighbours,
     registry: Registry,
     pool: Pool,
+    /// Those for clients, each with the name of its protocol.
+    ports: Vec<(&'static str, u16)>,
     host: Handle,
 }
 
@@ -63,6 +65,7 @@ struct Broker {
 pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()> {
     let mut shutdown = Box::pin(shutdown_signal()?);
     let (handle, errands) = Handle::new();
+    let listeners = Listeners::bind(&args)?;
     let broker = Arc::new(Broker {
         identity: Identity::load(&args)?,
         limits: Limits::new(&args),
@@ -70,16 +73,16 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         neighbours: Neighbours::new(peers),
         registry: Registry::new(&args)?,
         pool: Pool::start(args.cores)?,
+        ports: listeners.client_ports()?,
         host: handle,
     });
-    let listeners = Listeners::bind(&args)?;
     listeners.announce(&args)?;
     let Listeners { amqp, amqps, relay, grpc, http, https } = listeners;
 
     // Probes are answered from the start, since recovering a large log can take a while.
     let mut tasks = JoinSet::new();
     let allows_plaintext = amqp.is_some() || https.is_none();
-    tasks.spawn(http::serve(http, https, allows_plaintext, broker.clone()));
+    tasks.spawn(http::serve(http, https, allows_plaintext, args.https_is_public, broker.clone()));
     let clock = Clock::start();
     let open = async {
         let config = Config { claim: claim::identify(&args).await, ..broker.limits.engine.clone() };

@@ -41,6 +41,19 @@ impl Listeners {
         })
     }
 
+    pub fn client_ports(&self) -> io::Result<Vec<(&'static str, u16)>> {
+        let named = [
+            ("amqp", self.amqp.as_ref()),
+            ("amqp/ssl", self.amqps.as_ref()),
+            ("http", Some(&self.http)),
+            ("https", self.https.as_ref()),
+        ];
+        named
+            .into_iter()
+            .filter_map(|(name, listener)| Some(listener?.local_addr().map(|at| (name, at.port()))))
+            .collect()
+    }
+
     /// Says which ports the system picked: in the log, and in the run directory if there is one.
     pub fn announce(&self, args: &Args) -> anyhow::Result<()> {
         let at = |listener: &TcpListener| listener.local_addr().map(|address| address.to_string());

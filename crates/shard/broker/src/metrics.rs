@@ -1,6 +1,6 @@
 //! The broker's metrics. They are read from the shard when asked for, so counting costs nothing.
 
-use std::{cmp::Reverse, ops::ControlFlow, sync::atomic::AtomicU64, time::SystemTime};
+use std::{cmp::Reverse, sync::atomic::AtomicU64, time::SystemTime};
 
 use prometheus_client::{
     encoding::text,
@@ -11,13 +11,13 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use topicmesh_engine::{Counters, PeerInfo, QueueInfo, Status};
+use topicmesh_engine::{Counters, PeerInfo, QueueInfo, Status, VhostId};
 
 use crate::{
     Broker,
     admin::copies_in_force,
     connections::Counts,
-    host::{Host, Unavailable, scan_queues, with_ages},
+    host::{Host, Unavailable, scan_all_queues, with_ages},
 };
 
 /// How many queues get series of their own on each shard: those with the largest backlogs.
@@ -58,6 +58,8 @@ pub async fn render(broker: &Broker) -> Result<String, Unavailable> {
 }
 
 struct Page(Registry);
+
+type Labels = Vec<(&'static str, String)>;
 
 impl Page {
     fn totals(&mut self, totals: &Counters) {
@@ -122,9 +124,9 @@ impl Page {
 
         let left = broker.identity.certificates().map(|(purpose, tls)| {
             let left = tls.expires().duration_since(SystemTime::now()).unwrap_or_default();
-            (purpose.to_owned(), left.as_secs() as f64)
+            (vec![("certificate", purpose.to_owned())], left.as_secs() as f64)
         });
-        self.gauges("certificate_seconds_left", "Time until expiry", "certificate", left);
+        self.gauges("certificate_seconds_left", "Time until expiry", left);
     }
 
     fn view(&mut self, status: &Status, broker: &Broker) {
@@ -166,8 +168,9 @@ impl Page {
 
     fn peers(&mut self, peers: &[PeerInfo]) {
         let mut add = |name, help, value: fn(&PeerInfo) -> f64| {
-            let series = peers.iter().map(|peer| (peer.ordinal.to_string(), value(peer)));
-            self.gauges(name, help, "peer", series);
+            let series =
+                peers.iter().map(|peer| (vec![("peer", peer.ordinal.to_string())], value(peer)));
+            self.gauges(name, help, series);
         };
         add("peer_in_sync", "Whether the peer answers in time", |peer| peer.in_sync.into());
         add("peer_linked", "Whether the forwarder reaches the peer", |peer| peer.linked.into());
@@ -184,7 +187,7 @@ impl Page {
             queues.sort_by_key(|queue| Reverse((queue.backlog, queue.dead_letters)));
             queues.truncate(MAX_LABELLED_QUEUES);
         };
-        scan_queues(&broker.host, None, |queue| {
+        scan_all_queues(&broker.host, |queue| {
             if queue.home == broker.identity.ordinal {
                 backlog += queue.backlog;
                 // Exclusive queues come and go, and each would leave series behind.
@@ -193,7 +196,6 @@ impl Page {
             if largest.len() >= 4 * MAX_LABELLED_QUEUES {
                 keep_largest(&mut largest);
             }
-            ControlFlow::Continue(())
         })
         .await?;
         keep_largest(&mut largest);
@@ -201,8 +203,8 @@ impl Page {
 
         self.gauge("backlog", "Unacknowledged messages of the queues homed here", backlog);
         let mut add = |name, help, value: fn(&QueueInfo) -> f64| {
-            let series = largest.iter().map(|queue| (queue.declaration.name.clone(), value(queue)));
-            self.gauges(name, help, "queue", series);
+            let series = largest.iter().map(|queue| (labels(queue), value(queue)));
+            self.gauges(name, help, series);
         };
         add("subscription_backlog", "Unacknowledged messages", |queue| queue.backlog as f64);
         add("subscription_oldest_seconds", "Age of the oldest of them", age_s);
@@ -219,19 +221,19 @@ impl Page {
         self.0.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
     }
 
-    fn gauges(
-        &mut self,
-        name: &str,
-        help: &str,
-        label: &'static str,
-        series: impl Iterator<Item = (String, f64)>,
-    ) {
-        let family = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
-        for (text, value) in series {
-            family.get_or_create(&[(label, text)]).set(value);
+    fn gauges(&mut self, name: &str, help: &str, series: impl Iterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        for (labels, value) in series {
+            family.get_or_create(&labels).set(value);
         }
         self.0.register(name, help, family);
     }
+}
+
+/// A queue of `/` has no label for its virtual host.
+fn labels(queue: &QueueInfo) -> Labels {
+    let vhost = (queue.vhost.id != VhostId::ROOT).then(|| ("vhost", queue.vhost.name.to_string()));
+    [("queue", queue.declaration.name.clone())].into_iter().chain(vhost).collect()
 }
 
 fn age_s(queue: &QueueInfo) -> f64 {

@@ -7,6 +7,9 @@ const READ_TIMEOUT_MS = 20_000;
 /** The most items in a page, and the most ids in a request. */
 export const MAX_PAGE = 1000;
 
+/** The virtual host that the page's URL names, if it names one. */
+export const vhost = new URLSearchParams(location.search).get("vhost");
+
 export class Refused extends Error {
   /** @param {number} status @param {string} text */
   constructor(status, text) {
@@ -35,7 +38,7 @@ export const logInWithTicket = (ticket) => logIn(`Bearer ${ticket}`);
  * @returns {Promise<Reads[P]>}
  */
 export function get(path, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value !== null);
+  const given = Object.entries({ vhost, ...query }).filter(([, value]) => value !== null);
   const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
   return call(`${path}?${search}`, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) }, bearer());
 }
@@ -47,7 +50,8 @@ export function get(path, query = {}) {
  * @returns {Promise<Changes[P]>}
  */
 export function post(path, body) {
-  return call(path, { method: "POST", body: JSON.stringify(body) }, bearer());
+  const search = new URLSearchParams(vhost === null ? {} : { vhost });
+  return call(`${path}?${search}`, { method: "POST", body: JSON.stringify(body) }, bearer());
 }
 
 /**

@@ -5,6 +5,7 @@ import { byId, h, update } from "./dom.js";
 import * as format from "./format.js";
 import { record } from "./history.js";
 import { prose } from "./parts/layout.js";
+import { currentVhost, showVhosts } from "./parts/vhosts.js";
 import { applyTheme, toggleTheme } from "./theme.js";
 import { connections } from "./views/connections.js";
 import { deadLetters } from "./views/dead-letters.js";
@@ -23,9 +24,14 @@ const PAGES = [
     path: "subscriptions",
     name: "Subscriptions",
     open: subscriptions,
-    count: (s) => s.subscriptions,
+    count: (s) => currentVhost(s)?.subscriptions ?? null,
   },
-  { path: "dead-letters", name: "Dead letters", open: deadLetters, count: (s) => s.deadLetters },
+  {
+    path: "dead-letters",
+    name: "Dead letters",
+    open: deadLetters,
+    count: (s) => currentVhost(s)?.deadLetters ?? null,
+  },
   { path: "groups", name: "Groups", open: groups },
   { path: "last-values", name: "Last values", open: lastValues, count: (s) => s.lastValues },
   { path: "connections", name: "Connections", open: connections },
@@ -42,7 +48,7 @@ let refreshes = 0;
 async function navigate() {
   const ticket = location.hash.match(/^#ticket=(.*)/)?.[1];
   if (ticket) {
-    history.replaceState(null, "", location.pathname);
+    history.replaceState(null, "", location.pathname + location.search);
     const expired = "That link has expired. Run topicmesh console again, or log in.";
     await api.logInWithTicket(ticket).catch(() => update(byId("login-problem"), expired));
   }
@@ -73,7 +79,7 @@ async function refresh() {
   const turn = ++refreshes;
   let [problem, isOutOfReach] = ["", false];
   try {
-    const status = await api.get("/status");
+    const status = await api.get("/status", { vhost: null });
     if (turn !== refreshes) return;
     record(status);
     showFrame(status, page);
@@ -95,6 +101,7 @@ async function refresh() {
 function showFrame(status, current) {
   const about = `${status.namespace} · via shard ${status.servedBy}`;
   update(byId("address"), h("strong", {}, status.name), h("span", { class: "muted" }, about));
+  showVhosts(status);
   const links = PAGES.map((page) => {
     const count = page.count?.(status);
     const link = { href: `#/${page.path}`, "aria-current": page === current && "page" };

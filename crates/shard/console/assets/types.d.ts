@@ -7,6 +7,8 @@ interface Reads {
   "/subscriptions/show": SubscriptionDetail;
   "/subscriptions/consumers": Array<Consumer>;
   "/subscriptions/peek": Array<Message>;
+  "/vhosts": Array<string>;
+  "/subscriptions/messages": Page<string>;
   "/groups": Page<Group>;
   "/dead-letters": Page<DeadLetter>;
   "/dead-letters/show": DeadLetter;
@@ -16,6 +18,7 @@ interface Reads {
 
 interface Changes {
   "/connections/close": Count;
+  "/subscriptions/move": Moved;
   "/subscriptions/purge": Count;
   "/subscriptions/delete": Count;
   "/dead-letters/redrive": Count;
@@ -52,6 +55,10 @@ type AddressStatus = {
    * Absent unless the address keeps last values.
    */
   lastValues: number | null,
+  /**
+   * Those that the user may connect to.
+   */
+  virtualHosts: Array<VirtualHost>,
   shards: Array<Shard>,
   /**
    * What is wrong, and what to do about it.
@@ -75,6 +82,9 @@ type Connection = {
   tls: boolean,
   opened: string,
   user: string | null,
+  vhost: string | null,
+  protocol: string,
+  heartbeatSeconds: number,
   name: string | null,
   product: string | null,
   /**
@@ -205,6 +215,14 @@ type Message = {
   truncated: boolean,
 };
 
+type Moved = {
+  count: number,
+  /**
+   * How many stay because no `to` was given, and their `x-death` names no other queue.
+   */
+  unaddressed: number,
+};
+
 type Page<T> = {
   items: Array<T>,
   /**
@@ -249,11 +267,16 @@ type ShardReport = {
 };
 
 type Subscription = {
+  vhost: string,
   name: string,
   durable: boolean,
   exclusive: boolean,
   autoDelete: boolean,
   arguments: { [key in string]: JsonValue },
+  /**
+   * The name of the one that applies.
+   */
+  policy: string | null,
   home: number,
   epoch: number,
   /**
@@ -271,14 +294,31 @@ type Subscription = {
 type SubscriptionDetail = {
   bindings: Array<Binding>,
   /**
+   * What its policy defines.
+   */
+  policyDefinition: { [key in string]: JsonValue },
+  /**
+   * Those of that which only tune RabbitMQ.
+   */
+  keysWithoutEffect: Array<string>,
+  /**
+   * Its own arguments, with what its policy adds or tightens.
+   */
+  inForce: { [key in string]: JsonValue },
+  /**
    * Why it may be behind, in plain words.
    */
   notes: Array<string>,
+  vhost: string,
   name: string,
   durable: boolean,
   exclusive: boolean,
   autoDelete: boolean,
   arguments: { [key in string]: JsonValue },
+  /**
+   * The name of the one that applies.
+   */
+  policy: string | null,
   home: number,
   epoch: number,
   /**
@@ -304,4 +344,11 @@ type View = {
    * The member that writes queues, exchanges and bindings.
    */
   leader: number,
+};
+
+type VirtualHost = {
+  name: string,
+  subscriptions: number,
+  backlog: number,
+  deadLetters: number,
 };

@@ -2,6 +2,8 @@
 
 use std::{mem, sync::Arc};
 
+use topicmesh_engine::VhostId;
+
 use crate::{FakeDisk, Fault, Promise, Tally, Violation, World, faults::MAX_SKEW_MS};
 
 /// After healing, for every shard to serve and every message to arrive.
@@ -19,7 +21,8 @@ impl World {
             Ok(world.check_recovered())
         });
         for shard in self.nodes.iter().filter_map(|node| node.shard.as_ref()) {
-            let (ordinal, queues) = (shard.config().ordinal, shard.queues(None, usize::MAX));
+            let (ordinal, queues) =
+                (shard.config().ordinal, shard.queues(VhostId::ROOT, None, usize::MAX));
             self.trace(format_args!("shard {ordinal} ends with {queues:?}"));
         }
         recovery?;

@@ -3,7 +3,8 @@
 use std::{env, mem, sync::Arc};
 
 use topicmesh_engine::{
-    ClientEvent, ClientId, Config, Message, Outcome, Phase, Receipt, Refusal, Reply, Request, Shard,
+    ClientEvent, ClientId, Config, Message, Outcome, Phase, Receipt, Refusal, Reply, Request,
+    Shard, Vhost,
 };
 
 use crate::{
@@ -23,6 +24,8 @@ const PATIENCE_MS: u64 = 120_000;
 pub struct Script {
     world: World,
     last_tag: u64,
+    /// The one that the client is in.
+    vhost: Vhost,
 }
 
 impl Script {
@@ -38,7 +41,8 @@ impl Script {
     pub fn start(shards: u32, config: Config) -> Self {
         let is_traced = env::var_os("TRACE").is_some();
         let plan = Plan { shards, config, faults: Vec::new(), is_traced, ..Plan::from_seed(0) };
-        let mut script = Self { world: World::new(plan), last_tag: 0 };
+        let mut script =
+            Self { world: World::new(plan), last_tag: 0, vhost: Vhost::root().clone() };
         script.world.clients = Clients::default();
         script.await_all();
         // A shard that has only just started takes no other for dead.
@@ -131,11 +135,16 @@ impl Script {
         });
     }
 
+    /// Requests and messages are in this virtual host from here on.
+    pub fn enter(&mut self, ordinal: u32, vhost: &str) {
+        self.vhost = self.shard(ordinal).vhost(vhost).expect("it exists").clone();
+    }
+
     /// Makes a request, and does not wait for its answer.
     pub fn begin(&mut self, ordinal: u32, request: Request) -> u64 {
         self.last_tag += 1;
-        let tag = self.last_tag;
-        self.shard(ordinal).request(CLIENT, tag, request);
+        let (tag, vhost) = (self.last_tag, self.vhost.clone());
+        self.shard(ordinal).request(CLIENT, &vhost, tag, request);
         tag
     }
 
@@ -172,12 +181,14 @@ impl Script {
     /// Publishes, and does not wait for the confirm.
     #[track_caller]
     pub fn send(&mut self, ordinal: u32, message: Message<'_>) -> Receipt {
+        let message = Message { vhost: self.vhost.id, ..message };
         self.shard(ordinal).publish(CLIENT, &message, false).expect("it is taken").receipt
     }
 
     /// Waits for the confirm.
     #[track_caller]
     pub fn publish(&mut self, ordinal: u32, message: Message<'_>) -> Result<(), Refusal> {
+        let message = Message { vhost: self.vhost.id, ..message };
         let receipt = self.shard(ordinal).publish(CLIENT, &message, false)?.receipt;
         self.until("a confirm", |script| receipt < script.shard(ordinal).confirmed());
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::{fmt, mem};
 
-use topicmesh_engine::Shard;
+use topicmesh_engine::{Shard, VhostId};
 use topicmesh_proto::v1::View;
 
 use crate::World;
@@ -56,7 +56,7 @@ fn describe_shard(shard: &Shard) -> String {
         (status.counters.lost_records > 0).then(|| "has given up records".into()),
     ];
     let troubles: String = troubles.into_iter().flatten().map(|it| format!(" ({it})")).collect();
-    let queues = shard.queues(None, usize::MAX).into_iter();
+    let queues = shard.queues(VhostId::ROOT, None, usize::MAX).into_iter();
     let homes: String =
         queues.map(|it| format!(" {}@{}/{}", it.declaration.name, it.home, it.epoch)).collect();
     format!("{:?} in view {view}, in sync {in_sync:?}{troubles}:{homes}", status.phase)

@@ -22,11 +22,18 @@ pub struct Listing {
     columns: &'static [&'static str],
     waiting: Vec<Vec<String>>,
     count: usize,
+    /// A first column, once the rows are of several virtual hosts.
+    vhost: Option<String>,
 }
 
 impl Listing {
     pub fn new(format: Format) -> Self {
-        Self { format, columns: &[], waiting: Vec::new(), count: 0 }
+        Self { format, columns: &[], waiting: Vec::new(), count: 0, vhost: None }
+    }
+
+    /// The rows from here on are of this virtual host.
+    pub fn enter(&mut self, vhost: &str) {
+        self.vhost = Some(vhost.into());
     }
 
     pub fn push<T: Row>(&mut self, row: &T) -> io::Result<()> {
@@ -35,7 +42,7 @@ impl Listing {
         }
         self.count += 1;
         self.columns = T::COLUMNS;
-        self.waiting.push(row.cells());
+        self.waiting.push(self.vhost.iter().cloned().chain(row.cells()).collect());
         if self.waiting.len() == TABLE_ROWS { self.flush() } else { Ok(()) }
     }
 
@@ -74,7 +81,9 @@ impl Listing {
         if self.waiting.is_empty() {
             return Ok(());
         }
-        let columns = (self.count <= TABLE_ROWS).then_some(self.columns);
+        let columns: Vec<_> =
+            self.vhost.iter().map(|_| &"VHOST").chain(self.columns).copied().collect();
+        let columns = (self.count <= TABLE_ROWS).then_some(&columns[..]);
         write(aligned(columns, mem::take(&mut self.waiting)))
     }
 }

@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 use topicmesh_admin::{Connector, Io};
 
 use super::{Found, Login, Shard};
-use crate::up::{self, GUEST};
+use crate::up;
 
 pub fn find(dir: &Path, name: Option<&str>, login: Option<Login>) -> anyhow::Result<Found> {
     let (running, shown) = (up::shards_in(dir), dir.display());
@@ -21,7 +21,13 @@ pub fn find(dir: &Path, name: Option<&str>, login: Option<Login>) -> anyhow::Res
         url: Some(format!("http://{}", addresses.http)),
         connector: direct(addresses.http),
     });
-    let login = login.unwrap_or_else(|| Login { user: GUEST.into(), password: GUEST.into() });
+    let login = match login {
+        Some(login) => login,
+        None => {
+            let up::Login { user, password } = up::Login::saved_in(dir)?;
+            Login { user, password }
+        }
+    };
     Ok(Found { shards: shards.collect(), login, remedy })
 }
 

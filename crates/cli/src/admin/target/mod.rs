@@ -38,6 +38,15 @@ pub struct Target {
     /// Use the `topicmesh up` that runs on this directory [default: .topicmesh, if one runs there]
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// The virtual host [default: /, but lists of queues cover all]
+    #[arg(
+        long,
+        global = true,
+        alias = "virtual-host",
+        env = "TOPICMESH_VHOST",
+        value_name = "NAME"
+    )]
+    vhost: Option<String>,
     /// Ask this shard [default: any that is ready]
     #[arg(long, global = true, value_name = "N")]
     shard: Option<u32>,
@@ -84,7 +93,9 @@ impl Target {
             ensure!(!found.shards.is_empty(), "no shard {wanted} is running; leave out --shard");
             found.remedy = "leave out --shard to ask another".into();
         }
-        found.choose().await
+        let (mut client, url) = found.choose().await?;
+        client.vhost.clone_from(&self.vhost);
+        Ok((client, url))
     }
 
     async fn find(&self) -> anyhow::Result<Found> {

@@ -74,6 +74,7 @@ impl Row for Connection {
         "PUBLISHED",
         "DELIVERED",
         "AGE",
+        "VHOST",
     ];
 
     fn cells(&self) -> Vec<String> {
@@ -88,6 +89,7 @@ impl Row for Connection {
             self.published.to_string(),
             self.delivered.to_string(),
             units::age(self.opened),
+            self.vhost.clone().unwrap_or_default(),
         ]
     }
 }

@@ -4,7 +4,7 @@ use std::{env, net::Ipv4Addr, process::Stdio};
 
 use anyhow::Context;
 use tokio::{io::copy_bidirectional, net::TcpListener, process::Command};
-use topicmesh_admin::{Client, Connector, LogIn};
+use topicmesh_admin::{Client, Connector, LogIn, VHOST_PARAMETER};
 use topicmesh_net::shutdown_signal;
 
 use crate::admin::{
@@ -56,7 +56,13 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
 async fn present(client: &mut Client, url: &str, format: Format, open: bool) -> anyhow::Result<()> {
     let ticket = client.call(&LogIn { ticket: true }).await?.token;
     // A fragment is not sent to servers, so the ticket stays out of their logs.
-    let link = format!("{url}/#ticket={ticket}");
+    let query = client
+        .vhost
+        .as_ref()
+        .map(|name| serde_urlencoded::to_string([(VHOST_PARAMETER, name)]))
+        .transpose()?;
+    let query = query.map(|query| format!("?{query}")).unwrap_or_default();
+    let link = format!("{url}/{query}#ticket={ticket}");
     format.print(&serde_json::json!({"url": link}), || format!("{link}\n"))?;
     if open {
         let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };

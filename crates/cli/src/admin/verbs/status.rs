@@ -1,8 +1,9 @@
 //! `topicmesh status`.
 
 use topicmesh_admin::{
-    AddressStatus, GetStatus, Link, ListSubscriptions, Shard, Sort, Subscription, View,
+    AddressStatus, GetStatus, Link, ListSubscriptions, Shard, Sort, Subscription, View, VirtualHost,
 };
+use topicmesh_resources::ROOT_VHOST;
 
 use crate::admin::{
     output::{Format, Row, field, section, table, units},
@@ -52,6 +53,9 @@ fn describe(status: &AddressStatus, behind: &[Subscription]) -> String {
         format!("\n{}\n", table(&status.shards)),
     ]
     .concat();
+    if status.virtual_hosts.iter().any(|vhost| vhost.name != ROOT_VHOST) {
+        text += &(table(&status.virtual_hosts) + "\n");
+    }
     if !behind.is_empty() {
         text += "Largest backlogs (`topicmesh subscriptions show NAME` says why):\n";
         text += &(table(behind) + "\n");
@@ -68,6 +72,19 @@ fn describe(status: &AddressStatus, behind: &[Subscription]) -> String {
 
 fn view(View { name, members, leader, .. }: &View) -> String {
     format!("{}, led by shard {leader} ({name})", units::shards(members))
+}
+
+impl Row for VirtualHost {
+    const COLUMNS: &[&str] = &["VHOST", "SUBSCRIPTIONS", "BACKLOG", "DEAD LETTERS"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.name.clone(),
+            self.subscriptions.to_string(),
+            self.backlog.to_string(),
+            self.dead_letters.to_string(),
+        ]
+    }
 }
 
 impl Row for Shard {

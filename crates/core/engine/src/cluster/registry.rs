@@ -30,7 +30,8 @@ pub(crate) struct Registry {
 pub(crate) enum Subject {
     Views,
     Report,
-    Queue(String),
+    /// By the names of its virtual host and itself.
+    Queue(String, String),
 }
 
 impl Registry {

@@ -20,7 +20,7 @@ pub(crate) use self::{
 };
 use crate::Position;
 use crate::{
-    Claim, ClientId, ConsumeOptions, ConsumerInfo, QueueId,
+    Claim, ClientId, ConsumeOptions, ConsumerId, ConsumerInfo, QueueId,
     delivery::Settlement,
     position::{PositionSet, Span, Vector},
 };
@@ -132,13 +132,27 @@ impl Consumer {
     }
 
     /// `None` if it neither waits for messages nor holds any.
-    pub fn info(&self) -> Option<ConsumerInfo> {
+    pub fn info(&self, id: ConsumerId) -> Option<ConsumerInfo> {
         let (client, unsettled, prefetch) = (self.client, self.unsettled, self.options.prefetch);
-        (self.is_attached() || unsettled > 0).then_some(ConsumerInfo {
+        (!self.options.browses && (self.is_attached() || unsettled > 0)).then_some(ConsumerInfo {
+            id,
             client,
             unsettled,
             prefetch,
+            no_ack: self.options.no_ack,
+            exclusive: self.options.exclusive,
+            is_attached: self.is_attached(),
         })
+    }
+
+    /// How long it may keep a message, where its queue says this.
+    pub fn timeout_ms(&self, of_queue: Option<u64>) -> Option<u64> {
+        self.options.timeout_ms.or(of_queue).filter(|_| !self.options.browses)
+    }
+
+    /// What the client has taken and not settled, apart from whole groups.
+    pub fn held(&self) -> &PositionSet {
+        &self.held
     }
 
     pub fn has_mail(&self) -> bool {

@@ -30,6 +30,8 @@ impl Consumer {
             exclusive: self.options.exclusive,
             priority: self.options.priority,
             rank: self.rank,
+            selector: self.options.selector.clone(),
+            browses: self.options.browses,
             holding: self.held.spans().map(Into::into).collect(),
             groups: self.leases.values().map(|lease| pieces(&lease.pieces)).collect(),
             open_groups: self.open_groups.to_proto(),

@@ -106,7 +106,10 @@ impl Consumer {
         stored: Stored,
         settles: &mut Settles,
     ) -> Run {
-        if claim.lease == 0 && stored.batch.header().flags & flags::GROUPS != 0 {
+        if claim.lease == 0
+            && !self.options.browses
+            && stored.batch.header().flags & flags::GROUPS != 0
+        {
             let messages = stored.messages(claim.span());
             for (position, piece) in messages.filter_map(|(at, it)| Some((at, it.piece?))) {
                 self.open_groups.note(&piece, position, parcel.group_goes_on, parcel.group_sent);
@@ -114,7 +117,7 @@ impl Consumer {
         }
         if self.options.no_ack {
             self.settle(claim, Settlement::ACK, settles);
-        } else if claim.lease == 0 {
+        } else if claim.lease == 0 && !self.options.browses {
             self.held.insert(claim.span());
         }
         let Parcel { redelivered, returns, is_suspect, .. } = parcel;

@@ -89,7 +89,7 @@ fn turn_away(deliver: &Deliver) -> Ask {
     let kind = match deliver.last {
         true => Kind::Farewell(deliver.consumer),
         false => Kind::Flow(Flow {
-            settles: deliver.runs.iter().map(unsent).collect(),
+            settles: deliver.runs.iter().filter(|run| !run.shown).map(unsent).collect(),
             ..Flow::default()
         }),
     };

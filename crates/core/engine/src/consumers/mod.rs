@@ -40,6 +40,8 @@ pub(crate) struct Consumers {
     readers: BTreeSet<(ReadId, ConsumerId)>,
     quarantines: Quarantines,
     timeouts: Timeouts,
+    /// Takes what browsers settle, which no home is told.
+    unheeded: Settles,
 }
 
 impl Consumers {
@@ -52,7 +54,7 @@ impl Consumers {
     }
 
     pub fn describe(&self, queue: QueueId) -> impl Iterator<Item = ConsumerInfo> {
-        self.links.consumers(queue).filter_map(|id| self.all.get(id)?.info())
+        self.links.consumers(queue).filter_map(|id| self.all.get(id)?.info(id))
     }
 
     /// Whether some home has yet to be told something.
@@ -60,9 +62,15 @@ impl Consumers {
         self.links.has_work()
     }
 
-    pub fn add(&mut self, consumer: Consumer, cx: &mut ReadOnly<'_>) -> ConsumerId {
+    /// `timeout_ms` is its queue's.
+    pub fn add(
+        &mut self,
+        consumer: Consumer,
+        timeout_ms: Option<u64>,
+        cx: &mut ReadOnly<'_>,
+    ) -> ConsumerId {
         let (id, queue) = (ConsumerId(cx.outbox.next_id()), consumer.queue);
-        consumer.options.timeout_ms.inspect(|&timeout_ms| self.timeouts.add(id, timeout_ms));
+        consumer.timeout_ms(timeout_ms).inspect(|&timeout_ms| self.timeouts.add(id, timeout_ms));
         self.all.insert(id, consumer);
         self.links.add(queue, id, &mut self.all, cx);
         id
@@ -99,7 +107,8 @@ impl Consumers {
             }
             return None;
         };
-        let (count, counters) = (run.claim.len(), cx.outbox.count());
+        let count = if consumer.options.browses { 0 } else { run.claim.len() };
+        let counters = cx.outbox.count();
         counters.delivered += count;
         counters.redelivered += if run.redelivered { count } else { 0 };
         counters.acked += if consumer.options.no_ack { count } else { 0 };
@@ -130,6 +139,9 @@ impl Consumers {
     ) -> Option<(QueueId, impl Iterator<Item = Span> + use<>)> {
         let (consumer, mut acks) = (self.edit(id)?, Settles::default());
         consumer.settle(claim, Settlement::ACK, &mut acks);
+        if consumer.options.browses {
+            acks.list.clear();
+        }
         let queue = consumer.queue;
         self.settled(id, claim, Settlement::ACK, outbox);
         Some((queue, acks.list.into_iter().filter_map(|ack| ack.span).map(Span::from)))
@@ -219,6 +231,19 @@ impl Consumers {
         }
     }
 
+    /// A policy may have changed a queue's timeout. The new one counts from now.
+    pub fn follow_timeout(&mut self, queue: QueueId, timeout_ms: Option<u64>, now: Now) {
+        for id in self.links.consumers(queue) {
+            let consumer = self.all.get(id).expect("listed in its link");
+            let timeout_ms = consumer.timeout_ms(timeout_ms);
+            if timeout_ms != self.timeouts.of(id) {
+                self.timeouts.remove(id);
+                timeout_ms.inspect(|&timeout_ms| self.timeouts.add(id, timeout_ms));
+                consumer.held().spans().for_each(|span| self.timeouts.took(id, span, now));
+            }
+        }
+    }
+
     /// Tells the clients whose consumers have kept a message for too long.
     pub fn time_out(&mut self, now: Now, outbox: &mut Outbox) {
         while let Some((consumer, timeout_ms)) = self.timeouts.pop_overdue(now) {
@@ -250,6 +275,7 @@ impl Consumers {
     fn touch(&mut self, id: ConsumerId) -> Option<(&mut Consumer, &mut Settles)> {
         let consumer = self.all.get_mut(id)?;
         let settles = self.links.touch(consumer.queue, id);
+        let settles = heeded(consumer, settles, &mut self.unheeded);
         Some((consumer, settles))
     }
 
@@ -281,7 +307,21 @@ impl Consumers {
         let consumer = self.all.remove(id)?;
         self.stalled.remove(&id);
         self.timeouts.remove(id);
-        let settles = self.links.remove(consumer.queue, id);
+        let settles = heeded(&consumer, self.links.remove(consumer.queue, id), &mut self.unheeded);
         Some((consumer, settles))
     }
+}
+
+/// Where what the consumer settles is to go. Another consumer may hold the messages that a browser is shown.
+#[inline]
+fn heeded<'a>(
+    consumer: &Consumer,
+    settles: &'a mut Settles,
+    unheeded: &'a mut Settles,
+) -> &'a mut Settles {
+    if !consumer.options.browses {
+        return settles;
+    }
+    *unheeded = Settles::default();
+    unheeded
 }

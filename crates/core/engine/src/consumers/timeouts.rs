@@ -30,6 +30,10 @@ impl Timeouts {
         self.timers.insert(id, Timer { timeout_ms, held: VecDeque::new() });
     }
 
+    pub fn of(&self, id: ConsumerId) -> Option<u64> {
+        self.timers.get(&id).map(|timer| timer.timeout_ms)
+    }
+
     /// Gives the timeout that it had.
     pub fn remove(&mut self, id: ConsumerId) -> Option<u64> {
         self.change(id, |timer| timer.held.clear());

@@ -50,6 +50,7 @@ impl Asks {
             ask.kind,
             Some(
                 Kind::Get(_)
+                    | Kind::Take(_)
                     | Kind::Drain(_)
                     | Kind::Count(_)
                     | Kind::Purge(_)
@@ -218,6 +219,10 @@ fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) ->
         Kind::Get(consumer) => {
             answer.refused = !queue.get(named(*consumer), cx)?;
             answer.messages = queue.waiting();
+        }
+        Kind::Take(take) => {
+            let positions = take.spans.iter().map(|&span| span.into()).collect();
+            answer.refused = !queue.take(named(take.consumer), &positions, cx)?;
         }
         Kind::Count(count) => {
             if count.renew {

@@ -10,10 +10,10 @@ use crate::{
     Death, Message, QueueId, Stored,
     base::Base,
     death::{Alias, Dying},
-    policy::Policy,
     position::PositionSet,
     queue::Queue,
     record::flags,
+    rules::Rules,
     store::{Draft, Fetched},
     tables::dead_letters::selection,
 };
@@ -25,7 +25,7 @@ const BUDGET_BYTES: usize = 4 << 20;
 /// The batch that takes one queue's dying messages out of it.
 struct Deaths<'a> {
     id: QueueId,
-    policy: &'a Policy,
+    rules: &'a Rules,
     draft: Draft,
     base: &'a mut Base,
     /// A message must wait for a disk, and so must those that died after it.
@@ -48,15 +48,15 @@ pub(super) fn write(id: QueueId, queue: &mut Queue, base: &mut Base) -> Option<R
         return None;
     }
     base.store.reads().log.take_missed();
-    let policy = queue.policy.clone();
+    let rules = queue.rules.clone();
     let mut deaths =
-        Deaths { id, policy: &policy, draft: base.store.draft(), base, is_stalled: false };
+        Deaths { id, rules: &rules, draft: base.store.draft(), base, is_stalled: false };
     if queue.may_die_again() {
         deaths.draft.add_flags(flags::REPEATED);
     }
 
-    let replaced = policy.dead_letter_exchange.as_ref().map(|_| deaths.draft.next_position());
-    queue.let_die(replaced, |dying| match policy.dead_letter_exchange {
+    let replaced = rules.dead_letter_exchange.as_ref().map(|_| deaths.draft.next_position());
+    queue.let_die(replaced, |dying| match rules.dead_letter_exchange {
         None => {
             deaths.add_rows(dying, &dying.positions, &dying.detail);
             dying.positions.clone()
@@ -191,12 +191,12 @@ impl Deaths<'_> {
         let queue = reads.tables.queues.get(self.id).map_or("", |entry| entry.name());
         let death = Death { queue, reason: dying.reason.name(), time_ms };
         let dead = reads.dialect.dead_letter(&original, &death);
-        let key = self.policy.dead_letter_key.as_ref().map(String::as_bytes);
+        let key = self.rules.dead_letter_key.as_ref().map(String::as_bytes);
         let hops =
             if dying.reason.is_consumers_doing() { 0 } else { original.hops.saturating_add(1) };
         let message = Message {
             hops,
-            exchange: self.policy.dead_letter_exchange.as_deref().unwrap_or_default().as_bytes(),
+            exchange: self.rules.dead_letter_exchange.as_deref().unwrap_or_default().as_bytes(),
             routing_key: key.unwrap_or(original.routing_key),
             extra_keys: key.map_or(original.extra_keys, |_| &[]),
             ttl_ms: None,

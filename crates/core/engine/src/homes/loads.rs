@@ -54,9 +54,9 @@ impl Loads {
                 frontier,
                 queues: BTreeMap::new(),
             });
-            let policy = tables.queues.get(id).map(|entry| &entry.policy);
+            let rules = tables.queues.get(id).map(|entry| &entry.rules);
             let max_priority =
-                policy.filter(|it| it.max_bytes.is_none()).map_or(0, |it| it.max_priority);
+                rules.filter(|it| it.max_bytes.is_none()).map_or(0, |it| it.max_priority);
             load.queues.insert(id, Loading { max_priority, ..Loading::default() });
         }
         self.0.extend(loads.into_values());

@@ -27,7 +27,7 @@ use self::{
     residents::Residents,
 };
 use crate::{
-    Now, Position, QueueId,
+    Figures, Now, Position, QueueId,
     base::Base,
     position::{PositionSet, Span},
     queue::Queue,
@@ -75,6 +75,11 @@ impl Homes {
     pub fn counts(&self, id: QueueId, base: &Base) -> (u64, u32) {
         let live = self.residents.get(id).map(|queue| (queue.backlog(), queue.consumers()));
         live.unwrap_or_else(|| saved_counts(id, base))
+    }
+
+    /// `None` unless the queue is live here.
+    pub fn figures(&self, id: QueueId, now: Now) -> Option<Figures> {
+        self.residents.get(id).map(|queue| queue.figures(now))
     }
 
     /// Whether another turn is due at once.
@@ -131,6 +136,13 @@ impl Homes {
             Change::Settled(queue, ref positions) => {
                 if let Some(queue) = self.residents.touch(queue) {
                     queue.settled_by(record, positions);
+                }
+            }
+            Change::Ruled(ref queues) => {
+                for entry in queues.iter().filter_map(|&id| base.queue(id)) {
+                    if let Some(queue) = self.residents.touch(entry.id) {
+                        queue.set_rules(entry.rules.clone(), base.now);
+                    }
                 }
             }
             Change::Checkpointed(_) => {}

@@ -10,7 +10,7 @@ use topicmesh_proto::{
 
 use super::{backlog::Backlog, replay::Old};
 use crate::{
-    QueueId,
+    QueueId, VhostId,
     position::Malformed,
     router::Edge,
     tables::{Tables, dead_letters::selected},
@@ -23,13 +23,23 @@ pub(super) fn build(
 ) -> Result<Tables, Malformed> {
     let mut tables = Tables::new(address);
     (tables.applied, tables.significant) = (old.applied.clone(), old.applied.clone());
-    (tables.clock, tables.last_values) = (old.clock, std::mem::take(&mut old.last_values));
+    tables.clock = old.clock;
+    *tables.last_values.of_mut(VhostId::ROOT) = std::mem::take(&mut old.last_values);
     for (_, exchange) in old.exchanges.values().filter(|(_, exchange)| !exchange.deleted) {
         let version1::Exchange { name, kind, durable, auto_delete, internal, arguments, .. } =
             exchange.clone();
-        tables
-            .exchanges
-            .declare(Exchange { name, kind, durable, auto_delete, internal, arguments }, 0);
+        tables.exchanges.declare(
+            Exchange {
+                name,
+                kind,
+                durable,
+                auto_delete,
+                internal,
+                arguments,
+                ..Exchange::default()
+            },
+            0,
+        );
     }
     tables.queues.released.clone_from(&old.deleted);
     let heirs = declare_queues(&old, &mut tables)?;
@@ -74,11 +84,12 @@ fn declare_queues(old: &Old, tables: &mut Tables) -> Result<BTreeMap<QueueId, Qu
     for (&id, (_, queue)) in queues {
         let version1::Subscription { name, durable, auto_delete, arguments, home, epoch, .. } =
             queue.clone();
-        let older = tables.queues.named(&name).map(|older| older.id);
+        let older = tables.queues.named(VhostId::ROOT, &name).map(|older| older.id);
         heirs.insert(id, older.unwrap_or(id));
         if older.is_none() {
-            let record = Queue { id: id.0, name, durable, auto_delete, arguments, home, owner: 0 };
-            tables.queues.declare(&record, epoch, 0)?;
+            let record =
+                Queue { id: id.0, name, durable, auto_delete, arguments, home, ..Queue::default() };
+            tables.declare_queue(&record, epoch, 0)?;
             let resources = queue.applied.clone();
             tables.queues.set_applied(Applied { queue: id.0, resources, bindings: Vec::new() });
         }

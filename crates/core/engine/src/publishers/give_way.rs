@@ -96,7 +96,7 @@ impl GiveWay {
 
 /// The rows that give way by default.
 fn expendable_rows(base: &Base) -> impl Iterator<Item = (QueueId, &PositionSet)> {
-    let gives_way = |queue| base.queue(queue).is_some_and(|entry| !entry.policy.at_least_once);
+    let gives_way = |queue| base.queue(queue).is_some_and(|entry| !entry.rules.at_least_once);
     base.tables().dead_letters.discards().filter(move |&(queue, _)| gives_way(queue))
 }
 

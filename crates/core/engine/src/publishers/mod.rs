@@ -6,7 +6,7 @@ mod verdicts;
 use self::{give_way::GiveWay, verdicts::Verdicts};
 use crate::{
     Blocked, ClientId, Message, Published, Receipt, Refusal, RefusalKind, base::Base,
-    consumers::Consumers, outbox::Outbox, topology::exchanges::no_exchange,
+    consumers::Consumers, outbox::Outbox, tables::Tables, topology::exchanges::no_exchange,
 };
 
 /// Shorter congestion is flow control, and not worth telling clients of.
@@ -106,14 +106,15 @@ fn backlogs_fill_memory(base: &Base) -> bool {
 #[inline]
 pub(crate) fn check(message: &Message<'_>, base: &Base) -> Result<(), Refusal> {
     base.cluster.check_serving()?;
-    let (tables, name) = (base.tables(), || String::from_utf8_lossy(message.exchange));
-    if tables.exchanges.get(message.exchange).ok_or_else(|| no_exchange(&name()))?.internal {
-        let text = format!("cannot publish to internal exchange '{}' in vhost '/'", name());
-        return Err(RefusalKind::AccessRefused.because(text));
+    let tables = base.tables();
+    if !tables.vhosts.contains(message.vhost)
+        || tables.exchanges.get(message.vhost, message.exchange).is_none_or(|it| it.internal)
+    {
+        return Err(refuse_exchange(message, tables));
     }
     let has_room = |key| {
         let own_bytes = base.config.key_bytes.saturating_sub(tables.last_values.memory_bytes());
-        tables.last_values.fits(key, own_bytes.min(base.table_room_bytes()))
+        tables.last_values.of(message.vhost).fits(key, own_bytes.min(base.table_room_bytes()))
     };
     if message.last_value.is_some_and(|value| !has_room(value.key)) {
         return Err(RefusalKind::PreconditionFailed.because(
@@ -121,6 +122,19 @@ pub(crate) fn check(message: &Message<'_>, base: &Base) -> Result<(), Refusal> {
         ));
     }
     Ok(())
+}
+
+#[cold]
+fn refuse_exchange(message: &Message<'_>, tables: &Tables) -> Refusal {
+    let name = String::from_utf8_lossy(message.exchange);
+    match tables.vhosts.get(message.vhost) {
+        None => RefusalKind::NotFound.because("the vhost was deleted"),
+        Some(vhost) if tables.exchanges.get(vhost.id, message.exchange).is_none() => {
+            no_exchange(vhost, &name)
+        }
+        Some(vhost) => RefusalKind::AccessRefused
+            .because(format!("cannot publish to internal exchange '{name}' in {vhost}")),
+    }
 }
 
 #[inline]

@@ -6,9 +6,9 @@ use super::{Context, Groups, Queue, complete::Added, lane::Head};
 use crate::{
     Message, Now, Position, Stored,
     death::{Dying, Reason},
-    policy::Overflow,
     position::{PositionSet, Span},
     record::flags,
+    rules::Overflow,
 };
 
 /// How long a message that found the queue full waits for its publisher to ask.
@@ -19,13 +19,14 @@ impl Queue {
     #[inline]
     pub fn arrive(&mut self, span: Span, header: &Header) {
         self.pending.insert(span);
+        self.totals.published += span.len();
         let is_published = header.flags & flags::PUBLISHED != 0;
         self.window.iter_mut().for_each(|window| window.arrive(span, is_published));
         self.flags |= header.flags;
         if header.flags & flags::REPEATED != 0 {
             self.redelivered.insert(span);
         }
-        if self.policy.refuses() {
+        if self.rules.refuses() {
             self.unjudged.insert(span);
         }
         if self.must_sort() { self.unsorted.insert(span) } else { self.ready.lane(0).insert(span) }
@@ -33,7 +34,7 @@ impl Queue {
 
     /// Live messages also wait in `unsorted` for the last values to go first.
     pub(super) fn must_sort(&self) -> bool {
-        self.policy.sorts() || !self.fills.is_empty() || !self.unsorted.is_empty()
+        self.rules.sorts() || !self.fills.is_empty() || !self.unsorted.is_empty()
     }
 
     pub(super) fn sort(&mut self, cx: &mut Context<'_>) {
@@ -42,7 +43,7 @@ impl Queue {
         }
         if self.unsorted.is_empty() {
             return;
-        } else if !self.policy.sorts() {
+        } else if !self.rules.sorts() {
             return self.ready.lane(0).add_all(&self.unsorted.take());
         }
         if std::mem::take(&mut self.has_sorted_before) {
@@ -113,9 +114,9 @@ impl Queue {
             let until_ms = cx.now.steady_ms + VERDICT_WAIT_MS;
             self.overflow.entry(until_ms).or_default().insert(position.span());
         } else {
-            let priority = message.priority.min(self.policy.max_priority);
+            let priority = message.priority.min(self.rules.max_priority);
             self.ready.lane(priority).insert(position.span());
-            match self.policy.max_bytes {
+            match self.rules.max_bytes {
                 Some(_) => self.ready.size_bytes += message.body.len() as u64,
                 None => self.priorities.insert(priority, position.span()),
             }
@@ -131,8 +132,8 @@ impl Queue {
         };
         let length = length + self.delayed.len();
         let size_bytes = ready_bytes + self.delayed.size_bytes() + message.body.len() as u64;
-        self.policy.max_length.is_some_and(|max| length >= max)
-            || self.policy.max_bytes.is_some_and(|max| size_bytes > max)
+        self.rules.max_length.is_some_and(|max| length >= max)
+            || self.rules.max_bytes.is_some_and(|max| size_bytes > max)
     }
 
     /// Whether the queue keeps the message. It is turned away only here, where its publisher is
@@ -143,7 +144,7 @@ impl Queue {
             return true;
         }
         self.overflow.retain(|_, waiting| !waiting.is_empty());
-        if self.policy.overflow == Overflow::RejectAndDeadLetter {
+        if self.rules.overflow == Overflow::RejectAndDeadLetter {
             self.doom(Dying::of([position], Reason::MaxLength, String::new()), cx);
         } else {
             self.forget(span);

@@ -46,7 +46,10 @@ impl Queue {
         let Inherited { pending, sent, is_in_doubt, flags, priorities } = inherited;
         let state = tables.checkpoints.get(self.id).map(|saved| saved.state.clone());
         let state = state.unwrap_or_default();
-        self.priorities = priorities;
+        // A policy may have come since, and sizes are known only by reading the messages.
+        if self.rules.max_bytes.is_none() {
+            self.priorities = priorities;
+        }
         self.redelivered = sent.common(&pending);
         if is_in_doubt {
             self.maybe_dead.clone_from(&pending);
@@ -60,7 +63,7 @@ impl Queue {
         if self.has_had_consumer {
             self.leave_unused(resumed.at_ms + REATTACH_GRACE_MS);
         }
-        if self.policy.max_priority > 0 && self.has_had_consumer {
+        if self.rules.max_priority > 0 && self.has_had_consumer {
             self.newest_sent.0 = resumed.clock;
         }
         (self.pending, self.resumed) = (pending, Some(resumed));

@@ -8,13 +8,14 @@ use super::{ConsumerRef, Context, Groups, Queue, expiry::Fate, lane::Head};
 use crate::{Position, Stored, position::Span, record::flags};
 
 /// A TTL of 0 means "only if a consumer is ready", and reaching the home takes a moment.
-const ZERO_TTL_GRACE_MS: u64 = 1000;
+pub(super) const ZERO_TTL_GRACE_MS: u64 = 1000;
 
 impl Queue {
     pub(super) fn dispatch(&mut self, cx: &mut Context<'_>) {
         if self.roster.keeps_order() && !self.resting.is_empty() {
             return;
         }
+        self.dispatch_picks(cx);
         self.dispatch_wholes(cx);
         self.dispatch_parked(cx);
         // A short queue is dealt out one by one, and a long one in runs.
@@ -99,7 +100,7 @@ impl Queue {
         }
     }
 
-    fn note_sent(&mut self, stored: &Stored, position: Position) {
+    pub(super) fn note_sent(&mut self, stored: &Stored, position: Position) {
         self.newest_sent = self.newest_sent.max((stored.batch.header().clock, position));
     }
 
@@ -126,7 +127,7 @@ impl Queue {
     }
 
     /// `kind` says how the messages are tied to others.
-    fn send(
+    pub(super) fn send(
         &mut self,
         consumer: ConsumerRef,
         mut span: Span,
@@ -135,6 +136,7 @@ impl Queue {
     ) {
         self.roster.spend(consumer, span);
         self.out.entry(consumer.ordinal).or_default().insert(span);
+        self.totals.delivered += span.len();
         let limit = self.delivery_limit(cx);
         let runs = cx.deliveries.entry(consumer).or_default();
         while span.len() > 0 {
@@ -144,6 +146,7 @@ impl Queue {
             if let Some(window) = self.window.as_mut().filter(|_| !redelivered) {
                 cx.awaits_checkpoint |= !window.send(part);
             }
+            self.totals.redelivered += if redelivered { part.len() } else { 0 };
             span.start = part.end;
             let run = peer::Run { span: Some(part.into()), redelivered, returns, suspect, ..kind };
             if let Some(last) = runs.last_mut()
@@ -163,8 +166,12 @@ impl Queue {
     /// cannot tell yet.
     pub fn get(&mut self, consumer: ConsumerRef, cx: &mut Context<'_>) -> Option<bool> {
         self.renew(cx.now);
-        self.roster.begin_get(consumer);
+        self.roster.begin_get(consumer, 1);
         self.dispatch(cx);
+        self.end_get(consumer, cx)
+    }
+
+    pub(super) fn end_get(&mut self, consumer: ConsumerRef, cx: &Context<'_>) -> Option<bool> {
         self.remove_consumer(consumer);
         let is_sent = cx.deliveries.contains_key(&consumer);
         (is_sent || !(cx.is_reading() || cx.has_more())).then_some(is_sent)
@@ -172,7 +179,7 @@ impl Queue {
 
     pub(super) fn leave_ready(&mut self, priority: u8, stored: &Stored, span: Span) {
         self.ready.lane(priority).remove(span);
-        if self.policy.max_bytes.is_some() {
+        if self.rules.max_bytes.is_some() {
             let size_bytes: usize =
                 stored.messages(span).map(|(_, message)| message.body.len()).sum();
             self.ready.size_bytes -= size_bytes as u64;

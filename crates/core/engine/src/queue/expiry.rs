@@ -6,9 +6,9 @@ use crate::Position;
 use crate::{
     Message, Stored,
     death::{Dying, Reason},
-    policy::Overflow,
     position::{PositionSet, Span},
     record::flags,
+    rules::Overflow,
 };
 use topicmesh_log::Header;
 
@@ -98,14 +98,14 @@ impl Queue {
     }
 
     fn may_need_trimming(&self) -> bool {
-        self.flags & flags::TTL != 0 || self.policy.ttl_ms.is_some() || self.excess() > 0
+        self.flags & flags::TTL != 0 || self.rules.has_ttl() || self.excess() > 0
     }
 
     fn know(&self, head: &Stored) -> KnownHead {
         KnownHead {
             position: head.position(),
             header: *head.batch.header(),
-            ttl_ms: self.ttl_ms(&head.message()),
+            ttl_ms: self.ttl_ms(head, &head.message()),
         }
     }
 
@@ -116,11 +116,11 @@ impl Queue {
 
     /// How many messages must at least be dropped from the head.
     fn excess(&self) -> u64 {
-        if self.policy.overflow != Overflow::DropHead {
+        if self.rules.overflow != Overflow::DropHead {
             return 0;
         }
-        let too_large = self.policy.max_bytes.is_some_and(|max| self.waiting_bytes() > max);
-        self.policy
+        let too_large = self.rules.max_bytes.is_some_and(|max| self.waiting_bytes() > max);
+        self.rules
             .max_length
             .map_or(0, |max| (self.ready.len() + self.delayed.len()).saturating_sub(max))
             .max(too_large.into())
@@ -130,7 +130,7 @@ impl Queue {
         let Groups::Complete(complete) = &self.groups else { return None };
         // The missing pieces may be among the unsorted.
         let oldest_ms = complete.oldest_ms().filter(|_| self.unsorted.is_empty())?;
-        Some(oldest_ms.saturating_add(self.policy.group_timeout_ms?))
+        Some(oldest_ms.saturating_add(self.rules.group_timeout_ms?))
     }
 
     pub(super) fn time_out_groups(&mut self, cx: &mut Context<'_>) {
@@ -162,7 +162,7 @@ impl Queue {
                 (priority, Head::Gone(span)) => {
                     self.ready.lane(priority).remove(span);
                     self.forget(span);
-                    if self.policy.max_bytes.is_some() {
+                    if self.rules.max_bytes.is_some() {
                         self.sort_again();
                         self.sort(cx);
                         if cx.is_reading() {
@@ -195,8 +195,7 @@ impl Queue {
     ) -> (Fate, Span) {
         /// So that taking one message does not cost a look at a whole batch.
         const LOOKED_AT: u64 = 64;
-        let may_expire =
-            self.policy.ttl_ms.is_some() || stored.batch.header().flags & flags::TTL != 0;
+        let may_expire = self.rules.has_ttl() || stored.batch.header().flags & flags::TTL != 0;
         let may_be_overtaken = (stored.batch.header().clock, span.first()) < self.newest_sent;
         let may_be_stale = cx.config.last_value.is_some()
             && (may_be_overtaken || self.redelivered.count(span) > 0);
@@ -222,8 +221,8 @@ impl Queue {
         (first, span.take(1 + fates.take_while(|&fate| fate == first).count() as u64))
     }
 
-    fn ttl_ms(&self, message: &Message<'_>) -> Option<u64> {
-        message.ttl_ms.into_iter().chain(self.policy.ttl_ms).min()
+    fn ttl_ms(&self, stored: &Stored, message: &Message<'_>) -> Option<u64> {
+        message.ttl_ms.into_iter().chain(self.rules.ttl_ms_at(stored.batch.header().clock)).min()
     }
 
     fn expires_ms(
@@ -233,7 +232,7 @@ impl Queue {
         grace_ms: u64,
         cx: &Context<'_>,
     ) -> Option<u64> {
-        let ttl_ms = self.ttl_ms(message)?;
+        let ttl_ms = self.ttl_ms(stored, message)?;
         let is_new = || !self.redelivered.contains(stored.position());
         match ttl_ms {
             0 if grace_ms > 0 && is_new() => Some(cx.published_ms(stored) + grace_ms),

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::record::flags;
 use crate::{
-    Position,
+    Position, VhostId,
     position::{PositionSet, Vector},
     record::preface,
     router::{Edge, EdgeId, Query, Routes, Words},
@@ -17,6 +17,7 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Fill {
     edge: EdgeId,
+    vhost: VhostId,
     /// Those that a value's routing keys must have.
     words: Words,
     /// Values beyond this reach the queue as live traffic.
@@ -32,7 +33,7 @@ const SIFTED_AT_ONCE: usize = 8192;
 
 impl Fill {
     fn sift(&mut self, from: Position, cx: &mut Context<'_>) {
-        let (mut values, mut count) = (cx.tables.last_values.words_from(from), 0);
+        let (mut values, mut count) = (cx.tables.last_values.of(self.vhost).words_from(from), 0);
         let fitting = values.by_ref().take(SIFTED_AT_ONCE).inspect(|_| count += 1).filter(
             |&(position, words)| words.may_include(self.words) && self.end.contains(position),
         );
@@ -48,7 +49,14 @@ impl Queue {
         let Some(Edge { bind, .. }) = tables.router.edge(edge) else { return };
         let end = tables.applied.clone();
         let (words, cursor) = (Words::of_pattern(bind.key.as_bytes()), Some(Position::default()));
-        self.fills.push_back(Fill { edge, words, end, cursor, candidates: Lane::default() });
+        self.fills.push_back(Fill {
+            edge,
+            vhost: VhostId(bind.vhost),
+            words,
+            end,
+            cursor,
+            candidates: Lane::default(),
+        });
     }
 
     pub(super) fn fill(&mut self, cx: &mut Context<'_>) {
@@ -103,7 +111,7 @@ impl Queue {
             |other| since(other) < since(edge) && tables.router.end_of(other).is_none();
         let key = message.last_value.map_or(&[][..], |value| value.key);
         query.topology < since(edge)
-            && tables.last_values.get(key, cx.now.wall_ms()) == Some(position)
+            && tables.last_values.of(message.vhost).get(key, cx.now.wall_ms()) == Some(position)
             && reaches(&|other| other == edge)
             && !reaches(&is_earlier)
     }

@@ -21,8 +21,7 @@ impl Queue {
     }
 
     pub(super) fn lapses_ms(&self) -> Option<u64> {
-        let expires_ms =
-            self.policy.expires_ms.map(|after| self.last_used_ms.saturating_add(after));
+        let expires_ms = self.rules.expires_ms.map(|after| self.last_used_ms.saturating_add(after));
         self.abandoned_ms.into_iter().chain(expires_ms).min().filter(|_| self.roster.len() == 0)
     }
 
@@ -38,6 +37,6 @@ impl Queue {
 
     pub(super) fn leave_unused(&mut self, from_ms: u64) {
         self.last_used_ms = self.last_used_ms.max(from_ms);
-        self.abandoned_ms = self.abandoned_ms.max(self.policy.auto_delete.then_some(from_ms));
+        self.abandoned_ms = self.abandoned_ms.max(self.rules.auto_delete.then_some(from_ms));
     }
 }

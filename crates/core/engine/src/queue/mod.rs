@@ -19,6 +19,7 @@ mod expiry;
 mod fill;
 mod lane;
 mod lapse;
+mod pick;
 mod places;
 mod recognize;
 mod returns;
@@ -38,6 +39,7 @@ use delayed::Delayed;
 use fill::Fill;
 pub(crate) use lane::oldest;
 use lane::{Lane, Ready};
+use pick::Pickers;
 use returns::Returns;
 pub(crate) use roster::ConsumerRef;
 use roster::Roster;
@@ -49,10 +51,12 @@ use window::Window;
 use self::expiry::KnownHead;
 use crate::priorities::Priorities;
 use crate::{
-    Config, Counters, Dialect, Now, Position, QueueId, Stored,
+    Config, Counters, Dialect, Figures, Now, Position, QueueId, Stored, Tally,
     death::Dying,
-    policy::{GroupMode, Policy},
+    meter::Meter,
     position::PositionSet,
+    record::flags,
+    rules::{GroupMode, Rules},
     store::{Clocks, Reader},
     tables::{QueueEntry, Tables},
 };
@@ -101,7 +105,7 @@ impl Context<'_> {
 pub(crate) struct Queue {
     id: QueueId,
     pub epoch: u64,
-    pub policy: Arc<Policy>,
+    pub rules: Arc<Rules>,
     pending: PositionSet,
 
     unsorted: Lane,
@@ -138,6 +142,7 @@ pub(crate) struct Queue {
     newest_sent: (u64, Position),
     fills: VecDeque<Fill>,
     roster: Roster,
+    pickers: Pickers,
     /// Detached, with deliveries that may still be on their way there and back. Newer messages
     /// must not overtake those.
     leavers: BTreeSet<ConsumerRef>,
@@ -157,6 +162,9 @@ pub(crate) struct Queue {
     abandoned_ms: Option<u64>,
     /// When it was due for deletion, but was kept because it has dead letters.
     retired_ms: Option<u64>,
+    /// Since it came to this home.
+    totals: Tally,
+    meter: Meter,
 }
 
 #[derive(Debug)]
@@ -167,7 +175,7 @@ enum Groups {
 
 impl Queue {
     pub fn new(entry: &QueueEntry, now: Now) -> Self {
-        let policy = entry.policy.clone();
+        let rules = entry.rules.clone();
         Self {
             id: entry.id,
             epoch: entry.epoch,
@@ -180,11 +188,11 @@ impl Queue {
             overflow: BTreeMap::new(),
             provisional: BTreeMap::new(),
             dying: VecDeque::new(),
-            groups: match policy.group_mode {
+            groups: match rules.group_mode {
                 GroupMode::Complete => Groups::Complete(Complete::default()),
                 mode => Groups::Sticky(Sticky::new(mode == GroupMode::Exclusive)),
             },
-            delayed: Delayed::new(policy.max_bytes.is_some()),
+            delayed: Delayed::new(rules.max_bytes.is_some()),
             is_disordered: false,
             has_sorted_before: false,
             unjudged: PositionSet::default(),
@@ -194,7 +202,8 @@ impl Queue {
             window: entry.owner.is_none().then(Window::default),
             newest_sent: Default::default(),
             fills: VecDeque::new(),
-            roster: Roster::new(&policy),
+            roster: Roster::new(&rules),
+            pickers: Pickers::default(),
             leavers: BTreeSet::new(),
             resumed: None,
             has_had_consumer: false,
@@ -206,7 +215,23 @@ impl Queue {
             last_used_ms: now.steady_ms,
             abandoned_ms: None,
             retired_ms: None,
-            policy,
+            totals: Tally::default(),
+            meter: Meter::default(),
+            rules,
+        }
+    }
+
+    /// A policy has changed its rules. None changes how groups are kept, or who is served.
+    pub fn set_rules(&mut self, rules: Arc<Rules>, now: Now) {
+        let old = std::mem::replace(&mut self.rules, rules);
+        (self.known_head, self.known_delayed) = (None, None);
+        if old.expires_ms != self.rules.expires_ms {
+            self.renew(now);
+        }
+        if old.max_bytes.is_some() != self.rules.max_bytes.is_some() {
+            (self.delayed, self.priorities) =
+                (Delayed::new(self.rules.max_bytes.is_some()), Priorities::default());
+            self.sort_again();
         }
     }
 
@@ -214,6 +239,7 @@ impl Queue {
     pub fn work(&mut self, cx: &mut Context<'_>) {
         self.is_behind = false;
         self.catch_up(cx);
+        self.meter.note(self.totals, cx.now);
     }
 
     /// As [`work`](Self::work), and gives whether its counts and its head are now up to date. That does
@@ -251,7 +277,11 @@ impl Queue {
 
     /// Whether the consumer's credit would be used, once the disk has answered.
     pub fn has_more_for(&self, consumer: ConsumerRef) -> bool {
-        self.is_behind && self.roster.credit(consumer) > 0
+        self.is_behind && self.credit(consumer) > 0
+    }
+
+    fn credit(&self, consumer: ConsumerRef) -> u64 {
+        self.pickers.credit(consumer).unwrap_or_else(|| self.roster.credit(consumer))
     }
 
     /// When to [`work`](Self::work), and to ask [`has_lapsed`](Self::has_lapsed), without input.
@@ -276,7 +306,12 @@ impl Queue {
 
     /// Gives the consumer's rank, or `None` if it clashes with an exclusive one.
     pub fn attach(&mut self, consumer: ConsumerRef, attach: &peer::Attach) -> Option<u64> {
+        if attach.browses {
+            self.pickers.attach(consumer, attach);
+            return Some(0);
+        }
         let rank = self.roster.attach(consumer, attach)?;
+        self.pickers.attach(consumer, attach);
         (self.has_had_consumer, self.abandoned_ms) = (true, None);
         self.roster.add_credit(consumer, attach.credit);
         Some(rank)
@@ -308,6 +343,7 @@ impl Queue {
     /// anything here.
     pub fn cut_off(&mut self, ordinal: u32, now: Now) -> bool {
         let lost = self.roster.on_shard(ordinal);
+        self.pickers.forget_browsers(ordinal);
         let leavers = self.leavers.extract_if(.., |leaver| leaver.ordinal == ordinal).count();
         for &consumer in &lost {
             self.remove_consumer(consumer);
@@ -321,6 +357,7 @@ impl Queue {
 
     fn remove_consumer(&mut self, consumer: ConsumerRef) -> bool {
         let was_attached = self.roster.detach(consumer);
+        self.pickers.detach(consumer, self.flags & flags::GROUPS != 0);
         if let Groups::Sticky(sticky) = &mut self.groups {
             sticky.detached(consumer, &self.roster);
         }
@@ -328,11 +365,17 @@ impl Queue {
     }
 
     pub fn add_credit(&mut self, consumer: ConsumerRef, credit: u64) {
-        self.roster.add_credit(consumer, credit);
+        match self.pickers.credit_mut(consumer) {
+            Some(own) => *own = own.saturating_add(credit),
+            None => self.roster.add_credit(consumer, credit),
+        }
     }
 
     pub fn drop_credit(&mut self, consumer: ConsumerRef) {
-        self.roster.drop_credit(consumer);
+        match self.pickers.credit_mut(consumer) {
+            Some(own) => *own = 0,
+            None => self.roster.drop_credit(consumer),
+        }
     }
 
     pub fn pending(&self) -> &PositionSet {
@@ -352,6 +395,18 @@ impl Queue {
     pub fn waiting(&self) -> u64 {
         let resting: u64 = self.resting.values().map(PositionSet::len).sum();
         self.pending.len() + resting - self.set_aside().map(PositionSet::len).sum::<u64>()
+    }
+
+    pub fn figures(&self, now: Now) -> Figures {
+        let (unacked, consumers) =
+            (self.out.values().map(PositionSet::len).sum(), self.consumers());
+        Figures {
+            ready: self.waiting(),
+            unacked,
+            consumers,
+            totals: self.totals,
+            rates: self.meter.rates(self.totals, now),
+        }
     }
 
     /// Of their bodies, if the queue limits them.

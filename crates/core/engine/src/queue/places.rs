@@ -37,18 +37,19 @@ mod tests {
 
     use super::*;
     use crate::{
-        Now, QueueDeclaration, QueueId,
-        tables::queues::{Queues, record},
+        Now, QueueDeclaration, QueueId, VhostId,
+        tables::{Tables, queues::record},
     };
 
     const MESSAGE: Span = Span { origin: Origin(1), start: 0, end: 1 };
 
     /// With one message, which is pending and ready.
     fn queue() -> Queue {
-        let (id, mut queues) = (QueueId(1), Queues::default());
-        let record = record(id, &QueueDeclaration::default(), Member::default(), None);
-        queues.declare(&record, 1, 0).unwrap();
-        let mut queue = Queue::new(queues.get(id).unwrap(), Now::default());
+        let (id, mut tables) = (QueueId(1), Tables::new("t"));
+        let record =
+            record(id, VhostId::ROOT, &QueueDeclaration::default(), Member::default(), None);
+        tables.declare_queue(&record, 1, 0).unwrap();
+        let mut queue = Queue::new(tables.queues.get(id).unwrap(), Now::default());
         queue.pending.insert(MESSAGE);
         queue.ready.lane(0).insert(MESSAGE);
         queue.check_places();

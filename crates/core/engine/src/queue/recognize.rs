@@ -33,6 +33,7 @@ impl Queue {
                 continue;
             };
             match self.groups {
+                Groups::Sticky(_) if self.pickers.contains(consumer) => {}
                 Groups::Sticky(_) => _ = self.note_piece(consumer, &stored, cx),
                 // It comes with its group, or not at all.
                 Groups::Complete(_) if stored.message().piece.is_some() => {
@@ -42,7 +43,9 @@ impl Queue {
             }
         }
         self.leave_with(consumer, &holding);
-        if let Groups::Sticky(sticky) = &mut self.groups {
+        if let Groups::Sticky(sticky) = &mut self.groups
+            && !self.pickers.contains(consumer)
+        {
             // One that comes later was out of reach, and another may have finished its group.
             let is_in_time =
                 self.resumed.is_some_and(|it| cx.now.steady_ms < it.at_ms + IN_TIME_MS);

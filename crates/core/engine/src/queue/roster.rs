@@ -8,8 +8,8 @@ use std::{
 use topicmesh_proto::peer::Attach;
 
 use crate::{
-    policy::Policy,
     position::{PositionSet, Span},
+    rules::Rules,
 };
 
 /// Names a consumer on any shard: that shard's ordinal, and the id that it gave the consumer.
@@ -40,6 +40,8 @@ struct State {
     credit: i64,
     turn: Turn,
     rank: u64,
+    /// It has a selector, so it takes no turn at the head of the queue.
+    is_picky: bool,
 }
 
 #[derive(Debug, Default)]
@@ -62,9 +64,9 @@ impl SingleActive {
 }
 
 impl Roster {
-    pub fn new(policy: &Policy) -> Self {
-        let single_active = SingleActive { heeds_priority: policy.is_quorum, ..Default::default() };
-        Self { single_active: policy.single_active.then_some(single_active), ..Self::default() }
+    pub fn new(rules: &Rules) -> Self {
+        let single_active = SingleActive { heeds_priority: rules.is_quorum, ..Default::default() };
+        Self { single_active: rules.single_active.then_some(single_active), ..Self::default() }
     }
 
     /// Whether one consumer gets everything, and so can count on the order.
@@ -93,7 +95,7 @@ impl Roster {
         self.exclusive = attach.exclusive.then_some(consumer);
         let rank = if attach.rank == 0 { self.last_rank + 1 } else { attach.rank };
         self.last_rank = self.last_rank.max(rank);
-        self.insert(consumer, attach.priority, rank);
+        self.insert(consumer, attach.priority, rank, attach.selector.is_some());
         if let Some(single) = &mut self.single_active {
             single.line.insert(single.place(consumer, &self.all[&consumer]));
         }
@@ -121,17 +123,17 @@ impl Roster {
         }
     }
 
-    /// Serves only this consumer, with one message, until it is detached.
-    pub fn begin_get(&mut self, consumer: ConsumerRef) {
-        self.insert(consumer, 0, 0);
-        self.add_credit(consumer, 1);
+    /// Serves only this consumer, until it is detached.
+    pub fn begin_get(&mut self, consumer: ConsumerRef, credit: u64) {
+        self.insert(consumer, 0, 0, false);
+        self.add_credit(consumer, credit);
         self.getter = Some(consumer);
     }
 
-    fn insert(&mut self, consumer: ConsumerRef, priority: i32, rank: u64) {
+    fn insert(&mut self, consumer: ConsumerRef, priority: i32, rank: u64, is_picky: bool) {
         self.clock += 1;
         let turn = (Reverse(priority), self.clock, consumer);
-        self.all.insert(consumer, State { credit: 0, turn, rank });
+        self.all.insert(consumer, State { credit: 0, turn, rank, is_picky });
     }
 
     /// Not done on each attach, since a new home must first hear from all the consumers. `out` is
@@ -151,7 +153,7 @@ impl Roster {
     pub fn add_credit(&mut self, consumer: ConsumerRef, credit: u64) {
         if let Some(state) = self.all.get_mut(&consumer) {
             state.credit = state.credit.saturating_add_unsigned(credit);
-            if state.credit > 0 {
+            if state.credit > 0 && !state.is_picky {
                 self.turns.insert(state.turn);
             }
         }
@@ -177,7 +179,7 @@ impl Roster {
         self.clock += 1;
         state.turn.1 = self.clock;
         state.credit = state.credit.saturating_sub_unsigned(span.len());
-        if state.credit > 0 {
+        if state.credit > 0 && !state.is_picky {
             self.turns.insert(state.turn);
         }
     }
@@ -194,9 +196,22 @@ impl Roster {
         self.all.get(&consumer).filter(|_| is_served).map_or(0, |state| state.credit.max(0) as u64)
     }
 
-    /// The consumers that may be sent a message, in the order of their turns.
+    /// Sorts before that of a consumer who has waited less, or has a lower priority.
+    pub fn turn(&self, consumer: ConsumerRef) -> Option<impl Ord + use<>> {
+        self.all.get(&consumer).map(|state| state.turn)
+    }
+
+    /// Its place in the order of attaching.
+    pub fn rank(&self, consumer: ConsumerRef) -> Option<u64> {
+        self.all.get(&consumer).map(|state| state.rank)
+    }
+
+    /// The consumers that may be sent the head of the queue, in the order of their turns.
     pub fn open(&self) -> impl Iterator<Item = ConsumerRef> {
-        let only = self.only().flatten().filter(|&consumer| self.credit(consumer) > 0);
+        let only = self
+            .only()
+            .flatten()
+            .filter(|consumer| self.credit(*consumer) > 0 && !self.all[consumer].is_picky);
         let all =
             self.only().is_none().then(|| self.turns.iter().map(|&(_, _, consumer)| consumer));
         only.into_iter().chain(all.into_iter().flatten())

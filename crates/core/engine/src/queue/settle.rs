@@ -22,6 +22,7 @@ impl Queue {
         let mut strays = PositionSet::default();
         for settle in &flow.settles {
             let (span, how) = (Span::from(settle.span.unwrap_or_default()), Settlement::of(settle));
+            self.totals.acked += if how == Settlement::ACK { span.len() } else { 0 };
             if how != Settlement::ACK {
                 others.entry(how).or_default().insert(span);
             } else if self.out.entry(ordinal).or_default().remove(span) == span.len() {
@@ -197,7 +198,7 @@ impl Queue {
     }
 
     pub(super) fn delivery_limit(&self, cx: &Context<'_>) -> Option<u32> {
-        self.policy.delivery_limit.unwrap_or(cx.config.dead_letters.delivery_limit)
+        self.rules.delivery_limit.unwrap_or(cx.config.dead_letters.delivery_limit)
     }
 
     fn back_off(&mut self, positions: &PositionSet, cx: &Context<'_>) {
@@ -243,10 +244,10 @@ impl Queue {
     }
 
     pub(super) fn doom(&mut self, dying: Dying, cx: &mut Context<'_>) {
-        if dying.reason.is_policy() && self.policy.dead_letter_exchange.is_none() {
+        if dying.reason.is_policy() && self.rules.dead_letter_exchange.is_none() {
             cx.counters.dropped_by_policy += dying.positions.len();
             self.forget_all(&dying.positions);
-        } else if self.policy.dead_letter_exchange.is_none() || dying.whole {
+        } else if self.rules.dead_letter_exchange.is_none() || dying.whole {
             self.add_dying(dying, true);
         } else {
             // One death is republished origin by origin, so only those of one origin keep their order.

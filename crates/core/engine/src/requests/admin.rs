@@ -9,15 +9,15 @@ use super::{
     attempt::{Attempt, Outcome, Step},
     wait::Wait,
 };
-use crate::{GroupInfo, Reply, base::Base, record::flags, topology::queues};
+use crate::{GroupInfo, Reply, VhostId, base::Base, record::flags, topology::queues};
 
-pub(super) fn remove_last_values(key: Option<&[u8]>, base: &mut Base) -> Step {
-    let table = &base.tables().last_values;
+pub(super) fn remove_last_values(vhost: VhostId, key: Option<&[u8]>, base: &mut Base) -> Step {
+    let table = base.tables().last_values.of(vhost);
     let count = match key {
         Some(key) => table.get(key, base.now.wall_ms()).is_some().into(),
         None => table.current().len(),
     };
-    let flushed = Flushed { key: key.map(|key| key.to_vec().into()) };
+    let flushed = Flushed { vhost: vhost.0, key: key.map(|key| key.to_vec().into()) };
     base.store.write_records(flags::SIGNIFICANT | flags::AWAITED, [Kind::Flushed(flushed)]);
     Step::ReplyAfter(Wait::stored(base), Reply::Count(count))
 }
@@ -28,7 +28,7 @@ pub(super) fn list_groups(
     limit: u32,
     cx: &mut Attempt<'_>,
 ) -> Outcome {
-    let queue = queues::named(name, cx.base)?.id;
+    let queue = queues::named(cx.vhost, name, cx.base)?.id;
     let Some(answer) = cx.answer_of(queue) else {
         let list = ListGroups { after: after.map(|after| after.to_vec().into()), limit };
         return cx.ask_home(queue, ask::Kind::ListGroups(list));

@@ -7,17 +7,18 @@ use super::{
     wait::{Signals, Wait},
 };
 use crate::{
-    ClientId, ConsumerId, QueueId, Refusal, RefusalKind, Reply,
+    ClientId, ConsumerId, QueueId, Refusal, RefusalKind, Reply, Run, Vhost,
     ask::{AskId, PATIENCE_MS},
     base::Base,
     cluster::Home,
     consumers::{Consumers, new_ask},
-    room::Bulk,
+    room::{Bulk, Room},
     tables::QueueEntry,
     topology::queues,
 };
 
 pub(super) struct Attempt<'a> {
+    pub vhost: &'a Vhost,
     pub notes: &'a mut Notes,
     pub owners: &'a mut Owners,
     pub signals: &'a mut Signals,
@@ -28,6 +29,7 @@ pub(super) struct Attempt<'a> {
 /// What one attempt leaves for the next.
 pub(super) struct Notes {
     pub client: ClientId,
+    pub vhost: Vhost,
     pub since_ms: u64,
     /// This shard has applied what the others had written when the request came.
     pub is_caught_up: bool,
@@ -45,6 +47,11 @@ pub(super) struct Notes {
     pub consumer: Option<ConsumerId>,
     /// Of a commit: the queues that may refuse it, and what it has for each.
     pub limited: Vec<(QueueId, Share)>,
+    /// Of a move: what its consumer has taken, and whether the queue had no room for the next.
+    pub taken: Vec<Run>,
+    pub is_full: bool,
+    /// Of a move: the queue that is to get them, with the room that it has left.
+    pub room: Option<(QueueId, Room)>,
 }
 
 /// What a commit has for a queue that may refuse it.
@@ -63,9 +70,10 @@ pub(super) enum Step {
 pub(super) type Outcome = Result<Step, Refusal>;
 
 impl Notes {
-    pub fn new(client: ClientId, since_ms: u64, is_caught_up: bool) -> Self {
+    pub fn new(client: ClientId, vhost: Vhost, since_ms: u64, is_caught_up: bool) -> Self {
         Self {
             client,
+            vhost,
             since_ms,
             is_caught_up,
             attempts: 0,
@@ -75,6 +83,9 @@ impl Notes {
             going: None,
             consumer: None,
             limited: Vec::new(),
+            taken: Vec::new(),
+            is_full: false,
+            room: None,
         }
     }
 }
@@ -102,9 +113,14 @@ impl Attempt<'_> {
         }
     }
 
+    /// For a request that finds things as it would make them. That may not be confirmed yet.
+    pub fn unchanged(&self) -> Step {
+        Step::ReplyAfter(Wait::absence(self.base), Reply::Count(0))
+    }
+
     /// The queue with this name, unless another client has it exclusively.
     pub fn usable_queue(&self, name: &str) -> Result<&QueueEntry, Refusal> {
-        let entry = queues::named(name, self.base)?;
+        let entry = queues::named(self.vhost, name, self.base)?;
         self.owners.check(entry, self.notes.client).map(|()| entry)
     }
 

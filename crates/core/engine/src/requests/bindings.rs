@@ -32,5 +32,5 @@ pub(super) fn unbind(binding: &Binding, cx: &mut Attempt<'_>) -> Outcome {
 }
 
 fn resolve(binding: &Binding, cx: &Attempt<'_>) -> Result<Bind, Refusal> {
-    bindings::resolve(binding, cx.base, |entry| cx.owners.check(entry, cx.notes.client))
+    bindings::resolve(cx.vhost, binding, cx.base, |entry| cx.owners.check(entry, cx.notes.client))
 }

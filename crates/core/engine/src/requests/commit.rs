@@ -77,11 +77,12 @@ fn check_length(queue: QueueId, share: Share, counts: &Answer, base: &Base) -> R
     // Consumers may take messages as fast as they come, so then room for one is enough.
     let bulk = if counts.consumers > 0 { share.first } else { share.all };
     match base.queue(queue) {
-        Some(entry) if Room::of(&entry.policy, counts).less(bulk).is_none() => {
+        Some(entry) if Room::of(&entry.rules, counts).less(bulk).is_none() => {
             Err(RefusalKind::PreconditionFailed.because(format!(
-                "queue '{}' in vhost '/' has no room under its length limit, so nothing was \
+                "queue '{}' in {} has no room under its length limit, so nothing was \
                  committed; try again later, or commit less at once",
-                entry.name()
+                entry.name(),
+                entry.vhost
             )))
         }
         _ => Ok(()),

@@ -8,17 +8,21 @@ use super::{
 };
 use crate::consumer::RunLimits;
 use crate::{
-    ConsumeOptions, ConsumerId, QueueId, RefusalKind, Reply,
+    ConsumeOptions, ConsumerId, QueueId, Refusal, RefusalKind, Reply,
     ask::PATIENCE_MS,
     consumer::{Consumer, State},
+    router::Filter,
+    rules::GroupMode,
+    tables::QueueEntry,
 };
 
 /// After this a consumer is started without its home, and gets its messages when there is one.
 const ATTACH_PATIENCE_MS: u64 = 2000;
 
-pub(super) fn consume(name: &str, options: ConsumeOptions, cx: &mut Attempt<'_>) -> Outcome {
+pub(super) fn consume(name: &str, options: &ConsumeOptions, cx: &mut Attempt<'_>) -> Outcome {
     let entry = cx.usable_queue(name)?;
-    let (queue, has_priorities) = (entry.id, entry.policy.max_priority > 0);
+    check_picking(entry, options)?;
+    let (queue, has_priorities) = (entry.id, entry.rules.max_priority > 0);
     // A count has the home catch up, or it could send a message ahead of a more urgent one that is
     // confirmed and still on its way there.
     if has_priorities
@@ -30,7 +34,7 @@ pub(super) fn consume(name: &str, options: ConsumeOptions, cx: &mut Attempt<'_>)
         // The attach gets its full time, however long the request has waited so far.
         cx.notes.since_ms = cx.base.now.steady_ms;
     }
-    let id = own_consumer(queue, options, State::Attaching(None), cx);
+    let id = own_consumer(queue, options.clone(), State::Attaching(None), cx);
     let patience_ms = if options.exclusive { PATIENCE_MS } else { ATTACH_PATIENCE_MS };
     let is_late = cx.has_waited(patience_ms);
     let consumer = cx.consumers.edit(id).expect("found or made above");
@@ -39,12 +43,28 @@ pub(super) fn consume(name: &str, options: ConsumeOptions, cx: &mut Attempt<'_>)
             Ok(Step::RetryAfter(wait_for(id, Goal::Answered, patience_ms, cx)))
         }
         State::Attaching(Some(false)) => Err(RefusalKind::AccessRefused
-            .because(format!("queue '{name}' in vhost '/' in exclusive use"))),
+            .because(format!("queue '{name}' in {} in exclusive use", cx.vhost))),
         _ => {
             (consumer.state, cx.notes.consumer) = (State::Active, None);
             Ok(Step::Reply(Reply::Consumer(id)))
         }
     }
+}
+
+/// A selector would split groups that must stay with one consumer, and whole groups are never ready one by one.
+fn check_picking(entry: &QueueEntry, options: &ConsumeOptions) -> Result<(), Refusal> {
+    let selector = options.selector.as_deref().map(Filter::parse).transpose()?;
+    let what = match entry.rules.group_mode {
+        GroupMode::Complete if options.browses => "be browsed",
+        GroupMode::Complete | GroupMode::Exclusive if selector.is_some() && !options.browses => {
+            "take a selector"
+        }
+        _ => return Ok(()),
+    };
+    let (name, vhost) = (entry.name(), &entry.vhost);
+    Err(RefusalKind::PreconditionFailed.because(format!(
+        "queue '{name}' in {vhost} cannot {what}, because of its x-group-mode; consume all of it"
+    )))
 }
 
 pub(super) fn cancel(id: ConsumerId, cx: &mut Attempt<'_>) -> Step {
@@ -101,7 +121,7 @@ pub(super) fn get(
 }
 
 /// The consumer that this request has made for the queue, or a new one.
-fn own_consumer(
+pub(super) fn own_consumer(
     queue: QueueId,
     options: ConsumeOptions,
     state: State,
@@ -110,19 +130,17 @@ fn own_consumer(
     if let Some(id) = cx.notes.consumer.filter(|&id| consumes(id, queue, cx)) {
         return id;
     }
-    let of_queue = cx.base.queue(queue).and_then(|entry| entry.policy.consumer_timeout_ms);
-    let timeout_ms = options.timeout_ms.or(of_queue).or(cx.base.config.consumer_timeout_ms);
-    let options = ConsumeOptions { timeout_ms, ..options };
+    let timeout_ms = cx.base.consumer_timeout_ms(queue);
     let base = &mut cx.base.read_only();
     cx.notes.consumer.inspect(|&stale| cx.consumers.release(stale, base));
     let consumer = Consumer::new(cx.notes.client, queue, options, state);
-    *cx.notes.consumer.insert(cx.consumers.add(consumer, base))
+    *cx.notes.consumer.insert(cx.consumers.add(consumer, timeout_ms, base))
 }
 
 fn consumes(id: ConsumerId, queue: QueueId, cx: &Attempt<'_>) -> bool {
     cx.consumers.get(id).is_some_and(|it| it.queue == queue && it.state != State::Cancelled)
 }
 
-fn wait_for(id: ConsumerId, goal: Goal, patience_ms: u64, cx: &Attempt<'_>) -> Wait {
+pub(super) fn wait_for(id: ConsumerId, goal: Goal, patience_ms: u64, cx: &Attempt<'_>) -> Wait {
     Wait::Consumer { id, goal, until_ms: cx.notes.since_ms + patience_ms }
 }

@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{Admission, admission, store::Reader, tables::Tables};
 use crate::{
-    Message, Position, QueueId, Refusal, RefusalKind, Reply, Stored,
+    Message, Position, QueueId, Refusal, RefusalKind, Reply, Stored, Vhost,
     base::Base,
     death::Alias,
-    policy::{GroupMode, Policy},
     position::PositionSet,
     record::flags,
     room::{Bulk, Room},
+    rules::{GroupMode, Rules},
     store::{Draft, Fetched, Reads},
     tables::dead_letters::selection,
     topology::queues,
@@ -26,7 +26,7 @@ use crate::{
 const REDRIVE_BYTES: usize = 8 << 20;
 const ROWS_READ_AHEAD: usize = 64;
 /// How long a redrive waits for room in a full queue, or on a full disk.
-const ROOM_PATIENCE_MS: u64 = 5000;
+pub(super) const ROOM_PATIENCE_MS: u64 = 5000;
 
 /// One row, or as much of its group as fits one batch.
 struct Parcel {
@@ -43,20 +43,21 @@ pub(super) fn redrive(
     to: Option<&str>,
     cx: &mut Attempt<'_>,
 ) -> Outcome {
-    let (queue, to) = (queues::named(name, cx.base)?.id, to.unwrap_or(name));
-    let (target, policy) = queues::named(to, cx.base).map(|to| (to.id, to.policy.clone()))?;
+    let (queue, to) = (queues::named(cx.vhost, name, cx.base)?.id, to.unwrap_or(name));
+    let (target, rules) =
+        queues::named(cx.vhost, to, cx.base).map(|to| (to.id, to.rules.clone()))?;
     if !ids.iter().any(|&id| cx.base.tables().dead_letters.contains(queue, id)) {
         return Ok(Step::Reply(Reply::Count(0)));
     } else if !cx.base.cluster.membership().can_confirm() {
         return Ok(Step::RetryAfter(Wait::Copies));
     }
     let counts = match cx.answer_of(target) {
-        None if policy.max_length.or(policy.max_bytes).is_some() => {
+        None if rules.max_length.or(rules.max_bytes).is_some() => {
             return cx.ask_home(target, ask::Kind::Count(Count::default()));
         }
         counts => counts.unwrap_or_default(),
     };
-    let (rows, parcels) = pack_rows(queue, ids, &policy, &counts, cx.base)?;
+    let (rows, parcels) = pack_rows(queue, ids, &rules, &counts, cx.base)?;
     if let Some(read) = cx.base.store.reads().log.take_missed().filter(|_| rows.is_empty()) {
         return Ok(Step::RetryAfter(Wait::Read(read)));
     }
@@ -64,8 +65,9 @@ pub(super) fn redrive(
         return Ok(cx.await_news());
     } else if rows.is_empty() {
         return Err(RefusalKind::PreconditionFailed.because(format!(
-            "queue '{to}' in vhost '/' has no room under its length limit, so the rest stay \
-             dead letters; consume from it and try again, or reroute them to a larger queue"
+            "queue '{to}' in {} has no room under its length limit, so the rest stay \
+             dead letters; consume from it and try again, or reroute them to a larger queue",
+            cx.vhost
         )));
     }
     match admission::of_move(parcels.iter().map(|parcel| parcel.size_bytes).sum(), cx.base) {
@@ -78,7 +80,7 @@ pub(super) fn redrive(
     }
     let mut draft = cx.base.store.draft();
     for Parcel { messages, alias, .. } in &parcels {
-        let alias = alias.as_ref().filter(|_| policy.group_mode == GroupMode::Complete);
+        let alias = alias.as_ref().filter(|_| rules.group_mode == GroupMode::Complete);
         for message in messages.iter().map(Stored::message) {
             let piece = Alias::apply(alias, message.piece);
             let (target, last_value) = (Some(target), None);
@@ -89,8 +91,8 @@ pub(super) fn redrive(
     Ok(remove_rows(queue, &rows, draft, cx.base))
 }
 
-pub(super) fn purge(name: &str, ids: &[Position], base: &mut Base) -> Outcome {
-    let (queue, mut rows) = (queues::named(name, base)?.id, PositionSet::default());
+pub(super) fn purge(vhost: &Vhost, name: &str, ids: &[Position], base: &mut Base) -> Outcome {
+    let (queue, mut rows) = (queues::named(vhost, name, base)?.id, PositionSet::default());
     for &id in ids {
         if !rows.contains(id) {
             rows.add_all(&base.tables().dead_letters.with_group(queue, id));
@@ -114,11 +116,11 @@ fn remove_rows(queue: QueueId, rows: &PositionSet, mut draft: Draft, base: &mut 
 fn pack_rows(
     queue: QueueId,
     ids: &[Position],
-    policy: &Policy,
+    rules: &Rules,
     counts: &Answer,
     base: &mut Base,
 ) -> Result<(PositionSet, Vec<Parcel>), Refusal> {
-    let (mut room, most) = (Room::of(policy, counts), Room::of(policy, &Answer::default()));
+    let (mut room, most) = (Room::of(rules, counts), Room::of(rules, &Answer::default()));
     let (mut rows, mut parcels, mut size_bytes) = (PositionSet::default(), Vec::new(), 0);
     let group_bytes = admission::group_bytes(base);
     let Reads { log, tables, .. } = base.store.reads();

@@ -38,7 +38,7 @@ pub(super) fn delete_queue(
             .ask_home(id, ask::Kind::Count(Count { if_unused, if_empty, ..Count::default() }));
     };
     let refuse = |why: &str| {
-        RefusalKind::PreconditionFailed.because(format!("queue '{name}' in vhost '/' {why}"))
+        RefusalKind::PreconditionFailed.because(format!("queue '{name}' in {} {why}", cx.vhost))
     };
     if if_empty && answer.messages > 0 {
         Err(refuse("not empty"))
@@ -66,16 +66,22 @@ pub(super) fn delete_queue(
 
 pub(super) fn delete_exchange(name: &str, if_unused: bool, cx: &mut Attempt<'_>) -> Outcome {
     exchanges::check_not_default(name)?;
+    let (vhost, tables) = (cx.vhost, cx.base.tables());
     if name.starts_with("amq.") || name == cx.base.config.name {
-        let text = format!("deletion of system exchange '{name}' in vhost '/' not allowed");
+        let text = format!("deletion of system exchange '{name}' in {vhost} not allowed");
         Err(RefusalKind::AccessRefused.because(text))
-    } else if exchanges::named(name, cx.base.tables()).is_err() {
+    } else if exchanges::named(vhost, name, tables).is_err() {
         Ok(Step::ReplyAfter(Wait::absence(cx.base), Reply::Done))
-    } else if if_unused && exchanges::is_source(name, cx.base.tables()) {
-        let text = format!("exchange '{name}' in vhost '/' in use");
+    } else if exchanges::named(vhost, name, tables)?.applied {
+        let text = format!(
+            "exchange '{name}' in {vhost} belongs to spec.exchanges; remove it there first"
+        );
+        Err(RefusalKind::AccessRefused.because(text))
+    } else if if_unused && exchanges::is_source(vhost.id, name, tables) {
+        let text = format!("exchange '{name}' in {vhost} in use");
         Err(RefusalKind::PreconditionFailed.because(text))
     } else {
-        let delete = DeleteExchange { name: name.into(), if_unused };
+        let delete = DeleteExchange { vhost: vhost.id.0, name: name.into(), if_unused };
         Ok(cx.edit(Kind::DeleteExchange(delete), true, Reply::Done))
     }
 }

@@ -9,8 +9,11 @@ mod consuming;
 mod dead_letters;
 mod deletes;
 mod exchanges;
+mod moves;
 mod owners;
+mod policies;
 mod queues;
+mod vhosts;
 mod wait;
 
 use std::{collections::VecDeque, mem};
@@ -23,12 +26,13 @@ use self::{
     wait::{Signals, Wait},
 };
 use crate::{
-    ClientEvent, ClientId, QueueId, Refusal, Reply, Request,
+    ClientEvent, ClientId, QueueId, Refusal, Reply, Request, Vhost,
     base::Base,
     cluster::Edited,
     consumers::Consumers,
     request::REPLY_QUEUE_PREFIX,
     subscriptions::{Listing, guard_applied},
+    topology::vhosts::no_vhost,
 };
 
 #[derive(Default)]
@@ -61,7 +65,14 @@ struct Pending {
 
 impl Requests {
     /// Begins a round for this request alone.
-    pub fn add(&mut self, client: ClientId, tag: u64, request: Request, base: &mut Base) {
+    pub fn add(
+        &mut self,
+        client: ClientId,
+        vhost: &Vhost,
+        tag: u64,
+        request: Request,
+        base: &mut Base,
+    ) {
         if let Err(refusal) = base.cluster.check_serving() {
             let result = matches!(request, Request::Flush).then_some(Reply::Done).ok_or(refusal);
             return base.outbox.tell(client, ClientEvent::Reply { tag, result });
@@ -70,7 +81,7 @@ impl Requests {
             Request::Commit(_) if !base.cluster.membership().can_confirm() => Wait::Copies,
             Request::Cancel(_) | Request::Drain(_) | Request::Commit(_) => Wait::Nothing,
             // The home catches up for a get.
-            Request::Get { queue, .. } if base.tables().queues.named(queue).is_some() => {
+            Request::Get { queue, .. } if base.tables().queues.named(vhost.id, queue).is_some() => {
                 Wait::Nothing
             }
             // The leader is not out of date, and no other client can be asking for the name.
@@ -78,7 +89,8 @@ impl Requests {
             Request::CatchUp => Wait::Majority(base.cluster.barrier()),
             _ => Wait::Barrier(base.cluster.barrier()),
         };
-        let notes = Notes::new(client, base.now.steady_ms, matches!(wait, Wait::Barrier(_)));
+        let notes =
+            Notes::new(client, vhost.clone(), base.now.steady_ms, matches!(wait, Wait::Barrier(_)));
         self.round.push_back(Pending { tag, request, wait, reply: None, notes });
     }
 
@@ -187,9 +199,14 @@ impl Requests {
     fn attempt(&mut self, request: &Request, notes: &mut Notes, parts: &mut Parts<'_>) -> Outcome {
         let Parts { consumers, listing, base } = parts;
         notes.attempts = notes.attempts.saturating_add(1);
-        guard_applied(request, listing, base.tables())?;
+        let vhost = &notes.vhost.clone();
+        let winds_up = matches!(request, Request::Cancel(_) | Request::Drain(_) | Request::Flush);
+        if !winds_up && !base.tables().vhosts.contains(vhost.id) {
+            return Err(no_vhost(&vhost.name));
+        }
+        guard_applied(vhost, request, listing, base.tables())?;
         let Self { owners, signals, .. } = self;
-        let cx = &mut Attempt { notes, owners, signals, consumers, base };
+        let cx = &mut Attempt { vhost, notes, owners, signals, consumers, base };
         match request {
             Request::DeclareQueue(queue) => queues::declare(queue, cx),
             Request::InspectQueue { name } => queues::inspect(name, cx),
@@ -205,7 +222,7 @@ impl Requests {
             }
             Request::Bind(binding) => bindings::bind(binding, cx),
             Request::Unbind(binding) => bindings::unbind(binding, cx),
-            Request::Consume { queue, options } => consuming::consume(queue, *options, cx),
+            Request::Consume { queue, options } => consuming::consume(queue, options, cx),
             Request::Cancel(consumer) => Ok(consuming::cancel(*consumer, cx)),
             Request::Drain(consumer) => Ok(consuming::drain(*consumer, cx)),
             // Its barrier went to each peer behind what this shard's consumers had said.
@@ -215,13 +232,20 @@ impl Requests {
             Request::Redrive { queue, ids, to } => {
                 dead_letters::redrive(queue, ids, to.as_deref(), cx)
             }
-            Request::PurgeDeadLetters { queue, ids } => dead_letters::purge(queue, ids, cx.base),
+            Request::Move { queue, ids, to } => moves::move_messages(queue, ids, to, cx),
+            Request::PurgeDeadLetters { queue, ids } => {
+                dead_letters::purge(vhost, queue, ids, cx.base)
+            }
             Request::RemoveLastValues { key } => {
-                Ok(admin::remove_last_values(key.as_deref(), cx.base))
+                Ok(admin::remove_last_values(vhost.id, key.as_deref(), cx.base))
             }
             Request::ListGroups { queue, after, limit } => {
                 admin::list_groups(queue, after.as_deref(), *limit, cx)
             }
+            Request::DeclareVhost { name } => vhosts::declare(name, cx),
+            Request::DeleteVhost { name } => vhosts::delete(name, cx),
+            Request::SetPolicy(policy) => policies::set(policy, cx),
+            Request::DeletePolicy { name } => policies::delete(name, cx),
             Request::Compact => Ok(admin::compact(cx)),
         }
     }

@@ -62,7 +62,7 @@ impl Owners {
     /// Refuses a queue that another client has exclusively.
     pub fn check(&self, entry: &QueueEntry, client: ClientId) -> Result<(), Refusal> {
         let is_open = entry.owner.is_none() || self.clients.get(&entry.id) == Some(&client);
-        if is_open { Ok(()) } else { Err(locked(entry.name())) }
+        if is_open { Ok(()) } else { Err(locked(entry)) }
     }
 }
 
@@ -71,9 +71,10 @@ fn delete(queue: QueueId, base: &mut Base) -> Option<Ticket> {
     base.cluster.edit(Kind::DeleteQueue(delete), &mut base.outbox)
 }
 
-pub(super) fn locked(name: &str) -> Refusal {
+pub(super) fn locked(entry: &QueueEntry) -> Refusal {
+    let (name, vhost) = (entry.name(), &entry.vhost);
     RefusalKind::Locked.because(format!(
-        "cannot obtain exclusive access to locked queue '{name}' in vhost '/'. It belongs to another \
+        "cannot obtain exclusive access to locked queue '{name}' in {vhost}. It belongs to another \
          connection, or was first declared with another value of 'exclusive'"
     ))
 }

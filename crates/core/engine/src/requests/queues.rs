@@ -13,7 +13,7 @@ use super::{
     wait::Wait,
 };
 use crate::{
-    QueueDeclaration, QueueId, Reply, policy::Policy, record::flags, request::REPLY_QUEUE_PREFIX,
+    QueueDeclaration, QueueId, Reply, record::flags, request::REPLY_QUEUE_PREFIX, rules::Rules,
     tables::queues::record, topology::queues,
 };
 
@@ -25,8 +25,8 @@ const STRANDED_PATIENCE_MS: u64 = 10_000;
 const EMPTY: Reply = Reply::Queue { messages: 0, consumers: 0 };
 
 pub(super) fn declare(declaration: &QueueDeclaration, cx: &mut Attempt<'_>) -> Outcome {
-    Policy::check(declaration)?;
-    let Some(entry) = cx.base.tables().queues.named(&declaration.name) else {
+    Rules::check(declaration, &cx.vhost.name)?;
+    let Some(entry) = cx.base.tables().queues.named(cx.vhost.id, &declaration.name) else {
         return create(declaration, cx);
     };
     let (id, is_exclusive) = (entry.id, entry.owner.is_some());
@@ -42,9 +42,9 @@ pub(super) fn declare(declaration: &QueueDeclaration, cx: &mut Attempt<'_>) -> O
     } else if is_exclusive != declaration.exclusive
         || cx.owners.check(entry, cx.notes.client).is_err()
     {
-        return Err(locked(&declaration.name));
+        return Err(locked(entry));
     }
-    queues::check_same(&entry.declaration, declaration)?;
+    queues::check_same(entry, declaration)?;
     match in_force.is_over(cx.signals, cx.consumers, cx.base) {
         true => count(id, true, cx),
         false => Ok(Step::RetryAfter(in_force)),
@@ -54,7 +54,7 @@ pub(super) fn declare(declaration: &QueueDeclaration, cx: &mut Attempt<'_>) -> O
 pub(super) fn inspect(name: &str, cx: &mut Attempt<'_>) -> Outcome {
     // Whoever was asked to reply may check that the caller is still there.
     let entry = match name.starts_with(REPLY_QUEUE_PREFIX) {
-        true => queues::named(name, cx.base)?,
+        true => queues::named(cx.vhost, name, cx.base)?,
         false => cx.usable_queue(name)?,
     };
     count(entry.id, false, cx)
@@ -69,14 +69,14 @@ pub(super) fn purge(name: &str, cx: &mut Attempt<'_>) -> Outcome {
 }
 
 fn create(declaration: &QueueDeclaration, cx: &mut Attempt<'_>) -> Outcome {
-    queues::check_room(declaration, cx.base)?;
+    queues::check_room(declaration, cx.vhost, cx.base)?;
     // An earlier attempt's edit may yet turn out to have been made.
     let id = *cx.notes.created.get_or_insert_with(|| QueueId(cx.base.store.random_id()));
     let owner = declaration.exclusive.then(|| cx.base.store.origin());
     if declaration.exclusive {
         cx.owners.insert(id, cx.notes.client);
     }
-    let queue = record(id, declaration, cx.base.cluster.me(), owner);
+    let queue = record(id, cx.vhost.id, declaration, cx.base.cluster.me(), owner);
     Ok(cx.edit(edit::Kind::DeclareQueue(queue), !declaration.exclusive, EMPTY))
 }
 
@@ -84,8 +84,8 @@ fn create(declaration: &QueueDeclaration, cx: &mut Attempt<'_>) -> Outcome {
 /// also `revives` it.
 fn count(id: QueueId, revive: bool, cx: &mut Attempt<'_>) -> Outcome {
     let is_homeless = cx.base.home_of(id).is_none();
-    let policy = cx.base.queue(id).map(|entry| &entry.policy);
-    let matters = policy.is_some_and(|it| it.expires_ms.is_some() || revive && it.auto_delete);
+    let rules = cx.base.queue(id).map(|entry| &entry.rules);
+    let matters = rules.is_some_and(|it| it.expires_ms.is_some() || revive && it.auto_delete);
     if is_homeless && matters && !mem::replace(&mut cx.notes.has_written, true) {
         // The home, or the next, hears of it by way of the log.
         let declared = Declared { queue: id.0, passive: !revive };

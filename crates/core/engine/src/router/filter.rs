@@ -27,6 +27,12 @@ impl Filter {
         }
     }
 
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        Selector::parse(text)
+            .map(Self)
+            .map_err(|error| RefusalKind::PreconditionFailed.because(error.to_string()))
+    }
+
     pub fn matches(&self, header: impl Fn(&str) -> Option<Value>) -> bool {
         self.0.matches(&|name| match header(name)? {
             Value::Boolean(value) => Some(Operand::Boolean(value)),

@@ -7,6 +7,7 @@
 
 mod filter;
 mod headers;
+pub(crate) mod shares;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -20,7 +21,7 @@ use topic::{Patterns, States};
 use topicmesh_proto::records::{Bind, Matcher};
 pub(crate) use words::Words;
 
-use crate::{Dialect, Message, Position, QueueId, position::Vector, value};
+use crate::{Dialect, Message, Position, QueueId, VhostId, position::Vector, value};
 use litemap::LiteMap;
 
 /// The position of the record that made the binding.
@@ -43,13 +44,13 @@ pub(crate) struct End {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Node {
     Queue(QueueId),
-    Exchange(String),
+    Exchange(VhostId, String),
 }
 
 impl Node {
     pub fn of(bind: &Bind) -> Self {
         match bind.to_queue {
-            0 => Self::Exchange(bind.to_exchange.clone()),
+            0 => Self::Exchange(VhostId(bind.vhost), bind.to_exchange.clone()),
             id => Self::Queue(QueueId(id)),
         }
     }
@@ -58,7 +59,7 @@ impl Node {
 #[derive(Debug, Default)]
 pub(crate) struct Router {
     edges: BTreeMap<EdgeId, Box<Edge>>,
-    sources: BTreeMap<Vec<u8>, Source>,
+    sources: BTreeMap<VhostId, BTreeMap<Vec<u8>, Source>>,
     incoming: BTreeSet<Incoming>,
     memory_bytes: u64,
     /// Edges that are kept for the messages from before their end.
@@ -79,7 +80,7 @@ fn incoming(bind: &Bind, id: EdgeId) -> Incoming {
 
 /// About what a binding takes in memory, and while a snapshot is made.
 pub(crate) fn cost(bind: &Bind) -> u64 {
-    const EDGE_BYTES: usize = 560;
+    const EDGE_BYTES: usize = 590;
     const WORD_BYTES: usize = 90;
     let words = if bind.matcher() == Matcher::Topic {
         topic::words(bind.key.as_bytes()).count()
@@ -97,6 +98,7 @@ struct Source {
     fanout: BTreeSet<EdgeId>,
     topic: Patterns<EdgeId>,
     headers: BTreeMap<EdgeId, HeaderMatch>,
+    shares: BTreeSet<EdgeId>,
     fallback: BTreeSet<EdgeId>,
     filters: BTreeMap<EdgeId, Filter>,
 }
@@ -142,7 +144,7 @@ pub(crate) fn map_key(name: &str) -> Vec<u8> {
 }
 
 fn is_same(one: &Bind, other: &Bind) -> bool {
-    (one.to_queue, one.matcher) == (other.to_queue, other.matcher)
+    (one.vhost, one.to_queue, one.matcher) == (other.vhost, other.to_queue, other.matcher)
         && (&one.to_exchange, &one.source, &one.key)
             == (&other.to_exchange, &other.source, &other.key)
         && one.arguments == other.arguments
@@ -162,10 +164,11 @@ impl Router {
             return;
         }
 
+        let Some(sources) = self.sources.get(&message.vhost) else { return };
         let (mut reached, mut unvisited) = (BTreeSet::new(), Vec::new());
         let mut exchange = Some(message.exchange);
         while let Some(name) = exchange {
-            if let Some(source) = self.sources.get(name) {
+            if let Some(source) = sources.get(name) {
                 self.match_source(source, query, dialect, routes);
                 for bind in routes.matched.iter().map(|id| &self.edges[id].bind) {
                     let next = bind.to_exchange.as_bytes();
@@ -192,6 +195,7 @@ impl Router {
         let Routes { matched, states, is_per_message, .. } = routes;
         matched.clear();
         matched.extend(&source.fanout);
+        matched.extend(&source.shares);
         let message = query.message;
         matched.extend(source.topic.matches(message.keys(), states));
         let direct = |key| source.direct.get(key).into_iter().flat_map(LiteMap::keys);
@@ -214,6 +218,17 @@ impl Router {
                 |filter: &Filter| filter.matches(|name| dialect.header(query.message, name));
             matched.retain(|id| source.filters.get(id).is_none_or(passes));
         }
+        if !source.shares.is_empty() {
+            // An exchange that was deleted and declared again may have had bindings of another type.
+            let shares = matched
+                .extract_if(.., |id| source.shares.contains(id))
+                .map(|id| (id, &self.edges[&id].bind));
+            let shares = shares.inspect(|(_, bind)| {
+                *is_per_message |= bind.share.as_ref().is_some_and(|it| it.header.is_some())
+            });
+            let picked = shares::pick(shares, message, dialect);
+            matched.extend(picked);
+        }
         if matched.is_empty() {
             matched.extend(
                 source.fallback.iter().filter(|&&id| self.admits(id, query, is_per_message)),
@@ -235,7 +250,12 @@ impl Router {
     pub fn insert(&mut self, id: EdgeId, edge: Edge) {
         self.remove(id);
         let bind = &edge.bind;
-        let source = self.sources.entry(map_key(&bind.source)).or_default();
+        let source = self
+            .sources
+            .entry(VhostId(bind.vhost))
+            .or_default()
+            .entry(map_key(&bind.source))
+            .or_default();
         source.all.insert(id);
         source
             .filters
@@ -251,6 +271,7 @@ impl Router {
                     .headers
                     .insert(id, HeaderMatch::new(value::table_from_proto(&bind.arguments)));
             }
+            Matcher::ConsistentHash => _ = source.shares.insert(id),
             Matcher::Fallback => _ = source.fallback.insert(id),
         }
         self.incoming.insert(incoming(bind, id));
@@ -260,10 +281,12 @@ impl Router {
 
     fn remove(&mut self, id: EdgeId) {
         let Some(bind) = self.edges.remove(&id).map(|edge| edge.bind) else { return };
-        let source = self.sources.get_mut(bind.source.as_bytes()).expect("indexed with the edge");
+        let sources = self.sources.get_mut(&VhostId(bind.vhost)).expect("indexed with the edge");
+        let source = sources.get_mut(bind.source.as_bytes()).expect("indexed with the edge");
         source.all.remove(&id);
         source.fanout.remove(&id);
         source.headers.remove(&id);
+        source.shares.remove(&id);
         source.fallback.remove(&id);
         source.filters.remove(&id);
         if bind.matcher() == Matcher::Topic {
@@ -276,7 +299,10 @@ impl Router {
             source.direct.remove(bind.key.as_bytes());
         }
         if source.all.is_empty() {
-            self.sources.remove(bind.source.as_bytes());
+            sources.remove(bind.source.as_bytes());
+        }
+        if sources.is_empty() {
+            self.sources.remove(&VhostId(bind.vhost));
         }
         self.ended.remove(&id);
         self.incoming.remove(&incoming(&bind, id));
@@ -342,13 +368,23 @@ impl Router {
     }
 
     /// The bindings in force out of an exchange.
-    pub fn bound_from(&self, source: &str) -> impl Iterator<Item = (EdgeId, &Bind)> {
+    pub fn bound_from(
+        &self,
+        vhost: VhostId,
+        source: &str,
+    ) -> impl Iterator<Item = (EdgeId, &Bind)> {
         self.in_force(
-            self.sources
-                .get(source.as_bytes())
-                .into_iter()
-                .flat_map(|source| source.all.iter().copied()),
+            self.source(vhost, source).into_iter().flat_map(|source| source.all.iter().copied()),
         )
+    }
+
+    /// The binding in force that stands for an exchange's alternate.
+    pub fn alternate_of(&self, vhost: VhostId, source: &str) -> Option<(EdgeId, &Bind)> {
+        self.in_force(self.source(vhost, source)?.fallback.iter().copied()).next()
+    }
+
+    fn source(&self, vhost: VhostId, name: &str) -> Option<&Source> {
+        self.sources.get(&vhost)?.get(name.as_bytes())
     }
 
     /// The bindings in force that say the same. Only format 1 could have several.

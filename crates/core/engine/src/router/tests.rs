@@ -79,7 +79,7 @@ fn walk<'a>(
         Matcher::Fanout => true,
         Matcher::Topic => fits(&words(&bind.key), &words(key)),
         Matcher::Headers => bind.arguments.keys().all(|name| headers.contains(name)),
-        Matcher::Fallback => false,
+        Matcher::Fallback | Matcher::ConsistentHash => false,
     };
     let mut taken: Vec<_> = own().filter(matches).collect();
     if taken.is_empty() {

@@ -4,7 +4,7 @@ use super::Shard;
 use crate::{Admission, admission, consumer::RunLimits};
 use crate::{
     Blocked, Claim, ClientId, ConsumerId, Message, Outcome, Published, Receipt, Refusal, Request,
-    Run, delivery::Settlement, publishers,
+    Run, Vhost, delivery::Settlement, publishers,
 };
 
 /// Large enough to cost nothing per message, and small enough to start on its way early.
@@ -78,10 +78,10 @@ impl Shard {
 
     /// Answered by one [`ClientEvent::Reply`](crate::ClientEvent::Reply) with this tag, unless the
     /// client is forgotten first.
-    pub fn request(&mut self, client: ClientId, tag: u64, request: Request) {
+    pub fn request(&mut self, client: ClientId, vhost: &Vhost, tag: u64, request: Request) {
         // What the client published before must be routed before this acts.
         self.seal();
-        self.requests.add(client, tag, request, &mut self.base);
+        self.requests.add(client, vhost, tag, request, &mut self.base);
         self.advance_requests();
         self.is_turn_due = true;
     }

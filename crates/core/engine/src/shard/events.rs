@@ -98,6 +98,11 @@ impl Shard {
                 }
                 self.requests.nudge();
             }
+            Change::Ruled(ref queues) => {
+                for &queue in queues {
+                    self.consumers.follow_timeout(queue, base.consumer_timeout_ms(queue), base.now);
+                }
+            }
             Change::Deleted(queue) => {
                 self.consumers.forget_queue(queue, &mut base.outbox);
                 self.requests.forget_queue(queue);

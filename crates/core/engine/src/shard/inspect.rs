@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Shard;
 use crate::{
-    Binding, ConsumerInfo, Counters, DeadLetterInfo, Destination, PeerInfo, Position,
-    QueueDeclaration, QueueId, QueueInfo, RecoveryPlan, Refusal, Status, Stored, ViewInfo,
-    cluster::name_of, life::FOREIGN, position::PositionSet, router::Node, store::Fetched,
-    tables::QueueEntry, value,
+    ConsumerInfo, Counters, DeadLetterInfo, Figures, LastDeath, PeerInfo, Position, QueueId,
+    QueueInfo, RecoveryPlan, Refusal, Status, Stored, VhostId, ViewInfo, cluster::name_of,
+    life::FOREIGN, position::PositionSet, store::Fetched, tables::QueueEntry,
 };
 use topicmesh_log::ReadId;
 
@@ -49,9 +48,10 @@ impl Shard {
             queues: tables.queues.len(),
             bindings: tables.router.len().saturating_sub(tables.queues.len()),
             dead_letters: tables.dead_letters.len(),
-            last_values: tables.last_values.current().len(),
+            last_values: tables.last_values.iter().map(|values| values.current().len()).sum(),
             unmirrored_queues: self.subscriptions.unmirrored(),
             counters: Counters { damaged: log.damaged(), ..self.base.outbox.counters() },
+            rates: self.base.outbox.rates(self.base.now),
         }
     }
 
@@ -78,18 +78,9 @@ impl Shard {
         self.subscriptions.listing().problems()
     }
 
-    pub fn has_exchange(&self, name: &str) -> bool {
-        self.base.tables().exchanges.get(name.as_bytes()).is_some()
-    }
-
-    /// How a queue was declared. Unlike [`queue`](Self::queue), it reads nothing from the log.
-    pub fn declaration(&self, queue: &str) -> Option<&QueueDeclaration> {
-        self.base.tables().queues.named(queue).map(|entry| &entry.declaration)
-    }
-
     /// It may wait for the disk, unless the queue is [warm](Self::warm_queue).
-    pub fn queue(&mut self, name: &str) -> Option<QueueInfo> {
-        let entry = self.base.tables().queues.named(name)?;
+    pub fn queue(&mut self, vhost: VhostId, name: &str) -> Option<QueueInfo> {
+        let entry = self.base.tables().queues.named(vhost, name)?;
         let info = self.describe(entry);
         let firsts: Vec<_> = self
             .homes
@@ -103,12 +94,17 @@ impl Shard {
         Some(QueueInfo { oldest_ms, ..info })
     }
 
+    /// As [`queue`](Self::queue), without `oldest_ms`, so it reads nothing from the log.
+    pub fn brief(&self, vhost: VhostId, name: &str) -> Option<QueueInfo> {
+        self.base.tables().queues.named(vhost, name).map(|entry| self.describe(entry))
+    }
+
     /// In order of name. They lack `oldest_ms`, which would cost a read of the log for each.
-    pub fn queues(&self, after: Option<&str>, limit: usize) -> Vec<QueueInfo> {
+    pub fn queues(&self, vhost: VhostId, after: Option<&str>, limit: usize) -> Vec<QueueInfo> {
         self.base
             .tables()
             .queues
-            .after(after)
+            .after(vhost, after)
             .take(limit)
             .map(|entry| self.describe(entry))
             .collect()
@@ -117,7 +113,9 @@ impl Shard {
     fn describe(&self, entry: &QueueEntry) -> QueueInfo {
         let (backlog, consumers) = self.homes.counts(entry.id, &self.base);
         QueueInfo {
+            vhost: entry.vhost.clone(),
             declaration: entry.declaration.clone(),
+            policy: entry.policy.as_ref().map(|it| it.policy.name.clone()),
             home: entry.home.ordinal,
             epoch: entry.epoch,
             backlog,
@@ -127,44 +125,45 @@ impl Shard {
         }
     }
 
-    /// Without its place in the default exchange.
-    pub fn bindings(&self, queue: &str) -> Vec<Binding> {
-        let Some(entry) = self.base.tables().queues.named(queue) else { return Vec::new() };
-        let edges = self
-            .base
-            .tables()
-            .router
-            .bound_into(Node::Queue(entry.id))
-            .filter(|(_, bind)| !bind.source.is_empty());
-        let mut bindings: Vec<_> = edges
-            .map(|(_, bind)| Binding {
-                source: bind.source.clone(),
-                destination: Destination::Queue(queue.to_owned()),
-                key: bind.key.clone(),
-                arguments: value::table_from_proto(&bind.arguments),
-            })
-            .collect();
-        bindings.sort_by(|a, b| (&a.source, &a.key).cmp(&(&b.source, &b.key)));
-        bindings.dedup();
-        bindings
+    /// `None` unless the queue is live on this shard.
+    pub fn figures(&self, vhost: VhostId, queue: &str) -> Option<Figures> {
+        self.homes.figures(self.id_of(vhost, queue)?, self.base.now)
+    }
+
+    /// A queue's unsettled messages, in order of id. Only on its home are they up to date.
+    pub fn backlog(
+        &self,
+        vhost: VhostId,
+        queue: &str,
+        after: Option<Position>,
+        limit: usize,
+    ) -> Vec<Position> {
+        let pending =
+            self.id_of(vhost, queue).and_then(|id| self.homes.pending(id, self.base.tables()));
+        pending.map_or(Vec::new(), |pending| pending.positions_after(after).take(limit).collect())
+    }
+
+    /// The latest death that a message's properties record.
+    pub fn last_death(&self, stored: &Stored) -> Option<LastDeath> {
+        self.base.store.dialect().last_death(&stored.message())
     }
 
     /// Only those that are connected to this shard.
-    pub fn consumers_of(&self, queue: &str) -> impl Iterator<Item = ConsumerInfo> {
-        self.id_of(queue).into_iter().flat_map(|id| self.consumers.describe(id))
+    pub fn consumers_of(&self, vhost: VhostId, queue: &str) -> impl Iterator<Item = ConsumerInfo> {
+        self.id_of(vhost, queue).into_iter().flat_map(|id| self.consumers.describe(id))
     }
 
     /// The oldest messages of a backlog. It may wait for the disk, unless they are [warm](Self::warm_queue).
-    pub fn peek(&mut self, queue: &str, limit: usize) -> Vec<Position> {
-        let (id, reads) = (self.id_of(queue), self.base.store.reads());
+    pub fn peek(&mut self, vhost: VhostId, queue: &str, limit: usize) -> Vec<Position> {
+        let (id, reads) = (self.id_of(vhost, queue), self.base.store.reads());
         let pending = id.and_then(|id| self.homes.pending(id, reads.tables));
         let oldest = |pending| reads.log.blocking(|log| crate::queue::oldest(pending, limit, log));
         pending.map_or(Vec::new(), oldest)
     }
 
     /// Has a queue's `limit` oldest messages read from the disk. Gives what to wait for before asking again.
-    pub fn warm_queue(&mut self, queue: &str, limit: usize) -> Option<ReadId> {
-        let (id, reads) = (self.id_of(queue)?, self.base.store.reads());
+    pub fn warm_queue(&mut self, vhost: VhostId, queue: &str, limit: usize) -> Option<ReadId> {
+        let (id, reads) = (self.id_of(vhost, queue)?, self.base.store.reads());
         let oldest = self.homes.pending(id, reads.tables)?.lowest(limit as u64);
         (!reads.log.warm(oldest.spans())).then(|| reads.log.take_missed())?
     }
@@ -182,21 +181,26 @@ impl Shard {
     /// In order of id.
     pub fn dead_letters(
         &self,
+        vhost: VhostId,
         queue: &str,
         after: Option<Position>,
     ) -> impl Iterator<Item = DeadLetterInfo> {
-        self.id_of(queue)
+        self.id_of(vhost, queue)
             .into_iter()
             .flat_map(move |id| self.base.tables().dead_letters.list(id, after))
     }
 
     /// Keys and their messages, in order of key.
-    pub fn last_values(&self, after: Option<&[u8]>) -> impl Iterator<Item = (&[u8], Position)> {
-        self.base.tables().last_values.list(after, self.base.now.wall_ms())
+    pub fn last_values(
+        &self,
+        vhost: VhostId,
+        after: Option<&[u8]>,
+    ) -> impl Iterator<Item = (&[u8], Position)> {
+        self.base.tables().last_values.of(vhost).list(after, self.base.now.wall_ms())
     }
 
-    pub fn last_value(&self, key: &[u8]) -> Option<Position> {
-        self.base.tables().last_values.get(key, self.base.now.wall_ms())
+    pub fn last_value(&self, vhost: VhostId, key: &[u8]) -> Option<Position> {
+        self.base.tables().last_values.of(vhost).get(key, self.base.now.wall_ms())
     }
 
     /// `None` if there is no such message here, whether not yet or no longer. It may wait for the
@@ -209,7 +213,7 @@ impl Shard {
         Some(stored)
     }
 
-    fn id_of(&self, queue: &str) -> Option<QueueId> {
-        self.base.tables().queues.named(queue).map(|entry| entry.id)
+    fn id_of(&self, vhost: VhostId, queue: &str) -> Option<QueueId> {
+        self.base.tables().queues.named(vhost, queue).map(|entry| entry.id)
     }
 }

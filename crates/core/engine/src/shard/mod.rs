@@ -3,6 +3,7 @@
 //! It decides nothing itself. Each input goes to one part, and what that has to tell the others is
 //! handed on before anything else happens.
 
+mod catalog;
 mod clients;
 mod events;
 mod inspect;
@@ -230,6 +231,7 @@ impl Shard {
         }
         let settled = base.tables().settled;
         base.cluster.raise_in_force(InForce { spread: settled, settled });
+        base.outbox.note_rates(base.now);
         self.requests.tick(base);
         self.hand_on();
         self.consumers.wake_stalled(&mut self.base.outbox);

@@ -7,7 +7,7 @@ use topicmesh_log::{Batch, Header, Lookup, Origin};
 
 use super::{Destinations, Event, Store, events::Router};
 use crate::{
-    Message, Position,
+    Dialect, Message, Position,
     message::{has_last_value, is_message},
     record::{check_preface, decode_control, flags},
     router::Words,
@@ -66,6 +66,10 @@ impl Store {
         self.publish(message);
         self.routing.route_new(message, &self.tables, &*self.dialect);
         self.routing.keep(position)
+    }
+
+    pub fn dialect(&self) -> &dyn Dialect {
+        &*self.dialect
     }
 
     /// Has all that the log holds beyond the tables applied, as the events are polled.
@@ -174,7 +178,12 @@ impl Store {
         let published_ms = || self.clocks.published_ms(header);
         let expires_ms = message.ttl_ms.map(|ttl_ms| published_ms().saturating_add(ttl_ms));
         let entry = Entry { clock: header.clock, position, removed: !value.retain, expires_ms };
-        self.tables.last_values.write(value.key, entry, Words::of_keys(message.keys()))
+        self.tables.vhosts.contains(message.vhost)
+            && self.tables.last_values.of_mut(message.vhost).write(
+                value.key,
+                entry,
+                Words::of_keys(message.keys()),
+            )
     }
 
     fn end_batch(&mut self, header: &Header) {

@@ -100,7 +100,10 @@ impl Floor {
         let floor = find_floor(tables);
         self.raise_horizon(&floor, tables, in_use);
         tables.router.prune(&self.horizon);
-        tables.last_values.prune(&self.horizon, in_use.is_one_away, config.key_bytes);
+        let is_roomy = tables.last_values.memory_bytes() <= config.key_bytes / 2;
+        for values in tables.last_values.iter_mut() {
+            values.prune(&self.horizon, in_use.is_one_away && is_roomy);
+        }
         tables.queues.released.retain(|&queue| (in_use.may_be_listed)(queue));
         tables.prune_writers();
 
@@ -114,7 +117,7 @@ impl Floor {
             .pending
             .iter()
             .copied()
-            .chain([tables.last_values.current()])
+            .chain(tables.last_values.iter().map(|values| values.current()))
             .for_each(|positions| rest.add_all(positions));
         rest.remove_all(&resting);
         Needed { floor, named: [resting, Arc::new(rest)], is_too_large }

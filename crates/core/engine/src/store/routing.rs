@@ -8,7 +8,7 @@ use std::{collections::VecDeque, ops::Range};
 use topicmesh_log::Origin;
 
 use crate::{
-    Dialect, Message, Position, QueueId,
+    Dialect, Message, Position, QueueId, VhostId,
     position::Span,
     router::{Query, Routes},
     tables::Tables,
@@ -25,6 +25,7 @@ pub(super) struct Routing {
     /// The exchange and routing key that `routes` is for, if it holds for any message with them.
     exchange: Vec<u8>,
     key: Vec<u8>,
+    vhost: VhostId,
     is_reusable: bool,
     /// Messages of the open batch that have been routed, with their part of `kept_queues`.
     kept: VecDeque<(Span, Range<usize>)>,
@@ -66,7 +67,7 @@ impl Routing {
         let query = Query { is_last_value: false, ..Query::new(message, tables.topology) };
         if self.route(&query, tables, dialect) {
             let refuses =
-                |&id: &QueueId| tables.queues.get(id).is_some_and(|it| it.policy.refuses());
+                |&id: &QueueId| tables.queues.get(id).is_some_and(|it| it.rules.refuses());
             self.refusing.clear();
             if tables.queues.any_refuses() {
                 self.refusing.extend(self.routes.queues.iter().copied().filter(refuses));
@@ -128,6 +129,7 @@ impl Routing {
         let message = query.message;
         if self.is_reusable
             && (message.exchange, message.routing_key) == (&self.exchange, &self.key)
+            && message.vhost == self.vhost
             && message.target.is_none()
             && message.extra_keys.is_empty()
         {
@@ -135,6 +137,7 @@ impl Routing {
         }
         tables.router.route(query, dialect, &mut self.routes);
         self.is_reusable = !self.routes.is_per_message;
+        self.vhost = message.vhost;
         message.exchange.clone_into(&mut self.exchange);
         message.routing_key.clone_into(&mut self.key);
         true

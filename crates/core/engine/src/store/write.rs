@@ -106,7 +106,9 @@ impl Store {
         if self.next_position().offset == 0 {
             self.say_all();
             let started = Kind::Started(Started { ordinal: self.me.ordinal });
-            let flushed = flushes.then_some(Kind::Flushed(Flushed { key: None }));
+            let vhosts = self.tables.vhosts.iter().filter(|_| flushes);
+            let flushed: Vec<_> =
+                vhosts.map(|it| Kind::Flushed(Flushed { key: None, vhost: it.id.0 })).collect();
             self.write_records(flags::SIGNIFICANT, [started].into_iter().chain(flushed));
         }
     }
@@ -116,7 +118,7 @@ impl Store {
     pub fn repeat(&mut self, void: &Batch) -> u64 {
         let (mut draft, clock) = (self.draft(), void.header().clock);
         let is_superseded = |message: &Message<'_>| {
-            let values = &self.tables.last_values;
+            let values = self.tables.last_values.of(message.vhost);
             message.last_value.is_some_and(|value| values.may_be_later(value.key, clock))
         };
         let messages = (0..void.len()).filter_map(|index| Message::decode(void.record(index)));

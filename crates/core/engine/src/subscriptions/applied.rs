@@ -9,13 +9,16 @@ use topicmesh_proto::{
 
 use super::listing::{Listed, Listing};
 use crate::{
-    QueueId, Refusal, RefusalKind,
+    QueueId, Refusal, RefusalKind, Vhost,
     base::Base,
     desired_queue,
-    policy::Policy,
     router::Node,
+    rules::Rules,
     tables::queues::record,
-    topology::{bindings, choose_home, exchanges, queues, removals},
+    topology::{
+        bindings::{self, To},
+        choose_home, exchanges, queues, removals, vhosts,
+    },
 };
 
 /// False for a resource that only mirrors a queue.
@@ -48,7 +51,7 @@ fn follow(listed: &Subscription, base: &mut Base) -> Result<(), Refusal> {
         Some(entry) => Some(entry),
         // A mirror creates no queue, and neither does the resource of one that was just deleted.
         None if listed.applied.is_empty() || queues.released.contains(&QueueId(listed.id)) => None,
-        None => match queues.named(&listed.name) {
+        None => match queues.named(vhost(listed, base)?.id, &listed.name) {
             Some(entry) if entry.owner.is_some() => return Err(locked(&listed.name)),
             Some(entry) => Some(entry),
             // A queue that was made from it would keep the wrong arguments for good.
@@ -59,7 +62,9 @@ fn follow(listed: &Subscription, base: &mut Base) -> Result<(), Refusal> {
     let Some(entry) = entry else { return Ok(()) };
     let same = match listed.partial {
         true => Ok(()),
-        false => queues::check_same(&entry.declaration, &desired_queue(listed)),
+        false => {
+            queues::check_same_queue(&entry.declaration, &desired_queue(listed), &entry.vhost.name)
+        }
     };
     let mut bindings = listed.bindings.clone();
     let kept = entry.wanted.iter().filter(|it| listed.partial && !listed.bindings.contains(it));
@@ -71,11 +76,16 @@ fn follow(listed: &Subscription, base: &mut Base) -> Result<(), Refusal> {
     manage_bindings(id, listed.partial, base).and(same)
 }
 
+fn vhost<'a>(listed: &Subscription, base: &'a Base) -> Result<&'a Vhost, Refusal> {
+    vhosts::named(Vhost::from_listed(&listed.virtual_host), base.tables())
+}
+
 fn create(listed: &Subscription, base: &mut Base) -> Result<QueueId, Refusal> {
     let (id, declaration) = (QueueId(listed.id), desired_queue(listed));
-    Policy::check(&declaration)?;
-    queues::check_room(&declaration, base)?;
-    let queue = record(id, &declaration, choose_home(id, base), None);
+    let vhost = vhost(listed, base)?;
+    Rules::check(&declaration, &vhost.name)?;
+    queues::check_room(&declaration, vhost, base)?;
+    let queue = record(id, vhost.id, &declaration, choose_home(id, base), None);
     base.store.write_topology([Kind::Queue(queue)]);
     Ok(id)
 }
@@ -91,11 +101,12 @@ fn locked(name: &str) -> Refusal {
 fn manage_bindings(id: QueueId, is_partial: bool, base: &mut Base) -> Result<(), Refusal> {
     let tables = base.tables();
     let (mut kept, mut records, mut result) = (BTreeSet::new(), Vec::new(), Ok(()));
-    for wanted in base.queue(id).into_iter().flat_map(|entry| &entry.wanted) {
+    let Some(entry) = base.queue(id) else { return Ok(()) };
+    for wanted in &entry.wanted {
         let source = exchanges::check_not_default(&wanted.exchange)
-            .and_then(|()| exchanges::named(&wanted.exchange, tables));
+            .and_then(|()| exchanges::named(&entry.vhost, &wanted.exchange, tables));
         result = result.and(source.and_then(|source| {
-            let bind = bindings::managed(id, wanted, source, base);
+            let bind = bindings::managed(source, To::Queue(entry), wanted, base);
             let equal = tables.router.equal_to(&bind);
             if equal.is_empty() {
                 bindings::check_new(&bind, base)?;

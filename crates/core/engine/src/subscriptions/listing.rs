@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use topicmesh_proto::v1::Subscription;
+use topicmesh_proto::v1::{Definitions, Subscription};
 
 use super::applied::asks_for_something;
 use crate::{QueueId, cluster::Registry};
@@ -15,6 +15,19 @@ pub(crate) struct Listing {
     pub(super) asking: BTreeSet<QueueId>,
     /// Why the leader could not do what a queue's resource asks for.
     pub(super) problems: BTreeMap<QueueId, String>,
+    /// What the address's spec lists.
+    pub(super) definitions: Option<Definitions>,
+    /// What has come of those, if this shard leads.
+    pub(super) followed: Option<Followed>,
+}
+
+pub(super) struct Followed {
+    pub generation: u64,
+    /// The change of topology by which all was done that could be.
+    pub topology: u64,
+    pub problems: Vec<String>,
+    /// When to try again what could not be done.
+    pub retry_ms: u64,
 }
 
 pub(super) struct Listed {
@@ -31,13 +44,16 @@ impl Listing {
     /// Why resources are not in force, as far as this shard knows.
     pub fn problems(&self) -> impl Iterator<Item = String> {
         let listed = self.asking.iter().map(|id| (id, &self.queues[id].subscription));
-        listed.filter(|(_, listed)| !listed.applied.is_empty()).flat_map(|(id, listed)| {
-            let own = self.problems.get(id).map(|problem| {
-                let resources = listed.applied.join(", ");
-                format!("DurableSubscription {resources} is not in force: {problem}")
-            });
-            listed.problems.iter().cloned().chain(own)
-        })
+        let of_spec = self.followed.iter().flat_map(|it| it.problems.iter().cloned());
+        of_spec.chain(listed.filter(|(_, listed)| !listed.applied.is_empty()).flat_map(
+            |(id, listed)| {
+                let own = self.problems.get(id).map(|problem| {
+                    let resources = listed.applied.join(", ");
+                    format!("DurableSubscription {resources} is not in force: {problem}")
+                });
+                listed.problems.iter().cloned().chain(own)
+            },
+        ))
     }
 
     pub(super) fn get(&self, id: QueueId) -> Option<&Subscription> {

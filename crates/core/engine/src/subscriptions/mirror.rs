@@ -65,9 +65,12 @@ impl Mirrors {
             (queues.get(id).is_none() && !is_input).then(|| (id, since()))
         };
         self.gone = self.open.iter().filter_map(is_gone).collect();
-        let name = |id: &QueueId| listing.queues[id].subscription.name.as_str();
+        let subject = |id: &QueueId| {
+            let listed = &listing.queues[id].subscription;
+            Subject::Queue(listed.virtual_host.clone(), listed.name.clone())
+        };
         // The old resource must go first, or the new queue would show its arguments.
-        let taken: BTreeSet<_> = self.gone.keys().map(name).collect();
+        let taken: BTreeSet<_> = self.gone.keys().map(subject).collect();
         let unlisted = |id| {
             queues.get(id).filter(|entry| {
                 entry.owner.is_none() && !listing.get(id).is_some_and(|listed| listed.claimed)
@@ -85,12 +88,13 @@ impl Mirrors {
 
         let view = base.cluster.membership().view().id;
         let removals = self.gone.iter().filter(|&(_, &since)| since <= settled).map(|(id, _)| {
-            let request = RemoveRequest { address: None, name: name(id).into(), id: id.0, view };
-            (request.name.clone(), RegistryRequest::Remove(request))
+            let Subscription { name, virtual_host, .. } = listing.queues[id].subscription.clone();
+            let request = RemoveRequest { address: None, virtual_host, name, id: id.0, view };
+            (subject(id), RegistryRequest::Remove(request))
         });
         let mirrors =
-            lacking.iter().filter(|entry| !taken.contains(entry.name())).map(|it| mirror(it));
-        let calls = removals.chain(mirrors).map(|(name, request)| (Subject::Queue(name), request));
+            lacking.iter().map(|it| mirror(it)).filter(|(subject, _)| !taken.contains(subject));
+        let calls = removals.chain(mirrors);
         let registry = base.cluster.registry();
         let calls = calls.filter(|(subject, _)| registry.is_free(subject, base.now));
         self.planned = calls.take(MAX_PLANNED).collect();
@@ -106,8 +110,9 @@ impl Mirrors {
     }
 }
 
-fn mirror(entry: &QueueEntry) -> (String, RegistryRequest) {
+fn mirror(entry: &QueueEntry) -> (Subject, RegistryRequest) {
     let subscription = Some(Subscription {
+        virtual_host: entry.vhost.listed_name(),
         name: entry.name().into(),
         id: entry.id.0,
         durable: entry.declaration.durable,
@@ -115,5 +120,8 @@ fn mirror(entry: &QueueEntry) -> (String, RegistryRequest) {
         arguments: value::table_to_proto(&entry.declaration.arguments),
         ..Subscription::default()
     });
-    (entry.name().into(), RegistryRequest::Mirror(MirrorRequest { address: None, subscription }))
+    (
+        Subject::Queue(entry.vhost.listed_name(), entry.name().into()),
+        RegistryRequest::Mirror(MirrorRequest { address: None, subscription }),
+    )
 }

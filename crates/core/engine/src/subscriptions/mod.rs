@@ -1,9 +1,11 @@
-//! `DurableSubscription`s, which are an input and a mirror. The log alone says which queues there are.
+//! `DurableSubscription`s, which are an input and a mirror, and the definitions in the address's spec. The
+//! log alone says which queues there are.
 //!
 //! Every shard keeps the service's listing, and only the leader acts on it. Nothing is ever deleted
 //! because the listing lacks it.
 
 mod applied;
+mod definitions;
 mod guard;
 mod listing;
 mod mirror;
@@ -14,7 +16,7 @@ use std::collections::BTreeSet;
 use topicmesh_proto::v1::WatchEvent;
 
 pub(crate) use self::{guard::guard_applied, listing::Listing, report::Remarks};
-use self::{mirror::Mirrors, report::Reports};
+use self::{listing::Followed, mirror::Mirrors, report::Reports};
 use crate::tables::Change;
 use crate::{CallId, QueueId, RegistryReply, base::Base, cluster::Subject, topology::removals};
 
@@ -22,6 +24,7 @@ const INTERVAL_MS: u64 = 500;
 const RETRY_MS: u64 = 250;
 /// Following every applied resource is spaced by a millisecond for this many.
 const FOLLOWED_PER_MS: u64 = 5;
+const DEFINITIONS_RETRY_MS: u64 = 2000;
 const MAX_DOOMED: usize = 100_000;
 
 #[derive(Default)]
@@ -56,7 +59,7 @@ impl Subscriptions {
 
     /// For when the tables may have changed unnoticed.
     pub fn start_afresh(&mut self) {
-        self.changed = None;
+        (self.changed, self.listing.followed) = (None, None);
         self.reports.note_all();
     }
 
@@ -72,7 +75,7 @@ impl Subscriptions {
             Change::Moved(ids) | Change::Checkpointed(ids) => {
                 ids.iter().for_each(|&id| self.reports.note(id))
             }
-            Change::Bound(_) | Change::Declared { .. } => {}
+            Change::Bound(_) | Change::Ruled(_) | Change::Declared { .. } => {}
         }
     }
 
@@ -94,7 +97,12 @@ impl Subscriptions {
     pub fn hear_watch(&mut self, event: WatchEvent) {
         if event.reset {
             self.listing = Listing::default();
+            self.reports.repeat_last();
             self.start_afresh();
+        }
+        if let Some(definitions) = event.definitions {
+            (self.listing.definitions, self.listing.followed) = (Some(definitions), None);
+            self.hurry();
         }
         for id in event.missing.iter().chain(&event.deleted) {
             self.listing.remove(QueueId(*id));
@@ -124,7 +132,7 @@ impl Subscriptions {
             (_, RegistryReply::Views(views)) => {
                 return base.cluster.hear_views(views, &mut base.store);
             }
-            (Subject::Queue(_), reply) => self.mirrors.hear(reply),
+            (Subject::Queue(..), reply) => self.mirrors.hear(reply),
             (_, RegistryReply::Done) => return,
             (subject, RegistryReply::Failed(_)) => {
                 if *subject == Subject::Report {
@@ -140,7 +148,8 @@ impl Subscriptions {
     pub fn reconcile(&mut self, base: &mut Base) {
         if !base.cluster.is_leading() {
             self.doomed.retain(|&id| base.queue(id).is_some());
-            (self.mirrors, self.listing.problems, self.changed) = Default::default();
+            (self.mirrors, self.listing.problems, self.listing.followed, self.changed) =
+                Default::default();
             return;
         }
         let doomed = std::mem::take(&mut self.doomed).into_iter();
@@ -150,6 +159,7 @@ impl Subscriptions {
             self.changed = None;
             return;
         }
+        self.follow_definitions(base);
         let mut changed = self.changed.replace(BTreeSet::new()).unwrap_or_else(|| {
             let declared = base.tables().queues.iter().map(|entry| entry.id);
             declared.chain(self.listing.queues.keys().copied()).collect()
@@ -166,6 +176,27 @@ impl Subscriptions {
             self.reports.note(id);
         }
         self.mirrors.plan(&changed, &self.listing, base);
+    }
+
+    /// No client can undo what is applied, so it is followed again only where that has failed.
+    fn follow_definitions(&mut self, base: &mut Base) {
+        let Listing { definitions: Some(wanted), followed, .. } = &mut self.listing else { return };
+        let now_ms = base.now.steady_ms;
+        let is_due = |it: &Followed| {
+            !it.problems.is_empty()
+                && it.topology != base.tables().topology
+                && it.retry_ms <= now_ms
+        };
+        if followed.as_ref().is_none_or(is_due) {
+            let problems = definitions::follow(wanted, base);
+            let (generation, topology) = (wanted.generation, base.tables().topology);
+            *followed = Some(Followed {
+                generation,
+                topology,
+                problems,
+                retry_ms: now_ms + DEFINITIONS_RETRY_MS,
+            });
+        }
     }
 
     /// Makes as many of the planned calls as may be under way.

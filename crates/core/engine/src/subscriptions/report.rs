@@ -46,6 +46,11 @@ impl Reports {
         self.stale.iter_mut().for_each(|stale| _ = stale.insert(queue));
     }
 
+    /// The service may be another, which has not heard what this shard has said of itself.
+    pub fn repeat_last(&mut self) {
+        self.last = None;
+    }
+
     pub fn note_all(&mut self) {
         self.stale = None;
     }
@@ -68,7 +73,13 @@ impl Reports {
         }
         let is_leader = base.cluster.is_serving() && base.cluster.membership().is_leader();
         let (Remarks { draining, halted }, ordinal) = (remarks, base.config.ordinal);
+        let followed = listing
+            .followed
+            .as_ref()
+            .filter(|it| is_leader && it.topology <= base.cluster.in_force().settled);
         let plain = ReportRequest {
+            followed: followed.map_or(0, |it| it.generation),
+            unfollowed: followed.map(|it| it.problems.join("; ")).unwrap_or_default(),
             ordinal,
             draining,
             halted,
@@ -88,8 +99,9 @@ impl Reports {
         if is_due && news.iter().map(Message::encoded_len).sum::<usize>() < MAX_BYTES {
             self.due_ms = now_ms + REPORT_MS;
         }
-        let has_text =
-            [&plain.draining, &plain.halted, &plain.unmirrored].iter().any(|it| !it.is_empty());
+        let has_text = [&plain.draining, &plain.halted, &plain.unmirrored, &plain.unfollowed]
+            .iter()
+            .any(|it| !it.is_empty());
         if !news.is_empty() || self.last.as_ref() != Some(&plain) || is_due && has_text {
             self.queues.extend(news.iter().map(|report| (QueueId(report.id), report.clone())));
             let request = ReportRequest { subscriptions: news, ..self.last.insert(plain).clone() };
@@ -137,6 +149,7 @@ fn report_on(
     let (backlog, consumers) = saved_counts(id, base);
     (is_in_force || problem.is_some()).then(|| SubscriptionReport {
         name: listed.subscription.name.clone(),
+        virtual_host: listed.subscription.virtual_host.clone(),
         id: id.0,
         backlog,
         consumers,

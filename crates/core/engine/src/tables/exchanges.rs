@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::records::{Exchange, Matcher, SavedExchange};
 
-use crate::{router::map_key, value};
+use crate::{VhostId, router::map_key, value};
 
 #[derive(Debug)]
 pub(crate) struct Exchanges {
-    /// Each publish looks here, and their names' lengths tell most of them apart.
+    /// Every virtual host has these. Each publish looks here, and their names' lengths tell most of them apart.
     predeclared: [Exchange; 7],
     /// With the change of topology that declared each.
-    declared: BTreeMap<Vec<u8>, (Exchange, u64)>,
+    declared: BTreeMap<VhostId, BTreeMap<Vec<u8>, (Exchange, u64)>>,
+    len: usize,
     memory_bytes: u64,
 }
 
@@ -37,11 +38,16 @@ impl Exchanges {
             durable: true,
             ..Exchange::default()
         };
-        Self { predeclared: predeclared.map(entry), declared: BTreeMap::new(), memory_bytes: 0 }
+        Self {
+            predeclared: predeclared.map(entry),
+            declared: BTreeMap::new(),
+            len: 0,
+            memory_bytes: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
-        self.declared.len()
+        self.len
     }
 
     pub fn memory_bytes(&self) -> u64 {
@@ -49,24 +55,54 @@ impl Exchanges {
     }
 
     #[inline]
-    pub fn get(&self, name: &[u8]) -> Option<&Exchange> {
-        let declared = || self.declared.get(name).map(|(exchange, _)| exchange);
+    pub fn get(&self, vhost: VhostId, name: &[u8]) -> Option<&Exchange> {
+        let declared = || self.declared.get(&vhost)?.get(name).map(|(exchange, _)| exchange);
         self.predeclared.iter().find(|it| it.name.as_bytes() == name).or_else(declared)
     }
 
+    /// With the predeclared ones.
+    pub fn of(&self, vhost: VhostId) -> impl Iterator<Item = &Exchange> {
+        self.predeclared.iter().chain(self.declared_in(vhost))
+    }
+
+    pub fn declared_in(&self, vhost: VhostId) -> impl Iterator<Item = &Exchange> {
+        self.declared
+            .get(&vhost)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .map(|(exchange, _)| exchange)
+    }
+
+    pub fn is_predeclared(&self, name: &str) -> bool {
+        self.predeclared.iter().any(|it| it.name == name)
+    }
+
     /// The change of topology that declared it; 0 for a predeclared one.
-    pub fn since(&self, name: &str) -> u64 {
-        self.declared.get(name.as_bytes()).map_or(0, |&(_, since)| since)
+    pub fn since(&self, vhost: VhostId, name: &str) -> u64 {
+        self.declared
+            .get(&vhost)
+            .and_then(|all| all.get(name.as_bytes()))
+            .map_or(0, |&(_, since)| since)
     }
 
     pub fn declare(&mut self, exchange: Exchange, since: u64) {
-        self.delete(&exchange.name);
-        self.memory_bytes += cost(&exchange);
-        self.declared.insert(exchange.name.clone().into_bytes(), (exchange, since));
+        let vhost = VhostId(exchange.vhost);
+        self.delete(vhost, &exchange.name);
+        (self.len, self.memory_bytes) = (self.len + 1, self.memory_bytes + cost(&exchange));
+        self.declared
+            .entry(vhost)
+            .or_default()
+            .insert(exchange.name.clone().into_bytes(), (exchange, since));
     }
 
-    pub fn delete(&mut self, name: &str) {
-        self.memory_bytes -= self.declared.remove(name.as_bytes()).map_or(0, |(it, _)| cost(&it));
+    pub fn delete(&mut self, vhost: VhostId, name: &str) {
+        let Some(all) = self.declared.get_mut(&vhost) else { return };
+        if let Some((old, _)) = all.remove(name.as_bytes()) {
+            (self.len, self.memory_bytes) = (self.len - 1, self.memory_bytes - cost(&old));
+        }
+        if all.is_empty() {
+            self.declared.remove(&vhost);
+        }
     }
 
     pub fn save(&self) -> Vec<SavedExchange> {
@@ -74,6 +110,6 @@ impl Exchanges {
             exchange: Some(exchange.clone()),
             since: *since,
         };
-        self.declared.values().map(save).collect()
+        self.declared.values().flat_map(BTreeMap::values).map(save).collect()
     }
 }

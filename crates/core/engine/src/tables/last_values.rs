@@ -114,10 +114,10 @@ impl LastValues {
         self.expiring.len() < before
     }
 
-    /// Drops the tombstones before `horizon`. While a shard `is_away` they stay, for what it may
+    /// Drops the tombstones before `horizon`. They `are_awaited` while a shard is away, for what it may
     /// publish again, unless their room is needed.
-    pub fn prune(&mut self, horizon: &Vector, is_away: bool, limit_bytes: u64) {
-        if is_away && self.removed.len() <= MAX_WAITING && self.size_bytes <= limit_bytes / 2 {
+    pub fn prune(&mut self, horizon: &Vector, are_awaited: bool) {
+        if are_awaited && self.removed.len() <= MAX_WAITING {
             return;
         }
         let is_past = |(_, key): &(u64, Arc<[u8]>)| horizon.contains(self.entries[key].position);

@@ -4,29 +4,36 @@
 //! only a queue's home its checkpoints, so those come in one order on every shard. Last values may
 //! be written through any shard at once, and there the later clock wins.
 
+mod caches;
 mod checkpoints;
 pub(crate) mod dead_letters;
 pub(crate) mod exchanges;
 mod kept;
 pub(crate) mod last_values;
+pub(crate) mod policies;
 pub(crate) mod queues;
 mod saved;
+pub(crate) mod vhosts;
 
+use caches::Caches;
 use checkpoints::Checkpoints;
 pub(crate) use checkpoints::Saved;
 use dead_letters::{DeadLetters, selected};
 use exchanges::Exchanges;
 pub(crate) use kept::Union;
-use last_values::LastValues;
+use policies::Policies;
 pub(crate) use queues::QueueEntry;
 use queues::Queues;
 use topicmesh_log::Origin;
-use topicmesh_proto::records::{Bind, Declared, Matcher, Moved, Progress, control::Kind};
+use topicmesh_proto::records::{
+    Bind, Declared, Matcher, Moved, Progress, Queue, VirtualHost, control::Kind,
+};
+use vhosts::Vhosts;
 
 use self::kept::{Keepers, Kept};
 use crate::Config;
 use crate::{
-    Message, Position, QueueId,
+    Message, Position, QueueId, VhostId,
     position::{Malformed, PositionSet, Vector},
     router::{Edge, EdgeId, End, Router},
     writers::Writers,
@@ -51,12 +58,14 @@ pub(crate) struct Tables {
     /// The last whose first leader has begun.
     pub lineage: u64,
     pub writers: Writers,
+    pub vhosts: Vhosts,
+    pub policies: Policies,
     pub exchanges: Exchanges,
     pub router: Router,
     pub queues: Queues,
     pub checkpoints: Checkpoints,
     pub dead_letters: DeadLetters,
-    pub last_values: LastValues,
+    pub last_values: Caches,
     kept: Kept,
 }
 
@@ -68,6 +77,8 @@ pub(crate) enum Change {
     /// These have a new home.
     Moved(Vec<QueueId>),
     Deleted(QueueId),
+    /// A policy has changed the rules of these.
+    Ruled(Vec<QueueId>),
     /// These have a new checkpoint.
     Checkpointed(Vec<QueueId>),
     /// These leave the queue, whatever its home thinks.
@@ -94,12 +105,14 @@ impl Tables {
             settled: 0,
             lineage: 0,
             writers: Writers::default(),
+            vhosts: Vhosts::default(),
+            policies: Policies::default(),
             exchanges: Exchanges::new(address),
             router: Router::default(),
             queues: Queues::default(),
             checkpoints: Checkpoints::default(),
             dead_letters: DeadLetters::default(),
-            last_values: LastValues::default(),
+            last_values: Caches::default(),
             kept: Kept::default(),
         }
     }
@@ -142,17 +155,22 @@ impl Tables {
                 self.dead_letters.remove(queue, &positions);
                 return Ok(Some(Change::DeadLettersRemoved(queue)));
             }
-            Kind::Flushed(flushed) => match flushed.key {
-                Some(key) => self.last_values.remove(&key, clock, position),
-                None => self.last_values.flush(clock),
-            },
+            Kind::Flushed(flushed) if !self.vhosts.contains(VhostId(flushed.vhost)) => {}
+            Kind::Flushed(flushed) => {
+                let values = self.last_values.of_mut(VhostId(flushed.vhost));
+                match flushed.key {
+                    Some(key) => values.remove(&key, clock, position),
+                    None => values.flush(clock),
+                }
+            }
             Kind::Lost(_) => self.writers.entry(position.origin).has_lost_records = true,
             Kind::Queue(queue) => {
                 let id = QueueId(queue.id);
-                self.queues.declare(&queue, 1, self.topology)?;
+                self.declare_queue(&queue, 1, self.topology)?;
                 self.checkpoints.begin(id, self.writers.entry(position.origin).seen.clone());
                 // Its place in the default exchange.
-                self.bind(position, Bind { key: queue.name, to_queue: id.0, ..Bind::default() })?;
+                let (vhost, key) = (queue.vhost, queue.name);
+                self.bind(position, Bind { vhost, key, to_queue: id.0, ..Bind::default() })?;
                 return Ok(Some(Change::Created(id)));
             }
             Kind::QueueDeleted(deleted) => {
@@ -174,7 +192,29 @@ impl Tables {
                 Matcher::try_from(exchange.kind).map_err(|_| Malformed)?;
                 self.exchanges.declare(exchange, self.topology);
             }
-            Kind::ExchangeDeleted(deleted) => self.exchanges.delete(&deleted.name),
+            Kind::ExchangeDeleted(deleted) => {
+                self.exchanges.delete(VhostId(deleted.vhost), &deleted.name)
+            }
+            Kind::VirtualHost(vhost) => self.vhosts.declare(vhost),
+            Kind::VirtualHostDeleted(deleted) => {
+                let vhost = VhostId(deleted.vhost);
+                self.vhosts.delete(vhost);
+                self.policies.remove_vhost(vhost);
+                self.last_values.remove(vhost);
+            }
+            Kind::PolicySet(set) => {
+                let (vhost, new) = (VhostId(set.vhost), policies::compile(&set)?);
+                self.policies.set(vhost, new.clone());
+                let ruled =
+                    self.queues.follow_policy(vhost, &new.policy.name, &self.policies, clock);
+                return Ok(Some(Change::Ruled(ruled)));
+            }
+            Kind::PolicyDeleted(deleted) => {
+                let vhost = VhostId(deleted.vhost);
+                self.policies.delete(vhost, &deleted.name);
+                let ruled = self.queues.follow_policy(vhost, &deleted.name, &self.policies, clock);
+                return Ok(Some(Change::Ruled(ruled)));
+            }
             Kind::Bind(bind) => {
                 self.bind(position, bind)?;
                 return Ok(Some(Change::Bound(position)));
@@ -192,9 +232,31 @@ impl Tables {
         Ok(None)
     }
 
+    /// Fails for a queue with arguments that this release does not know.
+    pub fn declare_queue(
+        &mut self,
+        queue: &Queue,
+        epoch: u64,
+        since: u64,
+    ) -> Result<(), Malformed> {
+        // Only the loss of a virtual host's record to damage can leave a queue without it.
+        let id = VhostId(queue.vhost);
+        if !self.vhosts.contains(id) {
+            self.vhosts.declare(VirtualHost {
+                id: id.0,
+                name: format!("lost-{:x}", id.0),
+                applied: false,
+            });
+        }
+        let vhost = self.vhosts.get(id).expect("declared above").clone();
+        self.queues.declare(queue, vhost, epoch, since, &self.policies)
+    }
+
     /// False for a last value that has been superseded.
     pub fn is_latest(&self, message: &Message<'_>, position: Position) -> bool {
-        message.last_value.is_none_or(|value| self.last_values.is_latest(value.key, position))
+        message
+            .last_value
+            .is_none_or(|value| self.last_values.of(message.vhost).is_latest(value.key, position))
     }
 
     /// Forgets the closed origins whose frontier no checkpoint goes by.
@@ -210,6 +272,8 @@ impl Tables {
     /// About what all this takes of a broker's memory, with what that needs to serve and to save it.
     pub fn memory_bytes(&self) -> u64 {
         self.queues.memory_bytes()
+            + self.vhosts.memory_bytes()
+            + self.policies.memory_bytes()
             + self.exchanges.memory_bytes()
             + self.router.memory_bytes()
             + self.last_values.memory_bytes()

@@ -8,16 +8,23 @@ use std::{
 
 use topicmesh_log::Origin;
 use topicmesh_proto::{
-    records::{Applied, Queue, SavedQueue},
+    records::{Applied, PastTtl, Queue, SavedQueue},
     v1::{DesiredBinding, Member},
 };
 
-use crate::{QueueDeclaration, QueueId, policy::Policy, position::Malformed, value};
+use super::policies::Policies;
+use crate::{
+    QueueDeclaration, QueueId, Table, Vhost, VhostId,
+    policy::{Compiled, Subject},
+    position::Malformed,
+    rules::Rules,
+    value,
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct Queues {
     entries: BTreeMap<QueueId, Box<QueueEntry>>,
-    names: BTreeMap<String, QueueId>,
+    names: BTreeMap<VhostId, BTreeMap<String, QueueId>>,
     /// Those whose resources ask for bindings.
     wanting: BTreeSet<QueueId>,
     /// Deleted queues whose resources may still be listed, and must not bring them back.
@@ -31,8 +38,11 @@ pub(crate) struct Queues {
 #[derive(Debug)]
 pub(crate) struct QueueEntry {
     pub id: QueueId,
+    pub vhost: Vhost,
     pub declaration: QueueDeclaration,
-    pub policy: Arc<Policy>,
+    pub policy: Option<Arc<Compiled>>,
+    /// Of its own arguments and its policy together.
+    pub rules: Arc<Rules>,
     pub home: Member,
     /// Counts its homes.
     pub epoch: u64,
@@ -49,6 +59,16 @@ impl QueueEntry {
     pub fn name(&self) -> &str {
         &self.declaration.name
     }
+
+    pub fn arguments_in_force(&self) -> Table {
+        let own = || self.declaration.arguments.clone();
+        self.policy.as_ref().map_or_else(own, |it| it.policy.merged_with(&self.declaration))
+    }
+
+    fn work_out_rules(&self) -> Result<Rules, Malformed> {
+        let rules = Rules::read(&self.arguments_in_force()).map_err(|_| Malformed)?;
+        Ok(Rules { auto_delete: self.declaration.auto_delete, ..rules })
+    }
 }
 
 /// About what a queue with a backlog takes of its home's memory, and any shard may become that. Its
@@ -62,12 +82,14 @@ pub(crate) fn cost(declaration: &QueueDeclaration) -> u64 {
 /// The record that declares a queue.
 pub(crate) fn record(
     id: QueueId,
+    vhost: VhostId,
     declaration: &QueueDeclaration,
     home: Member,
     owner: Option<Origin>,
 ) -> Queue {
     Queue {
         id: id.0,
+        vhost: vhost.0,
         name: declaration.name.clone(),
         durable: declaration.durable,
         auto_delete: declaration.auto_delete,
@@ -100,19 +122,28 @@ impl Queues {
         self.entries.values().map(Box::as_ref)
     }
 
-    pub fn named(&self, name: &str) -> Option<&QueueEntry> {
-        self.get(*self.names.get(name)?)
+    pub fn named(&self, vhost: VhostId, name: &str) -> Option<&QueueEntry> {
+        self.get(*self.names.get(&vhost)?.get(name)?)
     }
 
     /// In order of name.
-    pub fn after(&self, name: Option<&str>) -> impl Iterator<Item = &QueueEntry> + use<'_> {
+    pub fn after(
+        &self,
+        vhost: VhostId,
+        name: Option<&str>,
+    ) -> impl Iterator<Item = &QueueEntry> + use<'_> {
         let range = (name.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        self.names.range::<str, _>(range).map(|(_, id)| &*self.entries[id])
+        let names = self.names.get(&vhost).map(|names| names.range::<str, _>(range));
+        names.into_iter().flatten().map(|(_, id)| &*self.entries[id])
     }
 
     /// Those whose resources ask for a binding to this exchange.
-    pub fn wanting(&self, exchange: &str) -> impl Iterator<Item = &QueueEntry> {
-        let all = self.wanting.iter().map(|id| &*self.entries[id]);
+    pub fn wanting(&self, vhost: VhostId, exchange: &str) -> impl Iterator<Item = &QueueEntry> {
+        let all = self
+            .wanting
+            .iter()
+            .map(|id| &*self.entries[id])
+            .filter(move |entry| entry.vhost.id == vhost);
         all.filter(move |entry| entry.wanted.iter().any(|wanted| wanted.exchange == exchange))
     }
 
@@ -130,12 +161,20 @@ impl Queues {
         self.refusing > 0
     }
 
-    /// Fails for a queue with a policy that this release does not know.
-    pub fn declare(&mut self, queue: &Queue, epoch: u64, since: u64) -> Result<(), Malformed> {
+    pub(super) fn declare(
+        &mut self,
+        queue: &Queue,
+        vhost: Vhost,
+        epoch: u64,
+        since: u64,
+        policies: &Policies,
+    ) -> Result<(), Malformed> {
         let (id, declaration) = (QueueId(queue.id), declaration(queue));
-        let entry = QueueEntry {
+        let mut entry = QueueEntry {
             id,
-            policy: Arc::new(Policy::check(&declaration).map_err(|_| Malformed)?),
+            policy: policies.choose(vhost.id, Subject::Queue(&declaration)).cloned(),
+            rules: Arc::new(Rules::check(&declaration, &vhost.name).map_err(|_| Malformed)?),
+            vhost,
             declaration,
             home: queue.home.ok_or(Malformed)?,
             epoch,
@@ -144,12 +183,54 @@ impl Queues {
             resources: Vec::new(),
             wanted: Vec::new(),
         };
-        self.refusing += usize::from(entry.policy.refuses());
-        self.names.insert(queue.name.clone(), id);
+        if entry.policy.is_some() {
+            entry.rules = Arc::new(entry.work_out_rules()?);
+        }
+        self.refusing += usize::from(entry.rules.refuses());
+        self.names.entry(entry.vhost.id).or_default().insert(queue.name.clone(), id);
         *self.places.entry((entry.home, entry.owner)).or_default() += 1;
         self.memory_bytes += cost(&entry.declaration);
         self.entries.insert(id, Box::new(entry));
         Ok(())
+    }
+
+    /// The policy of this name was set or deleted, at the logical clock `clock`. Gives the queues whose rules change.
+    pub(super) fn follow_policy(
+        &mut self,
+        vhost: VhostId,
+        name: &str,
+        policies: &Policies,
+        clock: u64,
+    ) -> Vec<QueueId> {
+        let (new, mut changed) = (policies.get(vhost, name), Vec::new());
+        for id in self.names.get(&vhost).into_iter().flat_map(BTreeMap::values) {
+            let entry = self.entries.get_mut(id).expect("named with its entry");
+            let subject = Subject::Queue(&entry.declaration);
+            // Unless it was the queue's own, it has only that to beat.
+            let policy = match &entry.policy {
+                Some(own) if own.policy.name == name => policies.choose(vhost, subject),
+                own => Compiled::choose(own.iter().chain(new), subject),
+            };
+            if policy.map(Arc::as_ptr) == entry.policy.as_ref().map(Arc::as_ptr) {
+                continue;
+            }
+            entry.policy = policy.cloned();
+            let mut rules = entry.work_out_rules().expect("the queue and the policy were checked");
+            rules.succeed(&entry.rules, clock);
+            if rules != *entry.rules {
+                self.refusing += usize::from(rules.refuses());
+                self.refusing -= usize::from(entry.rules.refuses());
+                entry.rules = Arc::new(rules);
+                changed.push(*id);
+            }
+        }
+        changed
+    }
+
+    /// For a queue that has just been restored.
+    pub(super) fn set_past_ttls(&mut self, id: QueueId, past_ttls: Vec<PastTtl>) {
+        let rules = self.entries.get_mut(&id).and_then(|entry| Arc::get_mut(&mut entry.rules));
+        rules.expect("nothing else has its rules yet").past_ttls = past_ttls;
     }
 
     pub fn move_to(&mut self, id: QueueId, home: Member) {
@@ -177,8 +258,12 @@ impl Queues {
 
     pub fn delete(&mut self, id: QueueId) {
         let Some(entry) = self.entries.remove(&id) else { return };
-        self.refusing -= usize::from(entry.policy.refuses());
-        self.names.remove(entry.name());
+        self.refusing -= usize::from(entry.rules.refuses());
+        let names = self.names.get_mut(&entry.vhost.id).expect("named with its entry");
+        names.remove(entry.name());
+        if names.is_empty() {
+            self.names.remove(&entry.vhost.id);
+        }
         self.leave((entry.home, entry.owner));
         self.memory_bytes -= cost(&entry.declaration);
         self.wanting.remove(&id);
@@ -187,9 +272,16 @@ impl Queues {
 
     pub fn save(&self) -> Vec<SavedQueue> {
         let save = |entry: &QueueEntry| SavedQueue {
-            queue: Some(record(entry.id, &entry.declaration, entry.home, entry.owner)),
+            queue: Some(record(
+                entry.id,
+                entry.vhost.id,
+                &entry.declaration,
+                entry.home,
+                entry.owner,
+            )),
             epoch: entry.epoch,
             since: entry.since,
+            past_ttls: entry.rules.past_ttls.clone(),
             applied: Some(Applied {
                 queue: entry.id.0,
                 resources: entry.resources.clone(),

@@ -1,10 +1,12 @@
 //! The tables in a snapshot, or on their way to a shard that is rebuilding.
 
-use topicmesh_proto::records::{self, SavedBinding, SavedExchange, SavedQueue};
+use topicmesh_proto::records::{
+    self, SavedBinding, SavedExchange, SavedQueue, SavedVirtualHost, VirtualHost,
+};
 
-use super::{Checkpoints, DeadLetters, LastValues, Tables};
+use super::{Checkpoints, DeadLetters, Tables, last_values::LastValues, policies};
 use crate::{
-    Position, QueueId,
+    Position, QueueId, VhostId,
     position::{Malformed, PositionSet, Vector},
     router::{Edge, End},
     writers::Writers,
@@ -25,7 +27,18 @@ impl Tables {
             }
         };
         let (checkpoints, frontiers) = self.checkpoints.save();
-        let (last_values, [flushed_clock, forgotten_clock]) = self.last_values.save();
+        let vhost = |vhost: VirtualHost| {
+            let (last_values, [flushed_clock, forgotten_clock]) =
+                self.last_values.of(VhostId(vhost.id)).save();
+            SavedVirtualHost {
+                virtual_host: Some(vhost),
+                last_values,
+                flushed_clock,
+                forgotten_clock,
+            }
+        };
+        let (last_values, [flushed_clock, forgotten_clock]) =
+            self.last_values.of(VhostId::ROOT).save();
         records::Tables {
             applied: self.applied.to_proto(),
             significant: self.significant.to_proto(),
@@ -36,6 +49,8 @@ impl Tables {
             settled: self.settled,
             lineage: self.lineage,
             writers: self.writers.save(),
+            virtual_hosts: self.vhosts.save().map(vhost).collect(),
+            policies: self.policies.save(),
             exchanges: self.exchanges.save(),
             bindings: encode_each(self.router.edges().map(binding)),
             queues: self.queues.save(),
@@ -64,10 +79,25 @@ impl Tables {
             writers: Writers::restore(saved.writers),
             checkpoints: Checkpoints::restore(saved.checkpoints, &saved.frontiers)?,
             dead_letters: DeadLetters::restore(saved.dead_letters)?,
-            last_values: LastValues::restore(saved.last_values, clocks)?,
+
             lost: PositionSet::from_proto(&saved.lost)?,
             ..Self::new(address)
         };
+        *tables.last_values.of_mut(VhostId::ROOT) = LastValues::restore(saved.last_values, clocks)?;
+        for saved in saved.virtual_hosts {
+            let (vhost, clocks) = (
+                saved.virtual_host.ok_or(Malformed)?,
+                [saved.flushed_clock, saved.forgotten_clock],
+            );
+            if !saved.last_values.is_empty() || clocks != [0, 0] {
+                *tables.last_values.of_mut(VhostId(vhost.id)) =
+                    LastValues::restore(saved.last_values, clocks)?;
+            }
+            tables.vhosts.declare(vhost);
+        }
+        for set in saved.policies {
+            tables.policies.set(VhostId(set.vhost), policies::compile(&set)?);
+        }
         for SavedExchange { exchange, since } in saved.exchanges {
             tables.exchanges.declare(exchange.ok_or(Malformed)?, since);
         }
@@ -78,8 +108,10 @@ impl Tables {
             tables.router.insert(id, Edge { bind: bind.ok_or(Malformed)?, since });
             unbind.inspect(|&record| tables.router.end(id, End { until, record: record.into() }));
         }
-        for SavedQueue { queue, epoch, since, applied } in saved.queues {
-            tables.queues.declare(&queue.ok_or(Malformed)?, epoch, since)?;
+        for SavedQueue { queue, epoch, since, applied, past_ttls } in saved.queues {
+            let queue = queue.ok_or(Malformed)?;
+            tables.declare_queue(&queue, epoch, since)?;
+            tables.queues.set_past_ttls(QueueId(queue.id), past_ttls);
             tables.queues.set_applied(applied.unwrap_or_default());
         }
         tables.queues.released = saved.released.into_iter().map(QueueId).collect();

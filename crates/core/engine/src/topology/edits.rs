@@ -5,12 +5,20 @@
 
 use topicmesh_proto::{
     peer::{DeleteExchange, DeleteQueue, Edit, EditReply, edit::Kind, peer_message},
-    records::{Bind, Exchange, Queue, control},
+    records::{Bind, Exchange, PolicySet, Queue, VirtualHost, control},
 };
 
-use super::{bindings, exchanges, queues, removals};
-use crate::tables::queues::declaration;
-use crate::{QueueId, base::Base, router::Node};
+use super::{
+    bindings::{self, To},
+    exchanges, policies, queues, removals, vhosts,
+};
+use crate::{
+    QueueId, Vhost, VhostId,
+    base::Base,
+    policy::Subject,
+    router::Node,
+    tables::{self, queues::declaration},
+};
 
 pub(crate) fn hear(from: u32, Edit { id, kind }: Edit, base: &mut Base) {
     let asker = base.cluster.peers().at(from).map_or(base.cluster.me(), |peer| peer.member());
@@ -34,12 +42,34 @@ fn make(edit: Kind, base: &mut Base) -> Option<()> {
             let of_clients = bound.filter(|(_, bind)| !(bind.source.is_empty() || bind.managed));
             removals::unbind(of_clients.map(|(edge, _)| edge).collect(), base);
         }
-        Kind::DeclareExchange(exchange) => declare_exchange(exchange, base)?,
-        Kind::DeleteExchange(DeleteExchange { name, if_unused }) => {
-            require(!(if_unused && exchanges::is_source(&name, base.tables())))?;
-            if exchanges::named(&name, base.tables()).is_ok() {
-                removals::delete_exchange(&name, base);
+        Kind::DeclareExchange(exchange) => {
+            require(
+                exchanges::named(&vhost(exchange.vhost, base)?, &exchange.name, base.tables())
+                    .is_err(),
+            )?;
+            exchanges::check_new(&exchange, base).ok()?;
+            declare_exchange(exchange, base);
+        }
+        Kind::DeleteExchange(DeleteExchange { vhost, name, if_unused }) => {
+            let (vhost, tables) = (VhostId(vhost), base.tables());
+            require(!(if_unused && exchanges::is_source(vhost, &name, tables)))?;
+            if let Some(exchange) = tables.exchanges.get(vhost, name.as_bytes()) {
+                require(!exchange.applied)?;
+                removals::delete_exchange(vhost, name, base);
             }
+        }
+        Kind::DeclareVirtualHost(vhost) => declare_vhost(vhost, base)?,
+        Kind::DeleteVirtualHost(deleted) => {
+            if let Some(vhost) = vhost(deleted.vhost, base) {
+                vhosts::check_deletable(&vhost, base.tables()).ok()?;
+                removals::delete_vhost(vhost.id, base);
+            }
+        }
+        Kind::SetPolicy(set) => set_policy(&set, base)?,
+        Kind::DeletePolicy(deleted) => {
+            let vhost = vhost(deleted.vhost, base)?;
+            policies::check_not_applied(&vhost, &deleted.name, base.tables()).ok()?;
+            policies::delete(vhost.id, deleted.name, base);
         }
         Kind::Bind(bind) => make_binding(bind, base)?,
         Kind::Unbind(bind) => removals::unbind(base.tables().router.equal_to(&bind), base),
@@ -55,36 +85,60 @@ fn named_by(DeleteQueue { queue, epoch, .. }: DeleteQueue, base: &Base) -> Optio
     base.queue(QueueId(queue)).filter(|entry| [0, entry.epoch].contains(&epoch)).map(|it| it.id)
 }
 
+fn vhost(id: u64, base: &Base) -> Option<Vhost> {
+    base.tables().vhosts.get(VhostId(id)).cloned()
+}
+
+fn declare_vhost(vhost: VirtualHost, base: &mut Base) -> Option<()> {
+    if base.tables().vhosts.named(&vhost.name).is_none() {
+        vhosts::check_new(&vhost.name, base).ok()?;
+        base.store.write_topology([control::Kind::VirtualHost(vhost)]);
+    }
+    Some(())
+}
+
+fn set_policy(set: &PolicySet, base: &mut Base) -> Option<()> {
+    let (vhost, new) = (vhost(set.vhost, base)?, tables::policies::compile(set).ok()?);
+    policies::check_not_applied(&vhost, &new.policy.name, base.tables()).ok()?;
+    policies::check_room(vhost.id, &new.policy, base).ok()?;
+    policies::set(vhost.id, &new, base);
+    Some(())
+}
+
 fn declare_queue(queue: Queue, base: &mut Base) -> Option<()> {
-    require(base.tables().queues.named(&queue.name).is_none())?;
-    queues::check_room(&declaration(&queue), base).ok()?;
+    let vhost = vhost(queue.vhost, base)?;
+    require(base.tables().queues.named(vhost.id, &queue.name).is_none())?;
+    queues::check_room(&declaration(&queue), &vhost, base).ok()?;
     base.store.write_topology([control::Kind::Queue(queue)]);
     Some(())
 }
 
 /// What resources bind to the exchange is in force with it, or it could miss a confirmed message.
-fn declare_exchange(exchange: Exchange, base: &mut Base) -> Option<()> {
-    require(exchanges::named(&exchange.name, base.tables()).is_err())?;
-    exchanges::check_room(&exchange, base).ok()?;
-    let mut binds = Vec::from_iter(exchanges::way_to_alternate(&exchange));
-    for entry in base.tables().queues.wanting(&exchange.name) {
+pub(crate) fn declare_exchange(exchange: Exchange, base: &mut Base) {
+    let (vhost, tables) = (VhostId(exchange.vhost), base.tables());
+    let policy = tables.policies.choose(vhost, Subject::Exchange(&exchange.name));
+    let mut binds =
+        Vec::from_iter(exchanges::way_to_alternate(vhost, &exchange, policy.map(AsRef::as_ref)));
+    for entry in tables.queues.wanting(vhost, &exchange.name) {
         let wanted = entry.wanted.iter().filter(|wanted| wanted.exchange == exchange.name);
-        let wanted = wanted.map(|wanted| bindings::managed(entry.id, wanted, &exchange, base));
+        let wanted =
+            wanted.map(|wanted| bindings::managed(&exchange, To::Queue(entry), wanted, base));
         binds.extend(wanted.filter(|bind| bindings::check_new(bind, base).is_ok()));
     }
     let binds = binds.into_iter().map(control::Kind::Bind);
     base.store.write_topology([control::Kind::Exchange(exchange)].into_iter().chain(binds));
-    Some(())
 }
 
 fn make_binding(bind: Bind, base: &mut Base) -> Option<()> {
     let tables = base.tables();
+    let vhost = vhost(bind.vhost, base)?;
     require(
-        exchanges::named(&bind.source, tables).is_ok_and(|source| source.kind == bind.matcher),
+        exchanges::named(&vhost, &bind.source, tables)
+            .is_ok_and(|source| source.kind == bind.matcher),
     )?;
     require(match Node::of(&bind) {
         Node::Queue(id) => tables.queues.get(id).is_some(),
-        Node::Exchange(name) => exchanges::named(&name, tables).is_ok(),
+        Node::Exchange(_, name) => exchanges::named(&vhost, &name, tables).is_ok(),
     })?;
     if tables.router.equal_to(&bind).is_empty() {
         bindings::check_new(&bind, base).ok()?;

@@ -6,6 +6,7 @@ pub(super) fn check_equivalent(
     argument: &str,
     kind: &str,
     name: &str,
+    vhost: &str,
     received: Option<Value>,
     current: Option<Value>,
 ) -> Result<(), Refusal> {
@@ -18,6 +19,6 @@ pub(super) fn check_equivalent(
         Some(value) => format!("'{value}'"),
     });
     Err(RefusalKind::PreconditionFailed.because(format!(
-        "inequivalent arg '{argument}' for {kind} '{name}' in vhost '/': received {received} but current is {current}"
+        "inequivalent arg '{argument}' for {kind} '{name}' in vhost '{vhost}': received {received} but current is {current}"
     )))
 }

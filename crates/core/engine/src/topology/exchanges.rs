@@ -1,78 +1,129 @@
-//! What an exchange may be declared as, and whether one is in use.
+//! What an exchange may be declared as, its alternate, and whether it is in use.
 
 use topicmesh_proto::records::{Bind, Exchange, Matcher};
 
 use super::equivalence::check_equivalent;
-use crate::tables::exchanges::cost;
-use crate::{ExchangeDeclaration, Refusal, RefusalKind, Value, base::Base, tables::Tables, value};
+use crate::{
+    ExchangeDeclaration, Refusal, RefusalKind, Value, Vhost, VhostId,
+    base::Base,
+    policy::{ALTERNATE, Compiled},
+    router::shares::{self, HASH_HEADER, HASH_PROPERTY},
+    tables::{Tables, exchanges::cost},
+    value,
+};
 
-const ALTERNATE: &str = "alternate-exchange";
 /// The types of exchange. `router` has what each matches.
-const KINDS: [(&str, Matcher); 4] = [
+const KINDS: [(&str, Matcher); 5] = [
     ("direct", Matcher::Direct),
     ("fanout", Matcher::Fanout),
     ("topic", Matcher::Topic),
     ("headers", Matcher::Headers),
+    ("x-consistent-hash", Matcher::ConsistentHash),
 ];
 
-/// The record for a declaration.
-pub(crate) fn read(declaration: &ExchangeDeclaration) -> Result<Exchange, Refusal> {
-    let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } =
-        declaration.clone();
-    let refuse = |text: String| Err(RefusalKind::PreconditionFailed.because(text));
-    check_not_default(&name)?;
-    let Some(&(_, kind)) = KINDS.iter().find(|(known, _)| *known == kind) else {
-        return refuse(format!(
-            "unknown exchange type '{kind}'; use direct, fanout, topic or headers"
-        ));
-    };
-    if let Some(other) = arguments.get(ALTERNATE).filter(|value| !matches!(value, Value::Text(_))) {
-        return refuse(format!(
-            "invalid arg '{ALTERNATE}' for exchange '{name}' in vhost '/': {other} is not a name"
-        ));
-    }
-    let (kind, arguments) = (kind.into(), value::table_to_proto(&arguments));
-    Ok(Exchange { name, kind, durable, auto_delete, internal, arguments })
+/// Whether a declare would be accepted in the virtual host of this name, if there were no such exchange.
+pub fn check_exchange(declaration: &ExchangeDeclaration, vhost: &str) -> Result<(), Refusal> {
+    read(declaration, &Vhost { id: VhostId::ROOT, name: vhost.into() }).map(drop)
 }
 
-/// The binding that stands for an exchange's alternate.
-pub(super) fn way_to_alternate(exchange: &Exchange) -> Option<Bind> {
+/// The record for a declaration.
+pub(crate) fn read(declaration: &ExchangeDeclaration, vhost: &Vhost) -> Result<Exchange, Refusal> {
+    let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } =
+        declaration.clone();
+    let refuse = |text: String| RefusalKind::PreconditionFailed.because(text);
+    let invalid = |(argument, why)| {
+        refuse(format!("invalid arg '{argument}' for exchange '{name}' in {vhost}: {why}"))
+    };
+    check_not_default(&name)?;
+    let kind = matcher(&kind).ok_or_else(|| {
+        refuse(format!("unknown exchange type '{kind}'; use direct, fanout, topic, headers or x-consistent-hash"))
+    })?;
+    if let Some(other) = arguments.get(ALTERNATE).filter(|value| !matches!(value, Value::Text(_))) {
+        return Err(invalid((ALTERNATE, format!("{other} is not a name"))));
+    } else if kind == Matcher::ConsistentHash {
+        shares::hashed_header(&arguments).map_err(invalid)?;
+    }
+    let (kind, arguments) = (kind.into(), value::table_to_proto(&arguments));
+    Ok(Exchange {
+        vhost: vhost.id.0,
+        name,
+        kind,
+        durable,
+        auto_delete,
+        internal,
+        arguments,
+        applied: false,
+    })
+}
+
+pub(crate) fn declaration(exchange: &Exchange) -> ExchangeDeclaration {
+    let kind = KINDS.iter().find(|(_, kind)| *kind == exchange.kind());
+    ExchangeDeclaration {
+        name: exchange.name.clone(),
+        kind: kind.map_or("", |&(name, _)| name).into(),
+        durable: exchange.durable,
+        auto_delete: exchange.auto_delete,
+        internal: exchange.internal,
+        arguments: value::table_from_proto(&exchange.arguments),
+    }
+}
+
+pub(crate) fn matcher(kind: &str) -> Option<Matcher> {
+    KINDS.iter().find(|(known, _)| *known == kind).map(|&(_, matcher)| matcher)
+}
+
+/// The binding that stands for an exchange's alternate. Its own argument comes before its policy.
+pub(super) fn way_to_alternate(
+    vhost: VhostId,
+    exchange: &Exchange,
+    policy: Option<&Compiled>,
+) -> Option<Bind> {
+    let own = value::table_from_proto(&exchange.arguments).remove(ALTERNATE);
     let Value::Text(to_exchange) =
-        value::table_from_proto(&exchange.arguments).remove(ALTERNATE)?
+        own.or_else(|| policy?.policy.definition.get(ALTERNATE).cloned())?
     else {
         return None;
     };
     let (source, matcher) = (exchange.name.clone(), Matcher::Fallback.into());
-    Some(Bind { source, matcher, to_exchange, ..Bind::default() })
+    Some(Bind { vhost: vhost.0, source, matcher, to_exchange, ..Bind::default() })
 }
 
 /// For an exchange that does not exist yet.
-pub(crate) fn check_room(exchange: &Exchange, base: &Base) -> Result<(), Refusal> {
+pub(crate) fn check_new(exchange: &Exchange, base: &Base) -> Result<(), Refusal> {
     let name = &exchange.name;
-    match base.config.max_queues {
-        limit if base.tables().exchanges.len() < limit => super::memory::check(cost(exchange), || format!("declare exchange '{name}'"), base),
-        limit => Err(RefusalKind::PreconditionFailed.because(format!(
-            "cannot declare exchange '{name}': there are {limit}; delete some, or raise limits.maxQueues"
-        ))),
+    if name.starts_with("amq.") {
+        let text = format!("exchange name '{name}' contains reserved prefix 'amq.*'");
+        return Err(RefusalKind::AccessRefused.because(text));
     }
+    let limit = base.config.max_queues;
+    if base.tables().exchanges.len() >= limit {
+        return Err(RefusalKind::PreconditionFailed.because(format!(
+            "cannot declare exchange '{name}': there are {limit}; delete some, or raise limits.maxQueues"
+        )));
+    }
+    super::memory::check(cost(exchange), || format!("declare exchange '{name}'"), base)
 }
 
-pub(crate) fn named<'a>(name: &str, tables: &'a Tables) -> Result<&'a Exchange, Refusal> {
-    tables.exchanges.get(name.as_bytes()).ok_or_else(|| no_exchange(name))
+pub(crate) fn named<'a>(
+    vhost: &Vhost,
+    name: &str,
+    tables: &'a Tables,
+) -> Result<&'a Exchange, Refusal> {
+    tables.exchanges.get(vhost.id, name.as_bytes()).ok_or_else(|| no_exchange(vhost, name))
 }
 
 /// Whether anything is bound to it.
-pub(crate) fn is_source(name: &str, tables: &Tables) -> bool {
-    tables.router.bound_from(name).any(|(_, bind)| is_binding(bind))
+pub(crate) fn is_source(vhost: VhostId, name: &str, tables: &Tables) -> bool {
+    tables.router.bound_from(vhost, name).any(|(_, bind)| is_binding(bind))
 }
 
 /// False for the one that stands for an alternate exchange.
-pub(super) fn is_binding(bind: &Bind) -> bool {
+pub(crate) fn is_binding(bind: &Bind) -> bool {
     bind.matcher() != Matcher::Fallback
 }
 
-pub(crate) fn no_exchange(name: &str) -> Refusal {
-    RefusalKind::NotFound.because(format!("no exchange '{name}' in vhost '/'"))
+pub(crate) fn no_exchange(vhost: &Vhost, name: &str) -> Refusal {
+    RefusalKind::NotFound.because(format!("no exchange '{name}' in {vhost}"))
 }
 
 pub(crate) fn check_not_default(name: &str) -> Result<(), Refusal> {
@@ -85,14 +136,24 @@ pub(crate) fn check_not_default(name: &str) -> Result<(), Refusal> {
     }
 }
 
-pub(crate) fn check_same(current: &Exchange, received: &Exchange) -> Result<(), Refusal> {
-    let check = |name: &str, of: &dyn Fn(&Exchange) -> Option<Value>| {
-        check_equivalent(name, "exchange", &current.name, of(received), of(current))
+/// Whether an exchange may be declared again like this, in the virtual host of this name.
+pub fn check_same_exchange(
+    current: &ExchangeDeclaration,
+    received: &ExchangeDeclaration,
+    vhost: &str,
+) -> Result<(), Refusal> {
+    let check = |name: &str, of: &dyn Fn(&ExchangeDeclaration) -> Option<Value>| {
+        check_equivalent(name, "exchange", &current.name, vhost, of(received), of(current))
     };
-    let kind = |exchange: &Exchange| KINDS.iter().find(|(_, kind)| *kind == exchange.kind());
-    check("type", &|exchange| kind(exchange).map(|&(name, _)| Value::Text(name.into())))?;
+    check("type", &|exchange| Some(Value::Text(exchange.kind.clone())))?;
     check("durable", &|exchange| Some(Value::Boolean(exchange.durable)))?;
     check("internal", &|exchange| Some(Value::Boolean(exchange.internal)))?;
     check("auto_delete", &|exchange| Some(Value::Boolean(exchange.auto_delete)))?;
-    check(ALTERNATE, &|exchange| value::table_from_proto(&exchange.arguments).remove(ALTERNATE))
+    let names: &[&str] = match matcher(&current.kind) {
+        Some(Matcher::ConsistentHash) => &[ALTERNATE, HASH_HEADER, HASH_PROPERTY],
+        _ => &[ALTERNATE],
+    };
+    names
+        .iter()
+        .try_for_each(|&name| check(name, &|exchange| exchange.arguments.get(name).cloned()))
 }

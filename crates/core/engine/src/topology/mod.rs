@@ -1,4 +1,5 @@
-//! Changing which queues, exchanges and bindings there are, which only the leader does.
+//! Changing which virtual hosts, queues, exchanges, bindings and policies there are, which only the
+//! leader does.
 //!
 //! Other shards check a client's request against their own tables, with `bindings`, `exchanges` and
 //! `queues`, and send the leader an edit.
@@ -9,9 +10,11 @@ mod equivalence;
 pub(crate) mod exchanges;
 mod memory;
 mod placement;
+pub(crate) mod policies;
 pub(crate) mod queues;
 pub(crate) mod removals;
 mod settling;
+pub(crate) mod vhosts;
 
 use topicmesh_proto::records::{Founded, control::Kind};
 

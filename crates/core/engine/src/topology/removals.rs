@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use topicmesh_proto::records::{Bind, ExchangeDeleted, QueueDeleted, Unbind, control::Kind};
+use topicmesh_proto::records::{
+    Bind, ExchangeDeleted, QueueDeleted, Unbind, VirtualHostDeleted, control::Kind,
+};
 
 use super::{exchanges, queues};
 use crate::{
-    QueueId,
+    QueueId, VhostId,
     base::Base,
     router::{EdgeId, Node},
     tables::Tables,
@@ -18,9 +20,22 @@ pub(crate) fn unbind(bindings: Vec<EdgeId>, base: &mut Base) {
     removal.write(base);
 }
 
-pub(super) fn delete_exchange(name: &str, base: &mut Base) {
+pub(super) fn delete_exchange(vhost: VhostId, name: String, base: &mut Base) {
     let mut removal = Removal::default();
-    removal.delete_exchange(name.into(), base.tables());
+    removal.delete_exchange(vhost, name, base.tables());
+    removal.write(base);
+}
+
+/// With all that is in it.
+pub(super) fn delete_vhost(vhost: VhostId, base: &mut Base) {
+    let (mut removal, tables) = (Removal::default(), base.tables());
+    tables.queues.after(vhost, None).for_each(|entry| removal.delete_queue(entry.id, tables));
+    for exchange in tables.exchanges.declared_in(vhost) {
+        removal.delete_exchange(vhost, exchange.name.clone(), tables);
+    }
+    let rest = tables.exchanges.of(vhost).flat_map(|it| tables.router.bound_from(vhost, &it.name));
+    removal.unbind(rest.map(|(id, _)| id).collect(), tables);
+    removal.records.push(Kind::VirtualHostDeleted(VirtualHostDeleted { vhost: vhost.0 }));
     removal.write(base);
 }
 
@@ -31,10 +46,7 @@ pub(crate) fn delete_queues(ids: &[QueueId], discards: bool, base: &mut Base) {
         if discards || queues::is_exclusive(id, base) {
             count_dropped_rows(id, base);
         }
-        removal.records.push(Kind::QueueDeleted(QueueDeleted { queue: id.0 }));
-        for (edge, bind) in base.tables().router.bound_into(Node::Queue(id)) {
-            removal.end(edge, bind);
-        }
+        removal.delete_queue(id, base.tables());
     }
     removal.write(base);
 }
@@ -44,15 +56,20 @@ pub(crate) fn delete_queues(ids: &[QueueId], discards: bool, base: &mut Base) {
 struct Removal {
     records: Vec<Kind>,
     ended: BTreeSet<EdgeId>,
-    deleted: BTreeSet<String>,
+    deleted: BTreeSet<(VhostId, String)>,
     /// Exchanges that have lost a binding, and are yet to be looked at.
-    sources: BTreeSet<String>,
+    sources: BTreeSet<(VhostId, String)>,
 }
 
 impl Removal {
     fn end(&mut self, edge: EdgeId, bind: &Bind) {
         self.ended.insert(edge);
-        self.sources.insert(bind.source.clone());
+        self.sources.insert((VhostId(bind.vhost), bind.source.clone()));
+    }
+
+    fn delete_queue(&mut self, id: QueueId, tables: &Tables) {
+        self.records.push(Kind::QueueDeleted(QueueDeleted { queue: id.0 }));
+        tables.router.bound_into(Node::Queue(id)).for_each(|(edge, bind)| self.end(edge, bind));
     }
 
     fn unbind(&mut self, mut bindings: Vec<EdgeId>, tables: &Tables) {
@@ -66,26 +83,31 @@ impl Removal {
         }
     }
 
-    fn delete_exchange(&mut self, name: String, tables: &Tables) {
+    fn delete_exchange(&mut self, vhost: VhostId, name: String, tables: &Tables) {
         // An exchange that names this one as its alternate goes on doing so.
-        let incoming = tables.router.bound_into(Node::Exchange(name.clone()));
+        let incoming = tables.router.bound_into(Node::Exchange(vhost, name.clone()));
         let incoming = incoming.filter(|(_, bind)| exchanges::is_binding(bind));
-        let bindings = tables.router.bound_from(&name).chain(incoming).map(|(id, _)| id).collect();
-        self.records.push(Kind::ExchangeDeleted(ExchangeDeleted { name: name.clone() }));
-        self.deleted.insert(name);
+        let bindings =
+            tables.router.bound_from(vhost, &name).chain(incoming).map(|(id, _)| id).collect();
+        self.records
+            .push(Kind::ExchangeDeleted(ExchangeDeleted { vhost: vhost.0, name: name.clone() }));
+        self.deleted.insert((vhost, name));
         self.unbind(bindings, tables);
     }
 
     /// Also deletes the auto-delete exchanges that lose their last binding.
     fn write(mut self, base: &mut Base) {
         let tables = base.tables();
-        while let Some(name) = self.sources.pop_first() {
+        while let Some((vhost, name)) = self.sources.pop_first() {
             let stays = |(id, bind)| exchanges::is_binding(bind) && !self.ended.contains(&id);
-            if exchanges::named(&name, tables).is_ok_and(|exchange| exchange.auto_delete)
-                && !self.deleted.contains(&name)
-                && !tables.router.bound_from(&name).any(stays)
+            if tables
+                .exchanges
+                .get(vhost, name.as_bytes())
+                .is_some_and(|it| it.auto_delete && !it.applied)
+                && !self.deleted.contains(&(vhost, name.clone()))
+                && !tables.router.bound_from(vhost, &name).any(stays)
             {
-                self.delete_exchange(name, tables);
+                self.delete_exchange(vhost, name, tables);
             }
         }
         base.store.write_topology(self.records);

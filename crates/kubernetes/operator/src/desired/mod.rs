@@ -16,7 +16,9 @@ use topicmesh_resources::{
 
 pub use self::{
     access::{role, role_binding, service_account},
-    network::{client_service, dns_names, endpoint, network_policy, peer_service},
+    network::{
+        client_service, dns_names, endpoint, management_endpoint, network_policy, peer_service,
+    },
     shards::{BROKER, claim_name, disruption_budget, stateful_set},
 };
 use crate::secrets::Data;

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use topicmesh_resources::{
-    MulticastAddress,
+    MulticastAddress, ServiceType,
     names::{
         self, AMQP_PORT, AMQPS_PORT, FORWARDER_HTTP_PORT, GRPC_PORT, HTTP_PORT, HTTPS_PORT,
-        RELAY_PORT,
+        MANAGEMENT_PORT, MANAGEMENT_TLS_PORT, RELAY_PORT,
     },
 };
 
@@ -21,6 +21,21 @@ pub fn endpoint(address: &MulticastAddress) -> (&'static str, String, u16) {
     (scheme, format!("{}.{}.svc", address.name(), address.namespace_or_default()), port)
 }
 
+/// The scheme and port of the management API on that host.
+pub fn management_endpoint(address: &MulticastAddress) -> (&'static str, u16) {
+    management_ports(address)[0]
+}
+
+/// RabbitMQ's numbers, which tools assume. The plain port also has the metrics for anybody, so it
+/// never leaves the cluster.
+fn management_ports(address: &MulticastAddress) -> &'static [(&'static str, u16)] {
+    let spec = &address.spec;
+    match spec.service.kind == ServiceType::ClusterIP && spec.shards_take_plaintext() {
+        true => &[("http", MANAGEMENT_PORT), ("https", MANAGEMENT_TLS_PORT)],
+        false => &[("https", MANAGEMENT_TLS_PORT)],
+    }
+}
+
 /// The names under which clients reach the Service, or one shard.
 pub fn dns_names(address: &MulticastAddress) -> Vec<String> {
     let (name, namespace) = (address.name(), address.namespace_or_default());
@@ -33,6 +48,7 @@ pub fn dns_names(address: &MulticastAddress) -> Vec<String> {
 
 pub fn client_service(address: &MulticastAddress) -> Value {
     let wanted = &address.spec.service;
+    let amqp_ports = client_ports(address.spec.service_offers_plaintext());
     let mut metadata = metadata(address, address.name());
     metadata["labels"] = labels(address, &wanted.labels);
     metadata["annotations"] = json!(wanted.annotations);
@@ -41,7 +57,7 @@ pub fn client_service(address: &MulticastAddress) -> Value {
         "spec": {
             "type": wanted.kind,
             "selector": shard_selector(address)["matchLabels"],
-            "ports": service_ports(client_ports(address.spec.service_offers_plaintext())),
+            "ports": service_ports(&[amqp_ports, management_ports(address)].concat()),
         },
     })
 }

@@ -25,6 +25,9 @@ pub struct Change {
     /// The name of a subscription to remove.
     #[prost(string, optional, tag = "3")]
     pub delete: Option<String>,
+    /// Its virtual host.
+    #[prost(string, tag = "4")]
+    pub virtual_host: String,
 }
 
 pub struct Journal {

@@ -22,6 +22,7 @@ use self::journal::{Change, Journal};
 use crate::{
     arguments,
     feed::{Changes, Feed, Removal, Shards},
+    key::QueueKey,
     merge,
     store::{self, Store},
 };
@@ -34,8 +35,14 @@ struct Shared {
     state: Mutex<State>,
     /// After a failed write nobody knows what the file holds, so nothing more is answered.
     failure: SetOnce<io::Error>,
-    /// The manifest's queues that the leader has not reported on.
-    unreported: watch::Sender<BTreeSet<String>>,
+    unreported: watch::Sender<Unreported>,
+}
+
+/// What the manifest has, and the leader has not reported on.
+#[derive(Default)]
+struct Unreported {
+    definitions: bool,
+    queues: BTreeSet<QueueKey>,
 }
 
 struct State {
@@ -67,10 +74,13 @@ impl FileStore {
         })))
     }
 
-    /// Waits until each of the manifest's subscriptions is in force, or was refused.
+    /// Waits until all that the manifest asks for is in force, or was refused.
     pub async fn applied(&self) {
         let mut unreported = self.0.unreported.subscribe();
-        unreported.wait_for(BTreeSet::is_empty).await.expect("the store has the sender");
+        unreported
+            .wait_for(|it| !it.definitions && it.queues.is_empty())
+            .await
+            .expect("the store has the sender");
     }
 
     /// Waits until a write has failed.
@@ -128,20 +138,21 @@ impl Store for FileStore {
     }
 
     async fn remove(&self, _: &AddressRef, removal: RemoveRequest) -> Result<(), Status> {
-        let RemoveRequest { name, id, view, .. } = removal;
+        let RemoveRequest { virtual_host, name, id, view, .. } = removal;
+        let key = QueueKey::new(&virtual_host, &name);
         let shared = self.0.clone();
         let decide = move |feed: &Feed| {
-            if feed.get(&name).is_none_or(|stored| stored.id != id) {
+            if feed.get(&key).is_none_or(|stored| stored.id != id) {
                 return Ok(None);
             }
             store::check_active(feed.views(), view)?;
-            if shared.unreported.send_if_modified(|unreported| unreported.remove(&name)) {
+            if shared.unreported.send_if_modified(|unreported| unreported.queues.remove(&key)) {
                 tracing::warn!(
                     queue = name,
                     "this queue of the manifest was deleted; start again to have it back"
                 );
             }
-            Ok(Some(Change { delete: Some(name), ..Change::default() }))
+            Ok(Some(Change { delete: Some(name), virtual_host, ..Change::default() }))
         };
         self.update(decide).await.map(drop)
     }
@@ -151,8 +162,14 @@ impl Store for FileStore {
         for queue in report.subscriptions.iter().filter(|queue| !queue.problem.is_empty()) {
             tracing::warn!(queue = queue.name, problem = queue.problem, "a spec is not in force");
         }
+        if !report.unfollowed.is_empty() {
+            tracing::warn!(problem = report.unfollowed, "a spec is not in force");
+        }
         self.0.unreported.send_modify(|unreported| {
-            report.subscriptions.iter().for_each(|queue| _ = unreported.remove(&queue.name));
+            unreported.definitions &= report.followed == 0;
+            for queue in &report.subscriptions {
+                unreported.queues.remove(&QueueKey::new(&queue.virtual_host, &queue.name));
+            }
         });
         Ok(())
     }
@@ -160,7 +177,7 @@ impl Store for FileStore {
 
 /// What to store for one of the leader's queues, if anything.
 fn mirrored(feed: &Feed, queue: Subscription) -> Option<Subscription> {
-    let (id, stored) = (queue.id, feed.get(&queue.name));
+    let (id, stored) = (queue.id, feed.get(&QueueKey::of(&queue)));
     let new = match stored {
         Some(stored) if stored.id == id || !stored.applied.is_empty() => stored.clone(),
         // The leader's log may know it as applied, but the manifest does not have it.
@@ -186,7 +203,7 @@ fn apply(feed: &mut Feed, change: Change) {
         feed.put(subscription);
     }
     if let Some(name) = change.delete {
-        feed.remove(&name, Removal::OnPurpose);
+        feed.remove(&QueueKey::new(&change.virtual_host, &name), Removal::OnPurpose);
     }
 }
 
@@ -195,31 +212,36 @@ fn changes(feed: &Feed) -> impl Iterator<Item = Change> {
     std::iter::once(set_views(feed.views().clone())).chain(feed.subscriptions().cloned().map(put))
 }
 
-/// Like `kubectl apply`, which deletes no queue that the manifest leaves out. Gives its queues.
-fn apply_manifest(feed: &mut Feed, manifest: &Manifest) -> anyhow::Result<BTreeSet<String>> {
-    let address = manifest.address()?.name();
-    let mut wanted = BTreeMap::<&str, Subscription>::new();
-    for resource in manifest.subscriptions.iter().filter(|s| s.spec.address == address) {
+/// Like `kubectl apply`, which deletes no queue that the manifest leaves out.
+fn apply_manifest(feed: &mut Feed, manifest: &Manifest) -> anyhow::Result<Unreported> {
+    let address = manifest.address()?;
+    feed.set_definitions(arguments::definitions(address));
+    let mut wanted = BTreeMap::<QueueKey, Subscription>::new();
+    for resource in manifest.subscriptions.iter().filter(|s| s.spec.address == address.name()) {
         let new = arguments::subscription(resource, random()?.max(1));
-        wanted.entry(resource.queue()).and_modify(|queue| merge::merge(queue, &new)).or_insert(new);
+        wanted
+            .entry(QueueKey::of(&new))
+            .and_modify(|queue| merge::merge(queue, &new))
+            .or_insert(new);
     }
-    let left_out = feed.subscriptions().filter(|stored| !wanted.contains_key(&*stored.name));
+    let left_out =
+        feed.subscriptions().filter(|stored| !wanted.contains_key(&QueueKey::of(stored)));
     for stored in left_out.cloned().collect::<Vec<_>>() {
         if stored.claimed {
             feed.put(Subscription { applied: Vec::new(), ..stored });
         } else {
             // If it became a queue all the same, the leader mirrors that.
-            feed.remove(&stored.name, Removal::Lost);
+            feed.remove(&QueueKey::of(&stored), Removal::Lost);
         }
     }
-    let queues = wanted.keys().map(|&queue| queue.to_owned()).collect();
+    let queues = wanted.keys().cloned().collect();
     for mut new in wanted.into_values() {
-        if let Some(stored) = feed.get(&new.name) {
+        if let Some(stored) = feed.get(&QueueKey::of(&new)) {
             (new.id, new.claimed) = (stored.id, stored.claimed);
         }
         feed.put(new);
     }
-    Ok(queues)
+    Ok(Unreported { definitions: address.spec.has_definitions(), queues })
 }
 
 fn random() -> anyhow::Result<u64> {

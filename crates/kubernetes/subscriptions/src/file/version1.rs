@@ -31,6 +31,6 @@ impl From<Change> for journal::Change {
             claimed: old.epoch > 0,
             ..Subscription::default()
         });
-        Self { views: None, put, delete }
+        Self { put, delete, ..Self::default() }
     }
 }

@@ -14,6 +14,7 @@ use topicmesh_resources::{AddressStatus, SubscriptionStatus};
 use super::record::{self, StoredSubscription};
 use crate::{
     feed::{Feed, Removal, Shards},
+    key::QueueKey,
     merge,
 };
 
@@ -21,7 +22,7 @@ use crate::{
 pub struct Index {
     addresses: HashMap<AddressRef, Address>,
     /// The queues whose resources may need a new status.
-    pub stale_status: HashSet<(AddressRef, String)>,
+    pub stale_status: HashSet<(AddressRef, QueueKey)>,
 }
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub struct Address {
     /// Absent when subscriptions name an address that does not exist, or is being deleted.
     pub live: Option<LiveAddress>,
     pub feed: Feed,
-    pub queues: BTreeMap<String, Queue>,
+    pub queues: BTreeMap<QueueKey, Queue>,
 }
 
 #[derive(Clone)]
@@ -69,7 +70,7 @@ impl Index {
         self.addresses.get_mut(address)
     }
 
-    pub fn queue(&mut self, address: &AddressRef, queue: &str) -> Option<&mut Queue> {
+    pub fn queue(&mut self, address: &AddressRef, queue: &QueueKey) -> Option<&mut Queue> {
         self.get(address)?.queues.get_mut(queue)
     }
 
@@ -105,7 +106,7 @@ impl Index {
 
     pub fn put_resource(&mut self, stored: &StoredSubscription) {
         let object = &stored.resource;
-        let (key, queue_name) = (record::address_of(object), object.queue());
+        let (key, queue_name) = (record::address_of(object), &QueueKey::of_resource(object));
         let resource = Resource {
             name: object.name().to_owned(),
             uid: object.uid().unwrap_or_default(),
@@ -138,7 +139,13 @@ impl Index {
         self.publish(&key, queue_name);
     }
 
-    pub fn remove_resource(&mut self, key: &AddressRef, name: &str, uid: &str, removal: Removal) {
+    pub fn remove_resource(
+        &mut self,
+        key: &AddressRef,
+        name: &QueueKey,
+        uid: &str,
+        removal: Removal,
+    ) {
         let Some(address) = self.addresses.get_mut(key) else { return };
         let Some(queue) = address.queues.get_mut(name) else { return };
         let Some(position) = queue.resources.iter().position(|r| r.uid == uid) else { return };
@@ -163,7 +170,7 @@ impl Index {
         for (key, address) in &self.addresses {
             for resource in address.queues.values().flat_map(|queue| &queue.resources) {
                 if !resource.departing && !listed_uids.contains(&resource.uid) {
-                    let name = resource.subscription.name.clone();
+                    let name = QueueKey::of(&resource.subscription);
                     gone.push((key.clone(), name, resource.uid.clone()));
                 }
             }
@@ -173,7 +180,7 @@ impl Index {
         }
     }
 
-    fn publish(&mut self, key: &AddressRef, name: &str) {
+    fn publish(&mut self, key: &AddressRef, name: &QueueKey) {
         let Some(address) = self.addresses.get_mut(key) else { return };
         if let Some(queue) = address.queues.get(name) {
             address.feed.put(queue.merged());
@@ -218,6 +225,10 @@ mod tests {
         AddressRef { namespace: "shop".into(), name: "prices".into() }
     }
 
+    fn orders() -> QueueKey {
+        QueueKey::new("/", "orders")
+    }
+
     /// A queue that a client declared with id 7, and then somebody applied with a binding.
     fn declared_then_applied() -> Index {
         let mut index = Index::default();
@@ -239,11 +250,11 @@ mod tests {
     #[test]
     fn a_second_resource_adds_its_bindings_and_takes_only_them_away() {
         let mut index = declared_then_applied();
-        let queue = index.get(&key()).unwrap().feed.get("orders").unwrap();
+        let queue = index.get(&key()).unwrap().feed.get(&orders()).unwrap();
         assert_eq!((queue.id, queue.bindings[0].exchange.as_str()), (7, "prices"));
 
-        index.remove_resource(&key(), "orders", "applied", Removal::OnPurpose);
-        let queue = index.get(&key()).unwrap().feed.get("orders").unwrap();
+        index.remove_resource(&key(), &orders(), "applied", Removal::OnPurpose);
+        let queue = index.get(&key()).unwrap().feed.get(&orders()).unwrap();
         assert_eq!((queue.id, queue.bindings.len()), (7, 0));
     }
 
@@ -251,7 +262,7 @@ mod tests {
     fn a_queue_outlives_the_resource_that_held_its_claim_while_another_names_it() {
         let mut index = declared_then_applied();
         let (_, mut changes) = index.get(&key()).unwrap().feed.watch();
-        index.remove_resource(&key(), "orders", "declared", Removal::OnPurpose);
+        index.remove_resource(&key(), &orders(), "declared", Removal::OnPurpose);
         let event = changes.try_recv().unwrap();
         assert_eq!((&event.missing, &event.deleted), (&vec![7], &vec![]));
         assert_eq!(changes.try_recv().unwrap().changed[0].applied, ["orders"]);
@@ -260,8 +271,8 @@ mod tests {
     #[test]
     fn a_new_address_inherits_no_deletions_from_its_namesake() {
         let mut index = declared_then_applied();
-        index.queue(&key(), "orders").unwrap().resources[1].departing = true;
-        index.remove_resource(&key(), "orders", "declared", Removal::OnPurpose);
+        index.queue(&key(), &orders()).unwrap().resources[1].departing = true;
+        index.remove_resource(&key(), &orders(), "declared", Removal::OnPurpose);
         assert!(index.get(&key()).unwrap().feed.was_deleted(7));
 
         index.remove_address(&key());

@@ -16,7 +16,7 @@ use super::{
     record::{self, StoredSubscription},
     unavailable, views, won,
 };
-use crate::store;
+use crate::{key::QueueKey, store};
 
 impl KubernetesStore {
     pub(super) async fn write_mirror(
@@ -24,9 +24,9 @@ impl KubernetesStore {
         address: &AddressRef,
         queue: &Subscription,
     ) -> Result<(), Status> {
-        let mut is_name_taken = false;
+        let (key, mut is_name_taken) = (&QueueKey::of(queue), false);
         loop {
-            let holder = self.holder(address, &queue.name, queue.id).await?;
+            let holder = self.holder(address, key, queue.id).await?;
             if self.is_going(address, queue) {
                 return Ok(());
             }
@@ -36,7 +36,7 @@ impl KubernetesStore {
                     return Err(Status::already_exists(format!(
                         "DurableSubscription {} is not valid, or is for another queue; mend or \
                          delete it",
-                        record::declared_name(&address.name, &queue.name)
+                        record::declared_name(&address.name, key)
                     )));
                 }
                 None => {
@@ -60,7 +60,8 @@ impl KubernetesStore {
         address: &AddressRef,
         removal: &RemoveRequest,
     ) -> Result<(), Status> {
-        while let Some(resource) = self.holder(address, &removal.name, removal.id).await?
+        let key = &QueueKey::new(&removal.virtual_host, &removal.name);
+        while let Some(resource) = self.holder(address, key, removal.id).await?
             && record::read(&resource).id == removal.id
         {
             store::check_active(&views::read(&self.read_address(address).await?), removal.view)?;
@@ -81,7 +82,7 @@ impl KubernetesStore {
     async fn holder(
         &self,
         address: &AddressRef,
-        queue: &str,
+        queue: &QueueKey,
         queue_id: u64,
     ) -> Result<Option<StoredSubscription>, Status> {
         self.live(address)?;
@@ -97,7 +98,7 @@ impl KubernetesStore {
         for name in names {
             let found = self.subscriptions(address).get_opt(&name).await.map_err(unavailable)?;
             let names_it = |Stored { resource, .. }: &StoredSubscription| {
-                resource.spec.address == address.name && resource.queue() == queue
+                resource.spec.address == address.name && QueueKey::of_resource(resource) == *queue
             };
             let Some(resource) = found.filter(names_it) else { continue };
             let Subscription { id, claimed, partial, .. } = record::read(&resource);
@@ -132,7 +133,7 @@ impl KubernetesStore {
                     && !known.has_heir(queue.id)
             };
             address.feed.was_deleted(queue.id)
-                || address.queues.get(&queue.name).is_some_and(is_departing)
+                || address.queues.get(&QueueKey::of(queue)).is_some_and(is_departing)
         })
     }
 }

@@ -8,7 +8,7 @@ mod claim;
 mod deletion;
 mod index;
 mod mirrors;
-mod record;
+pub(crate) mod record;
 mod remarks;
 mod status;
 mod views;
@@ -37,7 +37,7 @@ use self::{
     index::{Index, LiveAddress},
     record::StoredSubscription,
 };
-use crate::{feed::Changes, store::Store};
+use crate::{feed::Changes, key::QueueKey, store::Store};
 
 /// For a write that no call waits for.
 const WRITE_DEADLINE: Duration = Duration::from_secs(5);
@@ -147,7 +147,8 @@ impl Store for KubernetesStore {
     async fn report(&self, address: &AddressRef, mut report: ReportRequest) -> Result<(), Status> {
         self.live(address)?;
         for figures in std::mem::take(&mut report.subscriptions) {
-            let (mut index, name) = (self.index(), figures.name.clone());
+            let (mut index, name) =
+                (self.index(), QueueKey::new(&figures.virtual_host, &figures.name));
             if let Some(queue) = index.queue(address, &name) {
                 queue.report = Some(figures);
                 index.stale_status.insert((address.clone(), name));

@@ -9,7 +9,7 @@ use topicmesh_resources::{
 };
 
 use super::{claim, hash};
-use crate::{arguments, merge};
+use crate::{arguments, key::QueueKey, merge};
 
 pub type StoredSubscription = Stored<DurableSubscription>;
 
@@ -52,7 +52,7 @@ pub fn invalidity(stored: &StoredSubscription) -> Option<String> {
 /// False for a resource from [`declared`], until somebody applies over it or gives it bindings.
 fn is_applied(resource: &DurableSubscription) -> bool {
     let mut managers = resource.managed_fields().iter();
-    resource.name() != declared_name(&resource.spec.address, resource.queue())
+    resource.name() != declared_name(&resource.spec.address, &QueueKey::of_resource(resource))
         || !resource.spec.bindings.is_empty()
         || resource.annotations().contains_key(LAST_APPLIED_ANNOTATION)
         || managers.any(|manager| manager.operation.as_deref() == Some("Apply"))
@@ -81,7 +81,7 @@ pub fn declared(
     address_uid: &str,
     new: &Subscription,
 ) -> DurableSubscription {
-    let name = declared_name(&address.name, &new.name);
+    let name = declared_name(&address.name, &QueueKey::of(new));
     let mut owner = MulticastAddress::new(&address.name, Default::default());
     owner.metadata.uid = Some(address_uid.to_owned());
     DurableSubscription {
@@ -100,6 +100,7 @@ pub fn declared(
 fn spec(address: &str, queue: &Subscription) -> SubscriptionSpec {
     SubscriptionSpec {
         address: address.to_owned(),
+        virtual_host: Some(queue.virtual_host.clone()).filter(|name| !name.is_empty()),
         queue: Some(queue.name.clone()),
         durable: queue.durable,
         auto_delete: queue.auto_delete,
@@ -109,12 +110,19 @@ fn spec(address: &str, queue: &Subscription) -> SubscriptionSpec {
 }
 
 /// The same on every replica, so that the API server lets only one creation of a queue win.
-pub fn declared_name(address: &str, queue: &str) -> String {
-    let lower = queue.to_ascii_lowercase();
+pub fn declared_name(address: &str, queue: &QueueKey) -> String {
+    let QueueKey { virtual_host, name } = queue;
+    let lower = format!("{virtual_host} {name}").to_ascii_lowercase();
     let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let mut readable = [address].into_iter().chain(words).collect::<Vec<_>>().join("-");
     readable.truncate(100);
-    let suffix = hash(&format!("{address}/{queue}")) >> 16;
+    // An address's name has no colon, so no two keys give one text.
+    let scope = if virtual_host.is_empty() {
+        String::new()
+    } else {
+        format!(":{}:{virtual_host}", virtual_host.len())
+    };
+    let suffix = hash(&format!("{address}{scope}/{name}")) >> 16;
     format!("{}-{suffix:012x}", readable.trim_end_matches('-'))
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tonic::Status;
 use topicmesh_proto::v1::{AddressRef, ReportRequest};
-use topicmesh_resources::{AddressStatus, Draining, merge_patch, names};
+use topicmesh_resources::{AddressStatus, DefinitionsStatus, Draining, merge_patch, names};
 
 use super::{KubernetesStore, won};
 
@@ -43,6 +43,10 @@ pub fn take_report(status: &mut AddressStatus, address: &str, report: &ReportReq
     }
     if report.is_leader {
         status.unmirrored = said(&report.unmirrored);
+    }
+    if let Ok(generation @ 1..) = i64::try_from(report.followed) {
+        status.definitions =
+            Some(DefinitionsStatus { generation, problem: said(&report.unfollowed) });
     }
 }
 

@@ -20,7 +20,7 @@ use super::{
     index::{Queue, Resource},
     record::MESSAGE_CHARS,
 };
-use crate::store::Store;
+use crate::{key::QueueKey, store::Store};
 
 /// Between any two writes of one replica.
 const WRITE_GAP: Duration = Duration::from_millis(20);
@@ -53,7 +53,7 @@ impl KubernetesStore {
                     let sent =
                         tokio::time::timeout(WRITE_DEADLINE, self.send(&address, write, &recorder));
                     if let Err(error) = async { anyhow::Ok(sent.await??) }.await {
-                        tracing::warn!(%error, queue, "cannot write a subscription's status");
+                        tracing::warn!(%error, queue = queue.name, "cannot write a subscription's status");
                         failed.insert((address.clone(), queue.clone()), Instant::now());
                     }
                     tokio::time::sleep(WRITE_GAP).await;
@@ -63,7 +63,7 @@ impl KubernetesStore {
     }
 
     /// The writes that are due. Each comes back through the watch, and is planned once more.
-    fn plan(&self, key: &AddressRef, name: &str) -> Vec<Write> {
+    fn plan(&self, key: &AddressRef, name: &QueueKey) -> Vec<Write> {
         let mut index = self.index();
         let Some(address) = index.get(key) else { return Vec::new() };
         let Some(queue) = address.queues.get_mut(name) else { return Vec::new() };

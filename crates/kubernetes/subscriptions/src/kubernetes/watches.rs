@@ -31,7 +31,11 @@ use super::{
     record::{self, StoredSubscription},
     views,
 };
-use crate::feed::{Removal, Shards};
+use crate::{
+    arguments,
+    feed::{Removal, Shards},
+    key::QueueKey,
+};
 
 /// `kubectl delete -f` may reach a subscription just before its address, and a rename may delete
 /// the old resource just before it applies the new one. Neither is a reason to drop messages.
@@ -44,7 +48,7 @@ const WATCH_SECONDS: u32 = 30;
 struct Departure {
     address: AddressRef,
     address_uid: Option<String>,
-    queue: String,
+    queue: QueueKey,
     id: u64,
     metadata: ObjectMeta,
     due: Instant,
@@ -101,7 +105,7 @@ impl KubernetesStore {
 
     fn put_address(&self, address: Stored<MulticastAddress>) -> AddressRef {
         let key = key(&address);
-        let address = address.resource;
+        let Stored { resource: address, unreadable } = address;
         if address.metadata.deletion_timestamp.is_some() {
             self.index().remove_address(&key);
         } else {
@@ -114,18 +118,24 @@ impl KubernetesStore {
             });
             let live =
                 LiveAddress { uid: address.uid().unwrap_or_default(), status: status.into() };
-            self.index().put_address(&key, live, shards);
+            let mut index = self.index();
+            index.put_address(&key, live, shards);
+            // What was left out of the spec must not pass for taken out of it.
+            if let Some(known) = index.get(&key).filter(|_| unreadable.is_none()) {
+                known.feed.set_definitions(arguments::definitions(&address));
+            }
         }
         key
     }
 
     /// Shards must hear how a queue ended before they hear of its successor.
     async fn put_resource(&self, new: &StoredSubscription, departures: &mut VecDeque<Departure>) {
-        let (address, queue) = (record::address_of(&new.resource), new.resource.queue());
+        let (address, queue) =
+            (record::address_of(&new.resource), &QueueKey::of_resource(&new.resource));
         let is_known = self.index().queue(&address, queue).is_some_and(|known| {
             known.resources.iter().any(|known| Some(&known.uid) == new.meta().uid.as_ref())
         });
-        let is_predecessor = |old: &Departure| old.queue == queue && old.address == address;
+        let is_predecessor = |old: &Departure| old.queue == *queue && old.address == address;
         if is_known || !departures.iter().any(is_predecessor) {
             return self.index().put_resource(new);
         }
@@ -146,14 +156,14 @@ impl KubernetesStore {
         let key = record::address_of(&resource);
         let mut index = self.index();
         let address = index.get(&key)?;
-        let resources = &mut address.queues.get_mut(resource.queue())?.resources;
+        let resources = &mut address.queues.get_mut(&QueueKey::of_resource(&resource))?.resources;
         let known =
             resources.iter_mut().find(|r| Some(&r.uid) == resource.metadata.uid.as_ref())?;
         known.departing = true;
         Some(Departure {
             address: key,
             address_uid: address.live.as_ref().map(|live| live.uid.clone()),
-            queue: resource.queue().to_owned(),
+            queue: QueueKey::of_resource(&resource),
             id: known.subscription.id,
             metadata: ObjectMeta { managed_fields: None, annotations: None, ..resource.metadata },
             due: Instant::now() + DELETION_GRACE,
@@ -183,7 +193,13 @@ impl KubernetesStore {
     fn remove(&self, departure: &Departure, removal: Removal) {
         let Departure { address, queue, metadata, .. } = departure;
         let (namespace, name) = (&address.namespace, &address.name);
-        tracing::debug!(namespace, address = name, queue, ?removal, "a subscription went");
+        tracing::debug!(
+            namespace,
+            address = name,
+            queue = queue.name,
+            ?removal,
+            "a subscription went"
+        );
         let uid = metadata.uid.as_deref().unwrap_or_default();
         self.index().remove_resource(address, queue, uid, removal);
     }

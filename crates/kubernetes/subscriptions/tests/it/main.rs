@@ -109,7 +109,13 @@ impl Shard {
     }
 
     async fn remove(&mut self, id: u64, view: u64) -> Result<(), Status> {
-        let request = RemoveRequest { address: address(), name: "orders".into(), id, view };
+        let request = RemoveRequest {
+            address: address(),
+            name: "orders".into(),
+            id,
+            view,
+            ..Default::default()
+        };
         self.0.remove(request).await.map(drop)
     }
 }

@@ -34,6 +34,10 @@ impl Consumer {
 }
 
 impl Channel {
+    pub(crate) fn tag_of(&self, id: ConsumerId) -> Option<String> {
+        self.consumers.get(&id).map(|consumer| String::from_utf8_lossy(&consumer.tag).into_owned())
+    }
+
     pub(super) fn consume(
         &mut self,
         consume: Consume<'_>,
@@ -61,6 +65,7 @@ impl Channel {
             priority: priority(arguments)?,
             metered: self.meters(no_ack).then(|| self.room()),
             timeout_ms: timeout_ms(arguments)?,
+            ..Default::default()
         };
         let consumer = |queue: &str| Consumer { tag, queue: queue.to_owned(), no_ack, taken: 0 };
 

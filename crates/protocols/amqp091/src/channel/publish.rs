@@ -181,11 +181,11 @@ impl Channel {
         }
         // Checked only now, since `complete` may have put a longer name into `reply_to`.
         check_properties(message.properties, cx.out.frame_max())?;
-        let authorized = client.user.authorize_publish(&message)?;
+        let authorized = client.user.authorize_publish(&mut message)?;
         client.traffic.published += 1;
 
         if let Mode::Transaction(transaction) = &mut self.mode {
-            let unroutable = cx.shard.check_publish(&message, mandatory)?;
+            let unroutable = cx.shard.check_publish(*authorized, mandatory)?;
             let account = &mut client.traffic.transactions;
             return transaction.publish(authorized, unroutable, self.number, account);
         }

@@ -65,7 +65,7 @@ impl RelayConnection {
     fn read(&mut self, arrived: Option<&[u8]>, shard: &mut Shard) {
         let Self { input, out, life, framing, channels, .. } = self;
         let pass = |bytes: &[u8]| {
-            life.read(bytes, |bytes, life| match framing.read(bytes, life, out) {
+            life.read(bytes, |bytes, life| match framing.read(bytes, life, out, &mut |_| Ok(())) {
                 Next::Done(read) => read,
                 Next::OnChannel(frame) => {
                     let flow = receive(frame, framing.tuning().channel_max, channels, out, shard);

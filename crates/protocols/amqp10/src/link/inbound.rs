@@ -3,11 +3,12 @@
 use topicmesh_engine::{Refusal, Reply, Request};
 use topicmesh_session::{Authorized, Confirms};
 
-use super::terminus::missing_queue;
+use super::provide;
 use crate::{
     address::Node,
     context::{Context, Place},
     error::{Condition, Error},
+    management::{self, Pending},
     message::Publish,
     outcomes::{self, ACCEPTED, RELEASED},
     transactions,
@@ -25,15 +26,19 @@ pub(super) struct Inbound {
     credit: u32,
     /// A message of several frames.
     partial: Option<(Delivery, Vec<u8>)>,
-    /// The result of declaring the queue that the next message is for, if it had to wait for that.
+    /// The result of making the queue or topic that the next message is for, if it had to wait for that.
     declared: Option<Result<(), Error>>,
+    /// The management request that the engine is working on.
+    pending: Option<Pending>,
 }
 
 /// What became of a frame.
 pub(super) enum Taken {
     Now,
-    /// The frame ends a message for a queue that this request must make first. Offer it again then.
+    /// The frame ends a message for a queue or topic that this request must make first. Offer it again then.
     NotBefore(Box<Authorized<Request>>),
+    /// The frame ends a management request, which is this one to the engine.
+    Asking(Box<Authorized<Request>>),
 }
 
 pub(super) enum Target {
@@ -41,6 +46,7 @@ pub(super) enum Target {
     /// Each message has its own address.
     Relay,
     Coordinator,
+    Management,
 }
 
 #[derive(Clone, Copy)]
@@ -53,11 +59,23 @@ struct Delivery {
 
 impl Inbound {
     pub(super) fn new(place: Place, target: Target, delivery_count: u32) -> Self {
-        Self { place, target, delivery_count, credit: 0, partial: None, declared: None }
+        Self {
+            place,
+            target,
+            delivery_count,
+            credit: 0,
+            partial: None,
+            declared: None,
+            pending: None,
+        }
     }
 
     pub(super) fn is_coordinator(&self) -> bool {
         matches!(self.target, Target::Coordinator)
+    }
+
+    pub(super) fn is_management(&self) -> bool {
+        matches!(self.target, Target::Management)
     }
 
     pub(super) fn stop(self, cx: &mut Context<'_>) {
@@ -100,8 +118,16 @@ impl Inbound {
         transfer.more.then(rest_bytes).is_some_and(|rest| !cx.client.traffic.may_grow_partial(rest))
     }
 
-    /// Takes the answer to the request of a [`Taken::NotBefore`]. An error ends the connection.
-    pub(super) fn handle_declared(&mut self, result: Result<Reply, Refusal>) -> Result<(), Error> {
+    /// Takes the answer to the request of a [`Taken`]. An error ends the connection.
+    pub(super) fn handle_reply(
+        &mut self,
+        result: Result<Reply, Refusal>,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Error> {
+        if let Some(pending) = self.pending.take() {
+            management::finish(self.place.channel, pending, result, cx);
+            return Ok(());
+        }
         self.declared = Some(match result {
             Ok(_) => Ok(()),
             Err(refusal) => Err(Error::from(refusal).unless_fatal()?),
@@ -159,7 +185,7 @@ impl Inbound {
         let mut taken = Taken::Now;
         if !transfer.more {
             taken = self.complete(delivery, &bytes, confirms, cx)?;
-            if matches!(taken, Taken::Now) {
+            if !matches!(taken, Taken::NotBefore(_)) {
                 return Ok(taken);
             }
             bytes.truncate(earlier);
@@ -186,6 +212,7 @@ impl Inbound {
             Target::Coordinator => {
                 transactions::control(self.place, delivery.id, payload, cx).map(|()| Taken::Now)
             }
+            Target::Management => self.manage(delivery, payload, cx),
             Target::Relay => self.publish(None, delivery, payload, confirms, cx),
             Target::Node(node) => self.publish(Some(node), delivery, payload, confirms, cx),
         };
@@ -217,23 +244,25 @@ impl Inbound {
         let preview = client.preview(payload);
         let publish =
             Publish { settings: &client.settings, user: client.user.name(), stamp: shared.stamp };
-        let (message, mandatory) =
+        let (mut message, mandatory) =
             publish.prepare_with(preview, target, payload, &mut shared.scratch)?;
         let mandatory = mandatory && !delivery.settled;
-        let authorized = client.user.authorize_publish(&message)?;
+        let authorized = client.user.authorize_publish(&mut message)?;
+        let message = *authorized;
 
-        // A link with a target had its queue made when it attached.
+        // A link with a target had its queue or topic made when it attached.
         let is_missing = target.is_none()
-            && message.exchange.is_empty()
-            && str::from_utf8(message.routing_key)
-                .is_ok_and(|queue| cx.shard.declaration(queue).is_none());
+            && match (str::from_utf8(message.exchange), str::from_utf8(message.routing_key)) {
+                (Ok(""), Ok(queue)) => cx.shard.declaration(queue).is_none(),
+                (exchange, _) => exchange.is_ok_and(|exchange| !cx.shard.has_exchange(exchange)),
+            };
         if is_missing {
             return self.relay_to_missing(delivery, payload, confirms, cx);
         }
         client.traffic.published += 1;
 
         if let Some(id) = delivery.transaction {
-            let unroutable = cx.shard.check_publish(&message, mandatory)?;
+            let unroutable = cx.shard.check_publish(message, mandatory)?;
             shared.transactions.publish(
                 id,
                 authorized,
@@ -258,7 +287,7 @@ impl Inbound {
         Ok(Taken::Now)
     }
 
-    /// Has a relayed message's queue made, if an attach to its address would.
+    /// Has a relayed message's queue or topic made, if an attach to its address would.
     #[cold]
     fn relay_to_missing(
         &self,
@@ -268,15 +297,37 @@ impl Inbound {
         cx: &mut Context<'_>,
     ) -> Result<Taken, Error> {
         let node = cx.shared.scratch.relayed_to().expect("the message was just relayed").clone();
-        match (&node, &self.declared) {
-            (_, Some(Err(refused))) => Err(refused.clone()),
-            (Node::Queue { name, create: true }, None) if !name.starts_with("amq.") => {
-                let declare = cx.client.user.authorize(missing_queue(name, true, cx)?)?;
-                Ok(Taken::NotBefore(Box::new(declare)))
+        let may_create = match &node {
+            Node::Queue { name, create, .. } => *create && !name.starts_with("amq."),
+            Node::Topic { create, .. } => *create,
+        };
+        // One request must do, so a queue's binding is left to its first receiver.
+        let alone = match &node {
+            Node::Queue { name, .. } => &Node::queue(name, true),
+            topic => topic,
+        };
+        match &self.declared {
+            Some(Err(refused)) => Err(refused.clone()),
+            None if may_create && let Some(declare) = provide::steps(alone, cx)?.pop() => {
+                Ok(Taken::NotBefore(Box::new(cx.client.user.authorize(declare)?)))
             }
             // It is unroutable, as on a link whose queue has been deleted.
             _ => self.publish(Some(&node), delivery, payload, confirms, cx),
         }
+    }
+
+    #[cold]
+    fn manage(
+        &mut self,
+        delivery: Delivery,
+        payload: &[u8],
+        cx: &mut Context<'_>,
+    ) -> Result<Taken, Error> {
+        let asked = management::begin(self.place.channel, payload, cx)?;
+        self.answer(delivery, &ACCEPTED, cx);
+        let Some((request, pending)) = asked else { return Ok(Taken::Now) };
+        self.pending = Some(pending);
+        Ok(Taken::Asking(Box::new(request)))
     }
 
     /// Gives an outcome that waits for no disk.

@@ -4,7 +4,9 @@
 mod answers;
 mod inbound;
 mod outbound;
+mod provide;
 mod refusal;
+mod responder;
 mod source;
 mod subscription;
 mod target;
@@ -20,6 +22,7 @@ use self::{
     inbound::{Inbound, Taken},
     outbound::Outbound,
     refusal::IfRefused,
+    responder::Responder,
 };
 use crate::{
     context::{Asker, Context, Place, Step},
@@ -36,6 +39,7 @@ pub(crate) struct Link {
     steps: VecDeque<Authorized<Request>>,
     is_asking: bool,
     if_refused: IfRefused,
+    has_declared_queue: bool,
     cleanup: Cleanup,
 }
 
@@ -43,6 +47,7 @@ pub(crate) struct Link {
 enum Role {
     Inbound(Inbound),
     Outbound(Outbound),
+    Responder(Responder),
     /// It has given back all that it held.
     #[default]
     Spent,
@@ -104,6 +109,7 @@ impl Link {
             steps: steps.into(),
             is_asking: false,
             if_refused: IfRefused::Report,
+            has_declared_queue: false,
             cleanup,
         };
         match error {
@@ -126,6 +132,10 @@ impl Link {
         matches!(&self.role, Role::Inbound(inbound) if inbound.is_coordinator())
     }
 
+    pub(crate) fn is_management(&self) -> bool {
+        matches!(&self.role, Role::Inbound(inbound) if inbound.is_management())
+    }
+
     pub(crate) fn ends_message(&self, transfer: &Transfer<'_>) -> Option<usize> {
         let Role::Inbound(inbound) = &self.role else { return None };
         inbound.ends_message(transfer)
@@ -144,7 +154,7 @@ impl Link {
         self.is_asking = false;
         let if_refused = mem::take(&mut self.if_refused);
         if let (Role::Inbound(inbound), State::Attached) = (&mut self.role, &self.state) {
-            return inbound.handle_declared(result);
+            return inbound.handle_reply(result, cx);
         }
         let error = match (result, &mut self.role) {
             (Ok(Reply::Consumer(consumer)), Role::Outbound(outbound)) => {
@@ -207,7 +217,8 @@ impl Link {
 
     fn ask(&mut self, request: Authorized<Request>, cx: &mut Context<'_>) {
         self.is_asking = true;
-        self.if_refused = IfRefused::of(&request);
+        self.has_declared_queue |= matches!(*request, Request::DeclareQueue(_));
+        self.if_refused = IfRefused::of(&request, self.has_declared_queue);
         cx.request(Asker::Link(self.place).tag(), request);
     }
 
@@ -262,6 +273,7 @@ impl Link {
                 let is_cancelling = outbound.stop(asker, window, cx);
                 self.is_asking |= is_cancelling && matches!(asker, Asker::Link(_));
             }
+            Role::Responder(_) => window.forget(self.place.handle),
             Role::Spent => return,
         }
         let (name, if_unused) = match &self.cleanup {
@@ -300,6 +312,7 @@ impl Link {
                 }
                 self.apply_credit(cx);
             }
+            Role::Responder(responder) => responder.flow(flow, window, cx),
             Role::Inbound(inbound) if echo => inbound.top_up(window, cx),
             Role::Inbound(_) | Role::Spent => {}
         }
@@ -317,7 +330,14 @@ impl Link {
     pub(crate) fn consumer(&self) -> Option<ConsumerId> {
         match &self.role {
             Role::Outbound(outbound) => outbound.consumer,
-            Role::Inbound(_) | Role::Spent => None,
+            Role::Inbound(_) | Role::Responder(_) | Role::Spent => None,
+        }
+    }
+
+    /// Sends the management responses that wait, if that is what it is for.
+    pub(crate) fn respond(&mut self, window: &mut Window, cx: &mut Context<'_>) {
+        if let Role::Responder(responder) = &mut self.role {
+            responder.respond(window, cx);
         }
     }
 
@@ -347,7 +367,9 @@ impl Link {
             Role::Inbound(_) if self.is_asking => return Ok(Step::Stalled),
             Role::Inbound(inbound) if inbound.must_wait(transfer, cx) => return Ok(Step::Stalled),
             Role::Inbound(inbound) => inbound.transfer(transfer, confirms, cx),
-            Role::Outbound(_) => Err(Condition::IllegalState.because("a receiver cannot send")),
+            Role::Outbound(_) | Role::Responder(_) => {
+                Err(Condition::IllegalState.because("a receiver cannot send"))
+            }
             Role::Spent => Ok(inbound::discard(transfer, cx)),
         };
         if let Ok(Taken::NotBefore(declare)) = result {
@@ -355,10 +377,15 @@ impl Link {
             return Ok(Step::Stalled);
         }
         window.count_incoming(cx.out);
-        match (result, &mut self.role) {
-            (Err(error), _) => self.fail(&error.unless_fatal()?, window, cx),
-            (Ok(_), Role::Inbound(inbound)) if inbound.is_low() => inbound.top_up(window, cx),
-            (Ok(_), _) => {}
+        match result {
+            Err(error) => self.fail(&error.unless_fatal()?, window, cx),
+            Ok(Taken::Asking(request)) => self.ask(*request, cx),
+            Ok(_) => {}
+        }
+        if let Role::Inbound(inbound) = &mut self.role
+            && inbound.is_low()
+        {
+            inbound.top_up(window, cx);
         }
         Ok(Step::Done)
     }

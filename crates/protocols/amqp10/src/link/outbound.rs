@@ -101,10 +101,7 @@ impl Outbound {
     }
 
     pub(super) fn flow(&mut self, flow: &Flow) {
-        if let Some(credit) = flow.credit {
-            let in_flight = self.delivery_count.wrapping_sub(flow.delivery_count.unwrap_or(0));
-            self.credit = credit.saturating_sub(in_flight);
-        }
+        self.credit = flow.credit_after(self.delivery_count).unwrap_or(self.credit);
         self.drain = if flow.drain { Drain::Wanted } else { Drain::No };
     }
 

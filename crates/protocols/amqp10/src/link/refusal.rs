@@ -19,13 +19,16 @@ pub(super) enum IfRefused {
 }
 
 impl IfRefused {
-    pub(super) fn of(request: &Request) -> Self {
+    /// `is_queue_new` if the link has declared its queue.
+    pub(super) fn of(request: &Request, is_queue_new: bool) -> Self {
         match request {
             Request::Consume { .. } => Self::InUse(RefusalKind::AccessRefused),
             Request::DeleteQueue { .. } | Request::DeleteQueueAsAdmin { .. } => {
                 Self::InUse(RefusalKind::PreconditionFailed)
             }
-            Request::Bind(Binding { destination: Destination::Queue(name), .. }) => {
+            Request::Bind(Binding { destination: Destination::Queue(name), .. })
+                if is_queue_new =>
+            {
                 Self::Unbound(name.clone())
             }
             _ => Self::Report,

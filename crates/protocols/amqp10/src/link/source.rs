@@ -6,8 +6,10 @@ use topicmesh_selector::Selector;
 use super::{
     Cleanup, Plan, Role,
     outbound::Outbound,
+    provide,
+    responder::Responder,
     subscription::{self, Interest},
-    terminus::{Terminus, dynamic_queue, missing_queue},
+    terminus::{Terminus, dynamic_queue},
 };
 use crate::{
     address::Node,
@@ -24,26 +26,47 @@ pub(super) struct Supply {
     pub(super) steps: Vec<Request>,
     pub(super) exclusive: bool,
     pub(super) cleanup: Cleanup,
+    /// For the consumer. A subscription has its selector on its binding.
+    pub(super) selector: Option<String>,
+    pub(super) browses: bool,
 }
 
 impl Supply {
     pub(super) fn new(queue: String) -> Self {
-        Self { queue, steps: Vec::new(), exclusive: false, cleanup: Cleanup::Keep }
+        Self {
+            queue,
+            steps: Vec::new(),
+            exclusive: false,
+            cleanup: Cleanup::Keep,
+            selector: None,
+            browses: false,
+        }
     }
 }
 
 pub(super) fn plan(place: Place, attach: &Attach<'_>, cx: &mut Context<'_>) -> Result<Plan, Error> {
     let source = Terminus::decode(attach.source, code::SOURCE)?;
+    if source.is_management() {
+        let role = Role::Responder(Responder::new(place));
+        return Ok(Plan { role, terminus: source.grant(None, &()), ..Plan::default() });
+    }
     let (supply, terminus) = match attach.source.is_null() {
         true => subscription::look_up(attach, cx)?,
         false => resolve(&source, attach, cx)?,
     };
-    let Supply { queue, mut steps, exclusive, cleanup } = supply;
+    let Supply { queue, mut steps, exclusive, cleanup, selector, browses } = supply;
     let priority =
         ["priority", "rabbitmq:priority"].iter().find_map(|name| attach.properties.get(name));
     let priority =
         priority.and_then(Raw::integer).unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32;
-    let options = ConsumeOptions { metered: Some(0), exclusive, priority, ..Default::default() };
+    let options = ConsumeOptions {
+        metered: Some(0),
+        exclusive,
+        priority,
+        selector,
+        browses,
+        ..Default::default()
+    };
     steps.push(Request::Consume { queue: queue.clone(), options });
     let steps =
         steps.into_iter().map(|step| cx.client.user.authorize(step)).collect::<Result<_, _>>()?;
@@ -59,33 +82,29 @@ fn resolve(
 ) -> Result<(Supply, Vec<u8>), Error> {
     let filters = Filters::decode(source.filters())?;
     let node = if source.is_dynamic() { None } else { source.node(cx)? };
+    let mut steps =
+        node.as_ref().map(|node| provide::steps(node, cx)).transpose()?.unwrap_or_default();
     if let Some(Node::Topic { exchange, key, .. }) = node {
         let selector = filters.selector(source.is_durable(), cx.shared.stamp);
         let interest = Interest { exchange, key: key.unwrap_or_else(|| "#".to_owned()), selector };
-        let supply = subscription::subscribe(interest, source, attach, cx)?;
-        return Ok((supply, source.grant(None, &filters)));
-    } else if filters.text.is_some() {
-        return Err(Condition::NotImplemented.because(
-            "a selector applies to a subscription, not to a queue; \
-             receive from a topic, or bind the queue with the argument x-selector",
-        ));
+        let mut supply = subscription::subscribe(interest, source, attach, cx)?;
+        steps.append(&mut supply.steps);
+        return Ok((Supply { steps, ..supply }, source.grant(None, &filters)));
     }
+    // JMS has no-local only for topics.
+    let filters = Filters { no_local: None, ..filters };
+    let selector = filters.text.map(str::to_owned);
     match node {
-        // Consuming instead would take messages from a client that only means to look.
-        Some(Node::Queue { .. }) if source.wants_copies() => Err(Condition::NotImplemented
-            .because("a queue cannot be browsed; consume it, or look at it in the console")),
-        Some(Node::Queue { name, create }) => {
-            let mut supply = Supply::new(name);
-            if cx.shard.declaration(&supply.queue).is_none() {
-                supply.steps.push(missing_queue(&supply.queue, create, cx)?);
-            }
-            Ok((supply, source.grant(None, &())))
+        Some(Node::Queue { name, .. }) => {
+            let supply =
+                Supply { steps, selector, browses: source.wants_copies(), ..Supply::new(name) };
+            Ok((supply, source.grant(None, &filters)))
         }
         _ if source.is_dynamic() => {
             let (name, address, declare) = dynamic_queue(cx);
             let cleanup = Cleanup::Temporary(name.clone());
-            let supply = Supply { steps: vec![declare], cleanup, ..Supply::new(name) };
-            Ok((supply, source.grant(Some(&address), &())))
+            let supply = Supply { steps: vec![declare], cleanup, selector, ..Supply::new(name) };
+            Ok((supply, source.grant(Some(&address), &filters)))
         }
         _ => {
             Err(Condition::InvalidField.because("a source needs an address, unless it is dynamic"))

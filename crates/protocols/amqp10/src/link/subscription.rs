@@ -76,7 +76,7 @@ pub(super) fn subscribe(
     } else {
         Cleanup::Keep
     };
-    Ok(Supply { queue, steps, exclusive: !shared, cleanup })
+    Ok(Supply { steps, exclusive: !shared, cleanup, ..Supply::new(queue) })
 }
 
 /// A null source asks for the durable subscription of that name, usually to close and so delete it.

@@ -6,7 +6,8 @@ use topicmesh_session::Authorized;
 use super::{
     Cleanup, Plan, Role,
     inbound::{Inbound, Target},
-    terminus::{Terminus, dynamic_queue, missing_queue},
+    provide,
+    terminus::{Terminus, dynamic_queue},
 };
 use crate::{
     address::Node,
@@ -33,7 +34,7 @@ pub(super) fn plan(place: Place, attach: &Attach<'_>, cx: &mut Context<'_>) -> R
     let terminus = Terminus::decode(attach.target, code::TARGET)?;
     if terminus.is_dynamic() {
         let (name, address, declare) = dynamic_queue(cx);
-        let target = Target::Node(Node::Queue { name: name.clone(), create: false });
+        let target = Target::Node(Node::queue(&name, false));
         let plan = plan(target, terminus.grant(Some(&address), &()));
         return Ok(Plan {
             steps: vec![cx.client.user.authorize(declare)?],
@@ -42,26 +43,28 @@ pub(super) fn plan(place: Place, attach: &Attach<'_>, cx: &mut Context<'_>) -> R
         });
     }
     let granted = terminus.grant(None, &());
+    if terminus.is_management() {
+        return Ok(plan(Target::Management, granted));
+    }
     let Some(node) = terminus.node(cx)? else { return Ok(plan(Target::Relay, granted)) };
-    let steps = check(&node, cx)?.into_iter().collect();
+    let steps = check(&node, cx)?;
     Ok(Plan { steps, ..plan(Target::Node(node), granted) })
 }
 
 /// Refuses now what would be refused for every message. Gives what must be made first.
-fn check(node: &Node, cx: &mut Context<'_>) -> Result<Option<Authorized<Request>>, Error> {
+fn check(node: &Node, cx: &mut Context<'_>) -> Result<Vec<Authorized<Request>>, Error> {
     let (exchange, key) = match node {
         Node::Topic { exchange, key, .. } => (exchange.as_bytes(), key.as_ref()),
         Node::Queue { name, .. } => (&[][..], Some(name)),
     };
     let routing_key = key.map(String::as_bytes).unwrap_or_default();
-    let probe = Message { exchange, routing_key, ..Message::default() };
+    let mut probe = Message { exchange, routing_key, ..Message::default() };
     if key.is_some() {
-        cx.client.user.authorize_publish(&probe)?;
+        cx.client.user.authorize_publish(&mut probe)?;
     }
-    match (node, cx.shard.check_publish(&probe, exchange.is_empty())?) {
-        (Node::Queue { name, create }, true) => {
-            Ok(Some(cx.client.user.authorize(missing_queue(name, *create, cx)?)?))
-        }
-        _ => Ok(None),
+    let steps = provide::steps(node, cx)?;
+    if steps.is_empty() {
+        cx.shard.check_publish(&probe, false)?;
     }
+    Ok(steps.into_iter().map(|step| cx.client.user.authorize(step)).collect::<Result<_, _>>()?)
 }

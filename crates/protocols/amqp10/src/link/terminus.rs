@@ -6,7 +6,7 @@ use topicmesh_session::REPLY_QUEUE_PREFIX;
 use crate::{
     address::{self, Hint, Node},
     context::Context,
-    error::{Condition, Error},
+    error::Error,
     wire::{Composite, Encode, Malformed, Raw, code},
 };
 
@@ -43,6 +43,10 @@ impl<'a> Terminus<'a> {
         };
         let address = self.fields[ADDRESS].text().filter(|address| !address.is_empty());
         address.map(|address| Node::parse(address, hint, &cx.client.settings.address)).transpose()
+    }
+
+    pub(super) fn is_management(&self) -> bool {
+        self.fields[ADDRESS].text() == Some("/management")
     }
 
     pub(super) fn is_dynamic(&self) -> bool {
@@ -96,19 +100,4 @@ pub(super) fn dynamic_queue(cx: &mut Context<'_>) -> (String, String, Request) {
 
 pub(super) fn exclusive_queue(name: String) -> Request {
     Request::DeclareQueue(QueueDeclaration { name, exclusive: true, ..Default::default() })
-}
-
-/// For a queue that an address names and that is missing: the request that makes it, if it may be made.
-pub(super) fn missing_queue(name: &str, create: bool, cx: &Context<'_>) -> Result<Request, Error> {
-    if !create || name.starts_with("amq.") {
-        let own = &cx.client.settings.address;
-        return Err(Condition::NotFound.because(format!(
-            "there is no queue '{name}'; declare it, or use the topic '{own}' or '{own}/SUBTOPIC'"
-        )));
-    }
-    Ok(Request::DeclareQueue(QueueDeclaration {
-        name: name.to_owned(),
-        durable: true,
-        ..Default::default()
-    }))
 }

@@ -1,6 +1,6 @@
 //! What the engine needs done to a message of either protocol: reading a header, and recording a death.
 
-use topicmesh_engine::{DeadLettered, Death, Dialect, Format, Message, Value};
+use topicmesh_engine::{DeadLettered, Death, Dialect, Format, LastDeath, Message, Value};
 use topicmesh_properties::{
     Amqp091Dialect, Property, PropertyList, Put, RawField, RawTable, engine_value,
 };
@@ -54,6 +54,15 @@ impl Dialect for BothDialects {
         });
         out.extend_from_slice(head.bare);
         DeadLettered { properties: out, visited: dead.visited }
+    }
+
+    fn last_death(&self, message: &Message<'_>) -> Option<LastDeath> {
+        let converted =
+            (message.format == Format::Amqp10).then(|| past_as_amqp091(&Head::stored(message)));
+        Amqp091Dialect.last_death(&Message {
+            properties: converted.as_deref().unwrap_or(message.properties),
+            ..*message
+        })
     }
 }
 
@@ -116,7 +125,7 @@ fn jms_091(message: &Message<'_>, name: &str) -> Option<Value> {
 }
 
 /// By way of 0-9-1, so that a binding made there matches the same values from either protocol.
-fn value(raw: Raw<'_>) -> Option<Value> {
+pub(crate) fn value(raw: Raw<'_>) -> Option<Value> {
     if let Some(field) = borrow(raw) {
         return Some(engine_value(field));
     }

@@ -11,6 +11,7 @@ mod to_091;
 
 use bytes::BufMut;
 pub use dialect::BothDialects;
+pub(crate) use dialect::value;
 pub(crate) use prepare::{Publish, Scratch};
 pub use to_091::to_amqp091;
 use topicmesh_engine::{Format, Message};
@@ -199,6 +200,27 @@ impl Encode for Header {
             delivery_count.encode(out);
             5
         });
+    }
+}
+
+/// A message that asks something of the broker.
+pub(crate) struct Call<'a> {
+    pub(crate) id: Raw<'a>,
+    pub(crate) to: Raw<'a>,
+    pub(crate) subject: Raw<'a>,
+    /// Null unless the body is one value.
+    pub(crate) body: Raw<'a>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn read(mut payload: &'a [u8]) -> Result<Self, Malformed> {
+        let Properties { message_id: id, to, subject, .. } = Head::read(&mut payload)?.properties();
+        let body = body_sections(payload)
+            .next()
+            .transpose()?
+            .filter(|(kind, _)| *kind == code::AMQP_VALUE);
+        let body = body.map_or(Raw::NULL, |(_, body)| body);
+        id.check().and(body.check()).map(|()| Self { id, to, subject, body })
     }
 }
 

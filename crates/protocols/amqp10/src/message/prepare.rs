@@ -119,7 +119,7 @@ impl Publish<'_> {
     #[inline]
     pub(crate) fn preview(&self, payload: &[u8], scratch: &mut Scratch) -> Option<Preview> {
         static BY_SUBJECT: Node =
-            Node::Topic { exchange: String::new(), key: None, mandatory: false };
+            Node::Topic { exchange: String::new(), key: None, mandatory: false, create: false };
         Preview::of(&self.prepare(Some(&BY_SUBJECT), payload, scratch).ok()?.0, payload)
     }
 
@@ -172,7 +172,7 @@ fn route<'a>(
 ) -> Result<(&'a [u8], &'a [u8], bool), Error> {
     let (exchange, routing_key, mandatory) = match node {
         Node::Queue { name, .. } => ("", name.as_bytes(), true),
-        Node::Topic { exchange, key, mandatory } => {
+        Node::Topic { exchange, key, mandatory, .. } => {
             (exchange.as_str(), key.as_deref().map_or_else(subject, str::as_bytes), *mandatory)
         }
     };

@@ -17,6 +17,8 @@ pub(crate) trait Encode {
 pub(crate) struct Symbol<'a>(pub(crate) &'a str);
 /// An array of symbols.
 pub(crate) struct Symbols<'a>(pub(crate) &'a [&'a str]);
+/// An array of strings.
+pub(crate) struct Texts<'a>(pub(crate) &'a [&'a str]);
 pub(crate) struct Binary<'a>(pub(crate) &'a [u8]);
 /// In milliseconds since the Unix epoch.
 pub(crate) struct Timestamp(pub(crate) i64);
@@ -100,15 +102,25 @@ impl Encode for Symbol<'_> {
 
 impl Encode for Symbols<'_> {
     fn encode(&self, out: &mut Vec<u8>) {
-        put_compound(out, 0xE0, |out| {
-            out.push(0xA3);
-            for symbol in self.0 {
-                out.push(u8::try_from(symbol.len()).expect("our own symbols are short"));
-                out.extend_from_slice(symbol.as_bytes());
-            }
-            self.0.len()
-        });
+        put_short_texts(out, 0xA3, self.0);
     }
+}
+
+impl Encode for Texts<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        put_short_texts(out, 0xA1, self.0);
+    }
+}
+
+fn put_short_texts(out: &mut Vec<u8>, code: u8, texts: &[&str]) {
+    put_compound(out, 0xE0, |out| {
+        out.push(code);
+        for text in texts {
+            out.push(u8::try_from(text.len()).expect("our own names are short"));
+            out.extend_from_slice(text.as_bytes());
+        }
+        texts.len()
+    });
 }
 
 impl Encode for Raw<'_> {

@@ -8,7 +8,7 @@ mod performative;
 
 pub(crate) use decode::{MAX_DEPTH, Raw};
 pub(crate) use encode::{Binary, Composite, Described, Encode, Encoded, Map, Symbol, Symbols};
-pub(crate) use encode::{Timestamp, put_list, put_map};
+pub(crate) use encode::{Texts, Timestamp, put_list, put_map};
 pub(crate) use frame::{Frame, Parsed, PutFrame};
 pub(crate) use performative::{Attach, Disposition, Flow, Open, Performative, State, Transfer};
 

@@ -58,6 +58,14 @@ pub(crate) struct Flow {
     pub(crate) is_transactional: bool,
 }
 
+impl Flow {
+    /// What is left of a receiver's credit, once we have sent so many.
+    pub(crate) fn credit_after(&self, delivery_count: u32) -> Option<u32> {
+        let in_flight = delivery_count.wrapping_sub(self.delivery_count.unwrap_or(0));
+        Some(self.credit?.saturating_sub(in_flight))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transfer<'a> {
     pub(crate) handle: u32,

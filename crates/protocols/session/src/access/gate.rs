@@ -3,17 +3,20 @@
 use std::ops::Deref;
 
 use topicmesh_engine::{
-    Claim, ClientId, ConsumerId, Message, Outcome, Published, Refusal, Request, Run, Shard,
+    Binding, Claim, ClientId, ConsumerId, Message, Outcome, Published, QueueDeclaration, Refusal,
+    Request, Run, Shard, Vhost,
 };
 
 use super::Authorized;
 use topicmesh_engine::Admission;
 
-/// Each method is the [`Shard`]'s of that name. A consumer's id stands for the right to use it,
+/// Each method is the [`Shard`]'s of that name, in the client's virtual host.
+/// A consumer's id stands for the right to use it,
 /// since it comes only in the reply to an authorized request.
 pub struct Gate<'a> {
     shard: &'a mut Shard,
     client: ClientId,
+    pub(crate) vhost: Vhost,
 }
 
 /// Looking changes nothing, so all of the shard's `&self` methods are there.
@@ -27,9 +30,22 @@ impl Deref for Gate<'_> {
 }
 
 impl<'a> Gate<'a> {
+    /// `vhost` is that of the user who authorizes the requests.
     #[inline]
-    pub fn new(shard: &'a mut Shard, client: ClientId) -> Self {
-        Self { shard, client }
+    pub fn new(shard: &'a mut Shard, client: ClientId, vhost: Vhost) -> Self {
+        Self { shard, client, vhost }
+    }
+
+    pub fn has_exchange(&self, name: &str) -> bool {
+        self.shard.has_exchange(self.vhost.id, name)
+    }
+
+    pub fn declaration(&self, queue: &str) -> Option<&QueueDeclaration> {
+        self.shard.declaration(self.vhost.id, queue)
+    }
+
+    pub fn bindings(&self, queue: &str) -> Vec<Binding> {
+        self.shard.bindings(self.vhost.id, queue)
     }
 
     pub fn client(&self) -> ClientId {
@@ -37,7 +53,7 @@ impl<'a> Gate<'a> {
     }
 
     pub fn request(&mut self, tag: u64, request: Authorized<Request>) {
-        self.shard.request(self.client, tag, request.0);
+        self.shard.request(self.client, &self.vhost, tag, request.0);
     }
 
     #[inline]
@@ -59,7 +75,7 @@ impl<'a> Gate<'a> {
         message: &Message<'_>,
         mandatory: bool,
     ) -> Result<bool, Refusal> {
-        self.shard.check_publish(message, mandatory)
+        self.shard.check_publish(&Message { vhost: self.vhost.id, ..*message }, mandatory)
     }
 
     #[inline]

@@ -2,11 +2,14 @@
 
 /// The rights of one logged-in user.
 pub trait Rights: Send + Sync {
-    fn allows(&self, action: Action<'_>) -> bool;
+    /// In the virtual host of this name.
+    fn allows(&self, vhost: &str, action: Action<'_>) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action<'a> {
+    /// Connecting to the virtual host, and knowing of it.
+    Enter,
     /// Asked for the routing key and for each `CC` and `BCC` key, but not for an answer to a direct
     /// reply-to. Also asked for a dead-letter or alternate exchange, since naming one publishes to
     /// it; the key is then `#` unless it is known.
@@ -23,7 +26,11 @@ pub enum Action<'a> {
     DeclareExchange { exchange: &'a str },
     /// Deleting an exchange, or binding it to another as the destination.
     AlterExchange { exchange: &'a str },
-    /// What belongs to no one queue: connections, last values and the disk.
+    /// Policies, which reach every queue, and making or deleting the virtual host.
+    AdministerVhost,
+    /// The virtual host's last values.
+    AdministerLastValues,
+    /// What belongs to no one virtual host: connections and the disk.
     AdministerAddress,
 }
 
@@ -32,7 +39,7 @@ pub enum Action<'a> {
 pub struct AllRights;
 
 impl Rights for AllRights {
-    fn allows(&self, _: Action<'_>) -> bool {
+    fn allows(&self, _: &str, _: Action<'_>) -> bool {
         true
     }
 }
@@ -51,6 +58,9 @@ impl Action<'_> {
             Self::AdministerQueue { queue } => format!("administering queue '{queue}'"),
             Self::DeclareExchange { exchange } => format!("declaring exchange '{exchange}'"),
             Self::AlterExchange { exchange } => format!("changing exchange '{exchange}'"),
+            Self::Enter => "access".to_owned(),
+            Self::AdministerVhost => "administering everything".to_owned(),
+            Self::AdministerLastValues => "administering the last values".to_owned(),
             Self::AdministerAddress => "administering the address".to_owned(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use topicmesh_engine::{Destination, Message, Refusal, RefusalKind, Request, Table, Value};
+use topicmesh_engine::{Destination, Message, Refusal, RefusalKind, Request, Table, Value, Vhost};
 
 use super::{Action, Authorized, Names, REPLY_QUEUE_PREFIX, Rights};
 
@@ -10,6 +10,8 @@ use super::{Action, Authorized, Names, REPLY_QUEUE_PREFIX, Rights};
 pub struct User {
     name: String,
     rights: Arc<dyn Rights>,
+    /// Whose names the user's requests and messages mean.
+    vhost: Vhost,
     /// Makes up the names of the user's private queues, which need no right.
     pub names: Names,
     /// The exchange and routing key of the last publish that was allowed.
@@ -18,7 +20,34 @@ pub struct User {
 
 impl User {
     pub fn new(name: String, rights: Arc<dyn Rights>, names: Names) -> Self {
-        Self { name, rights, names, allowed: None }
+        Self { name, rights, vhost: Vhost::root().clone(), names, allowed: None }
+    }
+
+    /// A user starts in `/`. Each right is checked in the virtual host that it is in.
+    pub fn within(mut self, vhost: Vhost) -> Self {
+        self.enter(vhost);
+        self
+    }
+
+    pub(crate) fn enter(&mut self, vhost: Vhost) {
+        (self.vhost, self.allowed) = (vhost, None);
+    }
+
+    /// Asked before the virtual host is looked for, so that a refusal does not tell whether it exists.
+    pub fn may_enter(&self, vhost: &str) -> Result<(), Refusal> {
+        if self.rights.allows(vhost, Action::Enter) {
+            return Ok(());
+        }
+        let text = format!(
+            "access to vhost '{vhost}' refused for user '{}'; grant it in spec.users",
+            self.name
+        );
+        Err(Refusal { kind: RefusalKind::AccessRefused, text })
+    }
+
+    #[inline]
+    pub fn vhost(&self) -> &Vhost {
+        &self.vhost
     }
 
     #[inline]
@@ -34,11 +63,13 @@ impl User {
         self.check_request(&request).map(|()| Authorized(request))
     }
 
+    /// Also puts the message in the user's virtual host.
     #[inline]
     pub fn authorize_publish<'a, 'm>(
         &mut self,
-        message: &'a Message<'m>,
+        message: &'a mut Message<'m>,
     ) -> Result<Authorized<&'a Message<'m>>, Refusal> {
+        message.vhost = self.vhost.id;
         let is_repeat = |(exchange, key): &(Vec<u8>, Vec<u8>)| {
             exchange == message.exchange && key == message.routing_key
         };
@@ -51,7 +82,7 @@ impl User {
     /// The request with which this user deletes a queue. Only the queue's administrator may delete
     /// one that was applied as a resource, and the engine knows which those are.
     pub fn deletion(&self, name: String, if_unused: bool, if_empty: bool) -> Request {
-        match self.rights.allows(Action::AdministerQueue { queue: &name }) {
+        match self.rights.allows(&self.vhost.name, Action::AdministerQueue { queue: &name }) {
             true => Request::DeleteQueueAsAdmin { name, if_unused, if_empty },
             false => Request::DeleteQueue { name, if_unused, if_empty },
         }
@@ -67,7 +98,15 @@ impl User {
 
     /// As [`require`](Self::require), with no exception for private queues.
     fn require_granted(&self, action: Action<'_>) -> Result<(), Refusal> {
-        if self.rights.allows(action) { Ok(()) } else { Err(self.refusal(&action.describe())) }
+        self.require_in(&self.vhost.name, action)
+    }
+
+    fn require_in(&self, vhost: &str, action: Action<'_>) -> Result<(), Refusal> {
+        if self.rights.allows(vhost, action) {
+            Ok(())
+        } else {
+            Err(self.refusal(&action.describe(), vhost))
+        }
     }
 
     /// The match has no catch-all, so a new kind of request cannot be sent until it is listed here.
@@ -112,11 +151,20 @@ impl User {
                 .into_iter()
                 .chain(to)
                 .try_for_each(|queue| self.require(Action::AdministerQueue { queue })),
+            Request::Move { queue, to, .. } => [queue, to]
+                .into_iter()
+                .try_for_each(|queue| self.require(Action::AdministerQueue { queue })),
             Request::PurgeDeadLetters { queue, .. } | Request::ListGroups { queue, .. } => {
                 self.require(Action::AdministerQueue { queue })
             }
-            Request::RemoveLastValues { .. } | Request::Compact => {
-                self.require(Action::AdministerAddress)
+            Request::RemoveLastValues { .. } => self.require(Action::AdministerLastValues),
+            Request::Compact => self.require(Action::AdministerAddress),
+            Request::DeclareVhost { name } | Request::DeleteVhost { name } => {
+                self.require(Action::AdministerAddress)?;
+                self.require_in(name, Action::AdministerVhost)
+            }
+            Request::SetPolicy(_) | Request::DeletePolicy { .. } => {
+                self.require(Action::AdministerVhost)
             }
             Request::InspectQueue { .. }
             | Request::InspectExchange { .. }
@@ -125,7 +173,9 @@ impl User {
             | Request::CatchUp
             | Request::Flush => Ok(()),
             // Its messages are encoded by now. `Uncommitted` has each one checked as it is added.
-            Request::Commit(_) => Err(self.refusal("committing unchecked messages")),
+            Request::Commit(_) => {
+                Err(self.refusal("committing unchecked messages", &self.vhost.name))
+            }
         }
     }
 
@@ -151,8 +201,8 @@ impl User {
     }
 
     #[cold]
-    fn refusal(&self, attempt: &str) -> Refusal {
-        let text = format!("{attempt} in vhost '/' refused for user '{}'", self.name);
+    fn refusal(&self, attempt: &str, vhost: &str) -> Refusal {
+        let text = format!("{attempt} in vhost '{vhost}' refused for user '{}'", self.name);
         Refusal { kind: RefusalKind::AccessRefused, text }
     }
 }
@@ -174,7 +224,7 @@ mod tests {
     struct NoRights;
 
     impl Rights for NoRights {
-        fn allows(&self, _: Action<'_>) -> bool {
+        fn allows(&self, _: &str, _: Action<'_>) -> bool {
             false
         }
     }
@@ -203,9 +253,9 @@ mod tests {
 
     #[test]
     fn a_repeated_publish_is_checked_again_under_new_rights() {
-        let (mut user, message) = (user(AllRights), Message::default());
-        assert!(user.authorize_publish(&message).is_ok());
+        let (mut user, mut message) = (user(AllRights), Message::default());
+        assert!(user.authorize_publish(&mut message).is_ok());
         user.set_rights(Arc::new(NoRights));
-        assert!(user.authorize_publish(&message).is_err());
+        assert!(user.authorize_publish(&mut message).is_err());
     }
 }

@@ -53,6 +53,14 @@ impl<Owner: Copy> Client<Owner> {
         }
     }
 
+    /// Takes the virtual host that the client names as its connection opens.
+    pub fn enter(&mut self, vhost: &str, shard: &mut Gate<'_>) -> Result<(), Refusal> {
+        self.user.may_enter(vhost)?;
+        shard.vhost = shard.vhost(vhost)?.clone();
+        self.user.enter(shard.vhost.clone());
+        Ok(())
+    }
+
     /// What is already known of these bytes of the input.
     #[inline]
     pub fn preview(&mut self, bytes: &[u8]) -> Option<Preview> {

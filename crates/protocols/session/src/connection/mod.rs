@@ -10,7 +10,7 @@ mod pieces;
 
 use std::sync::Arc;
 
-use topicmesh_engine::{ClientEvent, ClientId, Shard};
+use topicmesh_engine::{ClientEvent, ClientId, ConsumerId, Shard, Vhost};
 
 use self::catch_up::CatchUp;
 pub use self::{
@@ -84,13 +84,13 @@ impl<P: Protocol> Connection<P> {
         shard: &mut Shard,
         work: impl FnOnce(&mut P, &mut Context<'_, P>) -> T,
     ) -> Option<T> {
-        let cx = &mut self.logged_in.as_mut()?.context(&mut self.out, Gate::new(shard, self.id));
+        let cx = &mut self.logged_in.as_mut()?.context(&mut self.out, shard, self.id);
         Some(work(&mut self.protocol, cx))
     }
 
     fn catch_up_if_due(&mut self, shard: &mut Shard) {
         if let Some(logged_in) = &mut self.logged_in {
-            let cx = &mut logged_in.context(&mut self.out, Gate::new(shard, self.id));
+            let cx = &mut logged_in.context(&mut self.out, shard, self.id);
             self.catch_up.ask_if_due(cx);
         }
     }
@@ -101,7 +101,7 @@ impl<P: Protocol> Connection<P> {
         let pass = |bytes: &[u8]| match logged_in {
             Some(_) if *catch_up != CatchUp::Over => Progress { used: 0, needs: None },
             Some(logged_in) => {
-                let cx = &mut logged_in.context(out, Gate::new(shard, *id));
+                let cx = &mut logged_in.context(out, shard, *id);
                 life.read(bytes, |bytes, life| protocol.read(bytes, life, cx))
             }
             None => life.read(bytes, |bytes, life| protocol.read_control(bytes, life, out)),
@@ -315,9 +315,20 @@ impl<P: Protocol> ClientEndpoint for Connection<P> {
         self.life.is_logged_in().then(|| self.life.login_name())
     }
 
+    fn vhost(&self) -> Option<&Vhost> {
+        let logged_in = self.logged_in.as_ref().filter(|_| self.life.phase() == Phase::Open)?;
+        Some(logged_in.client.user.vhost())
+    }
+
+    fn label(&self, id: ConsumerId) -> Option<(u16, String)> {
+        self.protocol.label(id, self.logged_in.as_ref()?.client.consumers.owner(id)?)
+    }
+
     fn info(&self) -> ConnectionInfo {
         let mut info = ConnectionInfo {
             user: self.user().map(str::to_owned),
+            vhost: self.vhost().map(|vhost| vhost.name.to_string()),
+            protocol: P::NAME,
             state: match self.life.phase() {
                 Phase::Opening | Phase::AwaitingLogin => "opening",
                 Phase::Open if self.protocol.is_blocked() => "blocked",
@@ -340,7 +351,13 @@ struct LoggedIn<P: Protocol> {
 }
 
 impl<P: Protocol> LoggedIn<P> {
-    fn context<'a>(&'a mut self, out: &'a mut Output, shard: Gate<'a>) -> Context<'a, P> {
+    fn context<'a>(
+        &'a mut self,
+        out: &'a mut Output,
+        shard: &'a mut Shard,
+        id: ClientId,
+    ) -> Context<'a, P> {
+        let shard = Gate::new(shard, id, self.client.user.vhost().clone());
         Context { client: &mut self.client, shared: &mut self.shared, out, shard }
     }
 }

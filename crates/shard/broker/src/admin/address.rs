@@ -1,11 +1,11 @@
 //! The routes that involve every shard.
 
-use std::ops::ControlFlow;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use topicmesh_admin::{
     AddressStatus, CloseConnection, Compact, Compacted, Connection, GetStatus, ListConnections,
-    Page, Shard, ShardReport, View,
+    ListVhosts, Page, Shard, ShardReport, View, VirtualHost,
 };
 use topicmesh_engine::ViewInfo;
 
@@ -15,17 +15,37 @@ use super::{
     problems,
     shards::{self, Question},
 };
-use crate::{Broker, host::scan_queues};
+use crate::{Broker, host::scan_all_queues};
+
+pub async fn list_vhosts(call: Call, _: ListVhosts) -> Outcome<ListVhosts> {
+    Ok(call.everywhere().await?.iter().map(|call| call.vhost.name.to_string()).collect())
+}
 
 pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
     let broker = call.broker();
     let config = &broker.limits.engine;
     let reports = shards::ask_all::<ShardReport>(broker, Question::Report).await?;
     let shard = |(ordinal, report): (_, Result<_, _>)| Shard { ordinal, report: report.ok() };
+    let empty = |call: Call| {
+        (
+            call.vhost.name.clone(),
+            VirtualHost {
+                name: call.vhost.name.to_string(),
+                subscriptions: 0,
+                backlog: 0,
+                dead_letters: 0,
+            },
+        )
+    };
+    let mut vhosts: BTreeMap<_, _> = call.everywhere().await?.into_iter().map(empty).collect();
     let mut backlog = 0;
-    scan_queues(&broker.host, None, |queue| {
+    scan_all_queues(&broker.host, |queue| {
         backlog += queue.backlog;
-        ControlFlow::Continue(())
+        if let Some(vhost) = vhosts.get_mut(&queue.vhost.name) {
+            vhost.subscriptions += 1;
+            vhost.backlog += queue.backlog;
+            vhost.dead_letters += queue.dead_letters;
+        }
     })
     .await?;
     let own = call.read(|shard| Ok(shard.status())).await?;
@@ -48,6 +68,7 @@ pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
         backlog,
         dead_letters: own.dead_letters,
         last_values: config.last_value.map(|_| own.last_values),
+        virtual_hosts: vhosts.into_values().collect(),
         shards: reports.into_iter().map(shard).collect(),
         problems,
     })
@@ -65,8 +86,16 @@ pub async fn list_connections(call: Call, request: ListConnections) -> Outcome<L
     call.require_address_admin()?;
     let after =
         request.after.as_deref().map(|id| parse_id(id).ok_or_else(bad_cursor)).transpose()?;
-    let (first, number) = after.unwrap_or_default();
-    let (size, mut items) = (page_size(request.limit), Vec::<Connection>::new());
+    connections_after(&call, after.unwrap_or_default(), page_size(request.limit)).await
+}
+
+/// For a caller that has seen to the user's rights.
+pub async fn connections_after(
+    call: &Call,
+    (first, number): (u32, u64),
+    size: usize,
+) -> Result<Page<Connection>, Fault> {
+    let mut items = Vec::<Connection>::new();
     for ordinal in shards::ordinals(call.broker()).await?.split_off(&first) {
         let after = if ordinal == first { number } else { 0 };
         let question = Question::Connections { after, limit: size - items.len() };
@@ -82,7 +111,11 @@ pub async fn list_connections(call: Call, request: ListConnections) -> Outcome<L
 
 pub async fn close_connection(call: Call, request: CloseConnection) -> Outcome<CloseConnection> {
     call.require_address_admin()?;
-    let id = &request.id;
+    close(&call, &request.id).await
+}
+
+/// For a caller that has seen to the user's rights.
+pub async fn close(call: &Call, id: &str) -> Outcome<CloseConnection> {
     let (ordinal, number) = parse_id(id).ok_or_else(|| {
         Fault::invalid(format!("'{id}' is not a connection id; ids look like 1.42"))
     })?;
@@ -104,7 +137,7 @@ pub async fn compact(call: Call, _: Compact) -> Outcome<Compact> {
     Ok(answers.into_iter().map(outcome).collect())
 }
 
-fn parse_id(id: &str) -> Option<(u32, u64)> {
+pub fn parse_id(id: &str) -> Option<(u32, u64)> {
     let (ordinal, number) = id.split_once('.')?;
     Some((ordinal.parse().ok()?, number.parse().ok()?))
 }

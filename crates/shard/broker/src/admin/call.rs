@@ -2,13 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use topicmesh_admin::{Count, MAX_PAGE};
-use topicmesh_engine::{Reply, Request};
+use topicmesh_engine::{Reply, Request, Vhost, VhostId};
 use topicmesh_session::{Action, Names, Rights, User};
 
-use super::{Fault, State, login::Proof};
+use super::{
+    Fault, State,
+    login::{self, Proof},
+};
 use crate::{
     Broker,
     accounts::Account,
@@ -21,13 +24,39 @@ const DEFAULT_PAGE: usize = 100;
 const CHANGE_DEADLINE: Duration = Duration::from_secs(45);
 
 /// One request from a user who has logged in.
+#[derive(Clone)]
 pub struct Call {
     pub(super) state: Arc<State>,
     pub account: Arc<Account>,
     pub proof: Proof,
+    /// Whose names it means.
+    pub vhost: Vhost,
 }
 
 impl Call {
+    /// In `/`, where the user may have no right.
+    pub(super) async fn new(state: Arc<State>, headers: &HeaderMap) -> Result<Self, Fault> {
+        let (account, proof) = login::authenticate(&state.broker, headers).await?;
+        Ok(Self { state, account, proof, vhost: Vhost::root().clone() })
+    }
+
+    pub async fn enter(&self, vhost: &str) -> Result<Self, Fault> {
+        User::new(self.user().to_owned(), self.account.clone(), fresh_names()).may_enter(vhost)?;
+        let name = vhost.to_owned();
+        let vhost = match vhost {
+            Vhost::ROOT_NAME => Vhost::root().clone(),
+            _ => self.read(move |shard| Ok(shard.vhost(&name)?.clone())).await?,
+        };
+        Ok(Self { vhost, ..self.clone() })
+    }
+
+    /// The same call in each virtual host that the user may connect to, in order of name.
+    pub async fn everywhere(&self) -> Result<Vec<Self>, Fault> {
+        let vhosts = self.read(|shard| Ok(shard.vhosts().cloned().collect::<Vec<_>>())).await?;
+        let calls = vhosts.into_iter().map(|vhost| Self { vhost, ..self.clone() });
+        Ok(calls.filter(|call| call.allows(Action::Enter)).collect())
+    }
+
     pub fn broker(&self) -> &Broker {
         &self.state.broker
     }
@@ -38,12 +67,20 @@ impl Call {
 
     /// The user, for authorizing what is sent to the shard. `names` says which queues are private.
     pub fn acting_user(&self, names: Names) -> User {
-        User::new(self.user().to_owned(), self.account.clone(), names)
+        User::new(self.user().to_owned(), self.account.clone(), names).within(self.vhost.clone())
+    }
+
+    pub fn allows(&self, action: Action<'_>) -> bool {
+        self.account.allows(&self.vhost.name, action)
+    }
+
+    pub async fn caller(&self) -> Result<Caller, Fault> {
+        Ok(Caller::connect(&self.broker().host, &self.vhost).await?)
     }
 
     /// A route calls this before it looks at anything. The refusal names what `spec.users` lacks.
     pub fn require(&self, action: Action<'_>) -> Result<(), Fault> {
-        if self.account.allows(action) {
+        if self.allows(action) {
             return Ok(());
         }
         let (right, name) = match action {
@@ -56,11 +93,18 @@ impl Call {
             Action::AdministerQueue { queue: name } | Action::AlterExchange { exchange: name } => {
                 ("admin", name)
             }
-            Action::AdministerAddress => ("admin", self.broker().identity.name.as_str()),
+            Action::Enter => ("subscribe", "*"),
+            Action::AdministerVhost => ("admin", "*"),
+            Action::AdministerLastValues | Action::AdministerAddress => {
+                ("admin", self.broker().identity.name.as_str())
+            }
         };
-        let user = self.user();
-        let text =
-            format!("user '{user}' has no {right} right on '{name}'; grant it in spec.users");
+        let is_in_root = self.vhost.id == VhostId::ROOT || action == Action::AdministerAddress;
+        let (user, place) =
+            (self.user(), if is_in_root { String::new() } else { format!(" in {}", self.vhost) });
+        let text = format!(
+            "user '{user}' has no {right} right on '{name}'{place}; grant it in spec.users"
+        );
         Err(Fault::new(StatusCode::FORBIDDEN, text))
     }
 
@@ -83,8 +127,7 @@ impl Call {
 
     pub async fn request(&self, request: Request) -> Result<Reply, Fault> {
         let request = self.acting_user(fresh_names()).authorize(request)?;
-        in_time(async { Ok(Caller::connect(&self.broker().host).await?.request(request).await??) })
-            .await
+        in_time(async { Ok(self.caller().await?.request(request).await??) }).await
     }
 
     /// For requests that are answered with a count.
@@ -99,6 +142,7 @@ impl Call {
     pub fn changed(&self, action: &str, subject: &str, count: u64) -> Count {
         tracing::info!(
             user = self.user(),
+            vhost = &*self.vhost.name,
             action,
             subject,
             count,

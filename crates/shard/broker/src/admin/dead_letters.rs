@@ -2,10 +2,10 @@
 
 use memchr::memmem;
 use topicmesh_admin::{
-    DeadGroup, DeadLetter, ListDeadLetters, MAX_PAGE, Message, Page, PurgeDeadLetters, REASONS,
-    Redrive, ShowDeadLetter,
+    Count, DeadGroup, DeadLetter, ListDeadLetters, MAX_PAGE, Message, Page, PurgeDeadLetters,
+    REASONS, Redrive, ShowDeadLetter,
 };
-use topicmesh_engine::{DeadLetterInfo, Position, Request};
+use topicmesh_engine::{DeadLetterInfo, Position, Request, Stored, VhostId};
 use topicmesh_log::Origin;
 
 use super::{
@@ -23,20 +23,25 @@ const SEARCHED_ROWS_PER_PAGE: usize = 250;
 
 pub async fn list(call: Call, request: ListDeadLetters) -> Outcome<ListDeadLetters> {
     call.require_admin(&request.queue)?;
-    if let Some(reason) = request.reason.as_deref().filter(|reason| !REASONS.contains(reason)) {
-        let known = REASONS.join(", ");
-        return Err(Fault::invalid(format!("'{reason}' is not a reason; the reasons are {known}")));
-    }
+    check_reason(request.reason.as_deref())?;
     let after = request.after.as_deref().map(parse_id).transpose()?;
+    let vhost = call.vhost.clone();
     call.read(move |shard| {
-        find(shard, &request.queue)?;
-        Ok(page(shard, &request, after))
+        find(shard, &vhost, &request.queue)?;
+        Ok(page(shard, vhost.id, &request, after))
     })
     .await
 }
 
+pub fn check_reason(reason: Option<&str>) -> Result<(), Fault> {
+    let Some(reason) = reason.filter(|reason| !REASONS.contains(reason)) else { return Ok(()) };
+    let known = REASONS.join(", ");
+    Err(Fault::invalid(format!("'{reason}' is not a reason; the reasons are {known}")))
+}
+
 fn page(
     shard: &mut GuardedShard,
+    vhost: VhostId,
     request: &ListDeadLetters,
     mut after: Option<Position>,
 ) -> Page<DeadLetter> {
@@ -48,7 +53,7 @@ fn page(
         None if is_filtered => ROWS_PER_PAGE,
         None => size,
     };
-    let rows: Vec<_> = shard.dead_letters(&request.queue, after).take(reach + 1).collect();
+    let rows: Vec<_> = shard.dead_letters(vhost, &request.queue, after).take(reach + 1).collect();
     for (seen, row) in rows.into_iter().enumerate() {
         if seen == reach || items.len() == size || reader.is_spent() {
             return Page { items, next: after.map(|id| id.to_string()) };
@@ -68,21 +73,23 @@ fn page(
 }
 
 fn mentions(shard: &mut GuardedShard, row: &DeadLetterInfo, text: &str) -> bool {
-    row.detail.contains(text)
-        || shard.read(row.id).is_some_and(|stored| {
-            let message = stored.message();
-            let parts = [message.routing_key, message.properties, message.body];
-            parts.iter().any(|part| memmem::find(part, text.as_bytes()).is_some())
-        })
+    row.detail.contains(text) || shard.read(row.id).is_some_and(|stored| contains(&stored, text))
+}
+
+pub fn contains(stored: &Stored, text: &str) -> bool {
+    let message = stored.message();
+    let parts = [message.routing_key, message.properties, message.body];
+    parts.iter().any(|part| memmem::find(part, text.as_bytes()).is_some())
 }
 
 pub async fn show(call: Call, request: ShowDeadLetter) -> Outcome<ShowDeadLetter> {
     let ShowDeadLetter { queue, id, body_bytes } = request;
     call.require_admin(&queue)?;
-    let id = parse_id(&id)?;
+    let (id, vhost) = (parse_id(&id)?, call.vhost.clone());
     call.read(move |shard| {
-        find(shard, &queue)?;
-        let row = shard.dead_letters(&queue, before(id)).next().filter(|row| row.id == id);
+        find(shard, &vhost, &queue)?;
+        let row =
+            shard.dead_letters(vhost.id, &queue, before(id)).next().filter(|row| row.id == id);
         let row = row.ok_or_else(|| {
             Fault::not_found(format!(
                 "queue '{queue}' has no dead letter {id}; it may have been redriven or purged"
@@ -98,15 +105,31 @@ pub async fn redrive(call: Call, request: Redrive) -> Outcome<Redrive> {
     [&queue].into_iter().chain(&to).try_for_each(|name| call.require_admin(name))?;
     let request = Request::Redrive { queue: queue.clone(), ids: parse_ids(&ids)?, to };
     let mut total = 0;
-    loop {
-        match call.count(request.clone()).await {
-            Ok(count @ 1..) => total += count,
-            Err(fault) if total == 0 => return Err(fault),
-            // What was sent before a refusal is a change too.
-            end => {
-                let changed = call.changed("redrive dead letters", &queue, total);
-                return end.map(|_| changed).map_err(|fault| fault.after(total));
-            }
+    let result = repeat(&call, &request, &mut total).await;
+    report(&call, "redrive dead letters", &queue, total, result)
+}
+
+/// Makes a request until it finds nothing more to do, and adds up its counts.
+pub async fn repeat(call: &Call, request: &Request, total: &mut u64) -> Result<(), Fault> {
+    while let count @ 1.. = call.count(request.clone()).await? {
+        *total += count;
+    }
+    Ok(())
+}
+
+/// What was done before a refusal is a change too.
+pub fn report(
+    call: &Call,
+    action: &str,
+    queue: &str,
+    total: u64,
+    result: Result<(), Fault>,
+) -> Result<Count, Fault> {
+    match result {
+        Err(fault) if total == 0 => Err(fault),
+        end => {
+            let changed = call.changed(action, queue, total);
+            end.map(|()| changed).map_err(|fault| fault.after(total))
         }
     }
 }
@@ -138,11 +161,11 @@ fn before(Position { origin, offset }: Position) -> Option<Position> {
     })
 }
 
-fn parse_id(id: &str) -> Result<Position, Fault> {
+pub fn parse_id(id: &str) -> Result<Position, Fault> {
     id.parse::<Position>().map_err(|error| Fault::invalid(error.to_string()))
 }
 
-fn parse_ids(ids: &[String]) -> Result<Vec<Position>, Fault> {
+pub fn parse_ids(ids: &[String]) -> Result<Vec<Position>, Fault> {
     if ids.len() > MAX_PAGE {
         return Err(Fault::invalid(format!("send at most {MAX_PAGE} ids at a time")));
     }

@@ -4,14 +4,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use topicmesh_admin::Failure;
-use topicmesh_engine::{Refusal, RefusalKind};
+use topicmesh_engine::{Refusal, RefusalKind, Vhost, VhostId};
 
 use crate::host::Unavailable;
 
 /// Why a request failed, in words for the person who made it.
 #[derive(Debug)]
 pub struct Fault {
-    status: StatusCode,
+    pub status: StatusCode,
     pub text: String,
     count: Option<u64>,
 }
@@ -44,8 +44,11 @@ impl Fault {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, text)
     }
 
-    pub fn no_queue(queue: &str) -> Self {
-        Self::not_found(format!("there is no queue '{queue}'; see `topicmesh subscriptions list`"))
+    pub fn no_queue(vhost: &Vhost, queue: &str) -> Self {
+        let place = if vhost.id == VhostId::ROOT { String::new() } else { format!(" in {vhost}") };
+        Self::not_found(format!(
+            "there is no queue '{queue}'{place}; see `topicmesh subscriptions list`"
+        ))
     }
 }
 

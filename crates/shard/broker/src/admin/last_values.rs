@@ -3,7 +3,8 @@
 use topicmesh_admin::{
     FlushLastValues, LastValue, ListLastValues, Page, RemoveLastValue, ShowLastValue,
 };
-use topicmesh_engine::{Request, Shard};
+use topicmesh_engine::{Request, Shard, VhostId};
+use topicmesh_session::Action;
 
 use super::{
     Call, Fault, Outcome,
@@ -12,15 +13,16 @@ use super::{
 };
 
 pub async fn list(call: Call, request: ListLastValues) -> Outcome<ListLastValues> {
-    authorize(&call)?;
+    let vhost = authorize(&call)?;
     let prefix = unescaped(&request.prefix.unwrap_or_default());
     let after = parse_cursor(request.after.as_deref())?.filter(|after| *after >= prefix);
     let size = page_size(request.limit);
     call.read(move |shard| {
         let mut reader = Reader::new(request.body_bytes);
         // The walk starts after a key, so a key that is the prefix itself needs a look of its own.
-        let exact = shard.last_value(&prefix).filter(|_| after.is_none()).map(|id| (&*prefix, id));
-        let rest = shard.last_values(Some(after.as_ref().unwrap_or(&prefix)));
+        let exact =
+            shard.last_value(vhost, &prefix).filter(|_| after.is_none()).map(|id| (&*prefix, id));
+        let rest = shard.last_values(vhost, Some(after.as_ref().unwrap_or(&prefix)));
         let keys = exact.into_iter().chain(rest).take_while(|(key, _)| key.starts_with(&prefix));
         let keys: Vec<_> = keys.take(size + 1).map(|(key, id)| (key.to_vec(), id)).collect();
         let mut items = Vec::new();
@@ -36,19 +38,19 @@ pub async fn list(call: Call, request: ListLastValues) -> Outcome<ListLastValues
 }
 
 pub async fn show(call: Call, request: ShowLastValue) -> Outcome<ShowLastValue> {
-    authorize(&call)?;
+    let vhost = authorize(&call)?;
     let ShowLastValue { key, body_bytes } = request;
     call.read(move |shard| {
-        let id = shard.last_value(&meant(shard, &key)).ok_or_else(|| no_key(&key))?;
+        let id = shard.last_value(vhost, &meant(shard, vhost, &key)).ok_or_else(|| no_key(&key))?;
         Ok(LastValue { key: key.clone(), message: Reader::new(body_bytes).read(shard, id) })
     })
     .await
 }
 
 pub async fn remove(call: Call, request: RemoveLastValue) -> Outcome<RemoveLastValue> {
-    authorize(&call)?;
+    let vhost = authorize(&call)?;
     let text = request.key.clone();
-    let key = call.read(move |shard| Ok(meant(shard, &text))).await?;
+    let key = call.read(move |shard| Ok(meant(shard, vhost, &text))).await?;
     match call.count(Request::RemoveLastValues { key: Some(key) }).await? {
         0 => Err(no_key(&request.key)),
         count => Ok(call.changed("remove last value", &request.key, count)),
@@ -61,17 +63,17 @@ pub async fn flush(call: Call, _: FlushLastValues) -> Outcome<FlushLastValues> {
     Ok(call.changed("flush last values", &call.broker().identity.name, count))
 }
 
-fn authorize(call: &Call) -> Result<(), Fault> {
-    call.require_address_admin()?;
+fn authorize(call: &Call) -> Result<VhostId, Fault> {
+    call.require(Action::AdministerLastValues)?;
     match call.broker().limits.engine.last_value {
-        Some(_) => Ok(()),
+        Some(_) => Ok(call.vhost.id),
         None => Err(Fault::not_found("this address keeps no last values; set spec.lastValue")),
     }
 }
 
 /// The key itself, or else the one that is listed as this.
-fn meant(shard: &Shard, key: &str) -> Vec<u8> {
-    if shard.last_value(key.as_bytes()).is_some() { key.into() } else { unescaped(key) }
+fn meant(shard: &Shard, vhost: VhostId, key: &str) -> Vec<u8> {
+    if shard.last_value(vhost, key.as_bytes()).is_some() { key.into() } else { unescaped(key) }
 }
 
 fn no_key(key: &str) -> Fault {

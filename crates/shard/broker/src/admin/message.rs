@@ -103,9 +103,17 @@ pub fn arguments(table: &Table) -> BTreeMap<String, Json> {
         Value::Integer(value) => json!(value),
         Value::Float(value) => json!(value),
         Value::Text(value) => json!(value),
-        Value::Opaque(_) => json!(value.to_string()),
+        // A resource's list or mapping is kept as its JSON.
+        Value::Opaque(bytes) => serde_json::from_slice(bytes)
+            .ok()
+            .or_else(|| Some(field_to_json(&Field::from_opaque(bytes)?)))
+            .unwrap_or_else(|| json!(value.to_string())),
     };
     table.iter().map(|(name, value)| (name.clone(), convert(value))).collect()
+}
+
+pub fn table_from_json(arguments: BTreeMap<String, Json>) -> Table {
+    arguments.into_iter().map(|(name, json)| (name, field_from_json(json).into())).collect()
 }
 
 pub fn field_from_json(json: Json) -> Field {
@@ -143,7 +151,7 @@ fn named(properties: Properties) -> BTreeMap<String, Json> {
     present.map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
-fn fields(entries: &[(String, Field)]) -> BTreeMap<String, Json> {
+pub fn fields(entries: &[(String, Field)]) -> BTreeMap<String, Json> {
     entries.iter().map(|(name, field)| (name.clone(), field_to_json(field))).collect()
 }
 

@@ -7,7 +7,9 @@ mod dead_letters;
 mod fault;
 mod last_values;
 mod login;
+mod management;
 mod message;
+mod moves;
 mod problems;
 mod publish;
 mod recovery;
@@ -35,21 +37,29 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 /// Each can hold the largest message a few times over.
 const CONCURRENT_PUBLISHES: usize = 4;
 
+const CONCURRENT_LISTINGS: usize = 4;
+
 type Outcome<R> = Result<<R as Route>::Reply, Fault>;
 
 struct State {
     broker: Arc<Broker>,
     tails: Tails,
     publishes: Semaphore,
+    /// For the management API's lists, which may hold all queues or bindings.
+    listings: Arc<Semaphore>,
 }
 
 pub fn router(broker: Arc<Broker>) -> Router {
     let publishes = Semaphore::new(CONCURRENT_PUBLISHES);
-    let state = Arc::new(State { broker, tails: Tails::default(), publishes });
+    let listings = Arc::new(Semaphore::new(CONCURRENT_LISTINGS));
+    let state = Arc::new(State { broker, tails: Tails::default(), publishes, listings });
     let unknown = || async { Fault::not_found("there is no such route; see docs/admin-api.md") };
-    Routes { router: Router::new().route("/api/{*rest}", any(unknown)), state }
+    let router = Router::new().route(&format!("{PREFIX}/{{*rest}}"), any(unknown));
+    let router = router.route("/api/{*rest}", any(management::serve).with_state(state.clone()));
+    Routes { router, state }
         .with(login::log_in)
         .with(address::status)
+        .with(address::list_vhosts)
         .with(address::list_connections)
         .with(address::close_connection)
         .with(address::compact)
@@ -59,6 +69,8 @@ pub fn router(broker: Arc<Broker>) -> Router {
         .with(subscriptions::show)
         .with(subscriptions::consumers)
         .with(subscriptions::peek)
+        .with(moves::list)
+        .with(moves::move_messages)
         .with(subscriptions::purge)
         .with(subscriptions::delete)
         .with(subscriptions::groups)
@@ -90,8 +102,8 @@ impl Routes {
     ) -> Self {
         let state = self.state.clone();
         let serve = move |request: Request| async move {
-            let (account, proof) = login::authenticate(&state.broker, request.headers()).await?;
-            if proof == Proof::Ticket && R::PATH != LogIn::PATH {
+            let call = Call::new(state.clone(), request.headers()).await?;
+            if call.proof == Proof::Ticket && R::PATH != LogIn::PATH {
                 return Err(Fault::unauthorized("a ticket is only good for logging in"));
             }
             let (_permit, max_bytes) = if R::PATH == Publish::PATH {
@@ -100,8 +112,12 @@ impl Routes {
             } else {
                 (None, MAX_BODY_BYTES)
             };
-            let parsed = request::parse::<R>(request, max_bytes).await?;
-            handler(Call { state: state.clone(), account, proof }, parsed).await.map(Json)
+            let (vhost, parsed) = request::parse::<R>(request, max_bytes).await?;
+            let call = match vhost {
+                Some(vhost) => call.enter(&vhost).await?,
+                None => call,
+            };
+            handler(call, parsed).await.map(Json)
         };
         let (method, name) = match R::METHOD {
             Method::Get => (MethodFilter::GET, "GET"),

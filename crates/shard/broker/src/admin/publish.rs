@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use topicmesh_admin::{MAX_PAGE, NewMessage, Publish, Published};
+use topicmesh_admin::{Encoding, MAX_PAGE, NewMessage, Publish, Published};
 use topicmesh_amqp091::{Scratch, prepare};
 use topicmesh_engine::{ClientEvent, Message, Refusal, Request};
 use topicmesh_properties::Properties;
@@ -13,7 +13,7 @@ use super::{
     call::{fresh_names, in_time},
     message::field_from_json,
 };
-use crate::host::{Caller, Until};
+use crate::host::Until;
 use std::time::Duration;
 use topicmesh_engine::Admission;
 
@@ -21,20 +21,24 @@ const PERSISTENT: u8 = 2;
 const ADMISSION_PAUSE: Duration = Duration::from_millis(10);
 
 pub async fn publish(call: Call, request: Publish) -> Outcome<Publish> {
-    let broker = call.broker();
-    let exchange = request.exchange.unwrap_or_else(|| broker.identity.name.clone());
+    let exchange = request.exchange.unwrap_or_else(|| call.broker().identity.name.clone());
     call.require(Action::Publish { exchange: &exchange, routing_key: "#" })?;
     if request.messages.len() > MAX_PAGE {
         return Err(Fault::invalid(format!("send at most {MAX_PAGE} messages at a time")));
     }
-    let batch = Batch {
-        drafts: request.messages.into_iter().map(Draft::new).collect::<Result<_, _>>()?,
-        settings: broker.limits.protocol.clone(),
+    send(
+        &call,
         exchange,
-    };
+        request.messages.into_iter().map(Draft::persistent).collect::<Result<_, _>>()?,
+    )
+    .await
+}
+
+pub async fn send(call: &Call, exchange: String, drafts: Vec<Draft>) -> Outcome<Publish> {
+    let batch = Batch { drafts, settings: call.broker().limits.protocol.clone(), exchange };
     let mut user = call.acting_user(fresh_names());
     in_time(async {
-        let mut caller = Caller::connect(&broker.host).await?;
+        let mut caller = call.caller().await?;
         // As on a new connection, these messages must follow all that was confirmed elsewhere.
         caller.request(user.authorize(Request::CatchUp)?).await??;
         caller.wait(Until::Uncongested).await?;
@@ -69,7 +73,7 @@ struct Batch {
     drafts: Vec<Draft>,
 }
 
-struct Draft {
+pub struct Draft {
     routing_key: String,
     properties: Vec<u8>,
     body: Vec<u8>,
@@ -84,12 +88,12 @@ impl Batch {
     ) -> Result<Vec<topicmesh_engine::Published>, Refusal> {
         let mut scratch = Scratch::default();
         for draft in &self.drafts {
-            let message = self.message(draft, user, &mut scratch)?;
-            shard.check_publish(*user.authorize_publish(&message)?, false)?;
+            let mut message = self.message(draft, user, &mut scratch)?;
+            shard.check_publish(*user.authorize_publish(&mut message)?, false)?;
         }
         let publish = |draft| {
-            let message = self.message(draft, user, &mut scratch)?;
-            shard.publish(user.authorize_publish(&message)?, true)
+            let mut message = self.message(draft, user, &mut scratch)?;
+            shard.publish(user.authorize_publish(&mut message)?, true)
         };
         self.drafts.iter().map(publish).collect()
     }
@@ -106,11 +110,8 @@ impl Batch {
 }
 
 impl Draft {
-    fn new(message: NewMessage) -> Result<Self, Fault> {
+    fn persistent(message: NewMessage) -> Result<Self, Fault> {
         let NewMessage { routing_key, headers, content_type, body, encoding } = message;
-        if routing_key.len() > 255 {
-            return Err(Fault::invalid("a routing key has at most 255 bytes"));
-        }
         let headers: Vec<_> =
             headers.into_iter().map(|(name, json)| (name, field_from_json(json))).collect();
         let properties = Properties {
@@ -119,12 +120,22 @@ impl Draft {
             delivery_mode: Some(PERSISTENT),
             ..Properties::default()
         };
+        Self::new(routing_key, &properties, &body, encoding)
+    }
+
+    pub fn new(
+        routing_key: String,
+        properties: &Properties,
+        body: &str,
+        encoding: Encoding,
+    ) -> Result<Self, Fault> {
+        if routing_key.len() > 255 {
+            return Err(Fault::invalid("a routing key has at most 255 bytes"));
+        }
         Ok(Self {
-            routing_key,
-            properties: properties.encode().map_err(|_| {
-                Fault::invalid("a header's name or the content type is longer than 255 bytes")
-            })?,
-            body: encoding.decode(&body).ok_or_else(|| Fault::invalid("a body is not base64"))?,
-        })
+routing_key,
+properties: properties.encode().map_err(|_| Fault::invalid("a header's name or a property, such as the content type, is longer than 255 bytes"))?,
+body: encoding.decode(body).ok_or_else(|| Fault::invalid("a body is not base64"))?,
+})
     }
 }

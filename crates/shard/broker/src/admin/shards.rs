@@ -5,11 +5,11 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 use futures::future::join_all;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use topicmesh_admin::{Consumer, Link, ShardReport};
-use topicmesh_engine::{PeerInfo, Request};
+use topicmesh_admin::{Consumer, Link, ListMessages, ShardReport};
+use topicmesh_engine::{PeerInfo, Request, Vhost, VhostId};
 use topicmesh_session::{AllRights, User};
 
-use super::{Fault, call::fresh_names, problems, recovery::Outlook};
+use super::{Fault, call::fresh_names, management::figures, moves, problems, recovery::Outlook};
 use crate::{
     Broker,
     host::{Caller, Handle, Host},
@@ -23,7 +23,15 @@ pub enum Question {
     /// Gives a `Vec<Connection>`.
     Connections { after: u64, limit: usize },
     /// Gives a `Vec<Consumer>`, of those that hold the most.
-    Consumers { queue: String, limit: usize },
+    Consumers { vhost: u64, queue: String, limit: usize },
+    /// Gives a `Vec<Taker>`, for these queues.
+    Takers { vhost: u64, queues: Vec<String> },
+    /// Gives a `Vec<Option<Figures>>`, with those of the queues that are live on the shard.
+    Figures { vhost: u64, queues: Vec<String> },
+    /// Gives a `Load`.
+    Load,
+    /// Gives a `Page<String>`.
+    Messages { vhost: u64, request: ListMessages },
     /// Gives how many were closed.
     CloseConnection { number: u64, user: String },
     /// Gives the bytes freed.
@@ -36,7 +44,13 @@ pub enum Question {
 
 impl Question {
     fn deadline(&self) -> Duration {
-        Duration::from_secs(if let Self::Compact = self { 14 * 60 } else { 2 })
+        Duration::from_secs(match self {
+            Self::Compact => 14 * 60,
+            Self::Messages { .. } => 30,
+            // Autoscalers and dashboards give the whole request two or three seconds.
+            Self::Figures { .. } | Self::Load | Self::Takers { .. } => 1,
+            _ => 2,
+        })
     }
 }
 
@@ -93,8 +107,18 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
         Question::Connections { after, limit } => {
             json!(host.ask(move |host| host.connections.describe(after, limit)).await?)
         }
-        Question::Consumers { queue, limit } => {
-            json!(host.ask(move |host| consumers(host, &queue, limit)).await?)
+        Question::Consumers { vhost, queue, limit } => {
+            json!(host.ask(move |host| consumers(host, VhostId(vhost), &queue, limit)).await?)
+        }
+        Question::Takers { vhost, queues } => {
+            json!(host.ask(move |host| figures::own_takers(host, VhostId(vhost), queues)).await?)
+        }
+        Question::Figures { vhost, queues } => {
+            json!(host.ask(move |host| figures::own_queues(host, VhostId(vhost), &queues)).await?)
+        }
+        Question::Load => json!(host.ask(figures::own_load).await?),
+        Question::Messages { vhost, request } => {
+            json!(moves::page(broker, VhostId(vhost), request).await?)
         }
         Question::CloseConnection { number, user } => {
             let reason = format!("closed by the administrator '{user}'");
@@ -116,12 +140,15 @@ async fn compact(host: &Handle) -> Result<u64, Fault> {
     let before = used_bytes().await?;
     // The shard that was asked has checked the rights of whoever asked it.
     let peer = User::new("peer".to_owned(), Arc::new(AllRights), fresh_names());
-    Caller::connect(host).await?.request(peer.authorize(Request::Compact)?).await??;
+    Caller::connect(host, Vhost::root())
+        .await?
+        .request(peer.authorize(Request::Compact)?)
+        .await??;
     Ok(before.saturating_sub(used_bytes().await?))
 }
 
-fn consumers(host: &mut Host, queue: &str, limit: usize) -> Vec<Consumer> {
-    let mut all: Vec<_> = host.shard.consumers_of(queue).collect();
+fn consumers(host: &mut Host, vhost: VhostId, queue: &str, limit: usize) -> Vec<Consumer> {
+    let mut all: Vec<_> = host.shard.consumers_of(vhost, queue).collect();
     all.sort_by_key(|consumer| Reverse(consumer.unsettled));
     all.into_iter()
         .take(limit)

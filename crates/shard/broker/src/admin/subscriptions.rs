@@ -7,8 +7,8 @@ use topicmesh_admin::{
     ListSubscriptions, Page, Peek, PurgeSubscription, ShowSubscription, Sort, Subscription,
     SubscriptionDetail,
 };
-use topicmesh_engine::{GroupInfo, QueueInfo, Reply, Request};
-use topicmesh_session::{Action, Rights};
+use topicmesh_engine::{GroupInfo, QueueInfo, Reply, Request, Vhost};
+use topicmesh_session::Action;
 
 use super::{
     Call, Fault, Outcome,
@@ -33,7 +33,7 @@ pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscri
             Some(Having::Groups) => queue.declaration.arguments.contains_key("x-group-mode"),
         };
         has_it
-            && call.account.allows(Action::AdministerQueue { queue: name })
+            && call.allows(Action::AdministerQueue { queue: name })
             && search.as_ref().is_none_or(|text| name.to_lowercase().contains(text))
     };
     let keep_first = |queues: &mut Vec<QueueInfo>| {
@@ -45,7 +45,7 @@ pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscri
         queues.truncate(size);
     };
     let (mut queues, mut next) = (Vec::<QueueInfo>::new(), None);
-    scan_queues(&call.broker().host, after, |queue| {
+    scan_queues(&call.broker().host, call.vhost.id, after, |queue| {
         if is_wanted(&queue) {
             if sort == Sort::Name && queues.len() == size {
                 next = queues.last().map(|last| last.declaration.name.clone());
@@ -65,16 +65,28 @@ pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscri
 
 pub async fn show(call: Call, request: ShowSubscription) -> Outcome<ShowSubscription> {
     call.require_admin(&request.queue)?;
+    let vhost = call.vhost.clone();
     call.read(move |shard| {
-        let queue = find(shard, &request.queue)?;
+        let queue = find(shard, &vhost, &request.queue)?;
         let binding = |binding: topicmesh_engine::Binding| Binding {
             arguments: arguments(&binding.arguments),
             exchange: binding.source,
             key: binding.key,
         };
-        let bindings: Vec<_> = shard.bindings(&request.queue).into_iter().map(binding).collect();
+        let bindings: Vec<_> =
+            shard.bindings(vhost.id, &request.queue).into_iter().map(binding).collect();
         let notes = problems::of_queue(&queue, !bindings.is_empty(), &shard.status());
-        Ok(SubscriptionDetail { subscription: describe(queue), bindings, notes })
+        let mut policies = shard.policies(vhost.id).into_iter().map(|it| it.policy);
+        let policy =
+            policies.find(|it| Some(&it.name) == queue.policy.as_ref()).unwrap_or_default();
+        Ok(SubscriptionDetail {
+            subscription: describe(queue),
+            bindings,
+            policy_definition: arguments(&policy.definition),
+            keys_without_effect: policy.keys_without_effect().into_iter().map(Into::into).collect(),
+            in_force: arguments(&shard.arguments_in_force(vhost.id, &request.queue)),
+            notes,
+        })
     })
     .await
 }
@@ -83,7 +95,11 @@ pub async fn show(call: Call, request: ShowSubscription) -> Outcome<ShowSubscrip
 pub async fn consumers(call: Call, request: ListConsumers) -> Outcome<ListConsumers> {
     let (queue, limit) = (request.queue, page_size(request.limit));
     require_queue(&call, &queue).await?;
-    let answers = shards::ask_all(call.broker(), Question::Consumers { queue, limit }).await?;
+    let answers = shards::ask_all(
+        call.broker(),
+        Question::Consumers { vhost: call.vhost.id.0, queue, limit },
+    )
+    .await?;
     let answers = answers.into_iter().filter_map(|(_, answer)| answer.ok());
     let mut all = answers.collect::<Vec<Vec<Consumer>>>().concat();
     all.sort_by_key(|consumer| Reverse(consumer.unacked));
@@ -93,10 +109,11 @@ pub async fn consumers(call: Call, request: ListConsumers) -> Outcome<ListConsum
 
 pub async fn peek(call: Call, request: Peek) -> Outcome<Peek> {
     call.require_admin(&request.queue)?;
+    let vhost = call.vhost.clone();
     call.read(move |shard| {
-        find(shard, &request.queue)?;
+        find(shard, &vhost, &request.queue)?;
         let (mut reader, mut messages) = (Reader::new(request.body_bytes), Vec::new());
-        for id in shard.peek(&request.queue, page_size(request.limit)) {
+        for id in shard.peek(vhost.id, &request.queue, page_size(request.limit)) {
             messages.extend(reader.read(shard, id));
             if reader.is_spent() {
                 break;
@@ -145,17 +162,19 @@ pub async fn groups(call: Call, request: ListGroups) -> Outcome<ListGroups> {
 /// Checks that the user may administer the queue, and that it exists.
 async fn require_queue(call: &Call, queue: &str) -> Result<(), Fault> {
     call.require_admin(queue)?;
-    let queue = queue.to_owned();
-    call.read(move |shard| find(shard, &queue).map(drop)).await
+    let (vhost, queue) = (call.vhost.clone(), queue.to_owned());
+    call.read(move |shard| find(shard, &vhost, &queue).map(drop)).await
 }
 
-pub fn find(shard: &mut GuardedShard, queue: &str) -> Result<QueueInfo, Fault> {
-    shard.queue(queue).ok_or_else(|| Fault::no_queue(queue))
+pub fn find(shard: &mut GuardedShard, vhost: &Vhost, queue: &str) -> Result<QueueInfo, Fault> {
+    shard.queue(vhost.id, queue).ok_or_else(|| Fault::no_queue(vhost, queue))
 }
 
 fn describe(queue: QueueInfo) -> Subscription {
     Subscription {
         arguments: arguments(&queue.declaration.arguments),
+        vhost: queue.vhost.name.to_string(),
+        policy: queue.policy,
         name: queue.declaration.name,
         durable: queue.declaration.durable,
         exclusive: queue.declaration.exclusive,

@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout_at},
 };
 use topicmesh_admin::{CloseTail, Count, Message, OpenTail, ReadTail};
-use topicmesh_engine::{Claim, ClientEvent, ConsumerId, Outcome as Settlement, Refusal};
+use topicmesh_engine::{Claim, ClientEvent, ConsumerId, Outcome as Settlement, Refusal, VhostId};
 use topicmesh_session::{Action, Gate};
 
 use super::{
@@ -48,6 +48,7 @@ impl Default for Tails {
 
 struct Entry {
     user: String,
+    vhost: VhostId,
     request: OpenTail,
     expires: Instant,
     tail: Arc<tokio::sync::Mutex<Tail>>,
@@ -69,7 +70,9 @@ impl Tails {
     /// Checks the rights anew, since they may have changed.
     fn find(&self, call: &Call, id: &str) -> Result<Arc<tokio::sync::Mutex<Tail>>, Fault> {
         let mut entries = self.entries();
-        let entry = entries.get_mut(id).filter(|entry| entry.user == call.user());
+        let entry = entries
+            .get_mut(id)
+            .filter(|entry| entry.user == call.user() && entry.vhost == call.vhost.id);
         let entry = entry.ok_or_else(|| {
             Fault::not_found("this shard has no such tail; it may have expired, so open another")
         })?;
@@ -103,7 +106,14 @@ pub async fn open(call: Call, request: OpenTail) -> Outcome<OpenTail> {
 
     let id = format!("{:032x}", u128::from_le_bytes(random()));
     let (user, expires) = (call.user().to_owned(), Instant::now() + MAX_IDLE);
-    let entry = Entry { user, request, expires, tail: Arc::new(tail.into()), _place: place };
+    let entry = Entry {
+        user,
+        vhost: call.vhost.id,
+        request,
+        expires,
+        tail: Arc::new(tail.into()),
+        _place: place,
+    };
     call.state.tails.entries().insert(id.clone(), entry);
     tokio::spawn(expire(call.state.clone(), id.clone()));
     Ok(topicmesh_admin::Tail { id })

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 use topicmesh_amqp091::RelayConnection;
 use topicmesh_engine::{ClientId, Phase, Shard};
-use topicmesh_session::{Login, Rights};
+use topicmesh_session::{Action, Login, Rights};
 
 use super::{Connection, Connections, socket::Socket};
 use crate::{
@@ -80,6 +80,17 @@ impl Connections {
         for connection in self.table.iter() {
             let Some(client) = connection.endpoint.client() else { continue };
             match client.user().map(|name| roster.get(name)) {
+                Some(Some(account))
+                    if client
+                        .vhost()
+                        .is_some_and(|vhost| !account.allows(&vhost.name, Action::Enter)) =>
+                {
+                    connection.endpoint.close(
+                        "the user may no longer use this vhost",
+                        shard,
+                        now_ms,
+                    );
+                }
                 Some(Some(account)) => client.set_rights(account.clone()),
                 Some(None) => connection.endpoint.close("the user was removed", shard, now_ms),
                 None => continue,

@@ -24,6 +24,9 @@ impl Connections {
                 tls: connection.socket.is_tls,
                 opened: connection.opened,
                 user: info.user,
+                vhost: info.vhost,
+                protocol: info.protocol.to_owned(),
+                heartbeat_seconds: info.heartbeat_s,
                 name: info.name,
                 product: info.product,
                 state: info.state.to_owned(),
@@ -36,6 +39,21 @@ impl Connections {
             })
         };
         connections.into_iter().take(limit).filter_map(describe).collect()
+    }
+
+    /// The user of a consumer's connection, its channel, and what its client calls it.
+    pub fn label(&mut self, consumer: ConsumerInfo) -> Option<(String, u16, String)> {
+        let client = self.table.get(consumer.client)?.endpoint.client()?;
+        let (channel, tag) = client.label(consumer.id)?;
+        Some((client.user()?.to_owned(), channel, tag))
+    }
+
+    /// Over all clients.
+    pub fn count_channels(&mut self) -> usize {
+        self.table
+            .iter()
+            .filter_map(|connection| Some(connection.endpoint.client()?.info().channels))
+            .sum()
     }
 
     pub fn describe_consumer(&mut self, consumer: ConsumerInfo) -> admin::Consumer {

@@ -13,6 +13,17 @@ impl Connections {
     pub fn upkeep(&mut self, shard: &mut Shard, now_ms: u64) {
         self.refresh_rights(shard, now_ms);
         self.shed_unread_output(shard, now_ms);
+        self.close_homeless(shard, now_ms);
+    }
+
+    fn close_homeless(&mut self, shard: &mut Shard, now_ms: u64) {
+        for connection in self.table.iter() {
+            let vhost = connection.endpoint.client().and_then(|client| Some(client.vhost()?.id));
+            if vhost.is_some_and(|vhost| !shard.has_vhost(vhost)) {
+                connection.endpoint.close("the vhost was deleted", shard, now_ms);
+                self.agenda.make_due(connection);
+            }
+        }
     }
 
     /// Each client's output is bounded, but thousands that stop reading would add up.

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use tokio::sync::{mpsc, oneshot};
-use topicmesh_engine::{ClientEvent, ClientId, Phase, Receipt, Refusal, Reply, Request, Shard};
+use topicmesh_engine::{
+    ClientEvent, ClientId, Phase, Receipt, Refusal, Reply, Request, Shard, Vhost,
+};
 use topicmesh_session::{Authorized, Gate};
 
 use super::{Handle, Host, Unavailable};
@@ -64,13 +66,14 @@ impl Callers {
 /// Like a connection, it gives back what it holds when it is dropped.
 pub struct Caller {
     id: ClientId,
+    vhost: Vhost,
     host: Handle,
     events: mpsc::UnboundedReceiver<ClientEvent>,
     last_tag: u64,
 }
 
 impl Caller {
-    pub async fn connect(host: &Handle) -> Result<Self, Unavailable> {
+    pub async fn connect(host: &Handle, vhost: &Vhost) -> Result<Self, Unavailable> {
         let (sender, events) = mpsc::unbounded_channel();
         let enrol = |host: &mut Host| match host.shard.phase() {
             Phase::Serving => {
@@ -80,14 +83,21 @@ impl Caller {
             }
             phase => Err(Unavailable(phase.name())),
         };
-        Ok(Self { id: host.ask(enrol).await??, host: host.clone(), events, last_tag: 0 })
+        Ok(Self {
+            id: host.ask(enrol).await??,
+            vhost: vhost.clone(),
+            host: host.clone(),
+            events,
+            last_tag: 0,
+        })
     }
 
     pub async fn with_gate<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Gate<'_>) -> T + Send + 'static,
     ) -> Result<T, Unavailable> {
-        self.with_host(|host, id| work(&mut Gate::new(&mut host.shard.0, id))).await
+        let vhost = self.vhost.clone();
+        self.with_host(|host, id| work(&mut Gate::new(&mut host.shard.0, id, vhost))).await
     }
 
     /// Other events that come before the reply are dropped.

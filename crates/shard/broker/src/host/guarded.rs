@@ -2,7 +2,9 @@
 
 use std::ops::Deref;
 
-use topicmesh_engine::{CallId, Position, QueueInfo, Refusal, RegistryReply, Shard, Stored};
+use topicmesh_engine::{
+    CallId, Position, QueueInfo, Refusal, RegistryReply, Shard, Stored, VhostId,
+};
 use topicmesh_log::ReadId;
 use topicmesh_proto::{peer::PeerMessage, v1::WatchEvent};
 
@@ -43,13 +45,13 @@ impl Deref for GuardedShard {
 /// These need messages from the log, so they belong in a [look](super::Handle::look). They give
 /// nothing for what is only on the disk, and the look is then made again.
 impl GuardedShard {
-    pub fn queue(&mut self, name: &str) -> Option<QueueInfo> {
-        self.1.is_warm(|| self.0.warm_queue(name, 1)).then(|| self.0.queue(name))?
+    pub fn queue(&mut self, vhost: VhostId, name: &str) -> Option<QueueInfo> {
+        self.1.is_warm(|| self.0.warm_queue(vhost, name, 1)).then(|| self.0.queue(vhost, name))?
     }
 
-    pub fn peek(&mut self, queue: &str, limit: usize) -> Vec<Position> {
-        match self.1.is_warm(|| self.0.warm_queue(queue, limit)) {
-            true => self.0.peek(queue, limit),
+    pub fn peek(&mut self, vhost: VhostId, queue: &str, limit: usize) -> Vec<Position> {
+        match self.1.is_warm(|| self.0.warm_queue(vhost, queue, limit)) {
+            true => self.0.peek(vhost, queue, limit),
             false => Vec::new(),
         }
     }

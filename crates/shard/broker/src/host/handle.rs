@@ -10,7 +10,7 @@ use std::{
 
 use tokio::sync::{mpsc, oneshot};
 use topicmesh_admin::OPENING;
-use topicmesh_engine::QueueInfo;
+use topicmesh_engine::{QueueInfo, VhostId};
 
 use super::Host;
 use super::{GuardedShard, Until};
@@ -98,17 +98,34 @@ impl Handle {
 /// Their `oldest_ms` takes [`with_ages`].
 pub async fn scan_queues(
     host: &Handle,
+    vhost: VhostId,
     mut after: Option<String>,
     mut visit: impl FnMut(QueueInfo) -> ControlFlow<()>,
 ) -> Result<(), Unavailable> {
     const PER_TURN: usize = 256;
     loop {
-        let queues = host.ask(move |host| host.shard.queues(after.as_deref(), PER_TURN)).await?;
+        let queues =
+            host.ask(move |host| host.shard.queues(vhost, after.as_deref(), PER_TURN)).await?;
         after = queues.get(PER_TURN - 1).map(|last| last.declaration.name.clone());
         if queues.into_iter().try_for_each(&mut visit).is_break() || after.is_none() {
             return Ok(());
         }
     }
+}
+
+/// As [`scan_queues`], for all of them, in every virtual host.
+pub async fn scan_all_queues(
+    host: &Handle,
+    mut visit: impl FnMut(QueueInfo),
+) -> Result<(), Unavailable> {
+    for vhost in host.ask(|host| host.shard.vhosts().map(|it| it.id).collect::<Vec<_>>()).await? {
+        scan_queues(host, vhost, None, |queue| {
+            visit(queue);
+            ControlFlow::Continue(())
+        })
+        .await?;
+    }
+    Ok(())
 }
 
 /// Looks the queues up again, with their oldest messages. Each may take a read from the disk.
@@ -119,9 +136,10 @@ pub async fn with_ages(
     const PER_TURN: usize = 16;
     let mut found = Vec::new();
     for some in queues.chunks(PER_TURN) {
-        let names: Vec<_> = some.iter().map(|queue| queue.declaration.name.clone()).collect();
+        let names: Vec<_> =
+            some.iter().map(|queue| (queue.vhost.id, queue.declaration.name.clone())).collect();
         let look = move |shard: &mut GuardedShard| {
-            names.iter().filter_map(|name| shard.queue(name)).collect::<Vec<_>>()
+            names.iter().filter_map(|(vhost, name)| shard.queue(*vhost, name)).collect::<Vec<_>>()
         };
         found.extend(host.look(look).await?);
     }

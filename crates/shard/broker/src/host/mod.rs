@@ -27,7 +27,7 @@ use self::{callers::Callers, handle::Errand};
 pub use self::{
     callers::{Caller, Until},
     guarded::GuardedShard,
-    handle::{Handle, Unavailable, scan_queues, with_ages},
+    handle::{Handle, Unavailable, scan_all_queues, scan_queues, with_ages},
     latency::Latency,
 };
 use crate::{

@@ -29,24 +29,28 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Also how long a connection may be idle. It is longer than a usual scrape interval.
 const HEAD_DEADLINE: Duration = Duration::from_secs(75);
 
-/// Unless it `allows_plaintext`, the plain port shows the network only probes and metrics.
+/// Unless it `allows_plaintext`, the plain port shows the network only probes and metrics. A secure
+/// port that is public has no metrics.
 pub async fn serve(
     plain: TcpListener,
     secure: Option<TcpListener>,
     allows_plaintext: bool,
+    is_secure_public: bool,
     broker: Arc<Broker>,
 ) -> anyhow::Result<()> {
-    let monitoring = Router::new()
+    let probes = Router::new()
         // It is answered on the host's thread, so an answer shows that turns are being taken.
         .route("/livez", get(|| async { "alive\n" }))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(scrape))
         .with_state(broker.clone());
+    let monitoring = probes.clone().route("/metrics", get(scrape).with_state(broker.clone()));
     let is_loopback = plain.local_addr()?.ip().is_loopback();
     let admin = admin::router(broker.clone())
         .layer(middleware::from_fn_with_state(is_loopback, guard::refuse_other_sites));
-    let [everything, without_logins] = [
-        monitoring.clone().merge(admin).merge(topicmesh_console::router()),
+    let admin = admin.merge(topicmesh_console::router());
+    let [everything, without_metrics, without_logins] = [
+        monitoring.clone().merge(admin.clone()),
+        probes.merge(admin),
         // The console goes too, or its form would ask for a password and send it in the clear.
         monitoring.fallback(guard::insist_on_tls),
     ]
@@ -58,7 +62,8 @@ pub async fn serve(
     let Some((secure, tls)) = secure.zip(broker.identity.client_tls.clone()) else {
         return plain.await;
     };
-    tokio::try_join!(plain, listen(secure, Some(tls), |_| &everything)).map(drop)
+    let routes = if is_secure_public { &without_metrics } else { &everything };
+    tokio::try_join!(plain, listen(secure, Some(tls), |_| routes)).map(drop)
 }
 
 async fn listen<'a>(

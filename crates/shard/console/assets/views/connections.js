@@ -13,6 +13,7 @@ export function connections() {
       { title: "Name", cell: (row) => row.name ?? row.product ?? "–" },
       { title: "ID", kind: "code", cell: ({ id }) => id },
       { title: "User", cell: ({ user }) => user ?? "–" },
+      { title: "Virtual host", cell: ({ vhost }) => vhost ?? "–" },
       { title: "From", cell: ({ remote, tls }) => [`${remote} `, tls && badge("TLS")] },
       { title: "State", cell: ({ state }) => badge(state, state === "running" ? "good" : "warn") },
       { title: "Consumers", kind: "number", cell: (row) => format.number(row.consumers) },

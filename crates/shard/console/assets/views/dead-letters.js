@@ -57,14 +57,16 @@ function byQueue() {
   return { title: "Dead letters", content, refresh: list.refresh };
 }
 
+/** @param {() => void} onChange */
+export function reasonChoice(onChange) {
+  const reasons = REASONS.map((name) => /** @type {[string, string]} */ ([name, name]));
+  return choice("Reason", [["", "Any reason"], ...reasons], onChange);
+}
+
 /** @param {string} queue @returns {Pane} */
 function ofQueue(queue) {
   const search = searchBox("Search keys, headers and bodies", () => list.restart());
-  const reason = choice(
-    "Reason",
-    [["", "Any reason"], ...REASONS.map((name) => /** @type {[string, string]} */ ([name, name]))],
-    () => list.restart(),
-  );
+  const reason = reasonChoice(() => list.restart());
   const filter = () => ({ queue, search: search.value || null, reason: reason.value || null });
   const list = pagedTable({
     columns: columns(queue),

@@ -8,6 +8,7 @@ import { badge, card, warnings } from "../parts/layout.js";
 import { mesh, tone } from "../parts/mesh.js";
 import { plot } from "../parts/plot.js";
 import { table } from "../parts/table.js";
+import { vhostUrl } from "../parts/vhosts.js";
 import { noSubscriptions, SUBSCRIPTION_COLUMNS } from "./subscriptions.js";
 
 const BACKLOGS_SHOWN = 5;
@@ -32,6 +33,14 @@ const SHARD_COLUMNS = [
   },
 ];
 
+/** @type {Column<VirtualHost>[]} */
+const VHOST_COLUMNS = [
+  { title: "Name", cell: ({ name }) => h("a", { href: vhostUrl(name, "subscriptions") }, name) },
+  { title: "Subscriptions", kind: "number", cell: (row) => format.number(row.subscriptions) },
+  { title: "Backlog", kind: "number", cell: (row) => format.number(row.backlog) },
+  { title: "Dead letters", kind: "number", cell: (row) => format.number(row.deadLetters) },
+];
+
 /** @returns {Pane} */
 export function overview() {
   const [top, backlogs, shards] = [h("div", { class: "stack" }), h("div"), h("div")];
@@ -51,7 +60,9 @@ export function overview() {
       card("Messages a second", flow),
       card("Messages waiting", waiting),
     ];
-    update(top, health(status), h("div", { class: "pictures" }, pictures));
+    const vhosts = table(VHOST_COLUMNS, status.virtualHosts, (row) => row.name);
+    const several = status.virtualHosts.length > 1 && card("Virtual hosts", vhosts);
+    update(top, health(status), h("div", { class: "pictures" }, pictures), several);
     update(
       shards,
       table(SHARD_COLUMNS, status.shards, (shard) => String(shard.ordinal)),

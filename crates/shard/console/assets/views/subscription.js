@@ -19,6 +19,7 @@ import { DETAIL_BYTES, describe, preview } from "../parts/message.js";
 import { plot } from "../parts/plot.js";
 import { table } from "../parts/table.js";
 import { closer } from "./connections.js";
+import { move } from "./move.js";
 
 const PEEKED = 10;
 
@@ -95,6 +96,7 @@ export function subscription(queue) {
     queueLink("dead-letters", queue, "Its dead letters"),
     queueLink("groups", queue, "Its open groups"),
     h("span", { class: "spacer" }),
+    button("Move", () => act(() => move(queue))),
     button("Purge", () => act(purge), "danger"),
     button("Delete", () => act(remove), "danger"),
   );
@@ -109,10 +111,17 @@ function summarize(detail, points) {
   const bindings = detail.bindings.map((binding) =>
     [`${binding.exchange}:`, binding.key, ...format.pairs(binding.arguments)].join(" "),
   );
+  /** @type {[string, Content][]} */
+  const policy = [
+    ["In force", lines(format.pairs(detail.inForce))],
+    ["Without effect here", lines(detail.keysWithoutEffect)],
+  ];
   const settings = facts([
     ["Kind", kind(detail)],
     ["Bindings", lines(bindings)],
     ["Arguments", lines(format.pairs(detail.arguments))],
+    ["Policy", detail.policy ?? "none"],
+    ...(detail.policy === null ? [] : policy),
   ]);
   const backlog = plot([{ name: "Backlog", points, color: "first" }]);
   return [

@@ -19,6 +19,7 @@ import { kind, subscription } from "./subscription.js";
 export const SUBSCRIPTION_COLUMNS = [
   { title: "Name", cell: ({ name }) => queueLink("subscriptions", name) },
   { title: "Kind", cell: kind },
+  { title: "Policy", cell: ({ policy }) => policy ?? "–" },
   { title: "Home", cell: ({ home }) => `shard ${home}` },
   {
     title: "Consumers",

@@ -3,6 +3,8 @@
 
 use std::{collections::BTreeSet, mem};
 
+use topicmesh_engine::VhostId;
+
 use super::{Promise, Violation};
 use crate::{World, clients::roles::Role};
 
@@ -35,7 +37,7 @@ impl World {
         let members =
             self.nodes.iter().filter(|it| it.is_serving() && ledger.views.has(it.ordinal));
         let mut shards = members.filter_map(|node| node.shard.as_ref());
-        match shards.find(|shard| shard.bindings(&queue).is_empty()) {
+        match shards.find(|shard| shard.bindings(VhostId::ROOT, &queue).is_empty()) {
             Some(shard) if ledger.subscriptions[&role].is_bound() => {
                 let ordinal = shard.config().ordinal;
                 Err(Promise::Delivery

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use topicmesh_engine::{Phase, Position, Shard};
+use topicmesh_engine::{Phase, Position, Shard, VhostId};
 
 use super::{
     Promise, Sent, Violation, ids_in,
@@ -34,7 +34,8 @@ impl World {
         self.clients.unfinished().map_or(Ok(()), |what| Err(Promise::Progress.broken(what)))?;
         self.check_temporaries_gone()?;
         let shards = self.nodes.iter_mut().filter_map(|node| node.shard.as_mut());
-        let mut delays = shards.filter_map(|shard| shard.queue(&Role::Delay.queue()));
+        let mut delays =
+            shards.filter_map(|shard| shard.queue(VhostId::ROOT, &Role::Delay.queue()));
         Promise::Progress
             .unless(delays.all(|queue| queue.backlog == 0), || "a TTL has not ended".into())?;
 
@@ -125,7 +126,7 @@ impl World {
         let active = views.active.as_ref().filter(|_| views.proposed.is_none());
         for node in &self.nodes {
             let (Some(shard), ordinal) = (&node.shard, node.ordinal) else { continue };
-            let (status, queues) = (shard.status(), shard.queues(None, usize::MAX));
+            let (status, queues) = (shard.status(), shard.queues(VhostId::ROOT, None, usize::MAX));
             let is_agreed = status.view.as_ref().zip(active).is_some_and(|(shown, active)| {
                 (shown.epoch, shown.copies) == (active.epoch, self.plan.config.copies)
                     && shown.members.iter().copied().eq(0..shards)
@@ -165,14 +166,16 @@ impl World {
 }
 
 fn tables(shard: &mut Shard, roles: &[Role], has_lost: bool) -> Result<Tables, Violation> {
-    let values: Vec<_> = shard.last_values(None).map(|(key, at)| (key[0], at)).collect();
+    let values: Vec<_> =
+        shard.last_values(VhostId::ROOT, None).map(|(key, at)| (key[0], at)).collect();
     let cache = values
         .into_iter()
         .map(|(key, position)| Ok((key, id_at(shard, position, has_lost, Promise::LastValues)?)))
         .collect::<Result<_, _>>()?;
     let mut dead_letters = BTreeMap::new();
     for &role in roles {
-        let rows: Vec<_> = shard.dead_letters(&role.queue(), None).map(|row| row.id).collect();
+        let rows: Vec<_> =
+            shard.dead_letters(VhostId::ROOT, &role.queue(), None).map(|row| row.id).collect();
         let read = |row| Ok((row, id_at(shard, row, has_lost, Promise::DeadLetters)?));
         dead_letters.insert(role, rows.into_iter().map(read).collect::<Result<_, _>>()?);
     }

@@ -1,6 +1,8 @@
 //! While the service is up, a shard that is gone leaves the view within seconds. Its exclusive queues
 //! go, and its others move.
 
+use topicmesh_engine::VhostId;
+
 use super::{Promise, Violation};
 use crate::{Fault, World, faults::Remedy, network::REGISTRY, node::Node};
 
@@ -46,7 +48,7 @@ impl World {
         })?;
         let members = self.nodes.iter().filter(|node| node.is_serving() && views.has(node.ordinal));
         let shards = members.filter_map(|node| node.shard.as_ref());
-        let mut queues = shards.flat_map(|shard| shard.queues(None, usize::MAX));
+        let mut queues = shards.flat_map(|shard| shard.queues(VhostId::ROOT, None, usize::MAX));
         queues.find(|queue| gone.contains(&queue.home)).map_or(Ok(()), |queue| {
             Err(Promise::Failover.broken(format!("{queue:?} is still on a shard that is gone")))
         })

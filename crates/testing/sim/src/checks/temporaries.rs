@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use topicmesh_engine::Shard;
+use topicmesh_engine::{Shard, VhostId};
 
 use super::{Promise, Violation, presence::Presence};
 use crate::{World, node::Node};
@@ -96,8 +96,8 @@ impl Kind {
 impl Temporary {
     fn is_on(&self, shard: &Shard) -> bool {
         match self.kind.is_exchange() {
-            true => shard.has_exchange(&self.name),
-            false => shard.declaration(&self.name).is_some(),
+            true => shard.has_exchange(VhostId::ROOT, &self.name),
+            false => shard.declaration(VhostId::ROOT, &self.name).is_some(),
         }
     }
 

@@ -1,6 +1,6 @@
-//! Redrives dead letters, and now and then compacts.
+//! Redrives dead letters, and now and then compacts or changes a policy.
 
-use topicmesh_engine::Request;
+use topicmesh_engine::{Policy, Request, Value, VhostId};
 
 use super::{Client, Then, Visit, roles::Role};
 use crate::{
@@ -16,13 +16,31 @@ pub(super) struct Janitor {
 /// Only rows that it can read, since the ledger must know which messages may now come as copies.
 fn redrive(visit: &mut Visit<'_>) {
     let role = if visit.random.bool() { Role::Picky } else { Role::Reducer };
-    let mut ids: Vec<_> =
-        visit.shard.dead_letters(&role.queue(), None).map(|row| row.id).take(5).collect();
+    let mut ids: Vec<_> = visit
+        .shard
+        .dead_letters(VhostId::ROOT, &role.queue(), None)
+        .map(|row| row.id)
+        .take(5)
+        .collect();
     ids.retain(|&row| {
         let id = visit.shard.read(row).and_then(|stored| ids_in(stored.message().body).next());
         id.map(|id| visit.ledger.redrive(role, id)).is_some()
     });
     visit.request(Request::Redrive { queue: role.queue(), ids, to: None });
+}
+
+/// Every queue gets or loses limits that are never reached, so no promise changes.
+fn change_policy(visit: &mut Visit<'_>) {
+    let keys = ["max-length", "max-length-bytes", "message-ttl"]
+        .into_iter()
+        .filter(|_| visit.random.bool());
+    let definition = keys.map(|key| (key.into(), Value::Integer(1 << 32))).collect();
+    visit.request(Request::SetPolicy(Policy {
+        name: "roomy".into(),
+        apply_to: "queues".into(),
+        definition,
+        ..Policy::default()
+    }));
 }
 
 impl Client for Janitor {
@@ -37,6 +55,9 @@ impl Client for Janitor {
         } else if visit.whim(100) {
             redrive(visit);
             self.is_waiting = true;
+        } else if visit.whim(300) {
+            change_policy(visit);
+            self.is_waiting = true;
         } else if visit.whim(200) {
             return Ok(Then::Leave);
         }
@@ -48,6 +69,6 @@ impl Client for Janitor {
     }
 
     fn unfinished(&self) -> Option<String> {
-        self.is_waiting.then(|| "a redrive or a compaction is not answered".into())
+        self.is_waiting.then(|| "the janitor is not answered".into())
     }
 }

@@ -14,7 +14,7 @@ use publisher::Publisher;
 use roles::Role;
 use subscriber::Subscriber;
 use tenant::{Part, Tenant};
-use topicmesh_engine::{ClientEvent, ClientId, Phase, Refusal, Reply, Request, Shard};
+use topicmesh_engine::{ClientEvent, ClientId, Phase, Refusal, Reply, Request, Shard, Vhost};
 
 use crate::{
     Plan, Promise, Violation,
@@ -53,7 +53,7 @@ struct Connection {
 impl Connection {
     fn open(id: ClientId, node: &mut Node, ledger: &mut Ledger, now_ms: u64) -> Option<Self> {
         let shard = node.awake().filter(|shard| shard.phase() == Phase::Serving)?;
-        shard.request(id, CATCH_UP, Request::CatchUp);
+        shard.request(id, Vhost::root(), CATCH_UP, Request::CatchUp);
         Some(Self {
             id,
             ordinal: node.ordinal as usize,
@@ -96,7 +96,7 @@ trait Client {
 
 impl Visit<'_> {
     fn request(&mut self, request: Request) {
-        self.shard.request(self.id, 0, request);
+        self.shard.request(self.id, Vhost::root(), 0, request);
     }
 
     fn reply(&mut self) -> Option<Result<Reply, Refusal>> {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 use topicmesh_engine::{
     Binding, Claim, ClientEvent, ClientId, ConsumeOptions, ConsumerId, Destination, Message,
-    Outcome, RefusalKind, Reply, Request, Table, Transaction,
+    Outcome, RefusalKind, Reply, Request, Table, Transaction, VhostId,
 };
 
 use super::{Client, Then, Visit, roles::Role};
@@ -96,7 +96,10 @@ impl Subscriber {
     /// Whether it has had nothing for some time, though there are messages.
     fn is_starved(&self, visit: &mut Visit<'_>) -> bool {
         self.served_ms + PATIENCE_MS < visit.now_ms
-            && visit.shard.queue(&self.role.queue()).is_some_and(|queue| queue.backlog > 0)
+            && visit
+                .shard
+                .queue(VhostId::ROOT, &self.role.queue())
+                .is_some_and(|queue| queue.backlog > 0)
     }
 
     fn next_request(&mut self, visit: &mut Visit<'_>) -> Option<Request> {

@@ -1,6 +1,8 @@
 //! What must not grow with what clients do.
 
-use topicmesh_engine::{ClientId, Config, ExchangeDeclaration, LastValueConfig, Request, Value};
+use topicmesh_engine::{
+    ClientId, Config, ExchangeDeclaration, LastValueConfig, Request, Value, VhostId,
+};
 use topicmesh_sim::Script;
 
 use crate::{binding, declare, piece, price, text, to_queue};
@@ -60,7 +62,8 @@ fn open_groups_past_their_memory_become_dead_letters_oldest_first() {
     for group in 0..30 {
         script.publish(0, piece(&group.to_string(), 1, &group.to_string())).unwrap();
     }
-    let oldest = script.shard(0).dead_letters("jobs", None).next().expect("a dead letter");
+    let oldest =
+        script.shard(0).dead_letters(VhostId::ROOT, "jobs", None).next().expect("a dead letter");
     assert!(oldest.detail.contains("too many groups"), "{oldest:?}");
     assert_eq!(script.shard(0).read(oldest.id).unwrap().message().body, b"0");
 

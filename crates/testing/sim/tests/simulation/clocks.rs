@@ -1,6 +1,6 @@
 //! Times that count from a publish, when the shards' clocks are a minute apart.
 
-use topicmesh_engine::{Config, LastValueConfig, Message, Value};
+use topicmesh_engine::{Config, LastValueConfig, Message, Value, VhostId};
 use topicmesh_sim::Script;
 
 use crate::{declare, piece, price, text, to_queue};
@@ -41,7 +41,7 @@ fn lives_its_time(
 }
 
 fn is_queued(script: &mut Script) -> bool {
-    script.shard(2).queue("jobs").unwrap().backlog == 1
+    script.shard(2).queue(VhostId::ROOT, "jobs").unwrap().backlog == 1
 }
 
 #[test]
@@ -64,7 +64,8 @@ fn a_groups_timeout() {
 
 #[test]
 fn a_last_values_ttl() {
-    let is_cached = |script: &mut Script| script.shard(2).last_value(b"eur").is_some();
+    let is_cached =
+        |script: &mut Script| script.shard(2).last_value(VhostId::ROOT, b"eur").is_some();
     lives_its_time(&[], Message { ttl_ms: Some(LIFE_MS), ..price("eur", true) }, is_cached);
 }
 

@@ -1,6 +1,6 @@
 //! Sending dead letters again loses none, whatever is in the queue by then.
 
-use topicmesh_engine::{Message, Piece, Position, Reply, Request, Value};
+use topicmesh_engine::{Message, Piece, Position, Reply, Request, Value, VhostId};
 use topicmesh_sim::Script;
 
 use crate::{declare, piece, reject_next, text, to_queue};
@@ -18,7 +18,7 @@ fn fail_job(script: &mut Script, bodies: [&str; 2]) {
 }
 
 fn rows(script: &mut Script, queue: &str) -> Vec<Position> {
-    script.shard(1).dead_letters(queue, None).map(|row| row.id).collect()
+    script.shard(1).dead_letters(VhostId::ROOT, queue, None).map(|row| row.id).collect()
 }
 
 fn redrive(script: &mut Script, queue: &str) -> Request {

@@ -1,6 +1,6 @@
 //! What a subscription gets again, and what it still gets, when shards die or are out of reach.
 
-use topicmesh_engine::{Config, ConsumeOptions, Phase, Reply, Request};
+use topicmesh_engine::{Config, ConsumeOptions, Phase, Reply, Request, VhostId};
 use topicmesh_sim::Script;
 
 use crate::{binding, declare, evict_shard_1, lose_volume, piece, to_exchange, to_queue};
@@ -26,7 +26,8 @@ fn the_tail_of_a_dead_shard_reaches_the_shard_that_missed_it() {
     script.cut(0, 2);
     script.publish(0, to_queue("audit", "tail")).unwrap();
     script.kill(0);
-    let backlog = |script: &mut Script| script.shard(2).queue("audit").unwrap().backlog;
+    let backlog =
+        |script: &mut Script| script.shard(2).queue(VhostId::ROOT, "audit").unwrap().backlog;
     assert_eq!(backlog(&mut script), 0);
 
     script.until("the relay", |script| backlog(script) > 0);
@@ -148,6 +149,6 @@ fn what_a_consumer_holds_goes_to_no_other_after_a_takeover() {
         script.pass(800);
         script.set_forwarding(idling, true);
         script.throughout(3000, |script| script.shard(idling).next_run(idle, 1, 1).is_none());
-        assert_eq!(script.shard(idling).queue("jobs").unwrap().consumers, 2);
+        assert_eq!(script.shard(idling).queue(VhostId::ROOT, "jobs").unwrap().consumers, 2);
     }
 }

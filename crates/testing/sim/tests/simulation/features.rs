@@ -2,7 +2,7 @@
 
 use topicmesh_engine::{
     Binding, ClientId, Config, ExchangeDeclaration, LastValueConfig, Message, QueueDeclaration,
-    Reply, Request,
+    Reply, Request, VhostId,
 };
 use topicmesh_sim::Script;
 
@@ -30,7 +30,9 @@ fn an_alternate_exchange_gets_a_message_though_its_queues_home_hears_late_of_an_
 
         script.cut(1, 2);
         script.begin(2, change);
-        script.until("the change", |script| script.shard(0).bindings("first").is_empty());
+        script.until("the change", |script| {
+            script.shard(0).bindings(VhostId::ROOT, "first").is_empty()
+        });
         script.publish(0, to_exchange("main", "stray")).unwrap();
         script.pass(100);
         script.mend();
@@ -67,7 +69,10 @@ fn an_evicted_shard_does_not_bring_back_a_last_value_that_was_removed() {
     script.pass(10_000);
     script.mend();
     script.await_all();
-    assert_eq!([0, 1].map(|shard| script.shard(shard).last_value(b"eur")), [None, None]);
+    assert_eq!(
+        [0, 1].map(|shard| script.shard(shard).last_value(VhostId::ROOT, b"eur")),
+        [None, None]
+    );
 }
 
 #[test]
@@ -81,7 +86,9 @@ fn a_new_binding_hears_of_a_removal_that_crossed_it() {
 
     let everything = Binding { key: "#".into(), ..binding("prices", "watcher") };
     script.begin(leader, Request::Bind(everything));
-    script.until("the binding", |script| !script.shard(leader).bindings("watcher").is_empty());
+    script.until("the binding", |script| {
+        !script.shard(leader).bindings(VhostId::ROOT, "watcher").is_empty()
+    });
     let removal = Message { body: b"gone", ..price("eur", false) };
     script.publish((leader + 1) % 3, removal).unwrap();
     assert_eq!(script.take_all(leader, "watcher"), ["1.08", "gone"]);
@@ -126,5 +133,5 @@ fn a_restored_shard_with_a_slow_clock_writes_a_key_that_was_removed_since_its_ba
     script.revive(1);
     script.publish(1, price("eur", true)).unwrap();
     script.await_all();
-    assert!((0..2).all(|shard| script.shard(shard).last_value(b"eur").is_some()));
+    assert!((0..2).all(|shard| script.shard(shard).last_value(VhostId::ROOT, b"eur").is_some()));
 }

@@ -1,6 +1,6 @@
 //! A disk must not fill with what nobody needs, and one that is full must drain.
 
-use topicmesh_engine::{Blocked, Config, Outcome, Reply, Request, Value, WhenFull};
+use topicmesh_engine::{Blocked, Config, Outcome, Reply, Request, Value, VhostId, WhenFull};
 use topicmesh_sim::Script;
 
 use crate::{consume, declare, text, to_queue};
@@ -78,7 +78,8 @@ fn dead_letters_that_fill_the_disk_can_be_redriven() {
     reject_all(&mut script, count);
     script.until("the rows", |script| script.shard(1).status().dead_letters == count);
     while script.shard(1).status().dead_letters > 0 {
-        let ids = script.shard(1).dead_letters("first", None).map(|row| row.id).collect();
+        let ids =
+            script.shard(1).dead_letters(VhostId::ROOT, "first", None).map(|row| row.id).collect();
         script.request(1, Request::Redrive { queue: "first".into(), ids, to: Some("jobs".into()) });
     }
     assert_drains_through_jobs(&mut script, count);
@@ -96,7 +97,7 @@ fn a_backlog_of_most_messages_and_few_bytes_does_not_fill_the_disk() {
         script.pass(100);
         assert_eq!(script.shard(0).blocked(), None);
     }
-    assert_eq!(script.shard(0).queue("offline").unwrap().backlog, 4000);
+    assert_eq!(script.shard(0).queue(VhostId::ROOT, "offline").unwrap().backlog, 4000);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Which dead letters are dropped so that publishers need not wait, and which never are.
 
-use topicmesh_engine::{Blocked, Outcome, Reply, Request, Value, WhenFull};
+use topicmesh_engine::{Blocked, Outcome, Reply, Request, Value, VhostId, WhenFull};
 use topicmesh_sim::Script;
 
 use crate::{declare, piece, reject_next, text, to_queue};
@@ -12,7 +12,7 @@ fn large(number: usize) -> String {
 
 fn bodies(script: &mut Script, queue: &str) -> Vec<String> {
     let shard = script.shard(0);
-    let ids: Vec<_> = shard.dead_letters(queue, None).map(|row| row.id).collect();
+    let ids: Vec<_> = shard.dead_letters(VhostId::ROOT, queue, None).map(|row| row.id).collect();
     let body = |id| shard.read(id).expect("a row has its message").message().body.to_vec();
     ids.into_iter().map(body).map(|body| String::from_utf8_lossy(&body).trim().into()).collect()
 }

@@ -1,6 +1,6 @@
 //! Histories that break simpler rules for changing the view.
 
-use topicmesh_engine::{Blocked, Request};
+use topicmesh_engine::{Blocked, Request, VhostId};
 use topicmesh_sim::Script;
 
 use crate::{await_halt, binding, declare, heal, to_exchange, to_queue};
@@ -136,17 +136,24 @@ fn the_leader_binds_and_a_message_that_depends_on_that_is_confirmed_and_both_sha
     let (&publisher, rest) = others.split_last().unwrap();
     script.set_forwarding(leader, false);
     script.begin(leader, Request::Bind(binding("amq.fanout", "audit")));
-    script.until("the binding", |script| !script.shard(leader).bindings("audit").is_empty());
+    script.until("the binding", |script| {
+        !script.shard(leader).bindings(VhostId::ROOT, "audit").is_empty()
+    });
     rest.iter().for_each(|&other| script.cut(leader, other));
     script.set_forwarding(leader, true);
-    script.until("its copy", |script| !script.shard(publisher).bindings("audit").is_empty());
-    assert!(script.shard(rest[0]).bindings("audit").is_empty());
+    script.until("its copy", |script| {
+        !script.shard(publisher).bindings(VhostId::ROOT, "audit").is_empty()
+    });
+    assert!(script.shard(rest[0]).bindings(VhostId::ROOT, "audit").is_empty());
     script.publish(publisher, to_exchange("amq.fanout", "routed")).unwrap();
     [leader, publisher].into_iter().for_each(|ordinal| script.kill(ordinal));
 
     script.await_members(rest);
     assert_eq!(script.take_all(rest[0], "audit"), ["routed"]);
-    assert!(rest.iter().all(|&ordinal| script.shard(ordinal).bindings("audit").len() == 1));
+    assert!(
+        rest.iter()
+            .all(|&ordinal| script.shard(ordinal).bindings(VhostId::ROOT, "audit").len() == 1)
+    );
 }
 
 #[test]

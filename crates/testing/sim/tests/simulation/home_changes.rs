@@ -2,6 +2,7 @@
 
 use topicmesh_engine::{
     Claim, ConsumeOptions, ConsumerId, Message, Outcome, Piece, Reply, Request, Transaction, Value,
+    VhostId,
 };
 use topicmesh_sim::Script;
 
@@ -77,7 +78,7 @@ fn a_group_that_is_rejected_while_there_is_no_home_fails_whole() {
     script.pass(50);
     reducer.settle(&mut script, Outcome::Reject);
     assert_eq!(reducer.take(&mut script), NOTHING);
-    let rows: Vec<_> = script.shard(1).dead_letters("jobs", None).collect();
+    let rows: Vec<_> = script.shard(1).dead_letters(VhostId::ROOT, "jobs", None).collect();
     assert_eq!(rows.iter().map(|row| row.group.unwrap().1).collect::<Vec<_>>(), [2, 2]);
 }
 

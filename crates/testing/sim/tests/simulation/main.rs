@@ -5,6 +5,7 @@ mod clocks;
 mod consumers;
 mod dead_letters;
 mod disks;
+mod estates;
 mod failover;
 mod features;
 mod formats;

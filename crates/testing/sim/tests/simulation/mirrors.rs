@@ -1,6 +1,6 @@
 //! `DurableSubscription`s, as an input and as a mirror.
 
-use topicmesh_engine::Request;
+use topicmesh_engine::{Request, VhostId};
 use topicmesh_proto::v1::{DesiredBinding, Subscription};
 use topicmesh_sim::Script;
 
@@ -68,7 +68,9 @@ fn queues_come_and_go_without_the_service_and_their_mirrors_follow_later() {
         registry.subscription("old").is_none() && registry.subscription("new").is_some()
     });
     let leader = script.leader();
-    script.throughout(5000, |script| script.shard(leader).declaration("old").is_none());
+    script.throughout(5000, |script| {
+        script.shard(leader).declaration(VhostId::ROOT, "old").is_none()
+    });
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use topicmesh_sim::Script;
 
+use topicmesh_engine::VhostId;
+
 use crate::{await_halt, declare, lose_volume, to_queue};
 
 const BACKLOG: usize = 200;
@@ -22,7 +24,9 @@ fn half_copied() -> Script {
     script.kill(1);
     script.await_members(&[0, 2]);
     lose_volume(&mut script, 1);
-    script.until("the first records", |script| script.shard(1).queue("audit").is_some());
+    script.until("the first records", |script| {
+        script.shard(1).queue(VhostId::ROOT, "audit").is_some()
+    });
     script
 }
 

@@ -1,6 +1,6 @@
 //! What is only on the disk is read in the background, and no more of it than is needed.
 
-use topicmesh_engine::{Config, Message, Outcome, Reply, Request, Value};
+use topicmesh_engine::{Config, Message, Outcome, Reply, Request, Value, VhostId};
 use topicmesh_sim::Script;
 
 use crate::{consume, declare, lose_volume, piece, text, to_queue};
@@ -170,7 +170,8 @@ fn whole_groups_fail_and_are_redriven_from_the_disk() {
     });
     script.shard(1).release(consumer);
     while script.shard(2).status().dead_letters > 0 {
-        let ids = script.shard(2).dead_letters("jobs", None).map(|row| row.id).collect();
+        let ids =
+            script.shard(2).dead_letters(VhostId::ROOT, "jobs", None).map(|row| row.id).collect();
         script.request(2, Request::Redrive { queue: "jobs".into(), ids, to: None });
     }
     let mut taken = take(&mut script, 1, COUNT, Outcome::Ack);

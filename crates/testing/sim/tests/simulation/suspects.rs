@@ -1,6 +1,8 @@
 //! Messages that were held in crashes, by a client with more than one consumer or a slow hand.
 
-use topicmesh_engine::{ClientId, ConsumeOptions, ConsumerId, Outcome, Reply, Request, Run, Value};
+use topicmesh_engine::{
+    ClientId, ConsumeOptions, ConsumerId, Outcome, Reply, Request, Run, Value, VhostId,
+};
 use topicmesh_sim::Script;
 
 use crate::{declare, to_queue};
@@ -32,7 +34,7 @@ fn a_message_of_another_queue_is_not_blamed_for_a_crash() {
         script.shard(0).disconnect(CLIENT);
         script.pass(100);
     }
-    assert_eq!(script.shard(0).dead_letters("poison", None).count(), 1);
+    assert_eq!(script.shard(0).dead_letters(VhostId::ROOT, "poison", None).count(), 1);
     assert_eq!(script.take_all(0, "sound"), ["sound"]);
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use topicmesh_engine::{ClientEvent, QueueDeclaration, RefusalKind, Request};
+use topicmesh_engine::{ClientEvent, QueueDeclaration, RefusalKind, Request, VhostId};
 use topicmesh_log::{Limits, Log, Lookup};
 use topicmesh_sim::Script;
 
@@ -112,7 +112,8 @@ fn a_repeated_delete_waits_until_the_first_is_confirmed() {
     script.await_members(&[0]);
     let delete = || Request::DeleteQueue { name: "jobs".into(), if_unused: false, if_empty: false };
     script.begin(0, delete());
-    script.until("the delete", |script| script.shard(0).declaration("jobs").is_none());
+    script
+        .until("the delete", |script| script.shard(0).declaration(VhostId::ROOT, "jobs").is_none());
     let repeat = script.begin(0, delete());
     script.throughout(3000, |script| !is_granted(script));
 
@@ -129,7 +130,9 @@ fn a_bind_stays_though_the_leader_comes_back_with_an_unbind_from_before() {
     script.request(other, Request::Bind(binding("events", "jobs")));
     script.set_forwarding(leader, false);
     script.begin(leader, Request::Unbind(binding("events", "jobs")));
-    script.until("the unbind", |script| script.shard(leader).bindings("jobs").is_empty());
+    script.until("the unbind", |script| {
+        script.shard(leader).bindings(VhostId::ROOT, "jobs").is_empty()
+    });
     script.isolate(leader);
     script.pass(100);
     script.mend();
@@ -176,5 +179,5 @@ fn a_bind_sees_the_unbind_of_a_leader_that_has_no_forwarder_and_cannot_be_replac
 
     script.set_forwarding(0, true);
     script.await_all();
-    assert!((0..3).all(|ordinal| script.shard(ordinal).bindings("jobs").len() == 1));
+    assert!((0..3).all(|ordinal| script.shard(ordinal).bindings(VhostId::ROOT, "jobs").len() == 1));
 }

@@ -1,7 +1,7 @@
 //! What one turn of a shard gets done.
 
 use topicmesh_engine::{
-    Binding, ClientId, ConsumeOptions, Message, Outcome, Reply, Request, Shard,
+    Binding, ClientId, ConsumeOptions, Message, Outcome, Reply, Request, Shard, VhostId,
 };
 use topicmesh_sim::Script;
 
@@ -54,7 +54,7 @@ fn a_batch_that_goes_many_ways_reaches_each_queue_whole_and_in_order() {
 
     for (home, queue, key) in queues {
         let shard = script.shard(home);
-        let positions = shard.peek(queue, COUNT);
+        let positions = shard.peek(VhostId::ROOT, queue, COUNT);
         let body =
             |at| String::from_utf8_lossy(shard.read(at).unwrap().message().body).into_owned();
         let wanted = |(number, _): &(usize, &String)| key == "*" || key == (number % 2).to_string();

@@ -1,7 +1,7 @@
 //! `x-expires`, auto-delete and conditional deletes take only what is unused on every shard, and
 //! no dead letter that must be kept.
 
-use topicmesh_engine::{Outcome, QueueDeclaration, Reply, Request, Value, WhenFull};
+use topicmesh_engine::{Outcome, QueueDeclaration, Reply, Request, Value, VhostId, WhenFull};
 use topicmesh_sim::Script;
 
 use crate::{
@@ -26,11 +26,11 @@ fn delete(if_unused: bool, if_empty: bool) -> Request {
 }
 
 fn exists(script: &mut Script, ordinal: u32) -> bool {
-    script.shard(ordinal).declaration("jobs").is_some()
+    script.shard(ordinal).declaration(VhostId::ROOT, "jobs").is_some()
 }
 
 fn rows(script: &mut Script) -> usize {
-    script.shard(1).dead_letters("jobs", None).count()
+    script.shard(1).dead_letters(VhostId::ROOT, "jobs", None).count()
 }
 
 /// Has a message come back, which makes it a dead letter in a queue with [`NO_RETURNS`].
@@ -68,7 +68,7 @@ fn a_home_that_is_cut_off_does_not_expire_a_queue_that_has_a_consumer_elsewhere(
     script.isolate(0);
     script.pass(LONG_MS);
     heal(&mut script);
-    assert_eq!(script.shard(1).queue("jobs").map(|queue| queue.consumers), Some(1));
+    assert_eq!(script.shard(1).queue(VhostId::ROOT, "jobs").map(|queue| queue.consumers), Some(1));
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_consumer_keeps_its_queue_while_its_shard_is_in_the_view_and_cannot_reach_th
     script.registry().is_down = true;
     script.pass(LONG_MS);
     heal(&mut script);
-    assert_eq!(script.shard(0).queue("jobs").map(|queue| queue.consumers), Some(1));
+    assert_eq!(script.shard(0).queue(VhostId::ROOT, "jobs").map(|queue| queue.consumers), Some(1));
 }
 
 #[test]
@@ -144,7 +144,10 @@ fn a_conditional_delete_on_a_shard_that_is_cut_off_has_no_effect() {
         script.send(1, to_queue("jobs", "job"));
         script.throughout(10_000, |script| !is_granted(script));
         heal(&mut script);
-        assert_eq!(script.shard(1).queue("jobs").map(|queue| queue.backlog), Some(1));
+        assert_eq!(
+            script.shard(1).queue(VhostId::ROOT, "jobs").map(|queue| queue.backlog),
+            Some(1)
+        );
     }
 }
 
@@ -215,7 +218,8 @@ fn if_empty_is_refused_for_a_dead_letter_however_new() {
         assert!(refusal.text.contains("dead letters (1)"), "{refusal}");
 
         script.await_all();
-        let ids = script.shard(1).dead_letters("jobs", None).map(|row| row.id).collect();
+        let ids =
+            script.shard(1).dead_letters(VhostId::ROOT, "jobs", None).map(|row| row.id).collect();
         script.request(1, Request::PurgeDeadLetters { queue: "jobs".into(), ids });
         assert_eq!(script.request(1, delete(false, true)), Reply::Count(0));
     }
@@ -229,14 +233,17 @@ fn a_queue_that_lapses_keeps_the_brokers_dead_letters_and_gives_up_its_bindings(
     fail_one(&mut script);
     script.publish(1, to_queue("jobs", "unwanted")).unwrap();
     script.pass(LONG_MS);
-    assert_eq!((rows(&mut script), script.shard(0).queue("jobs").unwrap().backlog), (1, 0));
+    assert_eq!(
+        (rows(&mut script), script.shard(0).queue(VhostId::ROOT, "jobs").unwrap().backlog),
+        (1, 0)
+    );
     assert_eq!(script.shard(1).check_publish(&to_exchange("amq.fanout", "news"), true), Ok(true));
     // Its sender is told that it was routed, so it must not vanish.
     script.publish(1, to_queue("jobs", "by name")).unwrap();
     script.pass(LONG_MS);
-    assert_eq!(script.shard(0).queue("jobs").unwrap().backlog, 1);
+    assert_eq!(script.shard(0).queue(VhostId::ROOT, "jobs").unwrap().backlog, 1);
 
-    let ids = script.shard(1).dead_letters("jobs", None).map(|row| row.id).collect();
+    let ids = script.shard(1).dead_letters(VhostId::ROOT, "jobs", None).map(|row| row.id).collect();
     script.request(1, Request::PurgeDeadLetters { queue: "jobs".into(), ids });
     script.until("the lapse", |script| !exists(script, 1));
 }
@@ -254,7 +261,7 @@ fn what_is_redriven_to_an_abandoned_auto_delete_queue_waits_for_a_consumer() {
     script.request(1, Request::Cancel(consumer));
     script.pass(LONG_MS);
 
-    let ids = script.shard(1).dead_letters("jobs", None).map(|row| row.id).collect();
+    let ids = script.shard(1).dead_letters(VhostId::ROOT, "jobs", None).map(|row| row.id).collect();
     let redrive = Request::Redrive { queue: "jobs".into(), ids, to: None };
     assert_eq!(script.request(1, redrive), Reply::Count(1));
     script.pass(LONG_MS);
@@ -295,7 +302,7 @@ fn a_consume_that_has_waited_long_is_not_granted_for_a_queue_that_is_going() {
 
     let is_granted = script.answer(late).is_ok();
     script.pass(1000);
-    assert_eq!(script.shard(other).declaration("jobs").is_some(), is_granted);
+    assert_eq!(script.shard(other).declaration(VhostId::ROOT, "jobs").is_some(), is_granted);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What a change of view costs, and how soon it comes.
 
-use topicmesh_engine::{Config, Value};
+use topicmesh_engine::{Config, Value, VhostId};
 use topicmesh_sim::Script;
 
 use crate::{consume, declare, text, to_queue};
@@ -17,7 +17,7 @@ fn a_failover_is_two_swaps_however_many_queues_move() {
 
         assert_eq!(script.registry().view_writes() - swaps, 2);
         assert_eq!(script.registry().mirror_writes(), count);
-        let queues = script.shard(1).queues(None, usize::MAX);
+        let queues = script.shard(1).queues(VhostId::ROOT, None, usize::MAX);
         let on_one = queues.iter().filter(|queue| queue.home == 1).count() as u64;
         assert!(queues.iter().all(|queue| queue.home != dead));
         assert!(on_one.abs_diff(count - on_one) <= count / 4 + 1, "{on_one} of {count} on one");
@@ -56,7 +56,7 @@ fn a_delay_queue_moves_at_once_though_it_has_no_consumer() {
     script.publish(1, to_queue("delay", "job")).unwrap();
     script.kill(0);
     script.pass(1500);
-    assert_eq!(script.shard(1).queue("jobs").unwrap().backlog, 1);
+    assert_eq!(script.shard(1).queue(VhostId::ROOT, "jobs").unwrap().backlog, 1);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use topicmesh_admin::{
 
 use crate::admin::{
     caution::Caution,
-    output::{Format, Listing, Outcome, Progress, message, units},
+    output::{Format, Listing, Outcome, Progress, message, note, safe, units},
     paging::Window,
     target::Target,
 };
@@ -99,7 +99,9 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
         Action::List { queue: None, window, .. } => {
             let having = Some(Having::DeadLetters);
             let queues = ListSubscriptions { having, ..Default::default() };
-            window.print(client, queues, Listing::new(format), Tally::from, EMPTY).await
+            window
+                .print_in_all_vhosts(client, queues, Listing::new(format), Tally::from, EMPTY)
+                .await
         }
         Action::List { queue: Some(queue), selection, window } => {
             Rows { queue, selection }.list(client, &window, format).await
@@ -185,9 +187,23 @@ impl Resend {
             }
         };
         let Found { ids, rows: count, .. } = selection.resolve(client, &queue).await?;
+        if count == 0 && to.is_none() {
+            suggest_moving(client, &queue).await;
+        }
         let planned = Outcome { verb, count, noun: NOUN, rest };
         let request = |ids| Redrive { queue: queue.clone(), ids, to: to.clone() };
         planned.carry_out(self.dry_run, format, in_batches(client, &ids, "Sending", request)).await
+    }
+}
+
+/// What a dead-letter exchange routes is an ordinary message in an ordinary queue, and has no row.
+async fn suggest_moving(client: &mut Client, queue: &str) {
+    let shown = client.call(&ShowSubscription { queue: queue.into() }).await;
+    if shown.is_ok_and(|it| it.subscription.backlog > 0 && it.subscription.dead_letters == 0) {
+        note(&format!(
+            "If this queue collects what failed in others, send that back with `topicmesh subscriptions move {}`.",
+            safe::shell_word(queue)
+        ));
     }
 }
 

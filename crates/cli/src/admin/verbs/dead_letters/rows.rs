@@ -8,13 +8,18 @@ use crate::admin::output::{Row, field, message, units};
 /// How many dead letters a queue has.
 #[derive(Serialize)]
 pub struct Tally {
+    vhost: String,
     queue: String,
     count: u64,
 }
 
 impl From<Subscription> for Tally {
     fn from(subscription: Subscription) -> Self {
-        Self { queue: subscription.name, count: subscription.dead_letters }
+        Self {
+            vhost: subscription.vhost,
+            queue: subscription.name,
+            count: subscription.dead_letters,
+        }
     }
 }
 

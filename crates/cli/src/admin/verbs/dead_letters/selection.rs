@@ -2,19 +2,17 @@
 
 use std::collections::HashSet;
 
-use anyhow::Context;
-use clap::builder::PossibleValuesParser;
-use jiff::{Span, Timestamp, Zoned, civil::DateTime, tz::TimeZone};
-use topicmesh_admin::{Client, DeadLetter, Error, ListDeadLetters, REASONS, ShowDeadLetter};
+use topicmesh_admin::{Client, DeadLetter, Error, ListDeadLetters, ShowDeadLetter};
 
 use crate::admin::{
+    filters::{FILTERS, Filters},
     output::{Progress, note},
     paging::Window,
 };
 
 /// With nothing set, every row.
 #[derive(clap::Args)]
-#[group(id = "selection", requires = "queue")]
+#[group(id = "selection", requires = "queue", args = ["ids", "more_ids"], args = FILTERS)]
 pub struct Selection {
     /// Only these rows, by the ids that `list` shows
     #[arg(value_name = "ID", conflicts_with_all = FILTERS)]
@@ -22,18 +20,8 @@ pub struct Selection {
     /// The same as the IDs
     #[arg(long = "id", value_name = "ID", value_delimiter = ',', conflicts_with_all = FILTERS)]
     more_ids: Vec<String>,
-    /// Only the rows with this reason
-    #[arg(long, value_parser = PossibleValuesParser::new(REASONS))]
-    reason: Option<String>,
-    /// Only the rows from this time on, as in 2h, 3d or 2026-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    since: Option<Timestamp>,
-    /// Only the rows up to this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    until: Option<Timestamp>,
-    /// Only the rows with this in their routing key, properties, body or detail
-    #[arg(long, value_name = "TEXT")]
-    search: Option<String>,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 /// The rows to act on.
@@ -55,8 +43,6 @@ impl Found {
     }
 }
 
-const FILTERS: [&str; 4] = ["reason", "since", "until", "search"];
-
 impl Selection {
     /// The ids that were named, each once.
     pub fn named(&self) -> Vec<String> {
@@ -68,12 +54,13 @@ impl Selection {
 
     /// Lists the rows that pass the filters.
     pub fn request(&self, queue: &str, body_bytes: Option<usize>) -> ListDeadLetters {
+        let Filters { reason, since, until, search } = self.filters.clone();
         ListDeadLetters {
             queue: queue.to_owned(),
-            reason: self.reason.clone(),
-            since: self.since,
-            until: self.until,
-            search: self.search.clone(),
+            reason,
+            since,
+            until,
+            search,
             body_bytes,
             ..Default::default()
         }
@@ -107,12 +94,4 @@ impl Selection {
         }
         Ok(found)
     }
-}
-
-/// A moment, or how long ago it was. A date or time without an offset is in UTC.
-fn time(text: &str) -> anyhow::Result<Timestamp> {
-    let ago = || Zoned::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok();
-    let civil = || text.parse::<DateTime>().ok()?.to_zoned(TimeZone::UTC).ok();
-    let parsed = text.parse().ok().or_else(|| Some(ago().or_else(civil)?.timestamp()));
-    parsed.context("expected an age such as 90s, 2h or 3d, or a time such as 2026-01-31T09:00:00Z")
 }

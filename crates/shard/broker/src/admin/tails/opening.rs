@@ -37,7 +37,7 @@ impl Opening {
             arguments: Table::new(),
         };
         Ok(Self {
-            caller: Caller::connect(&call.broker().host).await?,
+            caller: call.caller().await?,
             user: call.acting_user(Names::with_stem(stem)),
             queue: QueueDeclaration { name, durable, exclusive: !durable, ..Default::default() },
             binding,

@@ -1,5 +1,8 @@
 //! `topicmesh subscriptions`.
 
+mod moving;
+
+use moving::Move;
 use serde::Serialize;
 use topicmesh_admin::{
     Binding, Client, Consumer, DeleteSubscription, ListConsumers, ListSubscriptions, MAX_PAGE,
@@ -18,6 +21,8 @@ Examples:
   topicmesh subscriptions list --sort backlog --limit 10
   topicmesh subscriptions show billing
   topicmesh subscriptions peek billing --limit 3
+  topicmesh subscriptions move billing-failed --since 2h
+  topicmesh subscriptions move billing --to billing-v2 --vhost shop
   topicmesh subscriptions purge billing --dry-run
   topicmesh subscriptions delete billing --yes";
 
@@ -51,6 +56,8 @@ enum Action {
         #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_PAGE as i64))]
         limit: u16,
     },
+    /// Move waiting messages to another queue, such as from a dead-letter queue back
+    Move(Move),
     /// Drop the messages that wait in a queue. Those that a consumer holds stay
     Purge {
         queue: String,
@@ -92,7 +99,9 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
             };
             let request = ListSubscriptions { search, sort, ..Default::default() };
             let empty = "No subscriptions found.";
-            window.print(&mut client, request, Listing::new(format), |row| row, empty).await
+            window
+                .print_in_all_vhosts(&mut client, request, Listing::new(format), |row| row, empty)
+                .await
         }
         Action::Show { queue } => {
             let detail = client.call(&ShowSubscription { queue: queue.clone() }).await?;
@@ -109,6 +118,7 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
             }
             Ok(listing.finish("The queue is empty.")?)
         }
+        Action::Move(moving) => moving.run(&mut client, format).await,
         Action::Purge { queue, caution } => {
             let now = client.call(&ShowSubscription { queue: queue.clone() }).await?.subscription;
             let held = consumers(&mut client, &queue).await.iter().map(|one| one.unacked).sum();
@@ -135,7 +145,13 @@ async fn consumers(client: &mut Client, queue: &str) -> Vec<Consumer> {
 }
 
 fn describe(Description { detail, consumer_list }: &Description) -> String {
-    let SubscriptionDetail { subscription, bindings, notes } = detail;
+    let SubscriptionDetail { subscription, bindings, notes, in_force, keys_without_effect, .. } =
+        detail;
+    let policy = subscription.policy.as_ref().map(|name| {
+        let idle = keys_without_effect.join(", ");
+        let remark = if idle.is_empty() { idle } else { format!(" (without effect here: {idle})") };
+        field("Policy", &format!("{name}{remark}")) + &section("In force", message::pairs(in_force))
+    });
     let oldest = subscription.oldest.map(|time| format!("{} ago, at {time}", units::age(time)));
     let binding = |Binding { exchange, key, arguments }: &Binding| {
         let arguments: String = message::pairs(arguments).map(|pair| format!(" {pair}")).collect();
@@ -143,6 +159,7 @@ fn describe(Description { detail, consumer_list }: &Description) -> String {
     };
     [
         field("Name", &subscription.name),
+        field("Virtual host", &subscription.vhost),
         field("Kind", kind(subscription)),
         field("Home", &format!("shard {} (epoch {})", subscription.home, subscription.epoch)),
         field("Consumers", &subscription.consumers.to_string()),
@@ -150,6 +167,7 @@ fn describe(Description { detail, consumer_list }: &Description) -> String {
         field("Oldest", oldest.as_deref().unwrap_or("-")),
         field("Dead letters", &subscription.dead_letters.to_string()),
         section("Arguments", message::pairs(&subscription.arguments)),
+        policy.unwrap_or_default(),
         section("Bindings", bindings.iter().map(binding)),
         section("Notes", notes.iter().map(|note| format!("- {note}"))),
         if consumer_list.is_empty() {
@@ -172,7 +190,7 @@ fn kind(subscription: &Subscription) -> &'static str {
 
 impl Row for Subscription {
     const COLUMNS: &[&str] =
-        &["NAME", "KIND", "HOME", "CONSUMERS", "BACKLOG", "OLDEST", "DEAD LETTERS"];
+        &["NAME", "KIND", "HOME", "CONSUMERS", "BACKLOG", "OLDEST", "DEAD LETTERS", "POLICY"];
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -183,6 +201,7 @@ impl Row for Subscription {
             self.backlog.to_string(),
             self.oldest.map(units::age).unwrap_or_default(),
             self.dead_letters.to_string(),
+            self.policy.clone().unwrap_or_default(),
         ]
     }
 }
