@@ -33,6 +33,7 @@ def test_what_a_selector_gives_back_goes_to_the_next_that_wants_it(a, b, queue):
     message = first.next()
     other, second = b.receiver(queue, Selector("n = 2")), b.receiver(queue, Selector("n < 2"))
     settle(message, Delivery.RELEASED)
+    a.sync()
     assert (second.take(1), other.drain()) == (["x"], [])
 
 

@@ -99,7 +99,7 @@ def test_a_pre_settled_consumer(dial, old, name):
 def test_a_direct_reply_crosses_shards(dial):
     options, collector = (
         rmq.ConsumerOptions(settle_strategy=rmq.ConsumerSettleStrategy.DirectReplyTo),
-        Collector(1),
+        Collector(1, None),
     )
     consumer = dial(0).consumer(message_handler=collector, consumer_options=options)
     reply = AddressHelper.message_to_address_helper(rmq.Message(body=b"pong"), consumer.address)

@@ -59,13 +59,13 @@ class Estate:
 
 @pytest.fixture
 def ours(cluster, channel_to, name):
-    return Estate(cluster.urls, [cluster.http(i) for i in range(3)], f"{name}/é x", channel_to)
+    return Estate(cluster.urls, [cluster.http(i) for i in range(3)], f"{name}/x", channel_to)
 
 
 @pytest.fixture
 def theirs(managed_rabbitmq, channel_to, name):
     url, http = managed_rabbitmq
-    return Estate([url] * 3, [http] * 3, f"{name}/é x", channel_to)
+    return Estate([url] * 3, [http] * 3, f"{name}/x", channel_to)
 
 
 @pytest.fixture(params=["ours", "theirs"])

@@ -57,6 +57,7 @@ SCRIPT = [
     ("PUT", "queues/V/bad", b"{", ["error"]),
     *[("PUT", f"queues/V/job{i}", CLASSIC, []) for i in range(5)],
     ("GET", "queues/V/a%2Fb", None, QUEUE),
+    ("PUT", "queues/V/plain", {"arguments": CLASSIC["arguments"]}, []),
     ("GET", "queues/V/bad", None, ["error"]),
     ("GET", "queues/V", None, QUEUE),
     ("GET", "queues/V?sort=name&sort_reverse=true&columns=name", None, ["name", "durable"]),
@@ -154,7 +155,9 @@ def test_the_same_requests_get_the_same_answers(ours, theirs):
             status, answer = estate.apis[step % 3].call(method, target, body)
             yield method, template, status, only(fields, answer)
 
-    assert [pair for pair in zip(play(ours), play(theirs), strict=True) if pair[0] != pair[1]] == []
+    pairs = zip(play(ours), play(theirs), strict=True)
+    differences = [f"ours   {one}\ntheirs {other}" for one, other in pairs if one != other]
+    assert not differences, "\n".join(differences)
 
 
 def test_counts_and_consumers_are_those_of_the_whole_address(estate):

@@ -119,7 +119,7 @@ def test_a_policy_that_tunes_classic_queues_passes_quorum_queues_by(estate, chan
         ("", {"max-lenght": 1}, "max-lenght"),
         ("", {"max-length": -1}, "-1"),
         ("", {"overflow": "spill"}, "spill"),
-        ("(", {"max-length": 1}, "("),
+        ("(", {"max-length": 1}, "pattern"),
     ],
 )
 def test_a_bad_policy_is_refused_by_name(estate, pattern, definition, cause):

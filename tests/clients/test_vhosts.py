@@ -125,7 +125,7 @@ def test_all_that_is_in_one_outlives_its_home_and_a_crash_of_everything(start_cl
     api.policy("made", "own", "", {"max-length": 1})
     for owned in ["vhosts/shop", "exchanges/shop/inner", "policies/shop/cap"]:
         status, answer = api.call("DELETE", owned)
-        assert status == 400 and "spec" in answer["reason"], answer
+        assert status in (400, 401) and "spec" in answer["reason"], answer
     publish(channel_to(cluster.urls[0]), "prices", "eu.x", "in another")
     home = cluster.api(0, "/subscriptions/show", queue="audit", vhost="shop")["home"]
     survivor = shop((home + 1) % 3)

@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         // Hash order would make a simulation depend on more than its seed.
         .btree_map(".")
         .boxed(".topicmesh.peer.PeerMessage.kind.status")
+        .boxed(".topicmesh.peer.Ask.kind.attach")
         .boxed(".topicmesh.records.Bind.share")
         .bytes(".")
         .type_attribute(".topicmesh.v1.Member", "#[derive(PartialOrd, Ord)]")

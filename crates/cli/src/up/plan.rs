@@ -163,6 +163,7 @@ impl<'a> Plan<'a> {
                 }
             }
             Role::Forwarder(ordinal) => {
+                command.envs([memory::FORWARDER_ALLOCATOR_SETTING]);
                 command.args(["forwarder", "--ordinal", &ordinal.to_string(), "--http", ANY_PORT]);
                 command.args(["--name", self.address.name()]);
                 command.args(["--namespace", self.address.namespace_or_default()]);

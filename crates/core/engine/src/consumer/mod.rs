@@ -52,6 +52,8 @@ pub(crate) struct Consumer {
     inbox_len: u64,
     /// Taken and not settled, apart from whole groups.
     held: PositionSet,
+    /// What a browser has taken, so that a new home does not start it over.
+    shown: PositionSet,
     /// Counts claims, which can overlap after a takeover.
     unsettled: u64,
     leases: BTreeMap<u64, Lease>,
@@ -118,6 +120,7 @@ impl Consumer {
             inbox: VecDeque::new(),
             inbox_len: 0,
             held: PositionSet::default(),
+            shown: PositionSet::default(),
             unsettled: 0,
             leases: BTreeMap::new(),
             last_lease: 0,

@@ -32,6 +32,7 @@ impl Consumer {
             rank: self.rank,
             selector: self.options.selector.clone(),
             browses: self.options.browses,
+            shown: self.shown.to_proto(),
             holding: self.held.spans().map(Into::into).collect(),
             groups: self.leases.values().map(|lease| pieces(&lease.pieces)).collect(),
             open_groups: self.open_groups.to_proto(),

@@ -115,6 +115,9 @@ impl Consumer {
                 self.open_groups.note(&piece, position, parcel.group_goes_on, parcel.group_sent);
             }
         }
+        if self.options.browses {
+            self.note_shown(claim.span());
+        }
         if self.options.no_ack {
             self.settle(claim, Settlement::ACK, settles);
         } else if claim.lease == 0 && !self.options.browses {
@@ -123,6 +126,15 @@ impl Consumer {
         let Parcel { redelivered, returns, is_suspect, .. } = parcel;
         let records = stored.index..stored.index + claim.len() as usize;
         Run { batch: stored.batch, records, claim, redelivered, returns, is_suspect }
+    }
+
+    /// Forgetting costs only that a browser may see a message twice, after a change of home.
+    fn note_shown(&mut self, span: Span) {
+        const MOST_BYTES: u64 = 64 << 10;
+        if self.shown.memory_bytes() > MOST_BYTES {
+            self.shown = Default::default();
+        }
+        self.shown.insert(span);
     }
 
     /// The pieces of a group that lie where this shard has collected something.

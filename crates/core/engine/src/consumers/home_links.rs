@@ -152,7 +152,7 @@ impl HomeLinks {
         let consumer = all.get_mut(id).expect("listed in its link");
         let (queue, attach) = (consumer.queue, consumer.attach(id.0));
         let kind = match consumer.is_attached() {
-            true => Kind::Attach(attach),
+            true => Kind::Attach(attach.into()),
             false if attach.holding.is_empty() && attach.groups.is_empty() => return,
             false => Kind::Hold(attach),
         };

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use topicmesh_proto::peer::{Answer, Ask, Attach, Count, Deliver, ask::Kind, peer_message};
+use topicmesh_proto::peer::{Answer, Ask, Count, Deliver, ask::Kind, peer_message};
 
 use super::{absences::Absences, lapses::Lapses, residents::Residents};
 use crate::{
@@ -90,7 +90,8 @@ impl Asks {
     /// or their messages, and sends nothing before it has heard all that consumers have said.
     pub fn order_for_new_home(&mut self) {
         self.waiting.make_contiguous().sort_by_key(|Waiting { ask, .. }| match &ask.kind {
-            Some(Kind::Attach(Attach { rank: 1.., .. }) | Kind::Hold(_)) => 0,
+            Some(Kind::Attach(attach)) if attach.rank > 0 => 0,
+            Some(Kind::Hold(_)) => 0,
             _ if is_about_consumers(ask) => 1,
             _ => 2,
         });

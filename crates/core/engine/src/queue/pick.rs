@@ -46,7 +46,8 @@ impl Pickers {
         let filter = attach.selector.as_deref().and_then(|text| Filter::parse(text).ok());
         if filter.is_some() || attach.browses {
             let credit = attach.browses.then_some(attach.credit);
-            self.0.insert(consumer, Picker { filter, passed: PositionSet::default(), credit });
+            let passed = PositionSet::from_proto(&attach.shown).unwrap_or_default();
+            self.0.insert(consumer, Picker { filter, passed, credit });
         }
     }
 

@@ -185,6 +185,11 @@ fn container(
     command.extend([format!("--secrets-dir={SECRETS_DIR}"), format!("--tls-dir={TLS_DIR}")]);
     command.extend_from_slice(flags);
     let ports = ports.iter().map(|(name, port)| json!({"name": name, "containerPort": port}));
+    let allocator = if component == BROKER {
+        memory::ALLOCATOR_SETTING
+    } else {
+        memory::FORWARDER_ALLOCATOR_SETTING
+    };
     let ordinal =
         json!({"fieldRef": {"fieldPath": "metadata.labels['apps.kubernetes.io/pod-index']"}});
     json!({
@@ -195,7 +200,7 @@ fn container(
         "env": [
             {"name": "TOPICMESH_ORDINAL", "valueFrom": ordinal},
             {"name": "TOPICMESH_LOG_FORMAT", "value": "json"},
-            {"name": memory::ALLOCATOR_SETTING.0, "value": memory::ALLOCATOR_SETTING.1},
+            {"name": allocator.0, "value": allocator.1},
         ],
         "ports": ports.collect::<Value>(),
         "volumeMounts": [mount("secrets", SECRETS_DIR), mount("tls", TLS_DIR)],

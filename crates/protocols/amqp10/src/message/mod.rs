@@ -214,6 +214,8 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub(crate) fn read(mut payload: &'a [u8]) -> Result<Self, Malformed> {
+        // RabbitMQ's library for Python puts a null body before the properties.
+        payload = payload.strip_prefix(b"\x00\x53\x77\x40").unwrap_or(payload);
         let Properties { message_id: id, to, subject, .. } = Head::read(&mut payload)?.properties();
         let body = body_sections(payload)
             .next()

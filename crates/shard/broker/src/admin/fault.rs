@@ -14,11 +14,17 @@ pub struct Fault {
     pub status: StatusCode,
     pub text: String,
     count: Option<u64>,
+    /// What RabbitMQ calls it, if its status does not tell.
+    pub code: Option<&'static str>,
 }
 
 impl Fault {
     pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
-        Self { status, text: text.into(), count: None }
+        Self { status, text: text.into(), count: None, code: None }
+    }
+
+    pub fn coded(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     /// For a change that had applied to this many things by then.

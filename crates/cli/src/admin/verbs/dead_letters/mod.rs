@@ -7,8 +7,8 @@ use anyhow::Context;
 use rows::{Tally, describe};
 use selection::{Found, Selection};
 use topicmesh_admin::{
-    Client, Count, DeadLetter, Error, Having, ListSubscriptions, MAX_PAGE, PurgeDeadLetters,
-    Redrive, Route, ShowDeadLetter, ShowSubscription,
+    Client, Count, DeadLetter, Error, Having, ListMessages, ListSubscriptions, MAX_PAGE,
+    PurgeDeadLetters, Redrive, Route, ShowDeadLetter, ShowSubscription,
 };
 
 use crate::admin::{
@@ -198,8 +198,8 @@ impl Resend {
 
 /// What a dead-letter exchange routes is an ordinary message in an ordinary queue, and has no row.
 async fn suggest_moving(client: &mut Client, queue: &str) {
-    let shown = client.call(&ShowSubscription { queue: queue.into() }).await;
-    if shown.is_ok_and(|it| it.subscription.backlog > 0 && it.subscription.dead_letters == 0) {
+    let first = ListMessages { queue: queue.into(), limit: Some(1), ..Default::default() };
+    if client.call(&first).await.is_ok_and(|page| !page.items.is_empty()) {
         note(&format!(
             "If this queue collects what failed in others, send that back with `topicmesh subscriptions move {}`.",
             safe::shell_word(queue)

@@ -65,7 +65,8 @@ pub async fn find(call: &Call, name: &str) -> Result<ExchangeInfo, Fault> {
 
 pub async fn declare(call: &Call, name: &str, input: Input) -> Answer {
     check_name("an exchange", name)?;
-    let exchange = declaration(rabbitmq::Exchange { name: name.into(), ..input.parse(0).await? });
+    let exchange =
+        declaration(rabbitmq::Exchange { name: name.into(), ..input.declaration().await? });
     let is_new = find(call, name).await.is_err();
     call.request(Request::DeclareExchange(exchange)).await?;
     made(is_new)

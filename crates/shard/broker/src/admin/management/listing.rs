@@ -64,7 +64,8 @@ impl Query {
         {
             return Err(Fault::invalid(format!(
                 "page counts from 1, and page_size is from 1 to {MAX_PAGE}"
-            )));
+            ))
+            .coded("invalid_pagination_parameters"));
         }
         Ok(query)
     }
@@ -129,9 +130,8 @@ impl Listing {
         let skipped = (page - 1).saturating_mul(self.page_size());
         if page > 1 && skipped >= items.len() {
             let (size, count) = (self.page_size(), items.len());
-            return Err(Fault::invalid(format!(
-                "page_out_of_range: there are {count} items, in pages of {size}"
-            )));
+            return Err(Fault::invalid(format!("there are {count} items, in pages of {size}"))
+                .coded("page_out_of_range"));
         }
         items.drain(..skipped);
         items.truncate(self.page_size());

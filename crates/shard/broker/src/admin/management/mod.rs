@@ -191,6 +191,13 @@ impl Input {
         String::from_utf8(bytes).map_err(|_| Fault::invalid("the body is not UTF-8"))
     }
 
+    /// A queue or an exchange. Unlike one in definitions, it is durable only if it says so.
+    async fn declaration<T: DeserializeOwned>(self) -> Result<T, Fault> {
+        let mut fields: serde_json::Map<_, _> = self.parse(0).await?;
+        fields.entry("durable").or_insert(false.into());
+        Self(json!(fields).to_string().into()).parse(0).await
+    }
+
     /// An empty body stands for an empty object.
     async fn parse<T: DeserializeOwned>(self, more_bytes: usize) -> Result<T, Fault> {
         let text = self.text(MAX_BODY_BYTES + more_bytes).await?;
@@ -232,14 +239,14 @@ fn no_route() -> Fault {
 /// With RabbitMQ's statuses, which have 401 for a missing right and 400 for a conflict.
 fn refuse(fault: &Fault, headers: &HeaderMap) -> Response {
     let (status, error) = match fault.status {
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            (StatusCode::UNAUTHORIZED, "not_authorized")
-        }
+        StatusCode::UNAUTHORIZED => (StatusCode::UNAUTHORIZED, "not_authorized"),
+        StatusCode::FORBIDDEN => (StatusCode::UNAUTHORIZED, "not_authorised"),
         StatusCode::NOT_FOUND => (StatusCode::NOT_FOUND, "Object Not Found"),
         StatusCode::CONFLICT => (StatusCode::BAD_REQUEST, "bad_request"),
         status if status.is_server_error() => (status, "unavailable"),
         status => (status, "bad_request"),
     };
+    let error = fault.code.unwrap_or(error);
     let mut response =
         (status, Json(json!({"error": error, "reason": fault.text}))).into_response();
     // Some HTTP libraries send a login only once they are asked. A browser would keep it, and send it unasked.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 use topicmesh_admin::rabbitmq;
 use topicmesh_engine::{QueueDeclaration, QueueInfo, Request, VhostId};
@@ -56,7 +57,7 @@ pub async fn find(call: &Call, name: &str) -> Result<QueueInfo, Fault> {
 }
 
 pub async fn declare(call: &Call, name: &str, input: Input) -> Answer {
-    let queue = declaration(rabbitmq::Queue { name: name.into(), ..input.parse(0).await? })?;
+    let queue = declaration(rabbitmq::Queue { name: name.into(), ..input.declaration().await? })?;
     let is_new = find(call, name).await.is_err();
     call.request(Request::DeclareQueue(queue)).await?;
     made(is_new)
@@ -66,9 +67,8 @@ pub fn declaration(queue: rabbitmq::Queue) -> Result<QueueDeclaration, Fault> {
     let rabbitmq::Queue { name, durable, auto_delete, arguments, .. } = queue;
     check_name("a queue", &name)?;
     if name.starts_with("amq.") {
-        return Err(Fault::invalid(format!(
-            "queue name '{name}' contains reserved prefix 'amq.*'"
-        )));
+        let text = format!("queue name '{name}' contains reserved prefix 'amq.*'");
+        return Err(Fault::new(StatusCode::FORBIDDEN, text));
     }
     Ok(QueueDeclaration {
         name,
