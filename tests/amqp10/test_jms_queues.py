@@ -4,7 +4,7 @@ import pytest
 from proton import Delivery
 from proton.reactor import Copy, Selector
 
-from pika_tools import counts, declare, drain, publish
+from pika_tools import counts, declare, drain, exists, publish
 from proton_tools import Refused, capabilities, settle
 
 QUEUE, TOPIC = capabilities("queue"), capabilities("topic")
@@ -87,3 +87,46 @@ def test_the_hostname_chooses_a_virtual_host(start_cluster, connect, channel_to)
     assert drain(channel_to(f"{cluster.urls[0]}/shop"), "jobs") == ["x"]
     with pytest.raises(Exception, match="none.* not found"):
         connect(cluster.urls[0], virtual_host="vhost:none").sync()
+
+
+def test_two_colons_never_make_a_queue_that_nothing_feeds(a, b, old, name):
+    with pytest.raises(Refused, match="amq.direct/KEY::"):
+        a.receiver(f"amq.direct::{name}", QUEUE)
+    whole = declare(old, f"App::{name}", "0")
+    b.sender(whole, QUEUE).send(b"1")
+    b.sender(None).send(b"2", address=whole)
+    assert a.receiver(whole, QUEUE).take(3) == [b"0", b"1", b"2"]
+    assert not exists(old, name)
+
+
+ANY = Selector("n >= 0")
+
+
+@pytest.mark.parametrize(("owners", "others"), [([], [ANY]), ([ANY], []), ([ANY], [ANY])])
+def test_a_selector_takes_nothing_from_anothers_group(a, b, queue, owners, others):
+    sender = a.sender(queue)
+    owner = a.receiver(queue, *owners, credit=1)
+    sender.send("g0", group_id="g", properties={"n": 0})
+    held, other = owner.next(), b.receiver(queue, *others)
+    for body in ["g1", "g2", "h0"]:
+        sender.send(body, group_id=body[0], properties={"n": 1})
+    assert other.take(1) + other.drain() == ["h0"]
+    settle(held)
+    owner.link.flow(1)
+    assert owner.next().body == "g1"
+    other.link.flow(5)
+    owner.close()
+    assert other.take(2) == ["g1", "g2"]
+
+
+def test_a_group_moves_on_when_its_selector_wants_no_more_of_it(a, b, queue):
+    first, second = a.receiver(queue, Selector("n = 0")), b.receiver(queue, Selector("n = 1"))
+    sender = a.sender(queue)
+    sender.send("0", group_id="g", properties={"n": 0})
+    held = first.next()
+    sender.send("1", group_id="g", properties={"n": 1})
+    assert second.drain() == []
+    second.link.flow(1)
+    settle(held)
+    a.sync()
+    assert (second.take(1), first.drain()) == (["1"], [])

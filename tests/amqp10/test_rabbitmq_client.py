@@ -7,6 +7,7 @@ import pytest
 import rabbitmq_amqp_python_client as rmq
 from rabbitmq_amqp_python_client import AddressHelper, OutcomeState
 
+from harness import secret
 from pika_tools import await_get, declare, exists
 
 
@@ -121,3 +122,18 @@ def test_the_asyncio_interface(cluster, old, name):
 
     asyncio.run(send())
     assert await_get(old, name)[2] == b"x"
+
+
+def test_management_links_show_only_the_users_own_queues(start_cluster, channel_to):
+    user = {"name": "ann", "passwordSecretRef": {"name": "ann"}, "subscribe": ["mine"]}
+    cluster = start_cluster({"shards": 1, "users": [user]}, documents=[secret("ann", password="p")])
+    for name in ["mine", "other"]:
+        declare(channel_to(cluster.urls[0]), name)
+    with contextlib.closing(
+        rmq.Environment(uri=cluster.urls[0].replace("guest:guest", "ann:p"))
+    ) as environment:
+        connection = environment.connection()
+        connection.dial()
+        assert connection.management().queue_info("mine").name == "mine"
+        with pytest.raises(rmq.ValidationCodeException, match="403"):
+            connection.management().queue_info("other")

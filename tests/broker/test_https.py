@@ -42,10 +42,11 @@ def start(start_broker, cluster, tmp_path):
     return start
 
 
-def test_both_ports_serve_everything_while_plaintext_is_allowed(start):
+def test_both_ports_take_logins_while_plaintext_is_allowed(start):
     status = start("amqp", "amqps", "https")
+    assert status("https", "/metrics") == 404, "a LoadBalancer leads to this port"
     for scheme in "http", "https":
-        for path in "/", "/api/v1/subscriptions", "/metrics":
+        for path in "/", "/api/v1/subscriptions", "/api/overview":
             assert status(scheme, path) == 200
         assert status(scheme, "/api/v1/subscriptions", password="wrong") == 401
 

@@ -292,3 +292,24 @@ def test_the_guide_loses_nothing_there_and_back(start_cluster, channel_to, tmp_p
         got += drain(new, "billing") + drain(old, "billing")
         assert set(publisher.confirmed) - set(got) == set()
         assert next(blocks, None) is None
+
+
+def test_no_right_and_no_queue_type_goes_in_silence():
+    rights = {"user": "u", "vhost": "/", "configure": ".*", "write": "^app.events$", "read": "^$"}
+    documents, remarks = convert(
+        {
+            "vhosts": [{"name": "/", "metadata": {"default_queue_type": "quorum"}}],
+            "users": [{"name": "u", "password": "p", "tags": ["monitoring"]}],
+            "permissions": [rights],
+            "queues": [{"name": "q", "type": "quorum", "arguments": {"x-expires": 9}}],
+        }
+    )
+    for remark in [
+        "configure permission beyond",
+        "a lone .",
+        "the tag of",
+        "default queue type",
+        "x-expires",
+    ]:
+        assert remark in remarks
+    assert documents[2]["spec"]["arguments"]["x-queue-type"] == "quorum"

@@ -1,8 +1,10 @@
 """RabbitMQ's management API: beside the real one, and through tools that are not ours."""
 
 import asyncio
+import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -178,6 +180,7 @@ def test_counts_and_consumers_are_those_of_the_whole_address(estate):
             consumer["prefetch_count"],
         ) == ("worker", "jobs", 2)
         assert api.get("overview")["queue_totals"]["messages_unacknowledged"] >= 2
+        assert consumer["active"] and len(api.get("connections/username/guest")) >= 1
         wait_for("both", lambda api=api: len(api.get(estate.path("vhosts", "connections"))) == 2)
     estate.apis[2].ok("DELETE", path("connections", consumer["channel_details"]["connection_name"]))
     assert await_get(estate.channel(0), "jobs")[0].redelivered
@@ -339,3 +342,34 @@ def test_a_backlog_never_reads_as_empty_while_its_home_is_paused(start_cluster, 
             return queue["state"] == "running" and not queue["node"].endswith(f"-{home}")
 
         wait_for("another home", has_moved)
+
+
+def test_a_get_refuses_to_take_a_group_apart(ours):
+    declare(ours.channel(0), "jobs", group_mode="complete")
+    status, answer = ours.api.call("POST", ours.path("queues", "jobs", "get"), TAKE)
+    assert status == 400 and "whole groups" in answer["reason"]
+
+
+def test_gets_that_never_send_their_body_hold_up_no_publish(ours):
+    declare(ours.channel(0), "jobs")
+    head = "\r\n".join(
+        [
+            f"POST /api/{ours.path('queues', 'jobs', 'get')} HTTP/1.1",
+            "Host: localhost",
+            f"Authorization: Basic {ours.api.login}",
+            "Content-Length: 9",
+            "Expect: 100-continue",
+            "",
+            "",
+        ]
+    )
+    with contextlib.ExitStack() as stack:
+        for _ in range(5):
+            stalled = stack.enter_context(
+                socket.create_connection(("127.0.0.1", urlsplit(ours.api.url).port), DEADLINE / 2)
+            )
+            stalled.sendall(head.encode())
+            assert stalled.recv(100).startswith(b"HTTP/1.1 100")
+        assert ours.api.ok(
+            "POST", ours.path("exchanges", "amq.default", "publish"), message("jobs")
+        ) == {"routed": True}

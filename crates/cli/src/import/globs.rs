@@ -35,6 +35,11 @@ pub fn from_regex(regex: &str) -> Option<Vec<String>> {
     Some(if globs.iter().any(|glob| glob == "*") { vec!["*".into()] } else { globs })
 }
 
+/// Whether it has a dot that stands for one character.
+pub fn has_lone_dot(regex: &str) -> bool {
+    regex.replace("\\.", "").replace("[.]", "").replace(".*", "").replace(".+", "").contains('.')
+}
+
 fn expand(hir: &Hir) -> Option<Choices> {
     let is_dot = |hir: &Hir| *hir == Hir::dot(Dot::AnyChar);
     let choices = match hir.kind() {

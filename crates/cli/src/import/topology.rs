@@ -45,6 +45,13 @@ impl<'a> Topology<'a> {
         let mut topology = Self { address, unnamed, ..Self::default() };
         for vhost in &all.vhosts {
             topology.vhosts.insert(vhost.name.clone());
+            let kind = vhost
+                .default_queue_type
+                .as_deref()
+                .or(vhost.metadata["default_queue_type"].as_str());
+            if kind.is_some_and(|kind| matches!(kind, "quorum" | "stream")) {
+                report.differs(format!("the default queue type of {:?}", vhost.name), "a new queue without x-queue-type is replicated too, but counts as classic, so `quorum_queues` policies miss it");
+            }
             if vhost.limits.as_object().is_some_and(|it| !it.is_empty())
                 || vhost.limits.get(0).is_some()
             {
@@ -164,7 +171,7 @@ impl<'a> Topology<'a> {
         entry: &rabbitmq::Queue,
         report: &mut Report,
     ) -> anyhow::Result<()> {
-        let rabbitmq::Queue { name, vhost, durable, auto_delete, arguments } = entry.clone();
+        let rabbitmq::Queue { name, vhost, durable, auto_delete, arguments, .. } = entry.clone();
         let vhost = self.vhost(vhost.as_ref());
         let (what, key) = (named("the queue", &name, &vhost), (vhost.clone(), name.clone()));
         let virtual_host = Some(vhost).filter(|name| name != ROOT_VHOST);
@@ -181,6 +188,9 @@ impl<'a> Topology<'a> {
             self.queues_left_out.insert(key);
             report.left_out(format!("{what}, with its bindings"), &why);
             return Ok(());
+        }
+        if spec.arguments.contains_key("x-expires") {
+            report.differs(what.clone(), "its x-expires counts from the apply, so it goes, with its messages, unless a consumer comes in time");
         }
         keep_known(
             &mut spec.arguments,

@@ -107,6 +107,9 @@ fn rights(
         return None;
     }
     let mut convert = |name: &str, regex: &str, right: &str| {
+        if globs::has_lone_dot(regex) {
+            report.differs(what(&format!("the {name} permission")), &format!("in {regex} a lone . now matches only a dot; add any other names to its `{right}`"));
+        }
         globs::from_regex(regex).unwrap_or_else(|| {
             let why =
                 format!("patterns with * cannot say {regex}; write its `{right}` in spec.users");
@@ -121,8 +124,19 @@ fn rights(
     let reads_all = subscribe == ["*"];
     let admin: Vec<_> = match configured == ["*"] {
         true => subscribe.clone(),
-        false => configured.into_iter().filter(|it| reads_all || subscribe.contains(it)).collect(),
+        false => {
+            configured.iter().filter(|it| reads_all || subscribe.contains(it)).cloned().collect()
+        }
     };
+    if !reads_all && configured.iter().any(|it| !subscribe.contains(it)) {
+        report.left_out(what("the configure permission beyond the read permission"), "to declare a queue takes `subscribe`, which also lets it read; add that if it declares queues that it only publishes to");
+    }
+    if !reads_all && (user.has_tag("monitoring") || user.has_tag("administrator")) {
+        report.left_out(
+            what("the tag"),
+            "the management API shows only the queues that it has `subscribe` on",
+        );
+    }
     if !subscribe.is_empty() && !reads_all {
         report.differs(
             what("the read permission"),

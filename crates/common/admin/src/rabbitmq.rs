@@ -51,6 +51,9 @@ pub struct Definitions {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Vhost {
     pub name: String,
+    pub default_queue_type: Option<String>,
+    #[serde(default)]
+    pub metadata: Value,
     #[serde(default)]
     pub limits: Value,
 }
@@ -128,6 +131,9 @@ pub struct Exchange {
 pub struct Queue {
     #[serde(default)]
     pub name: String,
+    /// [`Definitions::parse`] puts it in the arguments.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
     pub vhost: Option<String>,
     #[serde(default = "yes", deserialize_with = "spelt")]
     pub durable: bool,
@@ -176,7 +182,14 @@ impl Definitions {
                     .into(),
             );
         }
-        let definitions: Self = parse(text)?;
+        let mut definitions: Self = parse(text)?;
+        for queue in &mut definitions.queues {
+            if let Some(kind) =
+                queue.kind.take().filter(|kind| matches!(kind.as_str(), "quorum" | "stream"))
+            {
+                queue.arguments.entry("x-queue-type".into()).or_insert(kind.into());
+            }
+        }
         definitions.check_names().map(|()| definitions)
     }
 

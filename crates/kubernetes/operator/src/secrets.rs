@@ -252,7 +252,7 @@ mod tests {
 
         inputs.credentials.set("password", "a/b@c");
         pass(&mut inputs);
-        let uri = b"amqp://admin:a%2Fb%40c@prices.default.svc:5672/%2F";
+        let uri = b"amqp://admin:a%2Fb%40c@prices.default.svc:5672";
         assert_eq!(inputs.credentials.get("uri").unwrap(), uri);
         assert!(users(&inputs).authenticate("admin", b"a/b@c").is_some());
     }

@@ -49,6 +49,19 @@ impl Node {
         })
     }
 
+    /// As [`parse`](Self::parse), but a queue that exists keeps a name with `::` in it.
+    pub(crate) fn resolve(
+        address: &str,
+        hint: Hint,
+        own: &str,
+        has_queue: impl Fn(&str) -> bool,
+    ) -> Result<Self, Error> {
+        match address.contains("::") && has_queue(address) {
+            true => Ok(Self::queue(address, false)),
+            false => Self::parse(address, hint, own),
+        }
+    }
+
     pub(crate) fn queue(name: impl Into<String>, create: bool) -> Self {
         Self::Queue { name: name.into(), create, topic: None }
     }
@@ -168,6 +181,7 @@ mod tests {
             ("/exchange/x/a%20", Hint::None, topic("x", Some("a%20"), true)),
             ("/topic/a.*", Hint::None, topic("amq.topic", Some("a.*"), true)),
             ("/queue/q", Hint::None, queue("q", true)),
+            ("q::q", Hint::None, queue("q", true)),
             ("/amq/queue/q", Hint::None, queue("q", false)),
         ] {
             assert_eq!(Node::parse(address, hint, "prices"), Ok(node), "{address}");

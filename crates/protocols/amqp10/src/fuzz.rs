@@ -58,7 +58,8 @@ fn check_performative(body: &[u8], settings: &Settings) {
 }
 
 fn check_message(payload: &[u8], settings: &Settings) {
-    let publish = Publish { settings, user: "guest", stamp: Stamp::default() };
+    let publish =
+        Publish { settings, user: "guest", stamp: Stamp::default(), has_queue: &|_| false };
     let topic = Node::Topic { exchange: "fuzz".into(), key: None, mandatory: false, create: false };
     _ = publish.prepare(None, payload, &mut Scratch::default());
     let scratch = &mut Scratch::default();
@@ -130,7 +131,8 @@ mod tests {
     #[test]
     fn mutations_of_valid_input_break_no_promise() {
         let settings = &Settings::new("fuzz");
-        let publish = Publish { settings, user: "guest", stamp: Stamp::default() };
+        let publish =
+            Publish { settings, user: "guest", stamp: Stamp::default(), has_queue: &|_| false };
         publish.prepare(None, &message(), &mut Scratch::default()).expect("the seed is valid");
 
         let source = Composite(code::SOURCE, &[&"/exchanges/a/%41", &Map(&[("selector", &())])]);

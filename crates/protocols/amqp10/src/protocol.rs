@@ -106,8 +106,10 @@ impl Protocol for Amqp10 {
 
     fn preview(previewer: &Previewer, mut frames: &[u8], previews: &mut Previews) {
         let Previewer { settings, user, .. } = previewer;
-        let (publish, mut scratch) =
-            (Publish { settings, user, stamp: Stamp::default() }, Scratch::default());
+        let (publish, mut scratch) = (
+            Publish { settings, user, stamp: Stamp::default(), has_queue: &|_| false },
+            Scratch::default(),
+        );
         while let Ok(Parsed::Frame(frame)) = Frame::parse(frames, settings.max_frame_bytes as usize)
         {
             frames = &frames[frame.size..];

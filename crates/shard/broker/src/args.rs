@@ -39,9 +39,6 @@ pub struct Args {
     /// localhost
     #[arg(long, env = "TOPICMESH_HTTPS", value_name = "IP:PORT", requires = "client_tls_dir")]
     pub https: Option<SocketAddr>,
-    /// --https is reached from outside the cluster, so it does not serve the metrics, which name queues
-    #[arg(long, env = "TOPICMESH_HTTPS_IS_PUBLIC")]
-    pub https_is_public: bool,
 
     /// Holds ca.crt, tls.crt and tls.key, for mutual TLS with the other components
     #[arg(long, env = "TOPICMESH_TLS_DIR", value_name = "DIR")]

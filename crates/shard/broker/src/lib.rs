@@ -55,7 +55,7 @@ struct Broker {
     registry: Registry,
     pool: Pool,
     /// Those for clients, each with the name of its protocol.
-    ports: Vec<(&'static str, u16)>,
+    ports: Vec<(&'static str, std::net::SocketAddr)>,
     host: Handle,
 }
 
@@ -82,7 +82,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     // Probes are answered from the start, since recovering a large log can take a while.
     let mut tasks = JoinSet::new();
     let allows_plaintext = amqp.is_some() || https.is_none();
-    tasks.spawn(http::serve(http, https, allows_plaintext, args.https_is_public, broker.clone()));
+    tasks.spawn(http::serve(http, https, allows_plaintext, broker.clone()));
     let clock = Clock::start();
     let open = async {
         let config = Config { claim: claim::identify(&args).await, ..broker.limits.engine.clone() };

@@ -41,7 +41,7 @@ impl Listeners {
         })
     }
 
-    pub fn client_ports(&self) -> io::Result<Vec<(&'static str, u16)>> {
+    pub fn client_ports(&self) -> io::Result<Vec<(&'static str, SocketAddr)>> {
         let named = [
             ("amqp", self.amqp.as_ref()),
             ("amqp/ssl", self.amqps.as_ref()),
@@ -50,7 +50,7 @@ impl Listeners {
         ];
         named
             .into_iter()
-            .filter_map(|(name, listener)| Some(listener?.local_addr().map(|at| (name, at.port()))))
+            .filter_map(|(name, listener)| Some(listener?.local_addr().map(|at| (name, at))))
             .collect()
     }
 

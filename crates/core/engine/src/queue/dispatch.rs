@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use topicmesh_proto::peer::{self, Bond};
 
-use super::{ConsumerRef, Context, Groups, Queue, expiry::Fate, lane::Head};
+use super::{ConsumerRef, Context, Groups, Queue, expiry::Fate, lane::Head, sticky::GroupId};
 use crate::{Position, Stored, position::Span, record::flags};
 
 /// A TTL of 0 means "only if a consumer is ready", and reaching the home takes a moment.
@@ -37,12 +37,7 @@ impl Queue {
                     if !sticky.admits(piece.group) {
                         return;
                     }
-                    let consumer = sticky.place(piece.group, span.first(), &self.roster);
-                    self.leave_ready(priority, &stored, span.take(1));
-                    match consumer {
-                        Some(consumer) => self.send_piece(consumer, &stored, cx),
-                        None => self.delayed.insert(span.take(1)),
-                    }
+                    self.place_piece(None, priority, &stored, cx);
                     continue;
                 }
                 let ungrouped =
@@ -54,6 +49,27 @@ impl Queue {
             let is_ordered = cx.config.last_value.is_some() || self.roster.keeps_order();
             let bond = if is_ordered { Bond::Ordered } else { Bond::None };
             self.send(consumer, span, tied(bond), cx);
+        }
+    }
+
+    /// Takes a ready message of a sticky group, and sends it or parks it.
+    pub(super) fn place_piece(
+        &mut self,
+        finder: Option<ConsumerRef>,
+        priority: u8,
+        stored: &Stored,
+        cx: &mut Context<'_>,
+    ) {
+        let (message, position) = (stored.message(), stored.position());
+        let (Groups::Sticky(sticky), Some(piece)) = (&mut self.groups, message.piece) else {
+            return;
+        };
+        let wants = |consumer| self.pickers.wants(consumer, &message, cx);
+        let consumer = sticky.place(piece.group, position, finder, wants, &self.roster);
+        self.leave_ready(priority, stored, position.span());
+        match consumer {
+            Some(consumer) => self.send_piece(consumer, stored, cx),
+            None => self.delayed.insert(position.span()),
         }
     }
 
@@ -74,30 +90,51 @@ impl Queue {
     fn dispatch_parked(&mut self, cx: &mut Context<'_>) {
         let mut unreadable = BTreeSet::new();
         while cx.budget > 0
-            && let Groups::Sticky(sticky) = &mut self.groups
+            && let Groups::Sticky(sticky) = &self.groups
             && let Some((id, consumer)) = sticky.next_parked(&self.roster, &unreadable)
         {
-            cx.spend(1);
-            match sticky.parked(&id).head(cx.log) {
-                None => _ = unreadable.insert(id),
-                Some(Head::Gone(span)) => {
-                    sticky.unpark(&id, span, &self.roster);
-                    self.delayed.remove(span);
-                    self.forget(span);
+            if !self.send_parked(&id, consumer, cx) {
+                unreadable.insert(id);
+            }
+        }
+    }
+
+    /// Deals with the first of a group's parked messages. False if that is not here yet, or is not one
+    /// that the consumer's selector lets it have.
+    pub(super) fn send_parked(
+        &mut self,
+        id: &GroupId,
+        consumer: ConsumerRef,
+        cx: &mut Context<'_>,
+    ) -> bool {
+        let Groups::Sticky(sticky) = &mut self.groups else { return false };
+        match sticky.parked(id).head(cx.log) {
+            None => return false,
+            Some(Head::Gone(span)) => {
+                sticky.unpark(id, span, &self.roster);
+                self.delayed.remove(span);
+                self.forget(span);
+            }
+            Some(Head::Messages(stored, _))
+                if !self.pickers.wants(consumer, &stored.message(), cx) =>
+            {
+                sticky.release(id, &self.roster);
+                return false;
+            }
+            Some(Head::Messages(stored, span)) => {
+                let (fate, span) = self.triage(&stored, span.take(1), 0, cx);
+                self.delayed.remove(span);
+                match fate {
+                    Fate::Live => self.send_piece(consumer, &stored, cx),
+                    _ => self.discard(fate, &stored, span, cx),
                 }
-                Some(Head::Messages(stored, span)) => {
-                    let (fate, span) = self.triage(&stored, span.take(1), 0, cx);
-                    self.delayed.remove(span);
-                    match fate {
-                        Fate::Live => self.send_piece(consumer, &stored, cx),
-                        _ => self.discard(fate, &stored, span, cx),
-                    }
-                    if let (Groups::Sticky(sticky), Fate::Live) = (&mut self.groups, fate) {
-                        sticky.unpark(&id, span, &self.roster);
-                    }
+                if let (Groups::Sticky(sticky), Fate::Live) = (&mut self.groups, fate) {
+                    sticky.unpark(id, span, &self.roster);
                 }
             }
         }
+        cx.spend(1);
+        true
     }
 
     pub(super) fn note_sent(&mut self, stored: &Stored, position: Position) {

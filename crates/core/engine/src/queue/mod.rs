@@ -55,7 +55,6 @@ use crate::{
     death::Dying,
     meter::Meter,
     position::PositionSet,
-    record::flags,
     rules::{GroupMode, Rules},
     store::{Clocks, Reader},
     tables::{QueueEntry, Tables},
@@ -357,7 +356,7 @@ impl Queue {
 
     fn remove_consumer(&mut self, consumer: ConsumerRef) -> bool {
         let was_attached = self.roster.detach(consumer);
-        self.pickers.detach(consumer, self.flags & flags::GROUPS != 0);
+        self.pickers.detach(consumer);
         if let Groups::Sticky(sticky) = &mut self.groups {
             sticky.detached(consumer, &self.roster);
         }

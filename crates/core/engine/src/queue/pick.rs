@@ -34,6 +34,8 @@ enum Choice {
     Pass,
     Show,
     Send,
+    /// It belongs to a group, which may be another consumer's.
+    Place,
 }
 
 impl Pickers {
@@ -51,12 +53,13 @@ impl Pickers {
         }
     }
 
-    /// If the queue `has_groups`, the others may have left pieces to this one.
-    pub fn detach(&mut self, consumer: ConsumerRef, has_groups: bool) {
-        if self.0.remove(&consumer).is_some_and(|it| it.credit.is_none()) && has_groups {
-            let takers = self.0.values_mut().filter(|it| it.credit.is_none());
-            takers.for_each(|it| it.passed = PositionSet::default());
-        }
+    pub fn detach(&mut self, consumer: ConsumerRef) {
+        self.0.remove(&consumer);
+    }
+
+    /// True for a consumer without a selector.
+    pub fn wants(&self, consumer: ConsumerRef, message: &Message<'_>, cx: &Context<'_>) -> bool {
+        self.0.get(&consumer).is_none_or(|picker| picker.wants(message, cx))
     }
 
     /// The consumers among them are detached one by one.
@@ -91,11 +94,30 @@ impl Queue {
         let mut open: Vec<_> =
             self.pickers.0.keys().copied().filter(|&it| self.credit(it) > 0).collect();
         open.sort_by_key(|&consumer| self.roster.turn(consumer));
+        // A group that its owner lets go in the first round finds another in the second.
+        open.iter().for_each(|&consumer| self.pick_parked(consumer, Some(consumer), cx));
+        open.iter().for_each(|&consumer| self.pick_parked(consumer, None, cx));
         for consumer in open {
             let mut passed = self.pickers.0[&consumer].passed.common(&self.pending);
             let newly = self.pick(consumer, |ready| ready.without(&passed), cx);
             passed.add_all(&newly);
             self.pickers.0.get_mut(&consumer).expect("listed above").passed = passed;
+        }
+    }
+
+    /// Sends the consumer what is parked in the groups of that `owner`.
+    fn pick_parked(
+        &mut self,
+        consumer: ConsumerRef,
+        owner: Option<ConsumerRef>,
+        cx: &mut Context<'_>,
+    ) {
+        let Groups::Sticky(sticky) = &self.groups else { return };
+        for id in sticky.waiting_for(owner).cloned().collect::<Vec<_>>() {
+            while cx.budget > 0
+                && self.roster.credit(consumer) > 0
+                && self.send_parked(&id, consumer, cx)
+            {}
         }
     }
 
@@ -164,7 +186,11 @@ impl Queue {
         let mut choices =
             stored.messages(span).map(|(_, message)| self.choose(consumer, &message, cx));
         let choice = choices.next().expect("only messages enter a queue");
-        let most = if choice == Choice::Pass { span.len() } else { self.credit(consumer) };
+        let most = match choice {
+            Choice::Pass => span.len(),
+            Choice::Place => 1,
+            Choice::Show | Choice::Send => self.credit(consumer),
+        };
         let span = span.take(
             1 + choices.take((most - 1) as usize).take_while(|&next| next == choice).count() as u64,
         );
@@ -181,6 +207,14 @@ impl Queue {
                     ..peer::Run::default()
                 };
                 cx.deliveries.entry(consumer).or_default().push(run);
+            }
+            Choice::Place => {
+                if let (Groups::Sticky(sticky), Some(piece)) =
+                    (&mut self.groups, stored.message().piece)
+                    && sticky.admits(piece.group)
+                {
+                    self.place_piece(Some(consumer), priority, stored, cx);
+                }
             }
             Choice::Send => {
                 self.leave_ready(priority, stored, span);
@@ -206,18 +240,10 @@ impl Queue {
     }
 
     fn choose(&self, consumer: ConsumerRef, message: &Message<'_>, cx: &Context<'_>) -> Choice {
-        // So that a group is not split between consumers with the same selector, the oldest gets it.
-        let is_for_older = || {
-            let is_older = |other| {
-                self.roster.rank(other).is_some_and(|rank| Some(rank) < self.roster.rank(consumer))
-            };
-            let may_be_served = |other| !self.roster.keeps_order() && is_older(other);
-            self.pickers.0.iter().any(|(&other, it)| may_be_served(other) && it.wants(message, cx))
-        };
         match self.pickers.0.get(&consumer) {
             Some(picker) if !picker.wants(message, cx) => Choice::Pass,
             Some(Picker { credit: Some(_), .. }) => Choice::Show,
-            Some(_) if message.piece.is_some() && is_for_older() => Choice::Pass,
+            Some(_) if message.piece.is_some() => Choice::Place,
             _ => Choice::Send,
         }
     }

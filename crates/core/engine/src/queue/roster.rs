@@ -201,11 +201,6 @@ impl Roster {
         self.all.get(&consumer).map(|state| state.turn)
     }
 
-    /// Its place in the order of attaching.
-    pub fn rank(&self, consumer: ConsumerRef) -> Option<u64> {
-        self.all.get(&consumer).map(|state| state.rank)
-    }
-
     /// The consumers that may be sent the head of the queue, in the order of their turns.
     pub fn open(&self) -> impl Iterator<Item = ConsumerRef> {
         let only = self

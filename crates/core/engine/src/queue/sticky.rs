@@ -79,15 +79,24 @@ impl Sticky {
         self.groups.len() < MAX_GROUPS || self.groups.contains_key(id)
     }
 
-    /// Gives the consumer for a message that has reached the head of the queue, or parks it.
-    pub fn place(&mut self, id: &[u8], position: Position, roster: &Roster) -> Option<ConsumerRef> {
+    /// Gives the consumer for a message that has reached the head of the queue, or that the `finder`'s
+    /// selector has found; or parks it. `wants` says whether a consumer's selector lets it have this one.
+    pub fn place(
+        &mut self,
+        id: &[u8],
+        position: Position,
+        finder: Option<ConsumerRef>,
+        wants: impl Fn(ConsumerRef) -> bool,
+        roster: &Roster,
+    ) -> Option<ConsumerRef> {
         let id = self.enter(id);
         self.review(&id, roster);
         let group = &self.groups[&id];
         let consumer = match group.owner {
             _ if !group.parked.is_empty() || group.resting > 0 => None,
-            Some(owner) => Some(owner).filter(|&owner| roster.credit(owner) > 0),
-            None => self.free_consumer(roster),
+            Some(owner) if wants(owner) => Some(owner).filter(|&owner| roster.credit(owner) > 0),
+            Some(_) if group.unsettled > 0 => None,
+            _ => finder.or_else(|| self.free_consumer(roster)),
         };
         if consumer.is_none() {
             self.group(&id).parked.insert(position.span());
@@ -103,13 +112,24 @@ impl Sticky {
         passed: &BTreeSet<GroupId>,
     ) -> Option<(GroupId, ConsumerRef)> {
         self.waiting.first()?;
-        let first_of = |owner: Option<ConsumerRef>| {
-            let places = self.waiting.range((owner, 0, GroupId::default())..);
-            let mut ids = places.take_while(|place| place.0 == owner).map(|(_, _, id)| id);
-            ids.find(|id| !passed.contains(*id)).cloned()
-        };
+        let first_of = |owner| self.waiting_for(owner).find(|id| !passed.contains(*id)).cloned();
         let owned = roster.open().find_map(|consumer| Some((first_of(Some(consumer))?, consumer)));
         owned.or_else(|| Some((first_of(None)?, self.free_consumer(roster)?)))
+    }
+
+    /// The groups with parked messages that are this consumer's, or with `None` nobody's, oldest first.
+    pub fn waiting_for(&self, owner: Option<ConsumerRef>) -> impl Iterator<Item = &GroupId> {
+        let places = self.waiting.range((owner, 0, GroupId::default())..);
+        places.take_while(move |place| place.0 == owner).map(|(_, _, id)| id)
+    }
+
+    /// Its owner's selector refuses the group's next message, so another may have it once all are settled.
+    pub fn release(&mut self, id: &GroupId, roster: &Roster) {
+        let group = self.group(id);
+        if group.unsettled == 0 {
+            group.owner = None;
+            self.review(id, roster);
+        }
     }
 
     pub fn parked(&mut self, id: &GroupId) -> &mut Lane {
@@ -248,9 +268,7 @@ impl Sticky {
     pub fn detached(&mut self, consumer: ConsumerRef, roster: &Roster) {
         self.holding.remove(&consumer);
         self.unproven.remove(&consumer);
-        let places = self.waiting.range((Some(consumer), 0, GroupId::default())..);
-        let places = places.take_while(|place| place.0 == Some(consumer));
-        for (_, _, id) in places.cloned().collect::<Vec<_>>() {
+        for id in self.waiting_for(Some(consumer)).cloned().collect::<Vec<_>>() {
             self.review(&id, roster);
         }
     }

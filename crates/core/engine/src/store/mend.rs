@@ -121,7 +121,8 @@ impl Store {
         for batch in batches {
             let header = *batch.header();
             if header.origin == hole.origin && header.end <= hole.end && self.log.wants(&header) {
-                if !batch.is_whole() {
+                // One of format 1 has no preface. No shard may pull it, since none could apply it.
+                if !batch.is_whole() || batch.preface().is_empty() {
                     self.log.inner.mark_collected(hole.origin, header.end.min(collected));
                 }
                 self.append(Arc::new(batch));
@@ -144,6 +145,12 @@ impl Store {
     pub fn begin_copy(&mut self, mut tables: Tables) {
         tables.clock = tables.clock.max(self.tables.clock);
         self.own_era = self.era().max(1).min(tables.era);
+        // As on the shard that has converted, what is here of format 1 counts as collected.
+        for (origin, end) in
+            self.old_tables.as_ref().map(|_| self.log.ends().clone()).unwrap_or_default()
+        {
+            self.log.inner.mark_collected(origin, end.min(tables.applied.end(origin)));
+        }
         self.expect(&tables.applied);
         (self.tables, self.old_tables, self.is_copying) = (tables, None, true);
         self.is_converting = false;

@@ -118,11 +118,11 @@ mod tests {
     #[test]
     fn a_service_that_reaches_outside_the_cluster_offers_plaintext_only_if_told_to() {
         for (spec, expected) in [
-            ("{}", &[5672, 5671][..]),
-            ("{service: {type: NodePort}}", &[5671]),
-            ("{service: {type: LoadBalancer}}", &[5671]),
-            ("{service: {type: LoadBalancer}, tls: {allowPlaintext: true}}", &[5672, 5671]),
-            ("{tls: {allowPlaintext: false}}", &[5671]),
+            ("{}", &[5672, 5671, 15672, 15671][..]),
+            ("{service: {type: NodePort}}", &[5671, 15671]),
+            ("{service: {type: LoadBalancer}}", &[5671, 15671]),
+            ("{service: {type: LoadBalancer}, tls: {allowPlaintext: true}}", &[5672, 5671, 15671]),
+            ("{tls: {allowPlaintext: false}}", &[5671, 15671]),
         ] {
             let service = client_service(&address(spec));
             let ports = service["spec"]["ports"].as_array().unwrap().iter();

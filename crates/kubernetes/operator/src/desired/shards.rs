@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use topicmesh_resources::{
-    ByteSize, MulticastAddress, ServiceType, Users, memory,
+    ByteSize, MulticastAddress, Users, memory,
     names::{self, ADDRESS_LABEL, FORWARDER_HTTP_PORT, HTTPS_PORT, RELAY_PORT},
 };
 
@@ -132,9 +132,7 @@ fn broker(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Val
     // Not flags, since `spec.image` may name a version that would refuse them.
     let https = format!("0.0.0.0:{HTTPS_PORT}");
     push(&mut broker["env"], json!({"name": "TOPICMESH_HTTPS", "value": https}));
-    if address.spec.service.kind != ServiceType::ClusterIP {
-        push(&mut broker["env"], json!({"name": "TOPICMESH_HTTPS_IS_PUBLIC", "value": "true"}));
-    }
+
     // A volume under a new claim is a new member, and only a new pod can have a new claim.
     let pod_uid = json!({"fieldRef": {"fieldPath": "metadata.uid"}});
     push(&mut broker["env"], json!({"name": "TOPICMESH_POD_UID", "valueFrom": pod_uid}));

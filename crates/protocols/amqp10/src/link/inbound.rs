@@ -242,8 +242,13 @@ impl Inbound {
     ) -> Result<Taken, Error> {
         let (client, shared) = (&mut *cx.client, &mut *cx.shared);
         let preview = client.preview(payload);
-        let publish =
-            Publish { settings: &client.settings, user: client.user.name(), stamp: shared.stamp };
+        let has_queue = &|name: &str| cx.shard.declaration(name).is_some();
+        let publish = Publish {
+            settings: &client.settings,
+            user: client.user.name(),
+            stamp: shared.stamp,
+            has_queue,
+        };
         let (mut message, mandatory) =
             publish.prepare_with(preview, target, payload, &mut shared.scratch)?;
         let mandatory = mandatory && !delivery.settled;

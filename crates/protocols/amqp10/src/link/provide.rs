@@ -25,6 +25,14 @@ pub(super) fn steps(node: &Node, cx: &Context<'_>) -> Result<Vec<Request>, Error
         steps.push(queue(name, create, cx)?);
     }
     if let Some(Node::Topic { exchange, key, .. }) = topic {
+        if key.is_none()
+            && let Some(kind) = cx
+                .shard
+                .exchange_kind(exchange)
+                .filter(|kind| matches!(kind.as_str(), "direct" | "x-consistent-hash"))
+        {
+            return Err(Condition::InvalidField.because(format!("'{exchange}' is a {kind} exchange, so the queue needs a key; use '{exchange}/KEY::{name}'")));
+        }
         let (source, key) = (exchange.clone(), key.as_deref().unwrap_or("#").to_owned());
         // One that is bound with a selector must not come to get everything.
         if !cx

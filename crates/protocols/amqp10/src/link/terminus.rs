@@ -42,7 +42,10 @@ impl<'a> Terminus<'a> {
             _ => Hint::None,
         };
         let address = self.fields[ADDRESS].text().filter(|address| !address.is_empty());
-        address.map(|address| Node::parse(address, hint, &cx.client.settings.address)).transpose()
+        let has_queue = |name: &str| cx.shard.declaration(name).is_some();
+        address
+            .map(|address| Node::resolve(address, hint, &cx.client.settings.address, has_queue))
+            .transpose()
     }
 
     pub(super) fn is_management(&self) -> bool {

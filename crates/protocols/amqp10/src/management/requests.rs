@@ -25,6 +25,8 @@ pub(super) fn read(call: &Call<'_>, cx: &Context<'_>) -> Result<Meaning, Respons
     Ok(match (method, &path.split('/').skip(1).collect::<Vec<_>>()[..]) {
         ("GET", ["queues", queue]) => {
             let name = decode(queue)?;
+            // The answer has its arguments, unlike that to a passive declare.
+            cx.client.user.require(Action::UseQueue { queue: &name })?;
             Meaning::Ask(
                 Request::InspectQueue { name: name.clone() },
                 Subject::Queue { name, is_new: false },

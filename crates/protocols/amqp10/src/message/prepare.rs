@@ -34,6 +34,8 @@ pub(crate) struct Publish<'p> {
     pub(crate) settings: &'p Settings,
     pub(crate) user: &'p str,
     pub(crate) stamp: Stamp,
+    /// For the address of a relayed message.
+    pub(crate) has_queue: &'p dyn Fn(&str) -> bool,
 }
 
 impl Publish<'_> {
@@ -82,9 +84,12 @@ impl Publish<'_> {
 
         let node = match (target, properties.to.text()) {
             (Some(node), _) => node,
-            (None, Some(to)) => {
-                scratch.relayed_to.insert(Node::parse(to, head.hint(), &settings.address)?)
-            }
+            (None, Some(to)) => scratch.relayed_to.insert(Node::resolve(
+                to,
+                head.hint(),
+                &settings.address,
+                self.has_queue,
+            )?),
             (None, None) => {
                 return Err(Condition::InvalidField
                     .because("the link has no target address, so a message needs a 'to'"));

@@ -86,7 +86,7 @@ fn short_id(id: Raw<'_>) -> Option<String> {
 /// A 0-9-1 client answers through the default exchange, so it needs a queue's bare name.
 fn reply_queue(address: &str) -> String {
     match Node::parse(address, Hint::Queue, "") {
-        Ok(Node::Queue { name, .. }) => name,
+        Ok(Node::Queue { name, topic: None, .. }) => name,
         _ => address.to_owned(),
     }
 }

@@ -40,6 +40,10 @@ impl<'a> Gate<'a> {
         self.shard.has_exchange(self.vhost.id, name)
     }
 
+    pub fn exchange_kind(&self, name: &str) -> Option<String> {
+        Some(self.shard.exchange(self.vhost.id, name)?.declaration.kind)
+    }
+
     pub fn declaration(&self, queue: &str) -> Option<&QueueDeclaration> {
         self.shard.declaration(self.vhost.id, queue)
     }

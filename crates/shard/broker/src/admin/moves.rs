@@ -70,14 +70,14 @@ pub async fn move_messages(call: Call, request: MoveMessages) -> Outcome<MoveMes
     destinations.keys().try_for_each(|to| call.require_admin(to))?;
     let (mut total, mut result) = (0, Ok(()));
     for (to, ids) in destinations {
-        // A queue that is gone or full must not hold up the messages for the others.
+        // A queue that is full must not hold up the messages for the others.
         result = result
             .and(repeat(&call, &Request::Move { queue: queue.clone(), ids, to }, &mut total).await);
     }
     Ok(Moved { count: report(&call, "move messages", &queue, total, result)?.count, unaddressed })
 }
 
-/// The messages by the queue where each has died, and how many name no queue but this one.
+/// The messages by the queue where each has died, and how many name none that could take them.
 async fn by_last_death(
     call: &Call,
     queue: &str,
@@ -91,10 +91,10 @@ async fn by_last_death(
             // An id may be that of any message in the log.
             let read = |&id| {
                 let stored = shard.read(id).filter(|stored| stored.message().vhost == vhost)?;
-                Some((
-                    id,
-                    shard.last_death(&stored).map(|death| death.queue).filter(|to| *to != queue),
-                ))
+                let is_open = |to: &String| {
+                    *to != queue && shard.declaration(vhost, to).is_some_and(|it| !it.exclusive)
+                };
+                Some((id, shard.last_death(&stored).map(|death| death.queue).filter(is_open)))
             };
             Ok(some.iter().filter_map(read).collect::<Vec<_>>())
         };

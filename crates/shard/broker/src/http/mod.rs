@@ -35,7 +35,7 @@ pub async fn serve(
     plain: TcpListener,
     secure: Option<TcpListener>,
     allows_plaintext: bool,
-    is_secure_public: bool,
+
     broker: Arc<Broker>,
 ) -> anyhow::Result<()> {
     let probes = Router::new()
@@ -62,8 +62,8 @@ pub async fn serve(
     let Some((secure, tls)) = secure.zip(broker.identity.client_tls.clone()) else {
         return plain.await;
     };
-    let routes = if is_secure_public { &without_metrics } else { &everything };
-    tokio::try_join!(plain, listen(secure, Some(tls), |_| routes)).map(drop)
+    // The clients' Service may lead here from outside the cluster, and metrics name queues.
+    tokio::try_join!(plain, listen(secure, Some(tls), |_| &without_metrics)).map(drop)
 }
 
 async fn listen<'a>(

@@ -22,11 +22,9 @@ export function showVhosts(status) {
   // Building it again would close the list under the user's hand.
   if (shown === JSON.stringify(all)) return;
   shown = JSON.stringify(all);
-  const select = h(
-    "select",
-    { onchange: () => location.assign(vhostUrl(select.value, "subscriptions")) },
-    all.map((name) => h("option", { value: name, selected: name === chosen }, name)),
-  );
+  const options = all.map((name) => h("option", { value: name, selected: name === chosen }, name));
+  const select = h("select", {}, options);
+  select.addEventListener("change", () => location.assign(vhostUrl(select.value, "subscriptions")));
   const isPlain = all.length === 1 && chosen === "/";
   byId("vhosts").hidden = isPlain;
   byId("vhosts").replaceChildren(h("label", {}, "Virtual host", select));

@@ -35,6 +35,9 @@ impl Move {
             client.call(&ShowSubscription { queue: queue.clone() }).await?;
         }
         let ids = self.choose(client).await?;
+        if self.dry_run && self.to.is_none() {
+            note("Those whose x-death names no other queue that exists would stay.");
+        }
         let rest = match &self.to {
             Some(to) => format!("from {} to {to}", self.from),
             None => format!("from {} back to where they failed", self.from),
@@ -71,6 +74,7 @@ impl Move {
     /// A message is in one queue or the other at every moment, so stopping anywhere loses nothing.
     async fn in_batches(&self, client: &mut Client, ids: &[String]) -> anyhow::Result<u64> {
         let (mut progress, mut done, mut unaddressed) = (Progress::of(ids.len(), "Moving"), 0, 0);
+        let mut failure = None;
         for batch in ids.chunks(MAX_PAGE) {
             let request =
                 MoveMessages { queue: self.from.clone(), ids: batch.to_vec(), to: self.to.clone() };
@@ -79,19 +83,32 @@ impl Move {
             {
                 done += count;
             }
-            let stopped = || {
-                format!(
-                    "stopped after {}, and lost none; run it again for the rest",
-                    units::count(done, "message")
-                )
-            };
-            unaddressed += reply.with_context(stopped)?.unaddressed;
+            match reply {
+                Ok(moved) => unaddressed += moved.unaddressed,
+                // A queue that is full must not hold up the messages for the others.
+                Err(error @ Error::Refused { status, .. })
+                    if status == 409 && self.to.is_none() =>
+                {
+                    failure = failure.or(Some(error))
+                }
+                Err(error) => {
+                    failure = Some(error);
+                    break;
+                }
+            }
             progress.advance(batch.len());
         }
         drop(progress);
         if unaddressed > 0 {
             let count = units::count(unaddressed, "message");
-            note(&format!("Left {count} whose x-death names no other queue; name one with --to."));
+            note(&format!(
+                "Left {count} whose x-death names no other queue that exists; name one with --to."
+            ));
+        }
+        if let Some(error) = failure {
+            let done = units::count(done, "message");
+            return Err(error)
+                .context(format!("moved {done}, and lost none; run it again for the rest"));
         }
         match (ids.len() as u64).saturating_sub(done + unaddressed) {
             0 => {}

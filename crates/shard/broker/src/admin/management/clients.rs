@@ -39,6 +39,25 @@ pub async fn connections(call: &Call, vhost: Option<&str>, query: Query) -> Answ
     listing.respond(all, move |connection| describe(&call, connection)).await
 }
 
+pub async fn of_user(call: &Call, user: &str) -> Answer {
+    ok(read_of(call, user).await?.iter().map(|it| describe(call, it)).collect())
+}
+
+pub async fn close_of_user(call: &Call, user: &str) -> Answer {
+    for connection in read_of(call, user).await? {
+        // It may have closed by itself.
+        match address::close(call, &connection.id).await {
+            Err(fault) if fault.status != 404 => return Err(fault),
+            _ => {}
+        }
+    }
+    done()
+}
+
+async fn read_of(call: &Call, user: &str) -> Result<Vec<Connection>, Fault> {
+    Ok(read(call).await?.into_iter().filter(|it| it.user.as_deref() == Some(user)).collect())
+}
+
 pub async fn connection(call: &Call, name: &str) -> Answer {
     ok(describe(call, &find(call, name).await?))
 }
@@ -70,7 +89,7 @@ fn describe(call: &Call, connection: &Connection) -> Value {
     let (peer_host, peer_port) = peer(&connection.remote);
     let protocol = if connection.tls { "amqp/ssl" } else { "amqp" };
     let port =
-        call.broker().ports.iter().find(|(name, _)| *name == protocol).map(|&(_, port)| port);
+        call.broker().ports.iter().find(|(name, _)| *name == protocol).map(|(_, at)| at.port());
     let mut properties = json!({"product": connection.product, "connection_name": connection.name});
     properties.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
     json!({
@@ -110,9 +129,12 @@ pub fn describe_taker(call: &Call, taker: &Taker) -> Value {
         (&taker.consumer, taker.consumer.remote.as_deref().unwrap_or_default());
     let (connection, (peer_host, peer_port)) =
         (name(remote, consumer.connection.as_deref().unwrap_or_default()), peer(remote));
+    let timeout_ms = taker.timeout_ms.or(call.broker().limits.engine.consumer_timeout_ms);
     json!({
         "consumer_tag": taker.tag,
         "queue": {"name": taker.queue, "vhost": *call.vhost.name},
+        "active": true,
+        "consumer_timeout": timeout_ms.unwrap_or(0),
         "ack_required": !taker.no_ack,
         "exclusive": taker.exclusive,
         "prefetch_count": consumer.prefetch,

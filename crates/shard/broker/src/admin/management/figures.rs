@@ -49,6 +49,8 @@ pub struct Taker {
     pub tag: String,
     pub no_ack: bool,
     pub exclusive: bool,
+    /// That of its queue.
+    pub timeout_ms: Option<u64>,
     pub consumer: Consumer,
 }
 
@@ -215,6 +217,10 @@ pub fn own_takers(host: &mut Host, vhost: VhostId, names: Vec<String>) -> Vec<Ta
             tag,
             no_ack: it.no_ack,
             exclusive: it.exclusive,
+            timeout_ms: match shard.arguments_in_force(vhost, queue).get("x-consumer-timeout") {
+                Some(&topicmesh_engine::Value::Integer(ms)) => ms.try_into().ok(),
+                _ => None,
+            },
             consumer,
         })
     });

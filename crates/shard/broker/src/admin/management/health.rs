@@ -20,7 +20,7 @@ pub async fn check(call: &Call, which: &[&str]) -> Answer {
     let is_full = connections >= broker.limits.max_connections;
     let full = is_full.then(|| "the shard has its limit of connections".to_owned());
     let listens = |is_it: &dyn Fn(&str, u16) -> bool| {
-        (!broker.ports.iter().any(|&(name, port)| is_it(name, port)))
+        (!broker.ports.iter().any(|&(name, at)| is_it(name, at.port())))
             .then(|| "there is no such listener".to_owned())
     };
     let problem = match which {

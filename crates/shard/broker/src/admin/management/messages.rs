@@ -7,7 +7,7 @@ use topicmesh_engine::{Format, Message, Outcome, Reply, Request, Run};
 use topicmesh_properties::Properties;
 use topicmesh_session::{Action, Authorized};
 
-use super::{Answer, Call, Fault, Input, ok};
+use super::{Answer, Call, Fault, Input, ok, queues};
 use crate::{
     admin::{
         call::{fresh_names, in_time},
@@ -125,8 +125,14 @@ impl From<Given> for Properties {
 
 /// Nothing is settled until all are read, so a failure on the way leaves every message in the queue.
 pub async fn get(call: &Call, queue: &str, input: Input) -> Answer {
-    let _place = call.state.publishes.acquire().await;
+    let mode = queues::find(call, queue).await?.declaration.arguments.remove("x-group-mode");
+    if mode == Some(topicmesh_engine::Value::Text("complete".into())) {
+        return Err(Fault::invalid(format!(
+            "queue '{queue}' hands out whole groups; consume it, or use `topicmesh subscriptions peek`"
+        )));
+    }
     let (terms, user): (Get, _) = (input.parse(0).await?, call.acting_user(fresh_names()));
+    let _place = call.state.publishes.acquire().await;
     in_time(async {
         let mut caller = call.caller().await?;
         let (mut getter, mut claims, mut messages, mut size_bytes) =

@@ -83,6 +83,8 @@ async fn route(call: &Call, method: &str, path: &[&str], query: Query, input: In
         ("GET", ["connections"]) => clients::connections(call, None, query).await,
         ("GET", ["connections", name]) => clients::connection(call, name).await,
         ("DELETE", ["connections", name]) => clients::close(call, name).await,
+        ("GET", ["connections", "username", user]) => clients::of_user(call, user).await,
+        ("DELETE", ["connections", "username", user]) => clients::close_of_user(call, user).await,
         ("GET", ["definitions"]) => definitions::export(call, false).await,
         ("POST", ["definitions"]) => definitions::import(call, false, input).await,
         ("PUT", ["permissions", vhost, user]) => vhosts::confirm_rights(call, vhost, user).await,

@@ -1,5 +1,7 @@
 //! The address as a whole, as far as the user may know of it.
 
+use std::net::SocketAddr;
+
 use serde_json::{Value, json};
 use topicmesh_admin::ShardReport;
 use topicmesh_session::Action;
@@ -12,6 +14,16 @@ use super::{
 };
 use crate::admin::shards::{self, Question};
 
+const CHURN: [&str; 7] = [
+    "channel_closed",
+    "channel_created",
+    "connection_closed",
+    "connection_created",
+    "queue_created",
+    "queue_declared",
+    "queue_deleted",
+];
+
 pub async fn show(call: &Call) -> Answer {
     let _listing = Query::default().begin(call).await?;
     let (broker, mut queues, mut exchange_count) = (call.broker(), Vec::new(), 0);
@@ -23,8 +35,7 @@ pub async fn show(call: &Call) -> Answer {
     let (totals, (connections, channels, flow)): (Figures, _) =
         (queues.iter().map(Queue::figures).sum(), load?);
     let own = node(call, broker.identity.ordinal);
-    let listener =
-        |&(protocol, port): &(&str, u16)| json!({"node": own, "protocol": protocol, "port": port});
+    let listener = |&(protocol, at): &(&str, SocketAddr)| json!({"node": own, "protocol": protocol, "ip_address": at.ip(), "port": at.port()});
     let kinds = ["direct", "fanout", "headers", "topic", "x-consistent-hash"];
     ok(json!({
         "product_name": "topicmesh",
@@ -46,7 +57,9 @@ pub async fn show(call: &Call) -> Answer {
             "queues": queues.len(),
             "consumers": totals.consumers,
         },
-        "queue_totals": totals.add_counts(json!({})),
+        // Some clients cannot read an overview without these two, which are not measured.
+        "queue_totals": totals.add_counts(json!({"messages_details": {"rate": 0.0}})),
+        "churn_rates": CHURN.into_iter().map(|name| (name, 0)).collect::<Value>(),
         "message_stats": flow.unwrap_or(totals.flow).describe(),
     }))
 }
@@ -78,6 +91,7 @@ pub async fn nodes(call: &Call) -> Answer {
             "name": node(call, ordinal),
             "type": "disc",
             "running": report.as_ref().is_some_and(|it| it.phase == "serving"),
+            "being_drained": report.as_ref().is_some_and(|it| it.phase == "draining"),
             "disk_free": report.map(|it| it.disk_limit_bytes.saturating_sub(it.disk_used_bytes)),
         })
     };

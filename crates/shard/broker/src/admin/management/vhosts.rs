@@ -45,7 +45,7 @@ pub async fn show(call: &Call) -> Answer {
 
 pub async fn declare(call: &Call, name: &str, input: Input) -> Answer {
     let Terms { default_queue_type } = input.parse(0).await?;
-    // All queues are replicated alike, so the choice between the others changes nothing.
+    // All queues are replicated alike, so scripts that ask for quorum queues get what they are after.
     if let Some(kind) = default_queue_type
         .filter(|it| !matches!(it.as_str(), "classic" | "quorum" | "undefined" | ""))
     {
