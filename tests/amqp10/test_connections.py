@@ -38,9 +38,9 @@ def test_a_client_with_no_name_is_guest_where_guest_has_its_default_password(con
         connect(url, user="guest", password="wrong", allowed_mechs="PLAIN")
 
 
-def test_the_only_vhost_is_the_root(connect, cluster):
+def test_a_vhost_must_exist(connect, cluster):
     connect(cluster.urls[0], virtual_host="vhost:/").sync()
-    with pytest.raises(ConnectionClosed, match="not-found.*the only vhost is"):
+    with pytest.raises(ConnectionClosed, match="not-found.*spec.virtualHosts"):
         connect(cluster.urls[0], virtual_host="vhost:other").sync()
 
 

@@ -53,7 +53,7 @@ def test_a_jms_queue_is_made_on_first_use(a, b, name):
         ("pirces", "amqp:not-found: there is no queue 'pirces'.*'prices'"),
         ("/queues/missing", "amqp:not-found"),
         ("/exchanges/missing/key", "amqp:not-found.*missing"),
-        ("/management", "amqp:invalid-field.*/queues/QUEUE"),
+        ("/nowhere", "amqp:invalid-field.*/queues/QUEUE"),
     ],
 )
 def test_a_bad_address_refuses_the_link_and_spares_the_connection(a, address, error):

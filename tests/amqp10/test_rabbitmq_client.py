@@ -71,7 +71,8 @@ def test_declare_bind_publish_consume_and_delete(dial, old, name):
         b"2",
     ]
     management.unbind(binding)
-    assert publisher.publish(rmq.Message(body=b"x")).remote_state == OutcomeState.RELEASED
+    with pytest.raises(Exception, match=str(int(OutcomeState.RELEASED))):
+        publisher.publish(rmq.Message(body=b"x"))
     management.delete_queue(name)
     management.delete_exchange(name)
     assert not exists(old, name) and not exists(old, exchange=name)

@@ -103,7 +103,7 @@ def test_the_overview_shows_traffic_and_then_a_lost_shard(visit, start_cluster, 
 def test_a_subscription_says_why_it_is_behind_and_can_be_emptied(visit, feed, channel, name):
     declare(channel, name, "oldest", "newest")
     page = visit(feed, "Subscriptions")
-    listed = re.compile(r"durable\s*shard \d\s*none\s*2\s*\d+ s ago")
+    listed = re.compile(r"durable\s*–\s*shard \d\s*none\s*2\s*\d+ s ago")
     expect(rows(page).filter(has_text=name)).to_contain_text(listed, use_inner_text=True)
     page.get_by_role("link", name=name).click()
     expect(page.get_by_role("list")).to_contain_text("no consumer")

@@ -126,7 +126,7 @@ def test_redelivery_backs_off_exponentially(start_cluster, open_channel):
 
 
 def test_list_counts_by_queue_and_pages(cluster, name, failed):
-    assert {"queue": name, "count": 3} in cluster.ask("dead-letters", "list")
+    assert {"vhost": "/", "queue": name, "count": 3} in cluster.ask("dead-letters", "list")
     first = cluster.run("dead-letters", "list", "--queue", name, "--limit", 2)
     assert [row["id"] in first.stdout for row in failed] == [True, True, False]
     cursor = re.search(r"--after (\S+)", first.stderr)[1]
