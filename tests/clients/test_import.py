@@ -193,6 +193,10 @@ def test_a_permission_never_grows(regex, patterns):
         ({"queues": [{"name": "a", "durable": 7}]}, "queues[0].durable"),
         ({"queues": [{"name": "a"}, {"name": "a", "durable": False}]}, "queues[1]"),
         ({"exchanges": [{"name": "rabbitmq", "type": "fanout"}]}, "choose another --name"),
+        (
+            {"vhosts": [{"name": "shop"}], "queues": [{"name": "a", "vhost": "Shop"}]},
+            "queues[0].vhost",
+        ),
         ({"kind": "Secret"}, "not a section"),
     ],
 )

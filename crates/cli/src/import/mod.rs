@@ -70,6 +70,7 @@ fn convert(definitions: Definitions, args: &Args, report: &mut Report) -> anyhow
         args.vhost.is_none() || definitions.vhosts.is_empty(),
         "it lists its virtual hosts itself; leave out --vhost"
     );
+    check_vhosts(&definitions)?;
     let topology = Topology::carry(&definitions, name, unnamed, report)?;
     let (users, secret) = users::carry(&definitions, name, report);
     note_parameters(&definitions, report);
@@ -99,6 +100,32 @@ fn convert(definitions: Definitions, args: &Args, report: &mut Report) -> anyhow
         .and_then(validate::check)
         .context("its manifests would be refused")?;
     Ok(yaml)
+}
+
+/// In a file that lists its virtual hosts, any other name is a slip, and would make one more.
+fn check_vhosts(all: &Definitions) -> anyhow::Result<()> {
+    let sections: [(_, Vec<_>); 5] = [
+        ("permissions", all.permissions.iter().map(|it| Some(&it.vhost)).collect()),
+        ("policies", all.policies.iter().map(|it| it.vhost.as_ref()).collect()),
+        ("exchanges", all.exchanges.iter().map(|it| it.vhost.as_ref()).collect()),
+        ("queues", all.queues.iter().map(|it| it.vhost.as_ref()).collect()),
+        ("bindings", all.bindings.iter().map(|it| it.vhost.as_ref()).collect()),
+    ];
+    let is_unlisted = |name: &&String| {
+        *name != ROOT_VHOST
+            && !all.vhosts.is_empty()
+            && all.vhosts.iter().all(|it| it.name != **name)
+    };
+    for (section, names) in sections {
+        if let Some((i, name)) =
+            names.into_iter().enumerate().find_map(|(i, name)| Some((i, name.filter(is_unlisted)?)))
+        {
+            anyhow::bail!(
+                "{section}[{i}].vhost is {name:?}, which vhosts lacks; correct it, or add it there"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn resource(kind: &str, name: &str, spec: &Value) -> Value {
