@@ -97,7 +97,7 @@ def test_a_service_for_the_outside_offers_plaintext_only_if_told_to(namespace):
         prices.apply(shards=0, service={"type": kind}).wait("Parked")
         assert ports(prices) == [5671, 15671] and prices.secret()["uri"].startswith("amqps://")
     prices.change(tls={"allowPlaintext": True}).wait("Parked")
-    assert ports(prices) == [5672, 5671, 15672, 15671]
+    assert ports(prices) == [5672, 5671, 15671]
 
 
 def test_the_defaults_that_an_earlier_crd_stored_are_nobodys_word(namespace, installation):

@@ -83,7 +83,8 @@ impl Window {
         Self::finish(listing, next, empty)
     }
 
-    /// As [`Window::print`], for each virtual host in turn unless one was named. The limit is for each.
+    /// As [`Window::print`], for each virtual host in turn unless one was named. The limit is for
+    /// each.
     pub async fn print_in_all_vhosts<R: Paged + Clone, T: Row>(
         &self,
         client: &mut Client,

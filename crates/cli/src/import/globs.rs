@@ -1,5 +1,5 @@
-//! RabbitMQ's permissions are regular expressions, and rights here are patterns with `*`. A pattern from
-//! here never matches a name that the expression does not.
+//! RabbitMQ's permissions are regular expressions, and rights here are patterns with `*`. A pattern
+//! from here never matches a name that the expression does not.
 
 use regex_syntax::{
     ParserBuilder,
@@ -19,7 +19,8 @@ enum Token {
 
 type Choices = Vec<Vec<Token>>;
 
-/// `None` if patterns cannot say it. A dot for any one character is taken as the dot that it mostly means.
+/// `None` if patterns cannot say it. A dot for any one character is taken as the dot that it mostly
+/// means.
 pub fn from_regex(regex: &str) -> Option<Vec<String>> {
     let regex = match regex {
         "" => "^$",

@@ -1,4 +1,5 @@
-//! `topicmesh import`: RabbitMQ's definitions as manifests. It reads a file and prints; it applies nothing.
+//! `topicmesh import`: RabbitMQ's definitions as manifests. It reads a file and prints; it applies
+//! nothing.
 
 mod globs;
 mod report;
@@ -87,7 +88,11 @@ fn convert(definitions: Definitions, args: &Args, report: &mut Report) -> anyhow
     });
     spec.as_object_mut().expect("it is one").retain(|_, value| *value != json!([]));
     if spec.to_string().len() > LARGEST_ADDRESS {
-        report.differs("the address".into(), "it may be too large for Kubernetes; import each virtual host's export under a --name of its own");
+        report.differs(
+            "the address".into(),
+            "it may be too large for Kubernetes; import each virtual host's export under a \
+             --name of its own",
+        );
     }
     let address = resource("MulticastAddress", name, &spec);
     let queues = topology

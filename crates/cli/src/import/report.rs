@@ -50,11 +50,13 @@ impl fmt::Display for Report {
         }
         writeln!(
             f,
-            "\nNothing is applied yet. Run the manifests with `kubectl apply --server-side -f FILE`, or"
+            "\nNothing is applied yet. Run the manifests with `kubectl apply --server-side -f \
+             FILE`, or"
         )?;
         writeln!(
             f,
-            "`topicmesh up FILE`. Keep the file secret: it holds whatever hashes of passwords there were."
+            "`topicmesh up FILE`. Keep the file secret: it holds whatever hashes of passwords \
+             there were."
         )
     }
 }

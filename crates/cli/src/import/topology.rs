@@ -50,7 +50,11 @@ impl<'a> Topology<'a> {
                 .as_deref()
                 .or(vhost.metadata["default_queue_type"].as_str());
             if kind.is_some_and(|kind| matches!(kind, "quorum" | "stream")) {
-                report.differs(format!("the default queue type of {:?}", vhost.name), "a new queue without x-queue-type is replicated too, but counts as classic, so `quorum_queues` policies miss it");
+                report.differs(
+                    format!("the default queue type of {:?}", vhost.name),
+                    "a new queue without x-queue-type is replicated too, but counts as \
+                     classic, so `quorum_queues` policies miss it",
+                );
             }
             if vhost.limits.as_object().is_some_and(|it| !it.is_empty())
                 || vhost.limits.get(0).is_some()
@@ -144,7 +148,8 @@ impl<'a> Topology<'a> {
         };
         match definitions::check_declaration(&spec, self.address) {
             Err(_) if spec.name == self.address => bail!(
-                "{what} is not like the topic exchange that an address of that name has; choose another --name"
+                "{what} is not like the topic exchange that an address of that name has; choose \
+                 another --name"
             ),
             Err(why) => report.left_out(what, &why),
             Ok(()) => {
@@ -190,7 +195,11 @@ impl<'a> Topology<'a> {
             return Ok(());
         }
         if spec.arguments.contains_key("x-expires") {
-            report.differs(what.clone(), "its x-expires counts from the apply, so it goes, with its messages, unless a consumer comes in time");
+            report.differs(
+                what.clone(),
+                "its x-expires counts from the apply, so it goes, with its messages, unless \
+                 a consumer comes in time",
+            );
         }
         keep_known(
             &mut spec.arguments,

@@ -1,4 +1,5 @@
-//! RabbitMQ's users and permissions as `spec.users`, and the Secret that lets them keep their passwords.
+//! RabbitMQ's users and permissions as `spec.users`, and the Secret that lets them keep their
+//! passwords.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,7 +36,13 @@ pub fn carry(
                 format
             }
             Err(why) => {
-                report.differs(what(), &format!("{why}, so it cannot log in until you put a password in the Secret {secret_name}, under the key {key}"));
+                report.differs(
+                    what(),
+                    &format!(
+                        "{why}, so it cannot log in until you put a password in the Secret \
+                         {secret_name}, under the key {key}"
+                    ),
+                );
                 None
             }
         };
@@ -53,7 +60,12 @@ pub fn carry(
             virtual_hosts: permissions.filter_map(rights).collect(),
         });
     }
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret_name}, "stringData": secrets});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": secret_name},
+        "stringData": secrets,
+    });
     let secret = (!users.is_empty()).then_some(secret);
     (users, secret)
 }
@@ -62,10 +74,12 @@ fn obstacle(user: &User, address: &str, has_permissions: bool) -> Option<String>
     let secret = names::credentials_secret(address);
     Some(match user.name.as_str() {
         "guest" => format!(
-            "RabbitMQ keeps it off the network, and here it would be on it; use the login in the Secret {secret}"
+            "RabbitMQ keeps it off the network, and here it would be on it; use the login in the \
+             Secret {secret}"
         ),
         names::GENERATED_USER | names::FORWARDER_USER => format!(
-            "the name is taken; use the login in the Secret {secret}, or rename the user in the file and import again"
+            "the name is taken; use the login in the Secret {secret}, or rename the user in the \
+             file and import again"
         ),
         name if name.chars().count() > 128 => {
             "its name has over 128 characters; shorten it in the file".into()
@@ -103,12 +117,22 @@ fn rights(
     let Permission { vhost, configure, write, read, .. } = permission;
     let what = |thing: &str| named(&format!("{thing} of the user"), &user.name, vhost);
     if vhost.contains('*') {
-        report.left_out(what("the permissions"), "here a * in that name would also match other virtual hosts; write the rights in spec.users");
+        report.left_out(
+            what("the permissions"),
+            "here a * in that name would also match other virtual hosts; write the rights in \
+             spec.users",
+        );
         return None;
     }
     let mut convert = |name: &str, regex: &str, right: &str| {
         if globs::has_lone_dot(regex) {
-            report.differs(what(&format!("the {name} permission")), &format!("in {regex} a lone . now matches only a dot; add any other names to its `{right}`"));
+            report.differs(
+                what(&format!("the {name} permission")),
+                &format!(
+                    "in {regex} a lone . now matches only a dot; add any other names to its \
+                     `{right}`"
+                ),
+            );
         }
         globs::from_regex(regex).unwrap_or_else(|| {
             let why =
@@ -129,7 +153,11 @@ fn rights(
         }
     };
     if !reads_all && configured.iter().any(|it| !subscribe.contains(it)) {
-        report.left_out(what("the configure permission beyond the read permission"), "to declare a queue takes `subscribe`, which also lets it read; add that if it declares queues that it only publishes to");
+        report.left_out(
+            what("the configure permission beyond the read permission"),
+            "to declare a queue takes `subscribe`, which also lets it read; add that if it \
+             declares queues that it only publishes to",
+        );
     }
     if !reads_all && (user.has_tag("monitoring") || user.has_tag("administrator")) {
         report.left_out(
@@ -157,7 +185,11 @@ fn rights(
         );
     }
     if definitions.topic_permissions.iter().any(|it| it.user == user.name && it.vhost == *vhost) {
-        report.differs(what("the topic permissions"), "rights go by exchange, so it may use every routing key; narrow its rights, or give it an exchange of its own");
+        report.differs(
+            what("the topic permissions"),
+            "rights go by exchange, so it may use every routing key; narrow its rights, or \
+             give it an exchange of its own",
+        );
     }
     Some(VhostRights { name: vhost.clone(), publish, subscribe, admin })
 }

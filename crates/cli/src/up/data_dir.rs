@@ -187,7 +187,8 @@ fn users(manifest: &Manifest, address: &MulticastAddress, login: &Login) -> anyh
                 users.push(User::new(&spec.name, &credential)?.with_rights_of(spec))
             }
             Some(None) => bail!(
-                "the Secret of the user {:?} holds no hash of its passwordFormat; correct one or the other",
+                "the Secret of the user {:?} holds no hash of its passwordFormat; correct one or \
+                 the other",
                 spec.name
             ),
             None => tracing::warn!(

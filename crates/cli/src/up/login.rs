@@ -1,4 +1,5 @@
-//! The login that `up` adds to an address's own users, and that the other verbs use on this machine.
+//! The login that `up` adds to an address's own users, and that the other verbs use on this
+//! machine.
 
 use std::{env, fs, path::Path};
 

@@ -40,7 +40,8 @@ pub struct Args {
     /// Where messages and subscriptions are kept between runs
     #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
     data_dir: PathBuf,
-    /// The AMQP port of shard 0; shard i listens on this plus i, and for HTTP 10,000 higher. With 0 the system picks them
+    /// The AMQP port of shard 0; shard i listens on this plus i, and for HTTP 10,000 higher. With 0
+    /// the system picks them
     #[arg(long, default_value_t = 5672)]
     port: u16,
     /// Where clients reach AMQP and HTTP. Any but loopback needs RABBITMQ_DEFAULT_USER and _PASS
@@ -63,7 +64,8 @@ pub async fn run(mut args: Args, logging: &logging::Args) -> anyhow::Result<()> 
     if chosen.is_none() && !args.bind.is_loopback() {
         let variables = login::VARIABLES.join(" and ");
         tracing::warn!(
-            "listening on loopback only, since everybody knows guest's password; set {variables} to listen on {}",
+            "listening on loopback only, since everybody knows guest's password; set {variables} \
+             to listen on {}",
             args.bind
         );
         args.bind = Ipv4Addr::LOCALHOST;

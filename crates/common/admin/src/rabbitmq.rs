@@ -1,5 +1,5 @@
-//! RabbitMQ's definitions, as releases 3.8 to 4.2 export them. Its API takes the same entries one at a
-//! time, with the name and the virtual host in the path.
+//! RabbitMQ's definitions, as releases 3.8 to 4.2 export them. Its API takes the same entries one
+//! at a time, with the name and the virtual host in the path.
 
 use std::collections::BTreeMap;
 
@@ -163,7 +163,8 @@ pub enum DestinationType {
 }
 
 impl Definitions {
-    /// The error names the place. A section that is misspelt is one, since all of it would be left out.
+    /// The error names the place. A section that is misspelt is one, since all of it would be left
+    /// out.
     pub fn parse(text: &str) -> Result<Self, String> {
         let sections: BTreeMap<String, IgnoredAny> = parse(text)?;
         let is_known = |name: &str| {

@@ -61,8 +61,8 @@ requests! {
         pub limit: Option<usize>,
     }
 
-    /// Moves messages to the queue `to`, or else each to the queue that its `x-death` names last. Ids
-    /// that are gone, or that a consumer holds, are skipped, so the request can be repeated.
+    /// Moves messages to the queue `to`, or else each to the queue that its `x-death` names last.
+    /// Ids that are gone, or that a consumer holds, are skipped, so the request can be repeated.
     pub struct MoveMessages {
         pub queue: String,
         pub ids: Vec<String>,

@@ -29,8 +29,8 @@ const QUEUE_KEYS: [&str; 10] = [
     "overflow",
 ];
 
-/// They tune how RabbitMQ stores and mirrors classic queues. There, a policy that has one of them passes
-/// quorum queues by, so its limits must not reach those here either.
+/// They tune how RabbitMQ stores and mirrors classic queues. There, a policy that has one of them
+/// passes quorum queues by, so its limits must not reach those here either.
 const CLASSIC_TUNING_KEYS: [&str; 8] = [
     "ha-mode",
     "ha-params",

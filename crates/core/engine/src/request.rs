@@ -78,8 +78,8 @@ pub enum Request {
         ids: Vec<Position>,
         to: Option<String>,
     },
-    /// Moves those of these messages that are ready in `queue` to the queue `to`. Answered with their
-    /// [`Reply::Count`]; repeat as for a redrive.
+    /// Moves those of these messages that are ready in `queue` to the queue `to`. Answered with
+    /// their [`Reply::Count`]; repeat as for a redrive.
     Move {
         queue: String,
         ids: Vec<Position>,
@@ -227,9 +227,11 @@ pub struct ConsumeOptions {
     pub metered: Option<u64>,
     /// How long it may keep a message, in place of what its queue or the address says. Above 0.
     pub timeout_ms: Option<u64>,
-    /// It is sent only the messages that pass this JMS selector. The others stay for other consumers.
+    /// It is sent only the messages that pass this JMS selector. The others stay for other
+    /// consumers.
     pub selector: Option<String>,
-    /// It is only shown the messages that are ready. However it settles them, they stay in the queue.
+    /// It is only shown the messages that are ready. However it settles them, they stay in the
+    /// queue.
     pub browses: bool,
 }
 

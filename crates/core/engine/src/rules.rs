@@ -84,7 +84,8 @@ pub(crate) struct Invalid {
     pub why: String,
 }
 
-/// Whether a declare with these flags and arguments would be accepted in the virtual host of this name.
+/// Whether a declare with these flags and arguments would be accepted in the virtual host of this
+/// name.
 pub fn check_queue(queue: &QueueDeclaration, vhost: &str) -> Result<(), Refusal> {
     Rules::check(queue, vhost).map(drop)
 }

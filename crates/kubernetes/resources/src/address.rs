@@ -72,20 +72,31 @@ pub struct AddressSpec {
     /// When present, the address keeps the last message of each key for new subscribers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_value: Option<LastValue>,
-    /// Virtual hosts besides `/`, which is always there. Each has the address's exchange. One that is
-    /// taken out of this list stays, with its queues, until it is deleted through the management API.
+    /// Virtual hosts besides `/`, which is always there. Each has the address's exchange. One that
+    /// is taken out of this list stays, with its queues, until it is deleted through the management
+    /// API.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1000), inner(length(min = 1, max = 255)), extend("x-kubernetes-list-type" = "set"))]
+    #[schemars(
+        length(max = 1000),
+        inner(length(min = 1, max = 255)),
+        extend("x-kubernetes-list-type" = "set")
+    )]
     pub virtual_hosts: Vec<String>,
     /// Exchanges that are there before any client declares them. One that is taken out of this list
     /// loses the bindings that were listed with it, and stays until a client deletes it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 10_000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["virtualHost", "name"]))]
+    #[schemars(
+        length(max = 10_000),
+        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["virtualHost", "name"])
+    )]
     pub exchanges: Vec<ExchangeSpec>,
     /// Settings for the queues and exchanges whose names match, also for those that exist. One that
     /// is taken out of this list is deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["virtualHost", "name"]))]
+    #[schemars(
+        length(max = 1000),
+        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["virtualHost", "name"])
+    )]
     pub policies: Vec<PolicySpec>,
     /// Who may log in, besides the generated user `admin`.
     #[serde(skip_serializing_if = "Vec::is_empty")]

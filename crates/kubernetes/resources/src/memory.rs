@@ -13,8 +13,8 @@ pub const ALLOCATOR_SETTING: (&str, &str) = (
     "glibc.malloc.mmap_threshold=2097152:glibc.malloc.trim_threshold=8388608:glibc.malloc.arena_max=1",
 );
 
-/// The same for a forwarder. It keeps almost nothing, but holds megabytes of packs for a peer that has
-/// paused, and their memory must not stay on its heap afterwards.
+/// The same for a forwarder. It keeps almost nothing, but holds megabytes of packs for a peer that
+/// has paused, and their memory must not stay on its heap afterwards.
 pub const FORWARDER_ALLOCATOR_SETTING: (&str, &str) = (
     ALLOCATOR_SETTING.0,
     "glibc.malloc.mmap_threshold=262144:glibc.malloc.trim_threshold=2097152:glibc.malloc.arena_max=1",

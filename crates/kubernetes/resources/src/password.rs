@@ -1,7 +1,7 @@
 //! Argon2 hashes in PHC form, computed in memory that goes back to the system afterwards.
 //!
-//! RabbitMQ's hashes are quick to guess at, so one of those is itself hashed with Argon2. Its kind and
-//! its salt come first then, as in `sha256:c2FsdA==:$argon2id$…`.
+//! RabbitMQ's hashes are quick to guess at, so one of those is itself hashed with Argon2. Its kind
+//! and its salt come first then, as in `sha256:c2FsdA==:$argon2id$…`.
 
 use argon2::{
     Algorithm, Argon2, Block, Params, Version,

@@ -9,7 +9,8 @@ pub(crate) const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 pub(crate) const MECHANISMS: Symbols<'_> = Symbols(&["PLAIN", "ANONYMOUS"]);
 pub(crate) const MIN_FRAME_BYTES: u32 = 512;
 
-/// RabbitMQ's own client libraries refuse any other product, and take direct replies only from this version on.
+/// RabbitMQ's own client libraries refuse any other product, and take direct replies only from this
+/// version on.
 const COMPATIBLE_VERSION: &str = "4.2.0";
 
 /// A client that gives no name tries the login that 0-9-1 clients fill in by themselves. It gets

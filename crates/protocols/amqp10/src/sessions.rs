@@ -110,7 +110,8 @@ impl Sessions {
     }
 }
 
-/// Also while publishers wait, a transaction that only settles must be able to commit, and a queue to be purged.
+/// Also while publishers wait, a transaction that only settles must be able to commit, and a queue
+/// to be purged.
 #[inline]
 fn must_wait(session: &Session, transfer: &Transfer<'_>, cx: &mut Context<'_>) -> bool {
     if cx.shard.congested() {

@@ -182,7 +182,8 @@ impl From<Field> for Value {
             mut other => {
                 other.sort_tables();
                 let mut bytes = Vec::new();
-                // Only a name that grew when it was read lossily fails, and always in the same place.
+                // Only a name that grew when it was read lossily fails, and always in the same
+                // place.
                 other.encode(&mut bytes).ok();
                 Value::Opaque(bytes.into())
             }

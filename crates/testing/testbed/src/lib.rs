@@ -57,7 +57,8 @@ pub fn free_ports() -> u16 {
     const COUNT: u16 = 16;
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..).into());
     loop {
-        // Ten thousand higher, where `up` puts the HTTP ports, is neither in this range nor the system's.
+        // Ten thousand higher, where `up` puts the HTTP ports, is neither in this range nor the
+        // system's.
         let first = 12_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 600) as u16 * COUNT;
         if (first..first + COUNT).all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
         {

@@ -312,7 +312,8 @@ impl Consumers {
     }
 }
 
-/// Where what the consumer settles is to go. Another consumer may hold the messages that a browser is shown.
+/// Where what the consumer settles is to go. Another consumer may hold the messages that a browser
+/// is shown.
 #[inline]
 fn heeded<'a>(
     consumer: &Consumer,

@@ -99,8 +99,8 @@ impl Queue {
         }
     }
 
-    /// Deals with the first of a group's parked messages. False if that is not here yet, or is not one
-    /// that the consumer's selector lets it have.
+    /// Deals with the first of a group's parked messages. False if that is not here yet, or is not
+    /// one that the consumer's selector lets it have.
     pub(super) fn send_parked(
         &mut self,
         id: &GroupId,

@@ -1,5 +1,5 @@
-//! Serving those who do not simply take the head of the queue: consumers with a selector, browsers, and
-//! moves. Each goes through the ready messages in their order.
+//! Serving those who do not simply take the head of the queue: consumers with a selector, browsers,
+//! and moves. Each goes through the ready messages in their order.
 
 use std::collections::BTreeMap;
 
@@ -121,8 +121,8 @@ impl Queue {
         }
     }
 
-    /// Sends the consumer those of these messages that are ready. False if there is none, and `None`
-    /// if it cannot tell yet.
+    /// Sends the consumer those of these messages that are ready. False if there is none, and
+    /// `None` if it cannot tell yet.
     pub fn take(
         &mut self,
         consumer: ConsumerRef,

@@ -79,8 +79,9 @@ impl Sticky {
         self.groups.len() < MAX_GROUPS || self.groups.contains_key(id)
     }
 
-    /// Gives the consumer for a message that has reached the head of the queue, or that the `finder`'s
-    /// selector has found; or parks it. `wants` says whether a consumer's selector lets it have this one.
+    /// Gives the consumer for a message that has reached the head of the queue, or that the
+    /// `finder`'s selector has found; or parks it. `wants` says whether a consumer's selector lets
+    /// it have this one.
     pub fn place(
         &mut self,
         id: &[u8],
@@ -117,13 +118,15 @@ impl Sticky {
         owned.or_else(|| Some((first_of(None)?, self.free_consumer(roster)?)))
     }
 
-    /// The groups with parked messages that are this consumer's, or with `None` nobody's, oldest first.
+    /// The groups with parked messages that are this consumer's, or with `None` nobody's, oldest
+    /// first.
     pub fn waiting_for(&self, owner: Option<ConsumerRef>) -> impl Iterator<Item = &GroupId> {
         let places = self.waiting.range((owner, 0, GroupId::default())..);
         places.take_while(move |place| place.0 == owner).map(|(_, _, id)| id)
     }
 
-    /// Its owner's selector refuses the group's next message, so another may have it once all are settled.
+    /// Its owner's selector refuses the group's next message, so another may have it once all are
+    /// settled.
     pub fn release(&mut self, id: &GroupId, roster: &Roster) {
         let group = self.group(id);
         if group.unsettled == 0 {

@@ -51,7 +51,8 @@ pub(super) fn consume(name: &str, options: &ConsumeOptions, cx: &mut Attempt<'_>
     }
 }
 
-/// A selector would split groups that must stay with one consumer, and whole groups are never ready one by one.
+/// A selector would split groups that must stay with one consumer, and whole groups are never ready
+/// one by one.
 fn check_picking(entry: &QueueEntry, options: &ConsumeOptions) -> Result<(), Refusal> {
     let selector = options.selector.as_deref().map(Filter::parse).transpose()?;
     let what = match entry.rules.group_mode {

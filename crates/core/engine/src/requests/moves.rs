@@ -1,7 +1,8 @@
 //! Moving messages from one queue to another.
 //!
-//! The request takes them as a consumer would, so no other can have them meanwhile. It then writes their
-//! copies and its acks in one batch. What it has taken and not moved goes back with its consumer.
+//! The request takes them as a consumer would, so no other can have them meanwhile. It then writes
+//! their copies and its acks in one batch. What it has taken and not moved goes back with its
+//! consumer.
 
 use topicmesh_proto::{
     peer::{Answer, Count, Take, ask},

@@ -219,7 +219,8 @@ impl Router {
             matched.retain(|id| source.filters.get(id).is_none_or(passes));
         }
         if !source.shares.is_empty() {
-            // An exchange that was deleted and declared again may have had bindings of another type.
+            // An exchange that was deleted and declared again may have had bindings of another
+            // type.
             let shares = matched
                 .extract_if(.., |id| source.shares.contains(id))
                 .map(|id| (id, &self.edges[&id].bind));

@@ -1,7 +1,7 @@
 //! The bindings of a consistent-hash exchange, of which each message takes one.
 //!
-//! Each binding draws a lot from the message's key and its own destination, and the best lot wins. That
-//! is rendezvous hashing: a binding that comes or goes moves only the keys that it wins.
+//! Each binding draws a lot from the message's key and its own destination, and the best lot wins.
+//! That is rendezvous hashing: a binding that comes or goes moves only the keys that it wins.
 
 use std::num::NonZeroU32;
 
@@ -47,7 +47,8 @@ pub(crate) fn share(arguments: &Table, destination: &str, is_queue: bool) -> Sha
 pub(crate) fn weight(key: &str) -> Result<NonZeroU32, Refusal> {
     key.parse().map_err(|_| {
         RefusalKind::PreconditionFailed.because(format!(
-            "the binding key is '{key}', but on a consistent-hash exchange it is a weight; use a whole number from 1"
+            "the binding key is '{key}', but on a consistent-hash exchange it is a weight; use a \
+             whole number from 1"
         ))
     })
 }

@@ -1,4 +1,5 @@
-//! Which virtual hosts, exchanges, bindings and policies there are. Every shard has the same answer.
+//! Which virtual hosts, exchanges, bindings and policies there are. Every shard has the same
+//! answer.
 
 use super::Shard;
 use crate::{

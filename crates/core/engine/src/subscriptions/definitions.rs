@@ -1,7 +1,8 @@
-//! Doing what the address's spec asks for: virtual hosts, exchanges with their bindings, and policies.
+//! Doing what the address's spec asks for: virtual hosts, exchanges with their bindings, and
+//! policies.
 //!
-//! A virtual host or an exchange that leaves the spec stays, since messages depend on it, and clients
-//! may delete it from then on. A policy or a binding that leaves the spec goes.
+//! A virtual host or an exchange that leaves the spec stays, since messages depend on it, and
+//! clients may delete it from then on. A policy or a binding that leaves the spec goes.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -24,7 +25,8 @@ use crate::{
 
 const MAX_PROBLEMS: usize = 20;
 
-/// Gives what cannot be done, in plain words. Policies come before the exchanges that they apply to.
+/// Gives what cannot be done, in plain words. Policies come before the exchanges that they apply
+/// to.
 pub(super) fn follow(wanted: &Definitions, base: &mut Base) -> Vec<String> {
     let mut problems = Vec::new();
     let mut note = |field: &str, index: usize, result: Result<(), Refusal>| {

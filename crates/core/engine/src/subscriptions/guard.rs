@@ -71,7 +71,8 @@ fn check_unbindable(
     )))
 }
 
-/// For a binding that leads to an exchange. One that a client had made first is known only to the listing.
+/// For a binding that leads to an exchange. One that a client had made first is known only to the
+/// listing.
 fn check_not_in_spec(
     vhost: &Vhost,
     name: &str,

@@ -1,5 +1,5 @@
-//! `DurableSubscription`s, which are an input and a mirror, and the definitions in the address's spec. The
-//! log alone says which queues there are.
+//! `DurableSubscription`s, which are an input and a mirror, and the definitions in the address's
+//! spec. The log alone says which queues there are.
 //!
 //! Every shard keeps the service's listing, and only the leader acts on it. Nothing is ever deleted
 //! because the listing lacks it.

@@ -8,7 +8,8 @@ use crate::{VhostId, router::map_key, value};
 
 #[derive(Debug)]
 pub(crate) struct Exchanges {
-    /// Every virtual host has these. Each publish looks here, and their names' lengths tell most of them apart.
+    /// Every virtual host has these. Each publish looks here, and their names' lengths tell most of
+    /// them apart.
     predeclared: [Exchange; 7],
     /// With the change of topology that declared each.
     declared: BTreeMap<VhostId, BTreeMap<Vec<u8>, (Exchange, u64)>>,

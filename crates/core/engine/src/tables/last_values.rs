@@ -114,8 +114,8 @@ impl LastValues {
         self.expiring.len() < before
     }
 
-    /// Drops the tombstones before `horizon`. They `are_awaited` while a shard is away, for what it may
-    /// publish again, unless their room is needed.
+    /// Drops the tombstones before `horizon`. They `are_awaited` while a shard is away, for what it
+    /// may publish again, unless their room is needed.
     pub fn prune(&mut self, horizon: &Vector, are_awaited: bool) {
         if are_awaited && self.removed.len() <= MAX_WAITING {
             return;

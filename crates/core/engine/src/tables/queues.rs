@@ -194,7 +194,8 @@ impl Queues {
         Ok(())
     }
 
-    /// The policy of this name was set or deleted, at the logical clock `clock`. Gives the queues whose rules change.
+    /// The policy of this name was set or deleted, at the logical clock `clock`. Gives the queues
+    /// whose rules change.
     pub(super) fn follow_policy(
         &mut self,
         vhost: VhostId,

@@ -75,8 +75,8 @@ fn between(source: &Exchange, to: To<'_>, base: &Base) -> Bind {
     }
 }
 
-/// The binding that a record stands for. `None` for an alternate exchange, and for a queue's place in
-/// the default exchange.
+/// The binding that a record stands for. `None` for an alternate exchange, and for a queue's place
+/// in the default exchange.
 pub(crate) fn describe(bind: &Bind, base: &Base) -> Option<Binding> {
     let destination = match bind.to_queue {
         _ if bind.source.is_empty() || !exchanges::is_binding(bind) => return None,

@@ -19,6 +19,7 @@ pub(super) fn check_equivalent(
         Some(value) => format!("'{value}'"),
     });
     Err(RefusalKind::PreconditionFailed.because(format!(
-        "inequivalent arg '{argument}' for {kind} '{name}' in vhost '{vhost}': received {received} but current is {current}"
+        "inequivalent arg '{argument}' for {kind} '{name}' in vhost '{vhost}': received \
+         {received} but current is {current}"
     )))
 }

@@ -21,7 +21,8 @@ const KINDS: [(&str, Matcher); 5] = [
     ("x-consistent-hash", Matcher::ConsistentHash),
 ];
 
-/// Whether a declare would be accepted in the virtual host of this name, if there were no such exchange.
+/// Whether a declare would be accepted in the virtual host of this name, if there were no such
+/// exchange.
 pub fn check_exchange(declaration: &ExchangeDeclaration, vhost: &str) -> Result<(), Refusal> {
     read(declaration, &Vhost { id: VhostId::ROOT, name: vhost.into() }).map(drop)
 }
@@ -36,7 +37,10 @@ pub(crate) fn read(declaration: &ExchangeDeclaration, vhost: &Vhost) -> Result<E
     };
     check_not_default(&name)?;
     let kind = matcher(&kind).ok_or_else(|| {
-        refuse(format!("unknown exchange type '{kind}'; use direct, fanout, topic, headers or x-consistent-hash"))
+        refuse(format!(
+            "unknown exchange type '{kind}'; use direct, fanout, topic, headers or \
+             x-consistent-hash"
+        ))
     })?;
     if let Some(other) = arguments.get(ALTERNATE).filter(|value| !matches!(value, Value::Text(_))) {
         return Err(invalid((ALTERNATE, format!("{other} is not a name"))));

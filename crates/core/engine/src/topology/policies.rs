@@ -45,7 +45,8 @@ pub(crate) fn delete(vhost: VhostId, name: String, base: &mut Base) {
     base.store.write_topology([deleted].into_iter().chain(alternates));
 }
 
-/// The records that give each exchange its alternate, once `new` has replaced the policy of this name.
+/// The records that give each exchange its alternate, once `new` has replaced the policy of this
+/// name.
 fn alternates(
     vhost: VhostId,
     name: &str,

@@ -19,9 +19,12 @@ pub(crate) fn check_room(
 ) -> Result<(), Refusal> {
     let name = &queue.name;
     match base.config.max_queues {
-        limit if base.tables().queues.len() < limit => super::memory::check(cost(queue), || format!("declare queue '{name}'"), base),
+        limit if base.tables().queues.len() < limit => {
+            super::memory::check(cost(queue), || format!("declare queue '{name}'"), base)
+        }
         limit => Err(RefusalKind::PreconditionFailed.because(format!(
-            "cannot declare queue '{name}': queue limit in {vhost} ({limit}) is reached; delete some, or raise limits.maxQueues"
+            "cannot declare queue '{name}': queue limit in {vhost} ({limit}) is reached; delete \
+             some, or raise limits.maxQueues"
         ))),
     }
 }
@@ -72,8 +75,8 @@ pub(crate) fn has_lasting_dead_letters(id: QueueId, base: &Base) -> bool {
     }
 }
 
-/// Whether a queue may be declared again like this. One that was applied matches a declare that names no
-/// type, since on RabbitMQ it may have had its type from its virtual host.
+/// Whether a queue may be declared again like this. One that was applied matches a declare that
+/// names no type, since on RabbitMQ it may have had its type from its virtual host.
 pub(crate) fn check_same(entry: &QueueEntry, received: &QueueDeclaration) -> Result<(), Refusal> {
     const TYPE: &str = "x-queue-type";
     let mut current = Cow::Borrowed(&entry.declaration);

@@ -26,7 +26,8 @@ pub(super) struct Inbound {
     credit: u32,
     /// A message of several frames.
     partial: Option<(Delivery, Vec<u8>)>,
-    /// The result of making the queue or topic that the next message is for, if it had to wait for that.
+    /// The result of making the queue or topic that the next message is for, if it had to wait for
+    /// that.
     declared: Option<Result<(), Error>>,
     /// The management request that the engine is working on.
     pending: Option<Pending>,
@@ -35,7 +36,8 @@ pub(super) struct Inbound {
 /// What became of a frame.
 pub(super) enum Taken {
     Now,
-    /// The frame ends a message for a queue or topic that this request must make first. Offer it again then.
+    /// The frame ends a message for a queue or topic that this request must make first. Offer it
+    /// again then.
     NotBefore(Box<Authorized<Request>>),
     /// The frame ends a management request, which is this one to the engine.
     Asking(Box<Authorized<Request>>),

@@ -31,7 +31,10 @@ pub(super) fn steps(node: &Node, cx: &Context<'_>) -> Result<Vec<Request>, Error
                 .exchange_kind(exchange)
                 .filter(|kind| matches!(kind.as_str(), "direct" | "x-consistent-hash"))
         {
-            return Err(Condition::InvalidField.because(format!("'{exchange}' is a {kind} exchange, so the queue needs a key; use '{exchange}/KEY::{name}'")));
+            return Err(Condition::InvalidField.because(format!(
+                "'{exchange}' is a {kind} exchange, so the queue needs a key; use \
+                 '{exchange}/KEY::{name}'"
+            )));
         }
         let (source, key) = (exchange.clone(), key.as_deref().unwrap_or("#").to_owned());
         // One that is bound with a selector must not come to get everything.

@@ -108,7 +108,8 @@ pub(super) fn bindings(bindings: &[Binding]) -> Vec<u8> {
     out
 }
 
-/// Stands for a binding's arguments in its location, which a client uses at once on this connection.
+/// Stands for a binding's arguments in its location, which a client uses at once on this
+/// connection.
 pub(super) fn digest(arguments: &Table) -> String {
     if arguments.is_empty() {
         return String::new();

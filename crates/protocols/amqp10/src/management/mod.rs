@@ -1,7 +1,8 @@
-//! RabbitMQ's `/management` links, over which its AMQP 1.0 client libraries declare, bind and delete.
+//! RabbitMQ's `/management` links, over which its AMQP 1.0 client libraries declare, bind and
+//! delete.
 //!
-//! A request is HTTP in a message: the method is its `subject`, and the path its `to`. The response goes
-//! on the session's link from `/management`, with the status as its `subject`.
+//! A request is HTTP in a message: the method is its `subject`, and the path its `to`. The response
+//! goes on the session's link from `/management`, with the status as its `subject`.
 
 mod bodies;
 mod requests;
@@ -105,7 +106,8 @@ pub(crate) fn begin(
     cx: &mut Context<'_>,
 ) -> Result<Option<(Authorized<Request>, Pending)>, Error> {
     if cx.shared.responses.0.values().map(VecDeque::len).sum::<usize>() >= MAX_WAITING_RESPONSES {
-        let why = "too many responses wait; attach a receiver to /management on this session, and give it credit";
+        let why = "too many responses wait; attach a receiver to /management on this session, and \
+            give it credit";
         return Err(Condition::ResourceLimit.because(why));
     } else if payload.len() > cx.client.settings.max_frame_bytes as usize {
         return Err(Condition::MessageTooLarge.because("a management request must fit one frame"));

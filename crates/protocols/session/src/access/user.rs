@@ -33,7 +33,8 @@ impl User {
         (self.vhost, self.allowed) = (vhost, None);
     }
 
-    /// Asked before the virtual host is looked for, so that a refusal does not tell whether it exists.
+    /// Asked before the virtual host is looked for, so that a refusal does not tell whether it
+    /// exists.
     pub fn may_enter(&self, vhost: &str) -> Result<(), Refusal> {
         if self.rights.allows(vhost, Action::Enter) {
             return Ok(());

@@ -1,4 +1,5 @@
-//! Moving a queue's messages to other queues, such as from a dead-letter queue back to where they failed.
+//! Moving a queue's messages to other queues, such as from a dead-letter queue back to where they
+//! failed.
 
 use std::collections::BTreeMap;
 

@@ -67,6 +67,9 @@ pub async fn send(call: &Call, exchange: String, drafts: Vec<Draft>) -> Outcome<
     .await
 }
 
+const TOO_LONG: &str =
+    "a header's name or a property, such as the content type, is longer than 255 bytes";
+
 struct Batch {
     settings: Arc<Settings>,
     exchange: String,
@@ -133,9 +136,9 @@ impl Draft {
             return Err(Fault::invalid("a routing key has at most 255 bytes"));
         }
         Ok(Self {
-routing_key,
-properties: properties.encode().map_err(|_| Fault::invalid("a header's name or a property, such as the content type, is longer than 255 bytes"))?,
-body: encoding.decode(body).ok_or_else(|| Fault::invalid("a body is not base64"))?,
-})
+            routing_key,
+            properties: properties.encode().map_err(|_| Fault::invalid(TOO_LONG))?,
+            body: encoding.decode(body).ok_or_else(|| Fault::invalid("a body is not base64"))?,
+        })
     }
 }

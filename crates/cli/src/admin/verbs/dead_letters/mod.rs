@@ -201,7 +201,8 @@ async fn suggest_moving(client: &mut Client, queue: &str) {
     let first = ListMessages { queue: queue.into(), limit: Some(1), ..Default::default() };
     if client.call(&first).await.is_ok_and(|page| !page.items.is_empty()) {
         note(&format!(
-            "If this queue collects what failed in others, send that back with `topicmesh subscriptions move {}`.",
+            "If this queue collects what failed in others, send that back with `topicmesh \
+             subscriptions move {}`.",
             safe::shell_word(queue)
         ));
     }

@@ -47,7 +47,8 @@ impl Move {
         planned.carry_out(self.dry_run, format, self.in_batches(client, &ids)).await
     }
 
-    /// Those that are there now, so that one which fails again meanwhile is not sent round and round.
+    /// Those that are there now, so that one which fails again meanwhile is not sent round and
+    /// round.
     async fn choose(&self, client: &mut Client) -> anyhow::Result<Vec<String>> {
         let mut ids = self.ids.clone();
         if ids.is_empty() {

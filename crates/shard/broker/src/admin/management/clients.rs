@@ -1,4 +1,5 @@
-//! Connections and consumers. The address's administrator sees every connection, and others their own.
+//! Connections and consumers. The address's administrator sees every connection, and others their
+//! own.
 
 use std::net::SocketAddr;
 

@@ -38,7 +38,13 @@ pub async fn export(call: &Call, is_one: bool) -> Answer {
         })
         .await?;
     }
-    let mut head = json!({"rabbit_version": VERSION, "rabbitmq_version": VERSION, "product_name": "topicmesh", "product_version": env!("CARGO_PKG_VERSION"), "parameters": []});
+    let mut head = json!({
+        "rabbit_version": VERSION,
+        "rabbitmq_version": VERSION,
+        "product_name": "topicmesh",
+        "product_version": env!("CARGO_PKG_VERSION"),
+        "parameters": [],
+    });
     if !is_one {
         head["vhosts"] = calls.iter().map(|call| json!({"name": *call.vhost.name})).collect();
         ["users", "permissions", "topic_permissions", "global_parameters"]
@@ -53,7 +59,8 @@ pub async fn export(call: &Call, is_one: bool) -> Answer {
     Ok(([(CONTENT_TYPE, "application/json")], text + "}").into_response())
 }
 
-/// Gives each entry with the number of its section. What is always there, or is one connection's, is left out.
+/// Gives each entry with the number of its section. What is always there, or is one connection's,
+/// is left out.
 async fn read(call: &Call, mut each: impl FnMut(usize, Value)) -> Result<(), Fault> {
     let vhost = &call.vhost;
     policies::read(call).await?.iter().for_each(|it| each(0, policies::define(vhost, &it.policy)));
@@ -100,9 +107,9 @@ pub async fn import(call: &Call, is_one: bool, input: Input) -> Answer {
     if ignored.is_empty() {
         return done();
     }
-    ok(
-        json!({"ignored": ignored, "reason": "these are not kept through this API; `topicmesh import` carries users, and says what else to do"}),
-    )
+    let reason = "these are not kept through this API; `topicmesh import` carries users, and says \
+                  what else to do";
+    ok(json!({"ignored": ignored, "reason": reason}))
 }
 
 async fn make(call: Call, Step { place, vhost, request }: Step) -> Result<(), Fault> {

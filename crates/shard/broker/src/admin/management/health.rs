@@ -55,7 +55,8 @@ fn protocol(name: &str) -> &str {
     }
 }
 
-/// Why confirms would wait if this shard stopped. In good order it leaves the view, so only `copies` counts.
+/// Why confirms would wait if this shard stopped. In good order it leaves the view, so only
+/// `copies` counts.
 fn criticality(status: &Status, own: u32) -> Option<String> {
     let view = status.view.as_ref().filter(|view| view.members.contains(&own))?;
     let others = status.peers.iter().filter(|peer| peer.in_sync).count();

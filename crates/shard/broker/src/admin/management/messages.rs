@@ -123,12 +123,14 @@ impl From<Given> for Properties {
     }
 }
 
-/// Nothing is settled until all are read, so a failure on the way leaves every message in the queue.
+/// Nothing is settled until all are read, so a failure on the way leaves every message in the
+/// queue.
 pub async fn get(call: &Call, queue: &str, input: Input) -> Answer {
     let mode = queues::find(call, queue).await?.declaration.arguments.remove("x-group-mode");
     if mode == Some(topicmesh_engine::Value::Text("complete".into())) {
         return Err(Fault::invalid(format!(
-            "queue '{queue}' hands out whole groups; consume it, or use `topicmesh subscriptions peek`"
+            "queue '{queue}' hands out whole groups; consume it, or use `topicmesh subscriptions \
+             peek`"
         )));
     }
     let (terms, user): (Get, _) = (input.parse(0).await?, call.acting_user(fresh_names()));

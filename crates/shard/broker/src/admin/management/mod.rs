@@ -1,4 +1,5 @@
-//! RabbitMQ's management API, as far as tools rely on it, over the same requests as the admin routes.
+//! RabbitMQ's management API, as far as tools rely on it, over the same requests as the admin
+//! routes.
 
 mod bindings;
 mod clients;
@@ -187,7 +188,8 @@ async fn route_in(
 }
 
 impl Input {
-    /// Tools send any content type. No browser adds a login by itself, so another site's form has none.
+    /// Tools send any content type. No browser adds a login by itself, so another site's form has
+    /// none.
     async fn text(self, max_bytes: usize) -> Result<String, Fault> {
         let bytes = request::body(self.0, max_bytes, "").await?;
         String::from_utf8(bytes).map_err(|_| Fault::invalid("the body is not UTF-8"))
@@ -251,7 +253,8 @@ fn refuse(fault: &Fault, headers: &HeaderMap) -> Response {
     let error = fault.code.unwrap_or(error);
     let mut response =
         (status, Json(json!({"error": error, "reason": fault.text}))).into_response();
-    // Some HTTP libraries send a login only once they are asked. A browser would keep it, and send it unasked.
+    // Some HTTP libraries send a login only once they are asked. A browser would keep it, and send
+    // it unasked.
     let is_browser =
         headers.get(header::USER_AGENT).is_some_and(|it| it.as_bytes().starts_with(b"Mozilla"));
     if fault.status == StatusCode::UNAUTHORIZED

@@ -45,7 +45,8 @@ pub async fn show(call: &Call) -> Answer {
 
 pub async fn declare(call: &Call, name: &str, input: Input) -> Answer {
     let Terms { default_queue_type } = input.parse(0).await?;
-    // All queues are replicated alike, so scripts that ask for quorum queues get what they are after.
+    // All queues are replicated alike, so scripts that ask for quorum queues get what they are
+    // after.
     if let Some(kind) = default_queue_type
         .filter(|it| !matches!(it.as_str(), "classic" | "quorum" | "undefined" | ""))
     {
@@ -67,7 +68,8 @@ pub async fn delete(call: &Call) -> Answer {
     done()
 }
 
-/// Scripts grant everything in a virtual host that they have made. That succeeds if it is so already.
+/// Scripts grant everything in a virtual host that they have made. That succeeds if it is so
+/// already.
 pub async fn confirm_rights(call: &Call, vhost: &str, user: &str) -> Answer {
     call.enter(vhost).await?.require(Action::AdministerVhost)?;
     let roster = call.broker().accounts.roster();

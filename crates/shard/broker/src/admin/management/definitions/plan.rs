@@ -1,4 +1,5 @@
-//! Checking definitions against each other and against what exists, and the requests that make them.
+//! Checking definitions against each other and against what exists, and the requests that make
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
