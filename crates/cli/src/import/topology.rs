@@ -306,11 +306,7 @@ fn check_queue(spec: &SubscriptionSpec) -> Result<(), String> {
     } else if spec.arguments.get("x-queue-type").is_some_and(|kind| kind == "stream") {
         return Err("there are no streams; give each of its readers a queue".into());
     }
-    let wanted =
-        topicmesh_subscriptions::subscription(&DurableSubscription::new("", spec.clone()), 0);
-    let vhost = spec.virtual_host.as_deref().unwrap_or(ROOT_VHOST);
-    topicmesh_engine::check_queue(&topicmesh_engine::desired_queue(&wanted), vhost)
-        .map_err(|refusal| refusal.text)
+    subscriptions::check_declaration(&DurableSubscription::new("", spec.clone()))
 }
 
 fn keep_known(

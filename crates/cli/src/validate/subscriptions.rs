@@ -48,13 +48,18 @@ pub fn is_known(name: &str) -> bool {
     KNOWN_ARGUMENTS.contains(&name) || HARMLESS_ARGUMENTS.contains(&name)
 }
 
-pub fn check_one(
+/// The queue's flags and arguments, by the engine's rules.
+pub fn check_declaration(resource: &DurableSubscription) -> Result<(), String> {
+    let queue = desired_queue(&topicmesh_subscriptions::subscription(resource, 0));
+    check_queue(&queue, resource.virtual_host()).map_err(|refusal| refusal.text)
+}
+
+fn check_one(
     resource: &DurableSubscription,
     address: Option<&MulticastAddress>,
 ) -> Result<(), String> {
     let wanted = topicmesh_subscriptions::subscription(resource, 0);
-    check_queue(&desired_queue(&wanted), resource.virtual_host())
-        .map_err(|refusal| format!("spec: {}", refusal.text))?;
+    check_declaration(resource).map_err(|why| format!("spec: {why}"))?;
 
     if let Some(name) = resource.spec.arguments.keys().find(|name| !is_known(name.as_str())) {
         return Err(ignored("spec", name, &KNOWN_ARGUMENTS));

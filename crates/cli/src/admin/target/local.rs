@@ -21,13 +21,7 @@ pub fn find(dir: &Path, name: Option<&str>, login: Option<Login>) -> anyhow::Res
         url: Some(format!("http://{}", addresses.http)),
         connector: direct(addresses.http),
     });
-    let login = match login {
-        Some(login) => login,
-        None => {
-            let up::Login { user, password } = up::Login::saved_in(dir)?;
-            Login { user, password }
-        }
-    };
+    let login = login.map_or_else(|| Login::saved_in(dir), Ok)?;
     Ok(Found { shards: shards.collect(), login, remedy })
 }
 

@@ -14,7 +14,7 @@ use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
 use topicmesh_admin::{Client, Connector, Error};
 
-use crate::up::{self, DEFAULT_DATA_DIR};
+use crate::up::{self, DEFAULT_DATA_DIR, Login};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a shard has to itself before the next is tried as well.
@@ -68,11 +68,6 @@ struct Shard {
     connector: Connector,
     /// Set if a browser on this machine can reach it.
     url: Option<String>,
-}
-
-struct Login {
-    user: String,
-    password: String,
 }
 
 impl Target {
