@@ -74,7 +74,7 @@ impl Queue {
             }
             if is_singly {
                 self.dispatch(cx);
-                self.delayed.read_sizes(cx.log);
+                self.sidelined.read_sizes(cx.log);
             }
         }
     }
@@ -130,8 +130,8 @@ impl Queue {
             Some(length) => (length, self.ready.size_bytes),
             None => (0, 0),
         };
-        let length = length + self.delayed.len();
-        let size_bytes = ready_bytes + self.delayed.size_bytes() + message.body.len() as u64;
+        let length = length + self.sidelined.len();
+        let size_bytes = ready_bytes + self.sidelined.size_bytes() + message.body.len() as u64;
         self.rules.max_length.is_some_and(|max| length >= max)
             || self.rules.max_bytes.is_some_and(|max| size_bytes > max)
     }
@@ -169,9 +169,9 @@ impl Queue {
         match &mut self.groups {
             Groups::Sticky(sticky) => {
                 sticky.clear(&self.roster);
-                self.delayed.clear();
+                self.sidelined.clear();
                 let resting = self.resting.values().flat_map(PositionSet::spans);
-                resting.for_each(|span| self.delayed.insert(span));
+                resting.for_each(|span| self.sidelined.insert(span));
             }
             Groups::Complete(complete) => complete.clear(),
         }

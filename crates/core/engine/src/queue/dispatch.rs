@@ -69,7 +69,7 @@ impl Queue {
         self.leave_ready(priority, stored, position.span());
         match consumer {
             Some(consumer) => self.send_piece(consumer, stored, cx),
-            None => self.delayed.insert(position.span()),
+            None => self.sidelined.insert(position.span()),
         }
     }
 
@@ -112,7 +112,7 @@ impl Queue {
             None => return false,
             Some(Head::Gone(span)) => {
                 sticky.unpark(id, span, &self.roster);
-                self.delayed.remove(span);
+                self.sidelined.remove(span);
                 self.forget(span);
             }
             Some(Head::Messages(stored, _))
@@ -123,7 +123,7 @@ impl Queue {
             }
             Some(Head::Messages(stored, span)) => {
                 let (fate, span) = self.triage(&stored, span.take(1), 0, cx);
-                self.delayed.remove(span);
+                self.sidelined.remove(span);
                 match fate {
                     Fate::Live => self.send_piece(consumer, &stored, cx),
                     _ => self.discard(fate, &stored, span, cx),

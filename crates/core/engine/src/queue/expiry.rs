@@ -43,9 +43,9 @@ impl KnownHead {
 impl Queue {
     /// Applies TTLs and length limits to what no consumer took.
     pub(super) fn trim(&mut self, cx: &mut Context<'_>) {
-        self.delayed.read_sizes(cx.log);
+        self.sidelined.read_sizes(cx.log);
         // These have passed the head, so they are the oldest.
-        self.trim_delayed(cx);
+        self.trim_sidelined(cx);
         while cx.budget > 0 && self.may_need_trimming() && !cx.is_reading() {
             if let Some(head) = self.known_head.filter(|it| self.excess() == 0 && it.is_live(cx))
                 && self.ready.first(cx.log) == Some(head.position)
@@ -64,15 +64,15 @@ impl Queue {
         }
     }
 
-    fn trim_delayed(&mut self, cx: &mut Context<'_>) {
-        if let Some(head) = self.known_delayed.filter(|it| self.excess() == 0 && it.is_live(cx))
-            && self.delayed.first(cx.log) == Some(head.position)
+    fn trim_sidelined(&mut self, cx: &mut Context<'_>) {
+        if let Some(head) = self.known_sidelined.filter(|it| self.excess() == 0 && it.is_live(cx))
+            && self.sidelined.first(cx.log) == Some(head.position)
         {
             return self.await_expiry(head, cx);
         }
         while cx.budget > 0
             && self.may_need_trimming()
-            && let Some(head) = self.delayed.head(cx.log)
+            && let Some(head) = self.sidelined.head(cx.log)
         {
             cx.spend(1);
             let (stored, span) = match head {
@@ -81,7 +81,7 @@ impl Queue {
             };
             let fate = match self.triage(&stored, span, 0, cx) {
                 (Fate::Live, _) if self.excess() == 0 => {
-                    let head = *self.known_delayed.insert(self.know(&stored));
+                    let head = *self.known_sidelined.insert(self.know(&stored));
                     return self.await_expiry(head, cx);
                 }
                 (Fate::Live, _) => Fate::Displaced,
@@ -92,7 +92,7 @@ impl Queue {
             if let Groups::Sticky(sticky) = &mut self.groups {
                 sticky.put_back(&mut message, &self.roster);
             }
-            self.delayed.remove(span);
+            self.sidelined.remove(span);
             self.discard(fate, &stored, span, cx);
         }
     }
@@ -122,7 +122,7 @@ impl Queue {
         let too_large = self.rules.max_bytes.is_some_and(|max| self.waiting_bytes() > max);
         self.rules
             .max_length
-            .map_or(0, |max| (self.ready.len() + self.delayed.len()).saturating_sub(max))
+            .map_or(0, |max| (self.ready.len() + self.sidelined.len()).saturating_sub(max))
             .max(too_large.into())
     }
 
@@ -241,7 +241,7 @@ impl Queue {
         }
     }
 
-    /// For messages of one batch that are neither ready nor delayed any more.
+    /// For messages of one batch that are neither ready nor sidelined any more.
     pub(super) fn discard(
         &mut self,
         fate: Fate,

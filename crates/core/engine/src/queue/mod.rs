@@ -13,7 +13,6 @@
 mod arrive;
 mod checkpoint;
 mod complete;
-mod delayed;
 mod dispatch;
 mod expiry;
 mod fill;
@@ -25,6 +24,7 @@ mod recognize;
 mod returns;
 mod roster;
 mod settle;
+mod sidelined;
 mod sticky;
 mod window;
 
@@ -35,7 +35,6 @@ use std::{
 
 pub(crate) use checkpoint::{Inherited, Resumed};
 use complete::Complete;
-use delayed::Delayed;
 use fill::Fill;
 pub(crate) use lane::oldest;
 use lane::{Lane, Ready};
@@ -43,6 +42,7 @@ use pick::Pickers;
 use returns::Returns;
 pub(crate) use roster::ConsumerRef;
 use roster::Roster;
+use sidelined::Sidelined;
 use sticky::Sticky;
 use topicmesh_proto::peer;
 pub(crate) use window::Lookahead;
@@ -122,7 +122,7 @@ pub(crate) struct Queue {
     groups: Groups,
     /// A second, ordered index of the parked and the resting, for TTLs and length limits. It is
     /// empty if groups must stay whole.
-    delayed: Delayed,
+    sidelined: Sidelined,
     /// Some messages are also where they no longer belong. One sort mends any number of them.
     is_disordered: bool,
 
@@ -151,9 +151,9 @@ pub(crate) struct Queue {
     flags: u8,
     /// A consumer has credit, and the next message is being read from the disk.
     is_behind: bool,
-    /// Of the ready messages, and of the delayed.
+    /// Of the ready messages, and of the sidelined.
     known_head: Option<KnownHead>,
-    known_delayed: Option<KnownHead>,
+    known_sidelined: Option<KnownHead>,
     /// When the message at the head expires, in Unix milliseconds.
     head_expires_ms: Option<u64>,
     last_used_ms: u64,
@@ -191,7 +191,7 @@ impl Queue {
                 GroupMode::Complete => Groups::Complete(Complete::default()),
                 mode => Groups::Sticky(Sticky::new(mode == GroupMode::Exclusive)),
             },
-            delayed: Delayed::new(rules.max_bytes.is_some()),
+            sidelined: Sidelined::new(rules.max_bytes.is_some()),
             is_disordered: false,
             has_sorted_before: false,
             unjudged: PositionSet::default(),
@@ -209,7 +209,7 @@ impl Queue {
             flags: 0,
             is_behind: false,
             known_head: None,
-            known_delayed: None,
+            known_sidelined: None,
             head_expires_ms: None,
             last_used_ms: now.steady_ms,
             abandoned_ms: None,
@@ -223,13 +223,13 @@ impl Queue {
     /// A policy has changed its rules. None changes how groups are kept, or who is served.
     pub fn set_rules(&mut self, rules: Arc<Rules>, now: Now) {
         let old = std::mem::replace(&mut self.rules, rules);
-        (self.known_head, self.known_delayed) = (None, None);
+        (self.known_head, self.known_sidelined) = (None, None);
         if old.expires_ms != self.rules.expires_ms {
             self.renew(now);
         }
         if old.max_bytes.is_some() != self.rules.max_bytes.is_some() {
-            (self.delayed, self.priorities) =
-                (Delayed::new(self.rules.max_bytes.is_some()), Priorities::default());
+            (self.sidelined, self.priorities) =
+                (Sidelined::new(self.rules.max_bytes.is_some()), Priorities::default());
             self.sort_again();
         }
     }
@@ -253,7 +253,7 @@ impl Queue {
             sticky.end_unproven(cx.now.steady_ms);
         }
         self.roster.choose_active(&self.out);
-        self.delayed.read_sizes(cx.log);
+        self.sidelined.read_sizes(cx.log);
         self.end_rests(cx.now);
         self.admit_overflow(cx.now);
         self.fill(cx);
@@ -410,7 +410,7 @@ impl Queue {
 
     /// Of their bodies, if the queue limits them.
     pub fn waiting_bytes(&self) -> u64 {
-        self.ready.size_bytes + self.delayed.size_bytes()
+        self.ready.size_bytes + self.sidelined.size_bytes()
     }
 
     /// The places that do not lead to a consumer by themselves.

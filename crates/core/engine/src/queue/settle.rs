@@ -278,7 +278,7 @@ impl Queue {
     fn rest(&mut self, positions: PositionSet, until_ms: u64) {
         if let Groups::Sticky(sticky) = &mut self.groups {
             sticky.rest(&positions, true, &self.roster);
-            positions.spans().for_each(|span| self.delayed.insert(span));
+            positions.spans().for_each(|span| self.sidelined.insert(span));
         }
         self.resting.entry(until_ms).or_default().add_all(&positions);
     }
@@ -307,7 +307,7 @@ impl Queue {
     fn wake(&mut self, rested: &PositionSet) {
         if let Groups::Sticky(sticky) = &mut self.groups {
             sticky.rest(rested, false, &self.roster);
-            rested.spans().for_each(|span| self.delayed.remove(span));
+            rested.spans().for_each(|span| self.sidelined.remove(span));
         }
     }
 
@@ -315,7 +315,7 @@ impl Queue {
         match &mut self.groups {
             Groups::Sticky(sticky) => {
                 let parked = sticky.put_back(&mut positions, &self.roster);
-                parked.spans().for_each(|span| self.delayed.insert(span));
+                parked.spans().for_each(|span| self.sidelined.insert(span));
             }
             Groups::Complete(complete) => complete.put_back(&mut positions),
         }

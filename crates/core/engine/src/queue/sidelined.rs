@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub(super) struct Delayed {
+pub(super) struct Sidelined {
     lane: Lane,
     /// Only for a queue that limits the size of its bodies.
     sizes: Option<Sizes>,
@@ -24,7 +24,7 @@ struct Sizes {
     total_bytes: u64,
 }
 
-impl Delayed {
+impl Sidelined {
     pub fn new(needs_sizes: bool) -> Self {
         Self { lane: Lane::default(), sizes: needs_sizes.then(Sizes::default) }
     }
