@@ -21,7 +21,7 @@ CLERK_SECRET = secret("clerk", password="pässword")
 
 @pytest.fixture(scope="module")
 def feed(shared_cluster):
-    spec = {"shards": 3, "lastValue": {"missingKey": "Deliver", "allowDurable": True}}
+    spec = {"shards": 3, "lastValue": {"missingKey": "Deliver", "allowDurable": True}, "retention": {}}
     return shared_cluster({**spec, "users": [CLERK]}, documents=[CLERK_SECRET])
 
 
@@ -103,7 +103,7 @@ def test_the_overview_shows_traffic_and_then_a_lost_shard(visit, start_cluster, 
 def test_a_subscription_says_why_it_is_behind_and_can_be_emptied(visit, feed, channel, name):
     declare(channel, name, "oldest", "newest")
     page = visit(feed, "Subscriptions")
-    listed = re.compile(r"durable\s*–\s*shard \d\s*none\s*2\s*\d+ s ago")
+    listed = re.compile(r"durable\s*–\s*shard \d\s*none\s*2\s*0\s*\d+ s ago")
     expect(rows(page).filter(has_text=name)).to_contain_text(listed, use_inner_text=True)
     page.get_by_role("link", name=name).click()
     expect(page.get_by_role("list")).to_contain_text("no consumer")
@@ -308,3 +308,40 @@ def test_a_virtual_host_has_its_own_queues_policies_and_moves(visit, start_clust
     press(page.get_by_role("dialog"), "Move")
     expect(page.locator("#toast")).to_have_text("Moved 1 message.")
     assert (drain(channel, "jobs"), drain(channel, "failed")) == (["again"], [])
+
+
+def test_delayed_messages_are_shown_apart_and_purged_apart(visit, feed, channel, name):
+    channel.exchange_declare(name, "x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    channel.queue_bind(declare(channel, name, "ready"), name)
+    publish(channel, name, "", "tomorrow", headers={"x-delay": 86_400_000})
+    page = visit(feed, "Subscriptions")
+    page.get_by_role("link", name=name).click()
+    due = page.get_by_role("region", name="Due next")
+    expect(rows(due)).to_have_text([re.compile(r"in 2\d h.*tomorrow")])
+    press(page, "Purge delayed")
+    press(page.get_by_role("dialog", name=f"Purge 1 delayed message of {name}?"), "Purge")
+    expect(due).to_have_count(0)
+    assert drain(channel, name) == ["ready"]
+
+
+def test_a_rewind_says_how_many_will_come_again(visit, feed, channel, name):
+    assert drain(channel, declare(channel, name, "a", "b")) == ["a", "b"]
+    page = visit(feed, "Subscriptions")
+    page.get_by_role("link", name=name).click()
+    press(page, "Rewind")
+    page.get_by_label("Back to").fill("1h")
+    press(page, "Count")
+    press(page.get_by_role("dialog", name="2 messages will come again"), "Rewind")
+    expect(page.locator("#toast")).to_contain_text("Rewound")
+    assert drain(channel, name) == ["a", "b"]
+
+
+def test_a_stuck_group_can_be_failed(visit, feed, channel, name):
+    declare(channel, name, group_mode="complete")
+    publish(channel, "", name, "piece", headers={"JMSXGroupID": "job", "JMSXGroupSeq": 2})
+    page = visit(feed, "Groups")
+    page.get_by_role("link", name=name).click()
+    press(page, "Fail")
+    press(page.get_by_role("dialog"), "Fail")
+    expect(page.get_by_role("main")).to_contain_text("No group is open")
+    assert feed.subscription(name, 1)["deadLetters"] == 1

@@ -21,11 +21,17 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.address }} blocks its publishers."
       - alert: TopicmeshDiskFilling
-        expr: topicmesh_broker_disk_used_bytes / topicmesh_broker_disk_limit_bytes > 0.7
+        expr: (topicmesh_broker_disk_used_bytes - topicmesh_broker_retained_bytes) / topicmesh_broker_disk_limit_bytes > 0.7
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} uses {{ $value | humanizePercentage }} of its disk."
+      - alert: TopicmeshDeduplicationCutShort
+        expr: max by (namespace, address) (topicmesh_broker_shortened_windows) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.address }} forgets ids early, for want of memory."
       - alert: TopicmeshShardOutOfSync
         expr: min by (namespace, address, peer) (topicmesh_broker_peer_in_sync) == 0
         for: 5m

@@ -109,7 +109,7 @@ spec:
                 items:
                   properties:
                     arguments:
-                      description: Such as `alternate-exchange`, or `hash-header`.
+                      description: Such as `alternate-exchange`, `hash-header` or `x-delayed-type`.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     autoDelete:
@@ -156,6 +156,7 @@ spec:
                       - topic
                       - headers
                       - x-consistent-hash
+                      - x-delayed-message
                       type: string
                     virtualHost:
                       default: /
@@ -212,6 +213,12 @@ spec:
                     default: false
                     description: Empties the cache when the whole address starts from stopped. A rolling restart keeps it.
                     type: boolean
+                  keyFrom:
+                    description: Where a message's key is. The default is `Header`.
+                    enum:
+                    - Header
+                    - RoutingKey
+                    type: string
                   keyHeader:
                     default: LVCacheKey
                     description: The header that holds a message's key.
@@ -970,6 +977,25 @@ spec:
                     additionalProperties:
                       x-kubernetes-int-or-string: true
                     type: object
+                type: object
+              retention:
+                description: When present, the address keeps messages that every queue has acknowledged, so that they can be replayed. The oldest give way before the disk would block publishers.
+                properties:
+                  maxAge:
+                    description: How far back a replay can go, in days, hours, minutes and seconds, as in `24h` or `7d12h`.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be whole days, hours, minutes and seconds, in that order and above 0, as in 24h or 7d12h
+                      rule: self.matches('^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$') && self.matches('[1-9]')
+                  maxSize:
+                    description: The most that retained messages take of each shard's disk; at least 1Mi.
+                    maxLength: 24
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be from 1Mi to 1Pi
+                      rule: quantity(string(self)).compareTo(quantity('1Mi')) >= 0 && quantity(string(self)).compareTo(quantity('1Pi')) <= 0
                 type: object
               service:
                 default: {}

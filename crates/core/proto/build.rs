@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".topicmesh.peer.PeerMessage.kind.status")
         .boxed(".topicmesh.peer.Ask.kind.attach")
         .boxed(".topicmesh.records.Bind.share")
+        .boxed(".topicmesh.records.Checkpoint.ids")
         .bytes(".")
         .type_attribute(".topicmesh.v1.Member", "#[derive(PartialOrd, Ord)]")
         .compile_fds(protox::compile(files, [PROTO_DIR])?)?;

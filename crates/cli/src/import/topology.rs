@@ -242,7 +242,8 @@ impl<'a> Topology<'a> {
         what: &str,
         report: &mut Report,
     ) -> Result<Binding, String> {
-        let listed = || Some(&*self.exchanges.get(&(vhost.into(), entry.source.clone()))?.kind);
+        let listed =
+            || Some(self.exchanges.get(&(vhost.into(), entry.source.clone()))?.routing_kind());
         let kind = predeclared(&entry.source, self.address)
             .or_else(listed)
             .ok_or("its exchange is not carried")?;

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use topicmesh_engine::{Policy, Refusal, check_desired_binding, check_exchange, desired_exchange};
+use topicmesh_engine::{
+    Policy, Refusal, ReplayFrom, check_desired_binding, check_exchange, desired_exchange,
+};
 use topicmesh_resources::{ExchangeSpec, ManifestError, MulticastAddress, PolicySpec};
 use topicmesh_subscriptions::{desired_policy, exchange};
 
 use super::subscriptions::{check_binding, ignored};
 
-pub const EXCHANGE_ARGUMENTS: [&str; 3] = ["alternate-exchange", "hash-header", "hash-property"];
+pub const EXCHANGE_ARGUMENTS: [&str; 4] =
+    ["alternate-exchange", "hash-header", "hash-property", "x-delayed-type"];
 
 pub fn check(address: &MulticastAddress) -> Result<(), ManifestError> {
     check_all(address).map_err(|problem| ManifestError::Invalid {
@@ -37,11 +40,11 @@ pub fn predeclared(name: &str, address: &str) -> Option<&'static str> {
     }
 }
 
-/// The type of an exchange that exists before any client connects.
+/// The type by which an exchange routes, if it exists before any client connects.
 pub fn kind_of<'a>(address: &'a MulticastAddress, vhost: &str, name: &str) -> Option<&'a str> {
     let listed =
         || address.spec.exchanges.iter().find(|it| it.name == name && it.virtual_host == vhost);
-    predeclared(name, address.name()).or_else(|| Some(&listed()?.kind))
+    predeclared(name, address.name()).or_else(|| Some(listed()?.routing_kind()))
 }
 
 pub fn policy(spec: &PolicySpec) -> Policy {
@@ -130,6 +133,12 @@ fn check_listed(spec: &ExchangeSpec, address: &MulticastAddress, path: &str) -> 
             ));
         };
         check_desired_binding(&desired).map_err(at(&path))?;
+        if binding.arguments.contains_key(ReplayFrom::ARGUMENT) {
+            return Err(format!(
+                "{path}: only a queue's binding can have {}",
+                ReplayFrom::ARGUMENT
+            ));
+        }
         check_binding(binding, address.name(), Some(kind), &path)?;
     }
     Ok(())

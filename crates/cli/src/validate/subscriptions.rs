@@ -3,7 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use topicmesh_engine::{KNOWN_ARGUMENTS, Table, check_desired_binding, check_queue, desired_queue};
+use topicmesh_engine::{
+    KNOWN_ARGUMENTS, ReplayFrom, Table, check_desired_binding, check_queue, desired_queue,
+};
 use topicmesh_resources::{
     Binding, DurableSubscription, Manifest, ManifestError, MulticastAddress, manifest::closest,
 };
@@ -67,6 +69,14 @@ fn check_one(
     for (i, (binding, desired)) in resource.spec.bindings.iter().zip(&wanted.bindings).enumerate() {
         let path = format!("spec.bindings[{i}]");
         check_desired_binding(desired).map_err(|refusal| format!("{path}: {}", refusal.text))?;
+        if binding.arguments.contains_key(ReplayFrom::ARGUMENT)
+            && address.is_some_and(|it| it.spec.retention.is_none())
+        {
+            return Err(format!(
+                "{path}: {} needs spec.retention on the address, as in {{maxAge: 24h}}",
+                ReplayFrom::ARGUMENT
+            ));
+        }
         let source = address
             .and_then(|address| kind_of(address, resource.virtual_host(), &desired.exchange));
         check_binding(binding, &resource.spec.address, source, &path)?;
@@ -87,7 +97,11 @@ pub fn check_binding(
         .map_err(|refusal| format!("{path}: {}", refusal.text))?;
     // Any other exchange is declared by a client, and may be one that matches on headers.
     let goes_by_key = kind.is_some_and(|kind| kind != "headers");
-    let known: &[&str] = if goes_by_key { &[SELECTOR] } else { &[SELECTOR, MATCH] };
+    let known: &[&str] = if goes_by_key {
+        &[SELECTOR, ReplayFrom::ARGUMENT]
+    } else {
+        &[SELECTOR, ReplayFrom::ARGUMENT, MATCH]
+    };
     let mode = binding.arguments.get(MATCH).and_then(|mode| mode.as_str()).unwrap_or_default();
     let is_header =
         |name: &str| !goes_by_key && (mode.ends_with("with-x") || !name.starts_with("x-"));

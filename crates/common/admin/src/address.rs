@@ -60,6 +60,11 @@ replies! {
         pub dead_letters: u64,
         /// Absent unless the address keeps last values.
         pub last_values: Option<u64>,
+        /// Messages that are not due yet, over all subscriptions.
+        #[serde(default)]
+        pub delayed: u64,
+        /// What each shard keeps for replay. Absent without retention.
+        pub retained_bytes: Option<u64>,
         /// Those that the user may connect to.
         #[serde(default)]
         pub virtual_hosts: Vec<VirtualHost>,

@@ -10,12 +10,13 @@ route!(Post "/dead-letters/redrive": Redrive => Count);
 route!(Post "/dead-letters/purge": PurgeDeadLetters => Count);
 
 /// Every reason that a row can have.
-pub const REASONS: [&str; 7] = [
+pub const REASONS: [&str; 8] = [
     "rejected",
     "delivery_limit",
     "expired",
     "maxlen",
     "group_timeout",
+    "group_failed",
     "bad_sequence",
     "late_sequence",
 ];

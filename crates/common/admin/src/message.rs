@@ -40,6 +40,9 @@ requests! {
         pub pattern: Option<String>,
         /// A durable queue to declare and consume from, in place of a temporary one.
         pub queue: Option<String>,
+        /// Starts with the retained messages: `first`, a time, or an age such as `2h`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub since: Option<String>,
     }
 
     /// Acknowledges the messages of the last read, and waits up to 10 s for more.

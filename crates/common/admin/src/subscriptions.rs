@@ -16,7 +16,11 @@ route!(Get "/subscriptions/messages": ListMessages => Page<String>);
 route!(Post "/subscriptions/move": MoveMessages => Moved);
 route!(Post "/subscriptions/purge": PurgeSubscription => Count);
 route!(Post "/subscriptions/delete": DeleteSubscription => Count);
+route!(Get "/subscriptions/delayed": ListDelayed => Vec<Delayed>);
+route!(Get "/subscriptions/forecast": ForecastRewind => Forecast);
+route!(Post "/subscriptions/rewind": RewindSubscription => Rewound);
 route!(Get "/groups": ListGroups => Page<Group>);
+route!(Post "/groups/fail": FailGroup => Count);
 
 requests! {
     /// The queues that the user may administer.
@@ -69,8 +73,37 @@ requests! {
         pub to: Option<String>,
     }
 
+    /// The messages that are not due yet, the next first.
+    pub struct ListDelayed {
+        pub queue: String,
+        pub limit: Option<usize>,
+        pub body_bytes: Option<usize>,
+    }
+
+    /// How many messages a rewind would bring.
+    pub struct ForecastRewind {
+        pub queue: String,
+        pub to: String,
+    }
+
+    /// Gives a queue the retained messages again that its bindings match.
+    pub struct RewindSubscription {
+        pub queue: String,
+        /// `first`, a time, or an age such as `2h`.
+        pub to: String,
+    }
+
+    /// Dead-letters one group of a `complete` queue.
+    pub struct FailGroup {
+        pub queue: String,
+        pub id: String,
+    }
+
     pub struct PurgeSubscription {
         pub queue: String,
+        /// Drops the messages that are not due yet, in place of those that are ready.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub delayed: bool,
     }
 
     pub struct DeleteSubscription {
@@ -115,11 +148,14 @@ replies! {
         pub policy: Option<String>,
         pub home: u32,
         pub epoch: u64,
-        /// Messages not yet acknowledged, whether or not a consumer has them.
+        /// Messages that are due and not yet acknowledged, whether or not a consumer has them.
         pub backlog: u64,
+        /// Messages that are not due yet.
+        #[serde(default)]
+        pub delayed: u64,
         pub consumers: u32,
         pub dead_letters: u64,
-        /// When the oldest message of the backlog was published.
+        /// When the oldest message of the backlog was published, or became due.
         pub oldest: Option<Timestamp>,
     }
 
@@ -140,6 +176,24 @@ replies! {
         pub notes: Vec<String>,
     }
 
+    pub struct Delayed {
+        pub due: Timestamp,
+        #[serde(flatten)]
+        pub message: Message,
+    }
+
+    pub struct Forecast {
+        pub count: u64,
+        /// Otherwise there are more, which there was no time to count.
+        pub exact: bool,
+        /// The time that `to` stands for, so that the rewind can be to the same.
+        pub to: Timestamp,
+    }
+
+    pub struct Rewound {
+        pub to: Timestamp,
+    }
+
     pub struct Moved {
         pub count: u64,
         /// How many stay because no `to` was given, and their `x-death` names no other queue.
@@ -156,6 +210,8 @@ replies! {
         pub unacked: u64,
         /// It is sent no more while this many are unacknowledged. 0 is no limit.
         pub prefetch: u32,
+        /// The size of a whole group that its prefetch keeps it from getting all of.
+        pub stuck_in_group: Option<u64>,
     }
 
     pub struct Binding {

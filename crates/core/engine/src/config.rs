@@ -28,6 +28,7 @@ pub struct Config {
     pub consumer_timeout_ms: Option<u64>,
     pub dead_letters: DeadLetterConfig,
     pub last_value: Option<LastValueConfig>,
+    pub retention: Option<RetentionConfig>,
     pub pace: Pace,
     /// Whether to check the invariants that take a look at everything. The cheap ones always are.
     pub checks_invariants: bool,
@@ -46,6 +47,14 @@ pub enum Flaw {
     AnswerBindEarly,
     /// A frontier is written without the checkpoints that go with it.
     LoseCheckpoint,
+    /// A new home takes every delayed message for due.
+    ForgetDelays,
+    /// A new home remembers no ids.
+    ForgetIds,
+    /// A replay leaves out some batches.
+    SkipReplayed,
+    /// A conflating queue keeps superseded values.
+    SkipConflation,
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +106,13 @@ pub struct LastValueConfig {
     pub allow_durable: bool,
 }
 
+/// How much the log keeps of what no queue needs. Each is `u64::MAX` for no limit.
+#[derive(Clone, Copy, Debug)]
+pub struct RetentionConfig {
+    pub max_age_ms: u64,
+    pub max_bytes: u64,
+}
+
 impl Config {
     /// About what a dead letter takes in memory, with finding the oldest.
     pub const DEAD_LETTER_BYTES: u64 = 100;
@@ -123,6 +139,7 @@ impl Config {
                 backoff: Backoff::default(),
             },
             last_value: None,
+            retention: None,
             pace: Pace::default(),
             checks_invariants: cfg!(debug_assertions),
             #[cfg(feature = "flaws")]

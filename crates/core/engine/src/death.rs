@@ -7,6 +7,8 @@ pub(crate) enum Reason {
     Rejected,
     DeliveryLimit,
     GroupTimeout,
+    /// An administrator has given up on its group.
+    GroupFailed,
     BadSequence,
     LateSequence,
     Expired,
@@ -19,6 +21,7 @@ impl Reason {
             Self::Rejected => "rejected",
             Self::DeliveryLimit => "delivery_limit",
             Self::GroupTimeout => "group_timeout",
+            Self::GroupFailed => "group_failed",
             Self::BadSequence => "bad_sequence",
             Self::LateSequence => "late_sequence",
             Self::Expired => "expired",
@@ -34,6 +37,11 @@ impl Reason {
     /// Whether a consumer had a part in it.
     pub fn is_consumers_doing(self) -> bool {
         matches!(self, Self::Rejected | Self::DeliveryLimit)
+    }
+
+    /// Whether a group whose rows have this reason had all of its pieces.
+    pub fn is_of_whole_group(name: &str, detail: &str) -> bool {
+        name != Self::GroupTimeout.name() && (name != Self::GroupFailed.name() || detail.is_empty())
     }
 
     /// Whether a row with this reason is of a message that its users chose to be rid of.

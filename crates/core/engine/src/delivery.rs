@@ -19,7 +19,35 @@ pub struct Run {
     pub redelivered: bool,
     /// How often consumers have returned these messages.
     pub returns: u32,
+    pub kept: Option<Kept>,
     pub(crate) is_suspect: bool,
+}
+
+/// Marks the messages that come from the last-value cache, so that a board knows when it has loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kept {
+    More,
+    Last,
+}
+
+impl Kept {
+    pub const HEADER: &str = "x-last-value";
+
+    /// The header's value.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::More => "kept",
+            Self::Last => "last",
+        }
+    }
+
+    pub(crate) fn of(run: &peer::Run) -> Option<Self> {
+        match run.kept() {
+            peer::Kept::No => None,
+            peer::Kept::Yes => Some(Self::More),
+            peer::Kept::Last => Some(Self::Last),
+        }
+    }
 }
 
 impl Run {

@@ -83,6 +83,12 @@ pub struct Status {
     pub bindings: usize,
     pub dead_letters: u64,
     pub last_values: u64,
+    /// What the log keeps for replay. `None` without retention.
+    pub retained_bytes: Option<u64>,
+    /// What the ids of deduplicating queues take of the tables' memory.
+    pub id_bytes: u64,
+    /// The queues that have forgotten ids early, for want of memory.
+    pub shortened_windows: usize,
     /// On the leader: the queues that the subscription service does not list.
     pub unmirrored_queues: usize,
     pub counters: Counters,
@@ -126,6 +132,18 @@ pub struct Counters {
     pub dropped_dead_letters: u64,
     /// Pieces whose sequence number their group already had.
     pub repeated_pieces: u64,
+    /// Delayed messages that have become due.
+    pub came_due: u64,
+    /// Messages whose id their queue had already taken.
+    pub deduplicated: u64,
+    /// Ids that were forgotten before their window ended, for want of memory.
+    pub forgotten_ids: u64,
+    /// Unsent values that a later one has replaced.
+    pub conflated: u64,
+    /// Retained messages that a queue was given.
+    pub replayed: u64,
+    /// What retention has let go early, to keep the disk from filling.
+    pub retention_yielded_bytes: u64,
     pub forwarded_bytes: u64,
     pub takeovers: u64,
     /// The views that it has been a member of.
@@ -166,6 +184,8 @@ pub struct PolicyInfo {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Figures {
     pub ready: u64,
+    /// Not due yet.
+    pub delayed: u64,
     /// Sent to consumers, and not settled.
     pub unacked: u64,
     pub consumers: u32,
@@ -183,11 +203,17 @@ pub struct QueueInfo {
     pub policy: Option<String>,
     pub home: u32,
     pub epoch: u64,
-    /// Messages not yet acked, whether or not a consumer has them.
+    /// Messages that are due and not yet acked, whether or not a consumer has them.
     pub backlog: u64,
+    /// Messages that are not due yet.
+    pub delayed: u64,
+    /// It has yet to get all the retained messages that it asked for.
+    pub is_replaying: bool,
+    /// How far back it remembers ids, if memory has made that less than its window.
+    pub shortened_window_ms: Option<u64>,
     pub consumers: u32,
     pub dead_letters: u64,
-    /// When the oldest message of the backlog was published, in Unix milliseconds.
+    /// When the oldest message of the backlog was published or became due, in Unix milliseconds.
     pub oldest_ms: Option<u64>,
 }
 
@@ -204,6 +230,8 @@ pub struct ConsumerInfo {
     pub exclusive: bool,
     /// Otherwise it only holds what it has fetched, or was sent before its cancel.
     pub is_attached: bool,
+    /// The size of a whole group that it cannot get the rest of, unless it acks what it has.
+    pub stuck_in_group: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

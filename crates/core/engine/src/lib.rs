@@ -32,14 +32,17 @@ mod config;
 mod consumer;
 mod consumers;
 mod death;
+mod delay;
 mod delivery;
 mod effect;
 mod homes;
+mod ids;
 mod info;
 mod intake;
 #[cfg(test)]
 mod layers;
 mod life;
+mod marks;
 mod message;
 mod meter;
 mod migration;
@@ -53,6 +56,7 @@ mod publishers;
 mod queue;
 mod record;
 mod recovery;
+mod replay;
 mod request;
 mod requests;
 mod resource;
@@ -70,8 +74,11 @@ mod views;
 mod writers;
 
 pub use cluster::{LinkId, PackError};
-pub use config::{Backoff, Config, DeadLetterConfig, Flaw, LastValueConfig, Now, WhenFull};
-pub use delivery::{Claim, ConsumerId, Outcome, Run};
+pub use config::{
+    Backoff, Config, DeadLetterConfig, Flaw, LastValueConfig, Now, RetentionConfig, WhenFull,
+};
+pub use delay::{Delay, Due};
+pub use delivery::{Claim, ConsumerId, Kept, Outcome, Run};
 pub use effect::{
     CallId, ClientEvent, ClientId, Effect, Published, Receipt, RegistryReply, RegistryRequest,
 };
@@ -87,16 +94,17 @@ pub use pattern::Pattern;
 pub use policy::Policy;
 pub use position::{BadPosition, Position};
 pub use record::FORMAT;
+pub use replay::ReplayFrom;
 pub use request::{
     Binding, ConsumeOptions, Destination, ExchangeDeclaration, QueueDeclaration, Refusal,
-    RefusalKind, Reply, Request, Transaction,
+    RefusalKind, Reply, Request, Rewind, Transaction,
 };
 pub use resource::{check_desired_binding, desired_exchange, desired_queue};
 pub use rules::{KNOWN_ARGUMENTS, check_queue};
 pub use shard::Shard;
 pub use store::OpenError;
 pub use topology::bindings::check_binding;
-pub use topology::exchanges::{check_exchange, check_same_exchange};
+pub use topology::exchanges::{check_exchange, check_same_exchange, routing_kind};
 pub use topology::queues::check_same_queue;
 pub use value::{Table, Value};
 pub use vhost::{Vhost, VhostId};

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 
-use crate::{QueueId, Value, VhostId};
+use crate::{Delay, Due, QueueId, Value, VhostId};
 
 /// A message, borrowed from a frame or from a log batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,6 +18,7 @@ pub struct Message<'a> {
     pub extra_keys: &'a [u8],
     pub priority: u8,
     pub ttl_ms: Option<u64>,
+    pub delay: Option<Delay<'a>>,
     pub piece: Option<Piece<'a>>,
     /// Set on publishes to a last-value address's own exchange that carry the key header.
     pub last_value: Option<LastValueKey<'a>>,
@@ -26,6 +27,8 @@ pub struct Message<'a> {
     /// How often it has gone through a dead-letter exchange since a client last had a part in its
     /// way. Only the engine sets it: a client can publish any history in `properties`.
     pub hops: u32,
+    /// It is the copy that has gone through a dead-letter exchange. Only the engine sets it.
+    pub has_died: bool,
     pub properties: &'a [u8],
     pub body: &'a [u8],
 }
@@ -73,8 +76,18 @@ pub trait Dialect: Send {
     /// The value of an application header, for bindings that match on headers.
     fn header(&self, message: &Message<'_>, name: &str) -> Option<Value>;
 
+    /// The id that its publisher has given it.
+    fn message_id(&self, _: &Message<'_>) -> Option<Value> {
+        None
+    }
+
     /// Records a death in the message's properties, and clears its expiration.
     fn dead_letter(&self, message: &Message<'_>, death: &Death<'_>) -> DeadLettered;
+
+    /// The properties, with one more in their count of redrives.
+    fn redriven(&self, message: &Message<'_>) -> Vec<u8> {
+        message.properties.to_vec()
+    }
 
     /// The latest death that the message's properties record. A client may have made it up.
     fn last_death(&self, _: &Message<'_>) -> Option<LastDeath> {
@@ -114,7 +127,13 @@ const PIECE: u8 = 1 << 3;
 const LAST_VALUE: u8 = 1 << 4;
 const TARGET: u8 = 1 << 5;
 const VHOST: u8 = 1 << 6;
-const KNOWN_FLAGS: u8 = AMQP10 | VHOST | EXTRA_KEYS | TTL | PIECE | LAST_VALUE | TARGET;
+/// A second byte of flags follows the priority.
+const MORE: u8 = 1 << 7;
+
+const DUE_AFTER: u8 = 1;
+const DUE_AT: u8 = 1 << 1;
+const HAS_DIED: u8 = 1 << 2;
+const KNOWN_MORE: u8 = DUE_AFTER | DUE_AT | HAS_DIED;
 
 /// `hops` is stored after the extra keys, as a key of this length that is cut short.
 const HOPS_MARK: u8 = u8::MAX;
@@ -125,7 +144,7 @@ const MESSAGE_RECORD: u8 = 1;
 /// Whether a record of the log is a message that this release can read, without decoding it.
 #[inline]
 pub(crate) fn is_message(record: &[u8]) -> bool {
-    matches!(record, [MESSAGE_RECORD, flags, ..] if flags & !KNOWN_FLAGS == 0)
+    matches!(record, [MESSAGE_RECORD, flags, _, more, ..] if flags & MORE == 0 || more & !KNOWN_MORE == 0)
 }
 
 /// Whether a record is a message with a last-value key, without decoding it.
@@ -141,17 +160,32 @@ impl<'a> Message<'a> {
         std::iter::once(self.routing_key).chain(std::iter::from_fn(move || extra.short()))
     }
 
+    /// Whether a client has published it, and it is not a copy that the engine has made.
+    pub(crate) fn is_original(&self) -> bool {
+        self.target.is_none() && !self.has_died
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let flag = |present: bool, flag: u8| if present { flag } else { 0 };
         let has_extras = !self.extra_keys.is_empty() || self.hops > 0;
+        let more = flag(self.has_died, HAS_DIED)
+            | match self.delay.map(|delay| delay.due) {
+                None => 0,
+                Some(Due::AfterMs(_)) => DUE_AFTER,
+                Some(Due::AtMs(_)) => DUE_AT,
+            };
         let flags = flag(self.format == Format::Amqp10, AMQP10)
             | flag(has_extras, EXTRA_KEYS)
             | flag(self.ttl_ms.is_some(), TTL)
             | flag(self.piece.is_some(), PIECE)
             | flag(self.last_value.is_some(), LAST_VALUE)
             | flag(self.target.is_some(), TARGET)
-            | flag(self.vhost != VhostId::ROOT, VHOST);
+            | flag(self.vhost != VhostId::ROOT, VHOST)
+            | flag(more != 0, MORE);
         out.put_slice(&[MESSAGE_RECORD, flags, self.priority]);
+        if more != 0 {
+            out.put_u8(more);
+        }
         put_short(out, self.exchange);
         put_short(out, self.routing_key);
         if self.hops > 0 {
@@ -180,6 +214,10 @@ impl<'a> Message<'a> {
         if self.vhost != VhostId::ROOT {
             out.put_u64_le(self.vhost.0);
         }
+        if let Some(Delay { due: Due::AfterMs(time_ms) | Due::AtMs(time_ms), only }) = self.delay {
+            out.put_u64_le(time_ms);
+            put_long(out, only);
+        }
         put_long(out, self.properties);
         out.put_slice(self.body);
     }
@@ -189,11 +227,13 @@ impl<'a> Message<'a> {
     pub(crate) fn decode(record: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(record);
         let [MESSAGE_RECORD, flags, priority] = reader.array()? else { return None };
+        let [more] = if flags & MORE == 0 { [0] } else { reader.array()? };
         let mut message = Message {
             format: if flags & AMQP10 == 0 { Format::Amqp091 } else { Format::Amqp10 },
             priority,
             exchange: reader.short()?,
             routing_key: reader.short()?,
+            has_died: more & HAS_DIED != 0,
             ..Message::default()
         };
         if flags & EXTRA_KEYS != 0 {
@@ -214,6 +254,11 @@ impl<'a> Message<'a> {
         }
         if flags & VHOST != 0 {
             message.vhost = VhostId(u64::from_le_bytes(reader.array()?));
+        }
+        if more & (DUE_AFTER | DUE_AT) != 0 {
+            let time_ms = u64::from_le_bytes(reader.array()?);
+            let due = if more & DUE_AT == 0 { Due::AfterMs(time_ms) } else { Due::AtMs(time_ms) };
+            message.delay = Some(Delay { due, only: reader.long()? });
         }
         message.properties = reader.long()?;
         message.body = reader.0;
@@ -289,6 +334,8 @@ mod tests {
             vhost: VhostId(9),
             target: Some(QueueId(9)),
             hops: 3,
+            has_died: true,
+            delay: Some(Delay { due: Due::AtMs(11), only: &[4; 8] }),
             properties: b"\x10\x00\x02",
             body: b"1.08",
         };

@@ -22,6 +22,7 @@ pub(crate) mod flags {
     pub const AWAITED: u8 = 1 << 1;
     pub const TTL: u8 = 1 << 2;
     pub const GROUPS: u8 = 1 << 3;
+    pub const DELAYS: u8 = 1 << 4;
     /// Only messages that clients published outside transactions.
     pub const PUBLISHED: u8 = 1 << 5;
     /// Its messages were in a batch that became void or was lost. Consumers may have had them from that.
@@ -29,12 +30,13 @@ pub(crate) mod flags {
     /// A publisher may be waiting for its confirm, so no fsync of it waits for more.
     pub const PROMPT: u8 = 1 << 7;
     pub(super) const KNOWN: u8 =
-        PROMPT | SIGNIFICANT | AWAITED | TTL | GROUPS | PUBLISHED | REPEATED;
+        PROMPT | SIGNIFICANT | AWAITED | TTL | GROUPS | DELAYS | PUBLISHED | REPEATED;
 
     pub fn of(message: &crate::Message<'_>) -> u8 {
         let ttl = if message.ttl_ms.is_some() { TTL } else { 0 };
         let groups = if message.piece.is_some() { GROUPS } else { 0 };
-        SIGNIFICANT | ttl | groups
+        let delays = if message.delay.is_some() { DELAYS } else { 0 };
+        SIGNIFICANT | ttl | groups | delays
     }
 }
 

@@ -30,6 +30,14 @@ pub enum Request {
     PurgeQueue {
         name: String,
     },
+    /// Drops a queue's messages that are not due yet. Answered with [`Reply::Count`].
+    PurgeDelayed {
+        name: String,
+    },
+    /// Has a queue sent the retained messages again that these bindings of it match, or that name it.
+    Rewind(Rewind),
+    /// How many messages that would bring. Answered with [`Reply::Forecast`].
+    ForecastRewind(Rewind),
     DeclareExchange(ExchangeDeclaration),
     /// A passive declare.
     InspectExchange {
@@ -100,6 +108,11 @@ pub enum Request {
         after: Option<Vec<u8>>,
         limit: u32,
     },
+    /// Dead-letters a group of a `complete` queue. Answered with the [`Reply::Count`] of its pieces.
+    FailGroup {
+        queue: String,
+        id: Vec<u8>,
+    },
     /// This and the next three are answered with a [`Reply::Count`] of 1 if they make or delete
     /// something, and otherwise of 0.
     DeclareVhost {
@@ -135,6 +148,11 @@ pub enum Reply {
     },
     Empty,
     Groups(Vec<GroupInfo>),
+    /// Unless it `is_exact`, there was no time to count all.
+    Forecast {
+        messages: u64,
+        is_exact: bool,
+    },
 }
 
 /// Why a request or publish failed. `text` names the cause, in RabbitMQ's words where clients
@@ -193,7 +211,7 @@ pub struct QueueDeclaration {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExchangeDeclaration {
     pub name: String,
-    /// `direct`, `fanout`, `topic`, `headers` or `x-consistent-hash`; anything else is refused.
+    /// `direct`, `fanout`, `topic`, `headers`, `x-consistent-hash` or `x-delayed-message`; anything else is refused.
     pub kind: String,
     pub durable: bool,
     pub auto_delete: bool,
@@ -207,6 +225,13 @@ pub struct Binding {
     pub destination: Destination,
     pub key: String,
     pub arguments: Table,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rewind {
+    pub queue: String,
+    pub to: crate::ReplayFrom,
+    pub bindings: Vec<Binding>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

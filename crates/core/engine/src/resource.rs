@@ -3,7 +3,7 @@
 use topicmesh_proto::v1::{DesiredBinding, DesiredExchange, Subscription};
 
 use crate::{
-    ExchangeDeclaration, QueueDeclaration, Refusal,
+    ExchangeDeclaration, QueueDeclaration, Refusal, ReplayFrom,
     router::{Filter, HeaderMatch},
     value,
 };
@@ -33,5 +33,8 @@ pub fn desired_exchange(exchange: &DesiredExchange) -> ExchangeDeclaration {
 /// Whether a bind with these arguments would be accepted, whatever the type of its exchange.
 pub fn check_desired_binding(binding: &DesiredBinding) -> Result<(), Refusal> {
     HeaderMatch::check(&value::table_from_proto(&binding.arguments))?;
+    if let Some(from) = binding.arguments.get(ReplayFrom::ARGUMENT) {
+        ReplayFrom::read_argument(from)?;
+    }
     Filter::read(&binding.arguments).map(drop)
 }

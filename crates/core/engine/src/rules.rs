@@ -2,10 +2,14 @@
 
 use topicmesh_proto::records::PastTtl;
 
-use crate::{QueueDeclaration, Refusal, RefusalKind, Table, Value};
+use crate::{
+    Dialect, Message, QueueDeclaration, Refusal, RefusalKind, Table, Value, ids::Id, record::flags,
+};
 
 /// A change in one of these makes a redeclare fail. Others are ignored, as in RabbitMQ.
-pub const KNOWN_ARGUMENTS: [&str; 16] = [
+pub const KNOWN_ARGUMENTS: [&str; 19] = [
+    "x-cache-ttl",
+    "x-conflate",
     "x-consumer-timeout",
     "x-dead-letter-exchange",
     "x-dead-letter-routing-key",
@@ -17,6 +21,7 @@ pub const KNOWN_ARGUMENTS: [&str; 16] = [
     "x-max-length",
     "x-max-length-bytes",
     "x-max-priority",
+    "x-message-deduplication",
     "x-message-ttl",
     "x-overflow",
     "x-queue-mode",
@@ -25,7 +30,7 @@ pub const KNOWN_ARGUMENTS: [&str; 16] = [
 ];
 
 /// These would change delivery, so ignoring them would mislead.
-const UNSUPPORTED_ARGUMENTS: [&str; 3] = ["x-max-age", "x-message-deduplication", "x-stream-"];
+const UNSUPPORTED_ARGUMENTS: [&str; 2] = ["x-max-age", "x-stream-"];
 
 /// They would take single pieces out of complete groups.
 pub(crate) const SPLITTING_ARGUMENTS: [&str; 4] =
@@ -35,7 +40,8 @@ pub(crate) const SPLITTING_ARGUMENTS: [&str; 4] =
 const MAX_PAST_TTLS: usize = 8;
 
 /// Ten years, as in RabbitMQ.
-const MAX_MS: i64 = 315_360_000_000;
+pub(crate) const MAX_MS: i64 = 315_360_000_000;
+const DEFAULT_WINDOW_MS: u64 = 600_000;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Rules {
@@ -60,6 +66,10 @@ pub(crate) struct Rules {
     pub delivery_limit: Option<Option<u32>>,
     pub group_mode: GroupMode,
     pub group_timeout_ms: Option<u64>,
+    /// For how long it takes each id only once.
+    pub deduplication_ms: Option<u64>,
+    /// It holds only the latest unsent value of each key.
+    pub conflates: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,6 +124,12 @@ impl Rules {
         Ok(Self { auto_delete: queue.auto_delete, ..rules })
     }
 
+    /// An argument for which a declare would be refused.
+    pub fn fault(arguments: &Table) -> Option<String> {
+        let checked = Self::read(arguments).and_then(|rules| rules.check_combination(arguments));
+        checked.err().map(|invalid| invalid.argument)
+    }
+
     /// Checks each argument alone.
     pub fn read(table: &Table) -> Result<Self, Invalid> {
         let arguments = Arguments(table);
@@ -157,6 +173,11 @@ impl Rules {
             delivery_limit: limit.map(|limit| limit.try_into().ok()),
             group_mode: arguments.choice("x-group-mode", &modes)?.unwrap_or_default(),
             group_timeout_ms: count("x-group-timeout", 1, MAX_MS)?,
+            deduplication_ms: match arguments.flag("x-message-deduplication")? {
+                true => count("x-cache-ttl", 1, MAX_MS)?.or(Some(DEFAULT_WINDOW_MS)),
+                false => None,
+            },
+            conflates: arguments.flag("x-conflate")?,
         })
     }
 
@@ -164,6 +185,15 @@ impl Rules {
         if self.dead_letter_key.is_some() && self.dead_letter_exchange.is_none() {
             let why = "routing_key_but_no_dlx_defined; add x-dead-letter-exchange";
             return Err(invalid("x-dead-letter-routing-key", why));
+        }
+        if self.deduplication_ms.is_none() && arguments.contains_key("x-cache-ttl") {
+            return Err(invalid(
+                "x-cache-ttl",
+                "only ids are cached; set x-message-deduplication to true",
+            ));
+        }
+        if self.conflates && self.group_mode == GroupMode::Complete {
+            return Err(invalid("x-conflate", "it would split complete groups; leave it out"));
         }
         if self.group_mode != GroupMode::Complete {
             let why = "only groups that wait can time out; set x-group-mode to 'complete'";
@@ -203,9 +233,23 @@ impl Rules {
         self.ttl_ms.is_some() || self.past_ttls.iter().any(|past| past.ttl_ms.is_some())
     }
 
+    /// What the queue knows a repeat of this message by. One that conflates must end up with the
+    /// value that the cache has, and a repeat replaces that, so it takes every value.
+    pub fn id_of(&self, message: &Message<'_>, dialect: &dyn Dialect) -> Option<Id> {
+        let is_checked =
+            self.deduplication_ms.is_some() && !(self.conflates && message.last_value.is_some());
+        is_checked.then(|| Id::of(message, dialect))?
+    }
+
     /// Whether a publish must wait to hear that the queue had room.
     pub fn refuses(&self) -> bool {
         self.overflow != Overflow::DropHead && self.max_length.or(self.max_bytes).is_some()
+    }
+
+    /// Whether a new message of a batch with these flags may be a repeat, or not due.
+    #[inline]
+    pub fn checks(&self, batch_flags: u8) -> bool {
+        self.deduplication_ms.is_some() || batch_flags & flags::DELAYS != 0
     }
 
     /// Whether a message must be read before it can take its place in the queue.

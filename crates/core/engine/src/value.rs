@@ -32,16 +32,19 @@ impl fmt::Display for Value {
     }
 }
 
-pub(crate) fn table_from_proto(table: &BTreeMap<String, v1::Value>) -> Table {
-    let convert = |value: &v1::Value| match value.kind.clone() {
+pub(crate) fn from_proto(value: &v1::Value) -> Value {
+    match value.kind.clone() {
         None => Value::Null,
         Some(Kind::Boolean(value)) => Value::Boolean(value),
         Some(Kind::Integer(value)) => Value::Integer(value),
         Some(Kind::Float(value)) => Value::Float(value),
         Some(Kind::Text(value)) => Value::Text(value),
         Some(Kind::Opaque(value)) => Value::Opaque(value),
-    };
-    table.iter().map(|(name, value)| (name.clone(), convert(value))).collect()
+    }
+}
+
+pub(crate) fn table_from_proto(table: &BTreeMap<String, v1::Value>) -> Table {
+    table.iter().map(|(name, value)| (name.clone(), from_proto(value))).collect()
 }
 
 pub(crate) fn table_to_proto(table: &Table) -> BTreeMap<String, v1::Value> {

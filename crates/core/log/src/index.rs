@@ -45,6 +45,9 @@ pub(crate) struct Extent {
     /// The [largest share](Batch::largest_share) of any record; 0 in a snapshot of version 1.
     #[prost(uint64, tag = "9")]
     pub largest_bytes: u64,
+    /// The latest time of its batches; 0 in a snapshot of version 1.
+    #[prost(uint64, tag = "10")]
+    pub latest_ms: u64,
 }
 
 impl Extent {
@@ -110,6 +113,7 @@ impl Index {
                 == 0
         {
             extent.largest_bytes = extent.largest_record_bytes().max(batch.largest_share());
+            extent.latest_ms = extent.latest_ms.max(header.time_ms);
             extent.end = header.end;
             extent.end_at = end_at;
             extent.size_bytes += size_bytes;
@@ -126,6 +130,7 @@ impl Index {
             size_bytes,
             records: batch.len() as u64,
             largest_bytes: batch.largest_share(),
+            latest_ms: header.time_ms,
         };
         self.put(extent);
     }

@@ -25,6 +25,7 @@ mod release;
 mod scan;
 mod schedule;
 mod snapshot;
+mod times;
 mod truncate;
 mod writer;
 
@@ -35,4 +36,5 @@ pub use log::{Limits, Log};
 pub use read::Lookup;
 pub use reader::{ReadDone, ReadId, ReadJob};
 pub use recover::OpenError;
+pub use times::Stretch;
 pub use writer::{Job, Writer, Written};

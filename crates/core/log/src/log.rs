@@ -368,11 +368,7 @@ impl Log {
 
     /// About how much the log holds of an origin from `offset` on.
     pub fn bytes_from(&self, origin: Origin, offset: u64) -> u64 {
-        let share = |extent: &Extent| {
-            extent.size_bytes * (extent.end - offset.max(extent.first))
-                / (extent.end - extent.first)
-        };
-        self.index.extents_from(origin, offset).map(share).sum()
+        self.stretches(origin, offset).map(|stretch| stretch.bytes_from(offset)).sum()
     }
 
     pub fn used_bytes(&self) -> u64 {

@@ -72,6 +72,10 @@ pub struct AddressSpec {
     /// When present, the address keeps the last message of each key for new subscribers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_value: Option<LastValue>,
+    /// When present, the address keeps messages that every queue has acknowledged, so that they can be
+    /// replayed. The oldest give way before the disk would block publishers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<crate::Retention>,
     /// Virtual hosts besides `/`, which is always there. Each has the address's exchange. One that
     /// is taken out of this list stays, with its queues, until it is deleted through the management
     /// API.
@@ -140,6 +144,7 @@ impl Default for AddressSpec {
             limits: Limits::default(),
             dead_letters: DeadLetters::default(),
             last_value: None,
+            retention: None,
             virtual_hosts: Vec::new(),
             exchanges: Vec::new(),
             policies: Vec::new(),
@@ -231,7 +236,7 @@ impl MulticastAddress {
     /// The broker's `--address`: only what a broker reads, so that no other change restarts it.
     pub fn broker_json(&self) -> String {
         let spec = &self.spec;
-        serde_json::json!({
+        let mut json = serde_json::json!({
             "apiVersion": crate::crd::API_VERSION,
             "kind": "MulticastAddress",
             "metadata": {"name": self.name(), "namespace": self.namespace_or_default()},
@@ -242,8 +247,12 @@ impl MulticastAddress {
                 "deadLetters": spec.dead_letters,
                 "lastValue": spec.last_value,
             },
-        })
-        .to_string()
+        });
+        // An image from before retention refuses the field.
+        if spec.retention.is_some() {
+            json["spec"]["retention"] = serde_json::json!(spec.retention);
+        }
+        json.to_string()
     }
 }
 
@@ -370,6 +379,9 @@ impl Default for Backoff {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LastValue {
+    /// Where a message's key is. The default is `Header`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_from: Option<KeyFrom>,
     /// The header that holds a message's key.
     #[schemars(length(min = 1, max = 255))]
     pub key_header: String,
@@ -388,6 +400,7 @@ pub struct LastValue {
 impl Default for LastValue {
     fn default() -> Self {
         Self {
+            key_from: None,
             key_header: "LVCacheKey".into(),
             retain_header: "IsLVCache".into(),
             missing_key: MissingKey::Reject,
@@ -401,4 +414,10 @@ impl Default for LastValue {
 pub enum MissingKey {
     Reject,
     Deliver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum KeyFrom {
+    Header,
+    RoutingKey,
 }

@@ -88,6 +88,18 @@ const ADDRESS_RULES: &[Rule] = &[
         "keyHeader and retainHeader must name different headers",
     ),
     (
+        "spec.retention.maxAge",
+        "self.matches('^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$') \
+         && self.matches('[1-9]')",
+        "must be whole days, hours, minutes and seconds, in that order and above 0, as in 24h or 7d12h",
+    ),
+    (
+        "spec.retention.maxSize",
+        "quantity(string(self)).compareTo(quantity('1Mi')) >= 0 \
+         && quantity(string(self)).compareTo(quantity('1Pi')) <= 0",
+        "must be from 1Mi to 1Pi",
+    ),
+    (
         "spec.users",
         "self.all(user, !(user.name in ['admin', 'forwarder']))",
         "the names admin and forwarder are taken; choose another",

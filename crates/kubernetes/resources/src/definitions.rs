@@ -23,7 +23,7 @@ pub struct ExchangeSpec {
     pub virtual_host: String,
     /// Like the flags and the arguments, it is fixed once the exchange exists.
     #[serde(rename = "type")]
-    #[schemars(extend("enum" = ["direct", "fanout", "topic", "headers", "x-consistent-hash"]))]
+    #[schemars(extend("enum" = ["direct", "fanout", "topic", "headers", "x-consistent-hash", "x-delayed-message"]))]
     pub kind: String,
     /// AMQP's `durable` flag, which a client that declares the exchange must match.
     #[serde(default = "durable_by_default")]
@@ -34,7 +34,7 @@ pub struct ExchangeSpec {
     /// Whether only other exchanges may send to it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub internal: bool,
-    /// Such as `alternate-exchange`, or `hash-header`.
+    /// Such as `alternate-exchange`, `hash-header` or `x-delayed-type`.
     #[serde(default, skip_serializing_if = "Arguments::is_empty")]
     #[schemars(schema_with = "arguments_schema")]
     pub arguments: Arguments,
@@ -68,6 +68,14 @@ pub struct PolicySpec {
     #[serde(default)]
     #[schemars(schema_with = "arguments_schema")]
     pub definition: Arguments,
+}
+
+impl ExchangeSpec {
+    /// The type by which it routes.
+    pub fn routing_kind(&self) -> &str {
+        let inner = self.arguments.get("x-delayed-type").and_then(|kind| kind.as_str());
+        inner.filter(|_| self.kind == "x-delayed-message").unwrap_or(&self.kind)
+    }
 }
 
 fn root() -> String {

@@ -17,6 +17,7 @@ mod merge_patch;
 pub mod names;
 mod password;
 mod resources;
+mod retention;
 mod schema_check;
 mod size;
 mod status;
@@ -29,8 +30,8 @@ mod yaml;
 
 pub use access::{NetworkPolicy, PasswordFormat, SecretKeyRef, Tls, UserSpec, VhostRights};
 pub use address::{
-    AddressSpec, Backoff, DeadLetters, LastValue, Limits, MissingKey, MulticastAddress, Storage,
-    WhenDeleted, WhenFull,
+    AddressSpec, Backoff, DeadLetters, KeyFrom, LastValue, Limits, MissingKey, MulticastAddress,
+    Storage, WhenDeleted, WhenFull,
 };
 pub use definitions::{ExchangeSpec, PolicySpec, ROOT_VHOST};
 pub use hex::Hex;
@@ -38,6 +39,7 @@ pub use manifest::{Manifest, ManifestError};
 pub use membership::{Member, Membership, View};
 pub use merge_patch::merge_patch;
 pub use password::Credential;
+pub use retention::Retention;
 pub use size::{ByteSize, SizeError};
 pub use status::{AddressStatus, DefinitionsStatus, Draining, SubscriptionStatus, condition};
 pub use stored::Stored;

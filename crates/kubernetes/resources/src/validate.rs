@@ -48,6 +48,11 @@ pub enum SpecError {
         "spec.limits.consumerTimeout is {0}, but must be at least 1s; leave it out for no limit"
     )]
     ConsumerTimeout(kube::core::Duration),
+    #[error(
+        "spec.retention.maxAge is {0:?}, but must be whole days, hours, minutes and seconds, in that \
+         order and above 0, as in 24h or 7d12h"
+    )]
+    MaxAge(String),
     #[error("spec.lastValue.keyHeader and retainHeader are both {0:?}; name different headers")]
     SameHeaders(String),
     #[error("spec.users: the name {0:?} is taken; choose another")]
@@ -91,6 +96,14 @@ impl MulticastAddress {
             && timeout < Duration::from_secs(1)
         {
             return Err(SpecError::ConsumerTimeout(timeout));
+        }
+        if let Some(retention) = &spec.retention {
+            if retention.max_age_ms().is_none() {
+                return Err(SpecError::MaxAge(retention.max_age.clone().unwrap_or_default()));
+            }
+            if let Some(size) = retention.max_size {
+                check_size("spec.retention.maxSize", size, 1 << 20, 1 << 50)?;
+            }
         }
         if let Some(wait) = spec.dead_letters.backoff
             && wait.initial_ms > wait.max_ms

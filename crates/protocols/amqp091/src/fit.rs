@@ -5,10 +5,14 @@
 
 use topicmesh_properties::{Amqp091Dialect, Property, PropertyList, Put, RawField};
 
-use crate::{delivery_count::DELIVERY_COUNT, wire::FRAME_OVERHEAD};
+use crate::{delivery_headers::DELIVERY_COUNT, wire::FRAME_OVERHEAD};
 
 /// The class, the weight and the body's size, which come before the properties.
 const CONTENT_HEADER_BYTES: usize = 12;
+
+/// The broker's headers that are no history of deaths.
+const OTHERS: [&str; 3] =
+    [DELIVERY_COUNT, Amqp091Dialect::REDRIVE_COUNT, topicmesh_engine::Kept::HEADER];
 
 /// How much of a frame is left for properties.
 #[inline]
@@ -17,7 +21,7 @@ pub(crate) fn max_properties_bytes(frame_max: usize) -> usize {
 }
 
 /// Leaves out as little as it must: the older items of `x-death`, then the headers that sum it up,
-/// then its latest item, then the delivery count. `None` if the rest is too large by itself.
+/// then its latest item, then the broker's other headers. `None` if the rest is too large by itself.
 #[cold]
 pub(crate) fn shorten(properties: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
     let list = PropertyList::decode(properties).ok()?;
@@ -50,5 +54,7 @@ pub(crate) fn shorten(properties: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
     with(&|_| true)
         .or_else(|| with(&|name| name == b"x-death" || !is_history(name)))
         .or_else(|| with(&|name| !is_history(name)))
-        .or_else(|| with(&|name| !is_history(name) && name != DELIVERY_COUNT.as_bytes()))
+        .or_else(|| {
+            with(&|name| !is_history(name) && !OTHERS.iter().any(|other| other.as_bytes() == name))
+        })
 }

@@ -53,7 +53,8 @@ fn check_properties(bytes: &[u8]) {
     assert_eq!(encoded, bytes, "properties are written as they were read");
 
     check_preview(bytes);
-    let names = LastValueHeaders { key: "k".into(), retain: "r".into(), reject_missing_key: false };
+    let names =
+        LastValueHeaders { key: Some("k".into()), retain: "r".into(), reject_missing_key: false };
     let settings = Settings { last_value: Some(names), ..Settings::new("fuzz") };
     let scratch = &mut Scratch::default();
     let Ok(message) = prepare(&settings, "guest", b"fuzz", b"key", bytes, b"", scratch) else {

@@ -7,7 +7,7 @@
 mod channel;
 mod channels;
 mod context;
-mod delivery_count;
+mod delivery_headers;
 mod exception;
 mod fit;
 mod framing;

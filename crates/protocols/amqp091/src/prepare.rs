@@ -106,7 +106,8 @@ impl Publisher<'_> {
         message.extra_keys = found.extra_keys(&mut scratch.extra_keys)?;
         message.piece = found.piece(&mut scratch.group);
         if let Some(names) = names {
-            message.last_value = found.last_value(names, &mut scratch.last_value_key)?;
+            message.last_value =
+                found.last_value(names, message.routing_key, &mut scratch.last_value_key)?;
         }
 
         let rewrite_headers = unusual_types || found.has_blind_copies();

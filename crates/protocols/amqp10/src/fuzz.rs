@@ -16,7 +16,8 @@ use crate::{
 /// Decodes `bytes` as frames, and also as one bare performative, as a message and as 0-9-1
 /// properties, as deeply as the broker ever does. Panics if that breaks one of the codec's promises.
 pub fn check_frames(mut bytes: &[u8]) {
-    let names = LastValueHeaders { key: "k".into(), retain: "r".into(), reject_missing_key: false };
+    let names =
+        LastValueHeaders { key: Some("k".into()), retain: "r".into(), reject_missing_key: false };
     let settings = &Settings { last_value: Some(names), ..Settings::new("fuzz") };
     check_performative(bytes, settings);
     check_message(bytes, settings);
@@ -100,7 +101,11 @@ fn check_delivery(message: &Message<'_>) {
         Properties::decode(&to_amqp091(message).0).expect("a converted message can be read");
     }
     let mut delivered = Vec::new();
-    put_head(message, History { redelivered: true, failures: 1 }, &mut delivered);
+    put_head(
+        message,
+        History { redelivered: true, failures: 1, kept: Some(topicmesh_engine::Kept::Last) },
+        &mut delivered,
+    );
     delivered.extend_from_slice(message.body);
     let parts = [message.exchange, message.routing_key, message.properties, message.body];
     assert!(delivered.len() <= max_encoded_bytes(parts.map(<[u8]>::len).iter().sum()));

@@ -59,7 +59,7 @@ pub(crate) fn send_open(settings: &Settings, is_refusal: bool, out: &mut Output)
             &(u32::from(settings.heartbeat_s) * 1000),
             &(),
             &(),
-            &Symbols(&["ANONYMOUS-RELAY", "SHARED-SUBS"]),
+            &Symbols(&["ANONYMOUS-RELAY", "DELAYED_DELIVERY", "SHARED-SUBS"]),
             &(),
             &properties,
         ],

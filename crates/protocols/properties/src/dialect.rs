@@ -9,6 +9,9 @@ use crate::{Property, PropertyList, Put, RawField, RawTable, engine_value, lossy
 pub struct Amqp091Dialect;
 
 impl Amqp091Dialect {
+    /// The header that says how often a message has been redriven.
+    pub const REDRIVE_COUNT: &str = "x-redrive-count";
+
     /// Whether a header is one of those that record a message's deaths.
     pub fn is_history(name: &[u8]) -> bool {
         name == b"x-death"
@@ -20,6 +23,21 @@ impl Amqp091Dialect {
 impl Dialect for Amqp091Dialect {
     fn header(&self, message: &Message<'_>, name: &str) -> Option<Value> {
         PropertyList::decode(message.properties).ok()?.headers().get(name).map(engine_value)
+    }
+
+    fn message_id(&self, message: &Message<'_>) -> Option<Value> {
+        let id = PropertyList::decode(message.properties).ok()?[Property::MessageId]?;
+        Some(engine_value(RawField::string(id)))
+    }
+
+    fn redriven(&self, message: &Message<'_>) -> Vec<u8> {
+        let list = PropertyList::decode(message.properties).unwrap_or_default();
+        let count =
+            list.headers().get(Self::REDRIVE_COUNT).and_then(RawField::integer).unwrap_or(0);
+        list.with_header(
+            Self::REDRIVE_COUNT,
+            RawField { kind: b'l', bytes: &count.saturating_add(1).to_be_bytes() },
+        )
     }
 
     fn dead_letter(&self, message: &Message<'_>, death: &Death<'_>) -> DeadLettered {

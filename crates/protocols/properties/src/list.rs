@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use bytes::BufMut;
 
-use crate::{Malformed, Put, RawTable, Reader};
+use crate::{Malformed, Put, RawField, RawTable, Reader};
 
 /// In the order of the wire. The obsolete cluster id comes last.
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +76,17 @@ impl<'a> PropertyList<'a> {
                 Shape::Fixed(_) => out.extend_from_slice(value),
             }
         }
+    }
+
+    /// Encodes it with this header, in place of any of that name.
+    pub fn with_header(&self, name: &str, field: RawField<'_>) -> Vec<u8> {
+        let (mut headers, mut out) = (Vec::new(), Vec::new());
+        self.headers().copy_entries(&mut headers, |other| other != name.as_bytes());
+        headers.put_entry(name, field);
+        let mut list = PropertyList(self.0);
+        list[Property::Headers] = Some(&headers);
+        list.encode(&mut out);
+        out
     }
 
     /// Empty if there are none.

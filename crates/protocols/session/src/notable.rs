@@ -39,7 +39,9 @@ impl<'a> Notable<'a> {
             _ => {}
         }
         match last_value {
-            Some(names) if name == names.key.as_bytes() => self.key = value,
+            Some(names) if names.key.as_ref().is_some_and(|key| name == key.as_bytes()) => {
+                self.key = value
+            }
             Some(names) if name == names.retain.as_bytes() => self.retain = value,
             _ => {}
         }
@@ -84,21 +86,24 @@ impl<'a> Notable<'a> {
     pub fn last_value(
         &self,
         names: &LastValueHeaders,
+        routing_key: &'a [u8],
         scratch: &'a mut Vec<u8>,
     ) -> Result<Option<LastValueKey<'a>>, Refusal> {
-        let Some(key) = self.key else {
-            if !names.reject_missing_key {
-                return Ok(None);
+        let key = match (&names.key, self.key) {
+            (None, _) if !routing_key.is_empty() => routing_key,
+            (Some(name), Some(key)) => identifier(key, scratch)
+                .ok_or_else(|| refuse(format!("header '{name}' must be a string or an integer")))?,
+            _ if !names.reject_missing_key => return Ok(None),
+            (name, _) => {
+                let what = name
+                    .as_ref()
+                    .map_or("a routing key".into(), |name| format!("the header '{name}'"));
+                return Err(refuse(format!(
+                    "this address keeps last values, so a message needs {what}; \
+                     add it, or set lastValue.missingKey to Deliver"
+                )));
             }
-            return Err(refuse(format!(
-                "this address keeps last values, so a message needs the header '{}'; \
-                 add it, or set lastValue.missingKey to Deliver",
-                names.key
-            )));
         };
-        let key = identifier(key, scratch).ok_or_else(|| {
-            refuse(format!("header '{}' must be a string or an integer", names.key))
-        })?;
         let retain = self.retain.map_or(Some(true), truth);
         let retain =
             retain.ok_or_else(|| refuse(format!("header '{}' must be a boolean", names.retain)))?;

@@ -10,7 +10,7 @@ use topicmesh_engine::Message;
 
 use crate::Settings;
 
-/// Of a sound message that has no group and no further routing keys, and is stored as it came.
+/// Of a sound message that has no group, no delay and no further routing keys, and is stored as it came.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preview {
     pub priority: u8,
@@ -41,12 +41,14 @@ impl Preview {
     /// `None` unless the message is as plain as that. `sent` holds its body and its routing key, if it
     /// has them.
     pub fn of(message: &Message<'_>, sent: &[u8]) -> Option<Self> {
-        (message.piece.is_none() && message.extra_keys.is_empty()).then(|| Self {
-            priority: message.priority,
-            ttl_ms: message.ttl_ms,
-            subject: place(message.routing_key, sent).unwrap_or_default(),
-            body_at: sent.len() - message.body.len(),
-        })
+        (message.piece.is_none() && message.delay.is_none() && message.extra_keys.is_empty()).then(
+            || Self {
+                priority: message.priority,
+                ttl_ms: message.ttl_ms,
+                subject: place(message.routing_key, sent).unwrap_or_default(),
+                body_at: sent.len() - message.body.len(),
+            },
+        )
     }
 }
 

@@ -33,8 +33,8 @@ pub struct Settings {
 
 #[derive(Clone, Debug)]
 pub struct LastValueHeaders {
-    /// The header that holds a message's key.
-    pub key: String,
+    /// The header that holds a message's key. Without one, that is the routing key.
+    pub key: Option<String>,
     /// The boolean header that stores a message (true or absent) or removes its key (false).
     pub retain: String,
     /// Refuse a message with no key, rather than pass it on uncached.

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use topicmesh_engine::{Backoff, Config, DeadLetterConfig, LastValueConfig, Pace, WhenFull};
+use topicmesh_engine::{
+    Backoff, Config, DeadLetterConfig, LastValueConfig, Pace, RetentionConfig, WhenFull,
+};
+use topicmesh_resources::KeyFrom;
 use topicmesh_resources::MissingKey;
 use topicmesh_session::{Budget, LastValueHeaders, Settings};
 
@@ -42,7 +45,8 @@ impl Limits {
             max_message_bytes,
             max_message_setting,
             last_value: spec.last_value.as_ref().map(|last_value| LastValueHeaders {
-                key: last_value.key_header.clone(),
+                key: (last_value.key_from != Some(KeyFrom::RoutingKey))
+                    .then(|| last_value.key_header.clone()),
                 retain: last_value.retain_header.clone(),
                 reject_missing_key: last_value.missing_key == MissingKey::Reject,
             }),
@@ -100,6 +104,10 @@ fn engine_config(args: &Args, shares: Shares) -> Config {
         last_value: spec.last_value.as_ref().map(|last_value| LastValueConfig {
             flush_on_start: last_value.flush_on_start,
             allow_durable: last_value.allow_durable,
+        }),
+        retention: spec.retention.as_ref().map(|retention| RetentionConfig {
+            max_age_ms: retention.max_age_ms().expect("the spec has been validated"),
+            max_bytes: retention.max_bytes(),
         }),
         pace: PACE,
         ..defaults

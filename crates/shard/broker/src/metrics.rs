@@ -84,6 +84,24 @@ impl Page {
             "Pieces that their group already had",
             totals.repeated_pieces,
         );
+        self.counter("came_due", "Delayed messages that became due", totals.came_due);
+        self.counter(
+            "deduplicated",
+            "Messages whose id their queue had already taken",
+            totals.deduplicated,
+        );
+        self.counter(
+            "forgotten_ids",
+            "Ids forgotten before their window ended, for want of memory",
+            totals.forgotten_ids,
+        );
+        self.counter("conflated", "Unsent values that a later one replaced", totals.conflated);
+        self.counter("replayed", "Retained messages given to a queue", totals.replayed);
+        self.counter(
+            "retention_yielded_bytes",
+            "Retained messages let go early, to keep the disk from filling",
+            totals.retention_yielded_bytes,
+        );
         self.counter("forwarded_bytes", "Log sent to other shards", totals.forwarded_bytes);
         self.counter("takeovers", "Queues taken over from another home", totals.takeovers);
         self.counter(
@@ -119,6 +137,17 @@ impl Page {
         self.gauge("bindings", "Bindings in the address", status.bindings as u64);
         self.gauge("dead_letters", "Dead letters in the address", status.dead_letters);
         self.gauge("last_values", "Keys in the last-value cache", status.last_values);
+        self.gauge(
+            "retained_bytes",
+            "Log that is kept for replay",
+            status.retained_bytes.unwrap_or(0),
+        );
+        self.gauge("id_bytes", "Memory for the ids of deduplicating queues", status.id_bytes);
+        self.gauge(
+            "shortened_windows",
+            "Deduplicating queues that have forgotten ids early",
+            status.shortened_windows as u64,
+        );
         let help = "Queues that have no DurableSubscription yet; only the leader counts them";
         self.gauge("unregistered_queues", help, status.unmirrored_queues as u64);
 
@@ -182,14 +211,15 @@ impl Page {
 
     /// Only a queue's home reports it, so that sums over shards are right.
     async fn queues(&mut self, broker: &Broker) -> Result<(), Unavailable> {
-        let (mut backlog, mut largest) = (0, Vec::new());
+        let (mut backlog, mut delayed, mut largest) = (0, 0, Vec::new());
         let keep_largest = |queues: &mut Vec<QueueInfo>| {
-            queues.sort_by_key(|queue| Reverse((queue.backlog, queue.dead_letters)));
+            queues.sort_by_key(|queue| Reverse((queue.backlog, queue.dead_letters, queue.delayed)));
             queues.truncate(MAX_LABELLED_QUEUES);
         };
         scan_all_queues(&broker.host, |queue| {
             if queue.home == broker.identity.ordinal {
                 backlog += queue.backlog;
+                delayed += queue.delayed;
                 // Exclusive queues come and go, and each would leave series behind.
                 largest.extend(Some(queue).filter(|queue| !queue.declaration.exclusive));
             }
@@ -202,12 +232,14 @@ impl Page {
         let largest = with_ages(&broker.host, largest).await?;
 
         self.gauge("backlog", "Unacknowledged messages of the queues homed here", backlog);
+        self.gauge("delayed", "Their messages that are not due yet", delayed);
         let mut add = |name, help, value: fn(&QueueInfo) -> f64| {
             let series = largest.iter().map(|queue| (labels(queue), value(queue)));
             self.gauges(name, help, series);
         };
         add("subscription_backlog", "Unacknowledged messages", |queue| queue.backlog as f64);
         add("subscription_oldest_seconds", "Age of the oldest of them", age_s);
+        add("subscription_delayed", "Messages that are not due yet", |queue| queue.delayed as f64);
         add("subscription_consumers", "Consumers on all shards", |queue| queue.consumers.into());
         add("subscription_dead_letters", "Dead letters", |queue| queue.dead_letters as f64);
         Ok(())

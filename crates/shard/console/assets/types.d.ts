@@ -9,6 +9,8 @@ interface Reads {
   "/subscriptions/peek": Array<Message>;
   "/vhosts": Array<string>;
   "/subscriptions/messages": Page<string>;
+  "/subscriptions/delayed": Array<Delayed>;
+  "/subscriptions/forecast": Forecast;
   "/groups": Page<Group>;
   "/dead-letters": Page<DeadLetter>;
   "/dead-letters/show": DeadLetter;
@@ -21,13 +23,15 @@ interface Changes {
   "/subscriptions/move": Moved;
   "/subscriptions/purge": Count;
   "/subscriptions/delete": Count;
+  "/subscriptions/rewind": Rewound;
+  "/groups/fail": Count;
   "/dead-letters/redrive": Count;
   "/dead-letters/purge": Count;
   "/last-values/remove": Count;
   "/publish": Published;
 }
 
-type Reasons = ["rejected", "delivery_limit", "expired", "maxlen", "group_timeout", "bad_sequence", "late_sequence"];
+type Reasons = ["rejected", "delivery_limit", "expired", "maxlen", "group_timeout", "group_failed", "bad_sequence", "late_sequence"];
 
 type AddressStatus = {
   name: string,
@@ -55,6 +59,14 @@ type AddressStatus = {
    * Absent unless the address keeps last values.
    */
   lastValues: number | null,
+  /**
+   * Messages that are not due yet, over all subscriptions.
+   */
+  delayed: number,
+  /**
+   * What each shard keeps for replay. Absent without retention.
+   */
+  retainedBytes: number | null,
   /**
    * Those that the user may connect to.
    */
@@ -115,6 +127,10 @@ type Consumer = {
    * It is sent no more while this many are unacknowledged. 0 is no limit.
    */
   prefetch: number,
+  /**
+   * The size of a whole group that its prefetch keeps it from getting all of.
+   */
+  stuckInGroup: number | null,
 };
 
 type Count = {
@@ -152,7 +168,42 @@ type DeadLetter = {
   group: DeadGroup | null,
 };
 
+type Delayed = {
+  due: string,
+  id: string,
+  time: string,
+  exchange: string,
+  routingKey: string,
+  /**
+   * Those that are set, such as `contentType`.
+   */
+  properties: { [key in string]: JsonValue },
+  headers: { [key in string]: JsonValue },
+  /**
+   * Of the whole body.
+   */
+  sizeBytes: number,
+  body: string,
+  encoding: Encoding,
+  /**
+   * Whether `body` is only the start.
+   */
+  truncated: boolean,
+};
+
 type Encoding = "text" | "base64";
+
+type Forecast = {
+  count: number,
+  /**
+   * Otherwise there are more, which there was no time to count.
+   */
+  exact: boolean,
+  /**
+   * The time that `to` stands for, so that the rewind can be to the same.
+   */
+  to: string,
+};
 
 type Group = {
   queue: string,
@@ -243,6 +294,10 @@ type Published = {
   rejected: number,
 };
 
+type Rewound = {
+  to: string,
+};
+
 type Shard = {
   ordinal: number,
   /**
@@ -280,13 +335,17 @@ type Subscription = {
   home: number,
   epoch: number,
   /**
-   * Messages not yet acknowledged, whether or not a consumer has them.
+   * Messages that are due and not yet acknowledged, whether or not a consumer has them.
    */
   backlog: number,
+  /**
+   * Messages that are not due yet.
+   */
+  delayed: number,
   consumers: number,
   deadLetters: number,
   /**
-   * When the oldest message of the backlog was published.
+   * When the oldest message of the backlog was published, or became due.
    */
   oldest: string | null,
 };
@@ -322,13 +381,17 @@ type SubscriptionDetail = {
   home: number,
   epoch: number,
   /**
-   * Messages not yet acknowledged, whether or not a consumer has them.
+   * Messages that are due and not yet acknowledged, whether or not a consumer has them.
    */
   backlog: number,
+  /**
+   * Messages that are not due yet.
+   */
+  delayed: number,
   consumers: number,
   deadLetters: number,
   /**
-   * When the oldest message of the backlog was published.
+   * When the oldest message of the backlog was published, or became due.
    */
   oldest: string | null,
 };

@@ -43,6 +43,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "views/groups.js",
     "views/last-values.js",
     "views/move.js",
+    "views/rewind.js",
     "views/overview.js",
     "views/publish.js",
     "views/subscription.js",

@@ -155,12 +155,16 @@ impl Node {
     }
 }
 
-/// The simulated messages have no properties.
+/// A simulated message's properties are its id, if it has one.
 struct NoHeaders;
 
 impl Dialect for NoHeaders {
     fn header(&self, _: &Message<'_>, _: &str) -> Option<Value> {
         None
+    }
+
+    fn message_id(&self, message: &Message<'_>) -> Option<Value> {
+        Some(Value::Text(String::from_utf8_lossy(message.properties).into()))
     }
 
     fn dead_letter(&self, _: &Message<'_>, death: &Death<'_>) -> DeadLettered {

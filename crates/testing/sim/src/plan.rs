@@ -1,7 +1,7 @@
 //! What kind of run a seed stands for.
 
 use fastrand::Rng;
-use topicmesh_engine::{Backoff, Config, LastValueConfig, Pace, WhenFull};
+use topicmesh_engine::{Backoff, Config, LastValueConfig, Pace, RetentionConfig, WhenFull};
 
 pub(crate) const ADDRESS: &str = "prices";
 
@@ -116,6 +116,10 @@ impl Plan {
             } else {
                 Pace::default()
             },
+            retention: (seed % 3 == 1).then_some(RetentionConfig {
+                max_age_ms: u64::MAX,
+                max_bytes: if seed % 9 == 1 { storage_bytes / 8 } else { u64::MAX },
+            }),
             ..Config::new(ADDRESS)
         };
         // The checks account for every rejected message, so none may give way to a full disk.

@@ -25,6 +25,11 @@ impl Tally {
             ("damage found", counters.damaged),
             ("dead letters", counters.dead_lettered),
             ("void messages published again", counters.republished),
+            ("came due", counters.came_due),
+            ("repeats dropped", counters.deduplicated),
+            ("values conflated", counters.conflated),
+            ("replayed", counters.replayed),
+            ("retained bytes that gave way", counters.retention_yielded_bytes),
         ];
         events.into_iter().for_each(|(event, count)| self.count(event, count));
     }

@@ -1,9 +1,9 @@
 //! `topicmesh groups`.
 
-use topicmesh_admin::{Group, Having, ListGroups, ListSubscriptions, Subscription};
+use topicmesh_admin::{FailGroup, Group, Having, ListGroups, ListSubscriptions, Subscription};
 
 use crate::admin::{
-    output::{Format, Listing, Row, units},
+    output::{Format, Listing, Outcome, Row, units},
     paging::Window,
     target::Target,
 };
@@ -11,7 +11,8 @@ use crate::admin::{
 pub const EXAMPLES: &str = "\
 Examples:
   topicmesh groups list
-  topicmesh groups list --queue reduce --limit 20";
+  topicmesh groups list --queue reduce --limit 20
+  topicmesh groups fail reduce job-17";
 
 #[derive(clap::Args)]
 #[group(id = "groups")]
@@ -31,13 +32,28 @@ enum Action {
         #[command(flatten)]
         window: Window,
     },
+    /// Dead-letter one group, so that it can be looked at, redriven or purged
+    Fail {
+        queue: String,
+        /// As `list` shows it
+        id: String,
+    },
 }
 
 const EMPTY: &str = "No group waits for a piece.";
 
 pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
-    let Action::List { queue, window } = args.action;
     let mut client = target.connect().await?;
+    let (queue, window) = match args.action {
+        Action::List { queue, window } => (queue, window),
+        Action::Fail { queue, id } => {
+            let rest = format!("of the group {id} in {queue}");
+            let planned =
+                Outcome { verb: ["Dead-letter", "Dead-lettered"], count: 0, noun: "piece", rest };
+            let fail = async { Ok(client.call(&FailGroup { queue, id }).await?.count) };
+            return planned.carry_out(false, format, fail).await;
+        }
+    };
     let mut listing = Listing::new(format);
     let groups_of = |queue| ListGroups { queue, ..Default::default() };
     if let Some(queue) = queue {

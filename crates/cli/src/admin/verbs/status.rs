@@ -48,6 +48,15 @@ fn describe(status: &AddressStatus, behind: &[Subscription]) -> String {
         field("View", &status.view.as_ref().map_or("none yet".into(), view)),
         field("Copies", &format!("{} of {shards}, before a message is confirmed", status.copies)),
         field("Backlog", &format!("{} in {queues}", units::count(status.backlog, "message"))),
+        if status.delayed > 0 {
+            field("Delayed", &units::count(status.delayed, "message"))
+        } else {
+            String::new()
+        },
+        status
+            .retained_bytes
+            .map(|size| field("Retained", &units::bytes(size)))
+            .unwrap_or_default(),
         field("Dead letters", &status.dead_letters.to_string()),
         status.last_values.map(|keys| field("Last values", &keys.to_string())).unwrap_or_default(),
         format!("\n{}\n", table(&status.shards)),

@@ -16,6 +16,7 @@ With -o json each message is one line. On a last-value address the cached values
 Examples:
   topicmesh tail 'fx.eur.*'
   topicmesh tail 'orders.#' --durable audit -o json >> audit.jsonl
+  topicmesh tail 'orders.#' --since 1h
   topicmesh tail --count 1 --raw > first.bin";
 
 const READ_MESSAGES: u64 = 500;
@@ -31,6 +32,10 @@ pub struct Args {
     /// Consume from this durable queue, made if need be, so that the next tail misses nothing
     #[arg(long, value_name = "QUEUE")]
     durable: Option<String>,
+    /// Start with the retained messages: `first`, an age such as 1h, or a time such as
+    /// 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
     /// The exchange [default: the address's own]
     #[arg(short, long)]
     exchange: Option<String>,
@@ -44,7 +49,15 @@ pub struct Args {
 
 pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
     let interrupted = shutdown_signal()?;
-    let mut tail = Tail { args, format, open: None, printed: 0, handled: 0 };
+    let mut tail = Tail {
+        args,
+        format,
+        open: None,
+        has_opened: false,
+        resume_at: None,
+        printed: 0,
+        handled: 0,
+    };
     let result = tokio::select! {
         result = tail.follow(&target) => result,
         () = interrupted => Ok(()),
@@ -64,6 +77,9 @@ struct Tail {
     format: Format,
     /// The shard that holds the tail, and its id there.
     open: Option<(Client, String)>,
+    has_opened: bool,
+    /// When the last message that was printed was published.
+    resume_at: Option<jiff::Timestamp>,
     printed: u64,
     /// How many messages of the last read were printed. Only those may be acknowledged.
     handled: u64,
@@ -93,21 +109,34 @@ impl Tail {
 
     async fn open(&mut self, target: &Target) -> anyhow::Result<()> {
         let mut client = target.connect().await?;
-        let Args { pattern, durable, exchange, .. } = &self.args;
+        let Args { pattern, durable, exchange, since, .. } = &self.args;
+        // A durable queue keeps the binding that has replayed, and must not get a second.
+        let has_replayed = durable.is_some() && since.is_some() && self.has_opened;
         let request = OpenTail {
             exchange: exchange.clone(),
             // A shard of an earlier release needs a pattern.
-            pattern: pattern.clone().or_else(|| durable.is_none().then(|| "#".into())),
+            pattern: pattern
+                .clone()
+                .filter(|_| !has_replayed)
+                .or_else(|| durable.is_none().then(|| "#".into())),
             queue: durable.clone(),
+            since: since
+                .as_ref()
+                .filter(|_| !has_replayed)
+                .map(|since| self.resume_at.map_or(since.clone(), |time| time.to_string())),
         };
         let id = client.call(&request).await?.id;
-        self.open = Some((client, id));
+        (self.open, self.has_opened) = (Some((client, id)), true);
         Ok(())
     }
 
     async fn reopen(&mut self, target: &Target, cause: &Error) -> anyhow::Result<()> {
         self.open = None;
-        let risk = if self.args.durable.is_some() { "come twice" } else { "be missed" };
+        let risk = if self.args.durable.is_some() || self.args.since.is_some() {
+            "come twice"
+        } else {
+            "be missed"
+        };
         note(&format!("Connecting again ({cause}); some messages may {risk}."));
         loop {
             tokio::time::sleep(RETRY).await;
@@ -128,6 +157,7 @@ impl Tail {
             Format::Json => output::write(safe::json(&serde_json::to_string(next)?) + "\n"),
             Format::Yaml => output::write(format!("---\n{}", topicmesh_resources::to_yaml(next))),
         }?;
+        self.resume_at = Some(next.time);
         self.printed += 1;
         self.handled += 1;
         Ok(())

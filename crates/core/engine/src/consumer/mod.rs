@@ -20,7 +20,7 @@ pub(crate) use self::{
 };
 use crate::Position;
 use crate::{
-    Claim, ClientId, ConsumeOptions, ConsumerId, ConsumerInfo, QueueId,
+    Claim, ClientId, ConsumeOptions, ConsumerId, ConsumerInfo, Kept, QueueId,
     delivery::Settlement,
     position::{PositionSet, Span, Vector},
 };
@@ -81,6 +81,7 @@ struct Parcel {
     span: Span,
     redelivered: bool,
     returns: u32,
+    kept: Option<Kept>,
     /// It may not overtake another parcel, or be overtaken.
     is_ordered: bool,
     is_suspect: bool,
@@ -145,7 +146,18 @@ impl Consumer {
             no_ack: self.options.no_ack,
             exclusive: self.options.exclusive,
             is_attached: self.is_attached(),
+            stuck_in_group: self.stuck_in_group(),
         })
+    }
+
+    /// The size of the whole group of which its prefetch keeps the rest from it.
+    fn stuck_in_group(&self) -> Option<u64> {
+        let group = self.leases.get(&self.inbox.front()?.lease).filter(|lease| lease.is_begun)?;
+        let size: u64 = group.pieces.iter().map(|span| span.len()).sum();
+        let has_acked_none = group.unacked == size && group.staged.is_empty();
+        let prefetch = u64::from(self.options.prefetch);
+        (has_acked_none && (1..size).contains(&prefetch) && self.unsettled >= prefetch)
+            .then_some(size)
     }
 
     /// How long it may keep a message, where its queue says this.
@@ -232,6 +244,7 @@ impl Consumer {
                 span,
                 redelivered: run.redelivered,
                 returns: run.returns,
+                kept: Kept::of(run),
                 is_ordered: run.bond() != Bond::None,
                 is_suspect: run.suspect,
                 group_goes_on: run.group_goes_on,

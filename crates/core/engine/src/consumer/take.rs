@@ -123,9 +123,9 @@ impl Consumer {
         } else if claim.lease == 0 && !self.options.browses {
             self.held.insert(claim.span());
         }
-        let Parcel { redelivered, returns, is_suspect, .. } = parcel;
+        let Parcel { redelivered, returns, kept, is_suspect, .. } = parcel;
         let records = stored.index..stored.index + claim.len() as usize;
-        Run { batch: stored.batch, records, claim, redelivered, returns, is_suspect }
+        Run { batch: stored.batch, records, claim, redelivered, returns, kept, is_suspect }
     }
 
     /// Forgetting costs only that a browser may see a message twice, after a change of home.

@@ -59,6 +59,11 @@ impl Consumers {
         self.links.follow_homes(&mut self.all, cx);
     }
 
+    /// What has been acked may be pending again, and a new home must not hear of the old acks.
+    pub fn follow_replay(&mut self, queue: QueueId) {
+        self.links.forget_acks(queue);
+    }
+
     /// Cancels a queue's consumers, and tells their clients.
     fn revoke_all(&mut self, queue: QueueId, outbox: &mut Outbox) {
         let ids: Vec<_> = self.links.consumers(queue).collect();

@@ -78,6 +78,10 @@ impl HomeLinks {
         &mut link.settles
     }
 
+    pub fn forget_acks(&mut self, queue: QueueId) {
+        self.all.entry(queue).and_modify(|link| link.recent_acks = RecentAcks::default());
+    }
+
     pub fn remove_queue(&mut self, queue: QueueId) {
         self.all.remove(&queue);
     }

@@ -15,6 +15,10 @@ pub(super) struct RecentAcks {
 
 impl RecentAcks {
     pub fn note(&mut self, settles: &[Settle], queue: QueueId, tables: &Tables, now: Now) {
+        // A conflating queue takes its values up again for each new consumer, which an old ack would undo.
+        if tables.queues.get(queue).is_some_and(|entry| entry.rules.conflates) {
+            return;
+        }
         if now.steady_ms >= self.prune_ms {
             self.prune_ms = now.steady_ms + PRUNE_MS;
             self.prune(queue, tables);

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use topicmesh_proto::peer::{Answer, Ask, Count, Deliver, ask::Kind, peer_message};
+use topicmesh_proto::peer::{Answer, Ask, Count, Deliver, Purge, ask::Kind, peer_message};
 
-use super::{absences::Absences, lapses::Lapses, residents::Residents};
+use super::{Awaited, absences::Absences, lapses::Lapses, residents::Residents};
 use crate::{
     QueueId,
     ask::{NO_ANSWER, PATIENCE_MS},
@@ -17,6 +17,8 @@ use crate::{
 /// How long a declare waits for a queue that reads the disk to see what has expired. Then its count
 /// includes those messages.
 const DECLARE_PATIENCE_MS: u64 = 250;
+/// How long a count waits for a queue that is going through the log, before it has what is there.
+const GATHERING_PATIENCE_MS: u64 = 2000;
 
 /// The asks that cannot be served yet, in the order in which they came.
 #[derive(Default)]
@@ -55,6 +57,8 @@ impl Asks {
                     | Kind::Count(_)
                     | Kind::Purge(_)
                     | Kind::ListGroups(_)
+                    | Kind::FailGroup(_)
+                    | Kind::Forecast(_)
             )
         );
         let barrier = (looks && !ask.caught_up || conditions(&ask).is_some())
@@ -125,17 +129,23 @@ impl Server<'_> {
             return false;
         }
         let Some(kind) = &ask.kind else { return true };
-        let (Some(answer), _) =
-            self.residents.act(id, self.base, |queue, cx| answer(queue, from, kind, cx))
-        else {
+        let (answer, has_more) =
+            self.residents.act(id, self.base, |queue, cx| answer(queue, (from, ask.id), kind, cx));
+        let Some(answer) = answer else {
+            if has_more {
+                self.residents.wait(id, Awaited::Turn);
+            }
             return false;
         };
         self.residents.touch(id);
         let mut answer = Answer { id: ask.id, ..answer };
         if let Some((count, barrier)) = conditions(ask).zip(barrier) {
             answer.dead_letters = rows_against_deletion(id, self.base);
-            let is_wanted = count.if_unused && answer.consumers > 0
-                || count.if_empty && answer.messages + answer.dead_letters > 0;
+            // It may be about to have messages.
+            let is_gathering = self.residents.get(id).is_some_and(Queue::is_gathering);
+            let is_wanted = count.if_empty && is_gathering
+                || count.if_unused && answer.consumers > 0
+                || count.if_empty && answer.messages + answer.delayed + answer.dead_letters > 0;
             let may_go = !is_wanted && self.base.cluster.membership().has_heard_all(barrier);
             answer.refused =
                 !(may_go && self.lapses.delete(id, count.if_empty, self.residents, self.base));
@@ -168,7 +178,12 @@ impl Server<'_> {
         let is_declare = matches!(ask.kind, Some(Kind::Count(Count { renew: true, .. })));
         let lacks = |position| !self.base.tables().applied.contains(position);
         let awaits_message = matches!(ask.kind, Some(Kind::Verdict(at)) if lacks(at.into()));
+        let counts = matches!(ask.kind, Some(Kind::Count(_) | Kind::Purge(_) | Kind::Forecast(_)));
+        let awaits_log = counts
+            && self.residents.get(id).is_some_and(Queue::is_gathering)
+            && self.base.now.steady_ms < since_ms + GATHERING_PATIENCE_MS;
         !awaits_message
+            && !awaits_log
             && !self.lapses.is_lapsing(id)
             && barrier.is_none_or(|it| self.base.cluster.has_passed(it))
             && match is_declare && since_ms + DECLARE_PATIENCE_MS <= self.base.now.steady_ms {
@@ -197,12 +212,17 @@ fn is_about_consumers(ask: &Ask) -> bool {
 }
 
 /// `None` if the ask must wait, as for the disk.
-fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) -> Option<Answer> {
+fn answer(
+    queue: &mut Queue,
+    (ordinal, ask): (u32, u64),
+    kind: &Kind,
+    cx: &mut Context<'_>,
+) -> Option<Answer> {
     let named = |id| ConsumerRef { ordinal, id };
     let mut answer = Answer::default();
     match kind {
         Kind::Attach(attach) => {
-            let rank = queue.attach(named(attach.consumer), attach);
+            let rank = queue.attach(named(attach.consumer), attach, cx.tables);
             (answer.refused, answer.rank) = (rank.is_none(), rank.unwrap_or(0));
             answer.groups_kept = queue.recognize(named(attach.consumer), attach, cx);
         }
@@ -229,13 +249,25 @@ fn answer(queue: &mut Queue, ordinal: u32, kind: &Kind, cx: &mut Context<'_>) ->
             if count.renew {
                 queue.renew(cx.now);
             }
+            if count.refill && queue.consumers() == 0 {
+                queue.refill(cx.tables);
+            }
             if count.revive {
                 queue.revive();
             }
             (answer.messages, answer.consumers) = (queue.waiting(), queue.consumers());
-            answer.size_bytes = queue.waiting_bytes();
+            (answer.size_bytes, answer.delayed) = (queue.waiting_bytes(), queue.delayed());
         }
-        Kind::Purge(_) => answer.messages = queue.purge(),
+        Kind::Purge(Purge { delayed: true }) => answer.messages = queue.purge_delayed(),
+        Kind::Purge(_) => answer.messages = queue.purge_ready(cx)?,
+        Kind::Forecast(terms) => {
+            let (messages, is_exact) = queue.forecast((ordinal, ask), terms, cx)?;
+            (answer.messages, answer.refused) = (messages, !is_exact);
+        }
+        Kind::FailGroup(id) => {
+            let pieces = queue.fail_group(id, cx);
+            (answer.messages, answer.refused) = (pieces.unwrap_or(0), pieces.is_none());
+        }
         Kind::Verdict(position) => answer.refused = !queue.verdict((*position).into(), cx),
         Kind::ListGroups(list) => answer.groups = queue.open_groups(list, cx.now),
     }

@@ -23,8 +23,13 @@ pub(super) fn write(residents: &mut Residents, base: &mut Base) -> Vec<QueueId> 
         if base.config.checks_invariants {
             queue.check_places();
         }
-        let (saved, lookahead) = (base.tables().checkpoints.get(id), queue.lookahead(is_last));
-        checkpoints.extend(queue.checkpoint(base.store.origin(), saved, &lookahead, is_last));
+        let lookahead = queue.lookahead(is_last);
+        checkpoints.extend(queue.checkpoint(
+            base.store.origin(),
+            base.tables(),
+            &lookahead,
+            is_last,
+        ));
         lookaheads.push((id, lookahead));
     }
     if base.config.has(Flaw::LoseCheckpoint) && base.now.steady_ms.is_multiple_of(4) {

@@ -200,6 +200,8 @@ impl Deaths<'_> {
             routing_key: key.unwrap_or(original.routing_key),
             extra_keys: key.map_or(original.extra_keys, |_| &[]),
             ttl_ms: None,
+            delay: None,
+            has_died: true,
             last_value: None,
             target: None,
             piece: Alias::apply(dying.alias.as_ref(), original.piece),
@@ -219,7 +221,10 @@ impl Deaths<'_> {
             return Forwarded::Later;
         }
         looping.into_iter().for_each(|id| _ = loops.entry(id).or_default().insert(copy.span()));
-        self.draft.push_message(&message);
+        // A header that is no delay must not keep a message from its dead-letter queue.
+        self.draft.push_message(
+            &self.base.store.delay_by_header(&message, &mut Vec::new()).unwrap_or(message),
+        );
         // A message that was published again may have died in its first form too.
         self.draft.add_flags(stored.batch.header().flags & flags::REPEATED);
         Forwarded::Sent

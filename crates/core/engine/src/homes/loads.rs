@@ -8,11 +8,12 @@ use topicmesh_proto::records::control::Kind;
 use crate::priorities::Priorities;
 use crate::store::Reader;
 use crate::{
-    Dialect, Message, Now, Position, QueueId,
+    Config, Dialect, Flaw, Message, Now, Position, QueueId,
     position::{PositionSet, Vector},
     queue::{Inherited, Queue, Resumed},
     record::{decode_control, flags, preface},
     router::{Node, Query, Routes},
+    rules::Rules,
     store::Reads,
     tables::{Tables, dead_letters::selected},
 };
@@ -33,12 +34,14 @@ struct Loading {
     gained: PositionSet,
     /// Those of them that were published again.
     repeated: PositionSet,
+    /// Those of them that may be a publisher's repeats, or not due.
+    unchecked: PositionSet,
     settlements: BTreeMap<Position, PositionSet>,
     /// Of their batches.
     flags: u8,
     /// Of those that are in no group, if the queue has priorities and needs no sizes.
     priorities: Priorities,
-    max_priority: u8,
+    rules: Arc<Rules>,
     /// What its consumers may hold has been read from the disk.
     is_warm: bool,
 }
@@ -54,10 +57,8 @@ impl Loads {
                 frontier,
                 queues: BTreeMap::new(),
             });
-            let rules = tables.queues.get(id).map(|entry| &entry.rules);
-            let max_priority =
-                rules.filter(|it| it.max_bytes.is_none()).map_or(0, |it| it.max_priority);
-            load.queues.insert(id, Loading { max_priority, ..Loading::default() });
+            let rules = tables.queues.get(id).map(|entry| entry.rules.clone()).unwrap_or_default();
+            load.queues.insert(id, Loading { rules, ..Loading::default() });
         }
         self.0.extend(loads.into_values());
     }
@@ -71,6 +72,7 @@ impl Loads {
         &mut self,
         reads: Reads<'_>,
         budget: &mut usize,
+        config: &Config,
         now: Now,
     ) -> Vec<(QueueId, Queue)> {
         let Reads { log, tables, dialect, .. } = reads;
@@ -81,10 +83,13 @@ impl Loads {
             }) && warm(queues, tables, log)
         });
         let resume_all = |Load { frontier, queues, .. }| {
-            let resume = move |(id, loading)| (id, resume(id, loading, &frontier, tables, now));
+            let resume =
+                move |(id, loading)| (id, resume(id, loading, &frontier, tables, config, now));
             queues.into_iter().map(resume)
         };
-        done.flat_map(resume_all).collect()
+        let mut loaded: Vec<_> = done.flat_map(resume_all).collect();
+        loaded.iter_mut().for_each(|(_, queue)| queue.follow_replays(tables, log));
+        loaded
     }
 }
 
@@ -114,15 +119,21 @@ fn route(
             }
             continue;
         };
-        tables.router.route(&Query::new(&message, topology), dialect, routes);
+        tables.router.route(
+            &Query { time_ms: header.time_ms, ..Query::new(&message, topology) },
+            dialect,
+            routes,
+        );
         for queue in routes.queues.iter().filter(|_| tables.is_latest(&message, position)) {
             let Some(loading) = queues.get_mut(queue) else { continue };
             loading.gained.insert(position.span());
             loading.flags |= header.flags;
-            if loading.max_priority > 0 && message.piece.is_none() {
-                loading
-                    .priorities
-                    .insert(message.priority.min(loading.max_priority), position.span());
+            if loading.rules.checks(header.flags) {
+                loading.unchecked.insert(position.span());
+            }
+            let Rules { max_priority, max_bytes, .. } = *loading.rules;
+            if max_priority > 0 && max_bytes.is_none() && message.piece.is_none() {
+                loading.priorities.insert(message.priority.min(max_priority), position.span());
             }
             if header.flags & flags::REPEATED != 0 {
                 loading.repeated.insert(position.span());
@@ -141,10 +152,19 @@ fn settlement(record: &[u8]) -> Option<(QueueId, PositionSet)> {
 
 /// The last home sent nothing that its last committed checkpoint does not cover, and this shard has
 /// that checkpoint or a later one.
-fn resume(id: QueueId, loading: Loading, frontier: &Vector, tables: &Tables, now: Now) -> Queue {
+fn resume(
+    id: QueueId,
+    loading: Loading,
+    frontier: &Vector,
+    tables: &Tables,
+    config: &Config,
+    now: Now,
+) -> Queue {
     let entry = tables.queues.get(id).expect("deletion ends a load");
     let saved = tables.checkpoints.get(id).expect("each queue has one");
-    let Loading { gained, repeated: mut sent, settlements, flags, mut priorities, .. } = loading;
+    let Loading {
+        gained, repeated: mut sent, unchecked, settlements, flags, mut priorities, ..
+    } = loading;
     priorities.add_all(&saved.priorities);
     let mut pending = saved.pending.clone();
     pending.add_all(&gained);
@@ -152,6 +172,9 @@ fn resume(id: QueueId, loading: Loading, frontier: &Vector, tables: &Tables, now
     let window = saved.window.filter(|_| !is_damaged);
     sent.add_all(&saved.sent);
     sent.add_all(&window.map_or_else(|| pending.clone(), |window| gained.lowest(window)));
+    let mut marks = saved.marks.clone();
+    marks.unchecked.add_all(&unchecked);
+    let ids = tables.windows.get(id).filter(|_| !config.has(Flaw::ForgetIds)).cloned();
     let mut queue = Queue::new(entry, now);
     let resumed = Resumed { clock: tables.clock.max(now.wall_us), at_ms: now.steady_ms };
     queue.resume(
@@ -161,15 +184,21 @@ fn resume(id: QueueId, loading: Loading, frontier: &Vector, tables: &Tables, now
             is_in_doubt: window.is_none(),
             flags: flags | saved.flags(),
             priorities,
+            marks,
+            ids,
         },
         resumed,
         tables,
     );
     settlements.iter().for_each(|(&record, positions)| queue.settled_by(record, positions));
     for (edge, bind) in tables.router.bound_into(Node::Queue(id)) {
-        if bind.last_values && (saved.state.filling || !frontier.contains(edge)) {
+        let is_owed = saved.state.filling || !frontier.contains(edge);
+        if bind.last_values && bind.replay_since_ms.is_none() && is_owed {
             queue.begin_fill(edge, tables);
         }
+    }
+    if saved.state.filling {
+        queue.refill(tables);
     }
     queue
 }

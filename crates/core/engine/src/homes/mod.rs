@@ -32,7 +32,7 @@ use crate::{
     position::{PositionSet, Span},
     queue::Queue,
     router::EdgeId,
-    tables::{Change, Tables},
+    tables::{Change, Tables, last_values::Replacement},
     topology::queues::saved_counts,
 };
 use topicmesh_log::ReadId;
@@ -52,6 +52,12 @@ pub(crate) struct Homes {
     has_more_to_replay: bool,
 }
 
+pub(crate) struct Counts {
+    pub backlog: u64,
+    pub delayed: u64,
+    pub consumers: u32,
+}
+
 /// What the other parts may know.
 impl Homes {
     /// Whether no queue is live here.
@@ -65,16 +71,30 @@ impl Homes {
         self.residents.changed().map(Queue::pending)
     }
 
-    /// A queue's unsettled messages: now on its home, else as last checkpointed.
-    pub fn pending<'a>(&'a self, id: QueueId, tables: &'a Tables) -> Option<&'a PositionSet> {
-        let live = self.residents.get(id).map(Queue::pending);
-        live.or_else(|| Some(&tables.checkpoints.get(id)?.pending))
+    /// A queue's unsettled messages that are due: now on its home, else as last checkpointed.
+    pub fn backlog(&self, id: QueueId, tables: &Tables) -> PositionSet {
+        let saved = || tables.checkpoints.get(id).map(|it| it.pending.without(&it.marks.delayed));
+        self.residents.get(id).map(Queue::due).or_else(saved).unwrap_or_default()
     }
 
-    /// How many those are, and how many consumers it has.
-    pub fn counts(&self, id: QueueId, base: &Base) -> (u64, u32) {
-        let live = self.residents.get(id).map(|queue| (queue.backlog(), queue.consumers()));
-        live.unwrap_or_else(|| saved_counts(id, base))
+    /// As up to date as [`backlog`](Self::backlog).
+    pub fn counts(&self, id: QueueId, base: &Base) -> Counts {
+        if let Some(queue) = self.residents.get(id) {
+            return Counts {
+                backlog: queue.backlog(),
+                delayed: queue.delayed(),
+                consumers: queue.consumers(),
+            };
+        }
+        let (backlog, consumers) = saved_counts(id, base);
+        let delayed =
+            base.tables().checkpoints.get(id).map_or(0, |saved| saved.marks.delayed.len());
+        Counts { backlog, delayed, consumers }
+    }
+
+    /// The messages that are due next, each with that time. Empty unless the queue is live here.
+    pub fn delayed(&self, id: QueueId, limit: usize) -> Vec<(Position, u64)> {
+        self.residents.get(id).map_or(Vec::new(), |queue| queue.next_delayed(limit))
     }
 
     /// `None` unless the queue is live here.
@@ -117,9 +137,15 @@ impl Homes {
     }
 
     /// The control record at `record` has changed the tables.
-    pub fn follow(&mut self, record: Position, change: &Change, base: &Base) {
+    pub fn follow(&mut self, record: Position, change: &Change, base: &mut Base) {
         match *change {
             Change::Bound(edge) => self.follow_binding(edge, base),
+            Change::Replay(id) => {
+                if let Some(queue) = self.residents.touch(id) {
+                    let reads = base.store.reads();
+                    queue.follow_replays(reads.tables, reads.log);
+                }
+            }
             Change::Created(id) => {
                 if let Some(entry) = base.queue(id).filter(|entry| base.cluster.is_home_of(entry)) {
                     self.residents.insert(id, Queue::new(entry, base.now));
@@ -148,6 +174,30 @@ impl Homes {
             Change::Checkpointed(_) => {}
             Change::Declared { queue, passive } => self.note_use(queue, !passive, base.now),
             Change::DeadLettersRemoved(queue) => _ = self.residents.touch(queue),
+        }
+    }
+
+    /// Last values have been replaced. That matters only where the new ones have just arrived.
+    pub fn follow_values(&mut self, replacements: &[Replacement], base: &mut Base) {
+        for id in self.residents.due_where(Queue::follows_values) {
+            self.residents.act(id, base, |queue, cx| queue.replace_values(replacements, cx));
+        }
+    }
+
+    /// The wall clock has been set, so the timers that go by it are wrong.
+    pub fn follow_clock(&mut self) {
+        self.residents.touch_all();
+    }
+
+    /// Has idle queues too make room for the ids of others.
+    pub fn bound_ids(&mut self, base: &Base) {
+        let (windows, room_bytes) =
+            (&base.tables().windows, base.tables().id_room_bytes(base.config.table_bytes));
+        let totals = windows.totals();
+        if totals.memory_bytes > room_bytes {
+            windows
+                .larger_than(room_bytes / totals.in_use as u64)
+                .for_each(|id| _ = self.residents.touch(id));
         }
     }
 
@@ -229,7 +279,7 @@ impl Homes {
     pub fn replay(&mut self, base: &mut Base) {
         assert!(base.store.is_handed_on(), "a loaded queue would get some messages twice");
         let mut budget = REPLAY_BUDGET;
-        let loaded = self.loads.advance(base.store.reads(), &mut budget, base.now);
+        let loaded = self.loads.advance(base.store.reads(), &mut budget, &base.config, base.now);
         if !loaded.is_empty() {
             loaded.into_iter().for_each(|(id, queue)| self.residents.insert(id, queue));
             self.asks.order_for_new_home();
@@ -274,7 +324,10 @@ impl Homes {
         let queue = residents.get_mut(id).expect("it has just acted");
         let awaits = [
             (has_more, Awaited::Turn),
-            (!queue.confirm_settlements(|record| base.is_confirmed(record)), Awaited::Copies),
+            (
+                !queue.confirm_settlements(|record| base.is_confirmed(record), &base.tables().lost),
+                Awaited::Copies,
+            ),
             (queue.has_dying(), Awaited::Room),
         ];
         let timer_ms = queue.deadline(base.now);

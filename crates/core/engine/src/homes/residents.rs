@@ -14,12 +14,9 @@ use super::{
 use crate::{
     Now, QueueId,
     base::Base,
-    queue::{Context, Queue},
+    queue::{BUDGET, Context, Queue},
     store::Reads,
 };
-
-/// The steps that one queue may take before the others get a turn.
-const BUDGET: u64 = 8192;
 
 #[derive(Default)]
 pub(super) struct Residents {
@@ -125,6 +122,11 @@ impl Residents {
             self.touch(id);
         }
         self.signal(Awaited::Turn);
+    }
+
+    /// Those that are to run in this turn, and of which something is true.
+    pub fn due_where(&self, holds: impl Fn(&Queue) -> bool) -> Vec<QueueId> {
+        self.due.iter().copied().filter(|&id| self.get(id).is_some_and(&holds)).collect()
     }
 
     /// Each must be [begun](Self::begin_run).

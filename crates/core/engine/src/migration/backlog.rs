@@ -63,7 +63,11 @@ pub(super) fn find(old: &Old, reads: &mut Reads<'_>) -> Option<BTreeMap<QueueId,
                 let uses = &|id| knows(id) && admits(id, &message, position, old);
                 router.route(&Query { uses, ..Query::new(&message, 0) }, reads.dialect, routes);
             };
-            if message.last_value.is_some_and(|it| !old.last_values.is_latest(it.key, position)) {
+            if message
+                .last_value
+                .and_then(|it| old.last_values.latest(it.key))
+                .is_some_and(|latest| latest != position)
+            {
                 continue;
             }
             route(&|_| true, &mut all);

@@ -13,7 +13,9 @@ use crate::{
     QueueId, VhostId,
     position::Malformed,
     router::Edge,
+    rules::Rules,
     tables::{Tables, dead_letters::selected},
+    value,
 };
 
 pub(super) fn build(
@@ -82,8 +84,13 @@ fn declare_queues(old: &Old, tables: &mut Tables) -> Result<BTreeMap<QueueId, Qu
     queues.sort_by_key(|&(id, (clock, _))| (clock, id));
     let mut heirs = BTreeMap::new();
     for (&id, (_, queue)) in queues {
-        let version1::Subscription { name, durable, auto_delete, arguments, home, epoch, .. } =
-            queue.clone();
+        let version1::Subscription {
+            name, durable, auto_delete, mut arguments, home, epoch, ..
+        } = queue.clone();
+        // The first release ignored some arguments, whatever their values, that now mean something.
+        while Rules::fault(&value::table_from_proto(&arguments))
+            .is_some_and(|name| arguments.remove(&name).is_some())
+        {}
         let older = tables.queues.named(VhostId::ROOT, &name).map(|older| older.id);
         heirs.insert(id, older.unwrap_or(id));
         if older.is_none() {

@@ -8,21 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use topicmesh_proto::records::control::Kind;
 
 use crate::{
-    Position, QueueId, WhenFull, base::Base, position::PositionSet, record::flags,
+    Position, QueueId, WhenFull, base::Base, position::PositionSet, record::flags, store::Excess,
     tables::dead_letters::selection,
 };
-
-/// About how long collection takes to give back the disk of a row that was dropped.
-const COLLECTION_MS: u64 = 1000;
 
 #[derive(Default)]
 pub(super) struct GiveWay {
     /// The rows that may not be dropped fill the table by themselves.
     is_table_stuck: bool,
-    /// How much of the disk's excess the rows that were just dropped should free.
-    covered_bytes: u64,
-    /// When collection has had its time, and what is still in excess needs more rows.
-    recheck_ms: u64,
+    excess: Excess,
 }
 
 impl GiveWay {
@@ -53,16 +47,13 @@ impl GiveWay {
         }
     }
 
-    /// Drops rows well before the disk blocks publishers, since collection takes a while.
+    /// Drops rows well before the disk blocks publishers. Retained messages go first.
     fn relieve_disk(&mut self, base: &mut Base) {
-        let (log, used_bytes) = (base.store.log(), base.store.log().used_bytes());
-        let usable_bytes = (used_bytes + base.store.room_bytes())
-            .saturating_sub(base.store.kept_free_bytes(0) + log.snapshot_bytes());
-        // The shards' disks are much alike. The others step in only if theirs is smaller.
-        let is_leader = base.cluster.membership().is_leader();
-        let kept_free_bytes = usable_bytes / if is_leader { 4 } else { 16 };
-        let excess_bytes = (used_bytes + kept_free_bytes).saturating_sub(usable_bytes);
-        let mut wanted_bytes = self.cover(excess_bytes, usable_bytes / 100, base.now.steady_ms);
+        if base.store.can_yield() {
+            return;
+        }
+        let log = base.store.log();
+        let mut wanted_bytes = self.excess.take(&base.store, base.cluster.membership().is_leader());
         if wanted_bytes == 0 {
             return;
         }
@@ -78,19 +69,6 @@ impl GiveWay {
             is_wanted
         };
         drop_rows(base.tables().dead_letters.oldest(expendable_rows(base), is_wanted), base);
-    }
-
-    /// How much the caller must now drop rows for. Finding the oldest looks at every row, so that
-    /// is `slack_bytes` more than the excess.
-    fn cover(&mut self, excess_bytes: u64, slack_bytes: u64, now_ms: u64) -> u64 {
-        if now_ms >= self.recheck_ms {
-            (self.covered_bytes, self.recheck_ms) = (0, now_ms + COLLECTION_MS);
-        }
-        if excess_bytes <= self.covered_bytes {
-            return 0;
-        }
-        let covered_bytes = excess_bytes + slack_bytes;
-        covered_bytes - std::mem::replace(&mut self.covered_bytes, covered_bytes)
     }
 }
 

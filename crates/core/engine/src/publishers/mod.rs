@@ -31,6 +31,14 @@ impl Publishers {
         base: &mut Base,
     ) -> Result<Published, Refusal> {
         check(message, base)?;
+        let (mut only, delayed);
+        let message = if base.tables().exchanges.any_delays() {
+            only = Vec::new();
+            delayed = base.store.delay_by_header(message, &mut only)?;
+            &delayed
+        } else {
+            message
+        };
         count(message, &mut base.outbox);
         let position = base.store.next_position();
         let mut published = Published {
@@ -85,7 +93,7 @@ impl Publishers {
     pub fn blocked(&self, base: &Base) -> Option<Blocked> {
         let stuck_since_ms = base.store.confirms().stuck_since_ms();
         let is_stuck = stuck_since_ms.is_some_and(|ms| base.now.steady_ms > ms + BLOCKED_AFTER_MS);
-        match base.full_disk() {
+        match base.full_disk().filter(|_| !base.store.can_yield()) {
             Some(ordinal) => Some(Blocked::Disk { ordinal }),
             None if self.give_way.blocks(base) => Some(Blocked::DeadLetters),
             None if backlogs_fill_memory(base) => Some(Blocked::Memory),

@@ -20,8 +20,11 @@ impl Queue {
     pub fn arrive(&mut self, span: Span, header: &Header) {
         self.pending.insert(span);
         self.totals.published += span.len();
-        let is_published = header.flags & flags::PUBLISHED != 0;
-        self.window.iter_mut().for_each(|window| window.arrive(span, is_published));
+        let may_go_ahead = header.flags & flags::PUBLISHED != 0 && self.repeats.is_none();
+        self.window.iter_mut().for_each(|window| window.arrive(span, may_go_ahead));
+        if self.rules.checks(header.flags) {
+            self.unchecked.insert(span);
+        }
         self.flags |= header.flags;
         if header.flags & flags::REPEATED != 0 {
             self.redelivered.insert(span);
@@ -32,21 +35,25 @@ impl Queue {
         if self.must_sort() { self.unsorted.insert(span) } else { self.ready.lane(0).insert(span) }
     }
 
-    /// Live messages also wait in `unsorted` for the last values to go first.
+    /// Live messages also wait in `unsorted` for last values and retained messages to go first.
     pub(super) fn must_sort(&self) -> bool {
-        self.rules.sorts() || !self.fills.is_empty() || !self.unsorted.is_empty()
+        self.rules.sorts()
+            || !self.fills.is_empty()
+            || !self.unsorted.is_empty()
+            || !self.unchecked.is_empty()
+            || self.replays.is_under_way()
     }
 
     pub(super) fn sort(&mut self, cx: &mut Context<'_>) {
         if let Groups::Complete(complete) = &mut self.groups {
             self.unsorted.add_all(&complete.take_released());
         }
+        self.gate();
         if self.unsorted.is_empty() {
             return;
         } else if !self.rules.sorts() {
-            return self.ready.lane(0).add_all(&self.unsorted.take());
-        }
-        if std::mem::take(&mut self.has_sorted_before) {
+            self.sort_plain(cx);
+        } else if std::mem::take(&mut self.has_sorted_before) {
             self.sort_known();
         }
         while cx.budget > 0
@@ -68,15 +75,25 @@ impl Queue {
             let span = if is_singly { span.take(1) } else { span };
             self.unsorted.remove(span);
             cx.spend(span.len());
-            let published_ms = cx.published_ms(&stored);
             for (position, message) in stored.messages(span) {
-                self.file(position, &message, published_ms, cx);
+                self.file(&stored, position, &message, cx);
             }
             if is_singly {
                 self.dispatch(cx);
                 self.sidelined.read_sizes(cx.log);
             }
         }
+    }
+
+    /// For a queue with one lane: puts the messages there that need not be read.
+    fn sort_plain(&mut self, cx: &Context<'_>) {
+        let unsorted = self.unsorted.take();
+        let mut plain = unsorted.without(&self.unchecked);
+        if self.rules.conflates {
+            plain = plain.common(cx.tables.last_values.of(self.vhost).current());
+        }
+        self.ready.lane(0).add_all(&plain);
+        self.unsorted.add_all(&unsorted.without(&plain));
     }
 
     /// Puts the messages whose priority is known in their lanes, without reading them.
@@ -89,13 +106,48 @@ impl Queue {
         self.unsorted.add_all(&unsorted);
     }
 
+    /// Finds the place of a message of this batch, which is in none.
     pub(super) fn file(
+        &mut self,
+        stored: &Stored,
+        position: Position,
+        message: &Message<'_>,
+        cx: &mut Context<'_>,
+    ) {
+        let (span, published_ms) = (position.span(), cx.published_ms(stored));
+        let (is_unchecked, is_unjudged) =
+            (self.unchecked.remove(span) > 0, self.unjudged.remove(span) > 0);
+        let id = is_unchecked.then(|| self.rules.id_of(message, cx.dialect)).flatten();
+        let due_ms = message.due_in(self.id).map(|due| due.time_ms(published_ms));
+        let is_early = due_ms > Some(cx.now.wall_ms());
+        if id.is_some_and(|id| self.drop_repeat(id, position, published_ms, cx)) {
+            return;
+        } else if self.conflates(cx) && !cx.tables.is_latest(message, position) {
+            return self.skip_value(position, message, cx);
+        } else if is_unjudged && !is_early && self.is_full_for(message) {
+            if is_unchecked {
+                self.unchecked.insert(span);
+            }
+            self.overflow.entry(cx.now.steady_ms + VERDICT_WAIT_MS).or_default().insert(span);
+            return;
+        }
+        id.inspect(|&id| self.take_id(id, position, published_ms));
+        match due_ms.filter(|_| is_early) {
+            Some(due_ms) => self.schedule.insert(due_ms, span),
+            None => self.place(position, message, due_ms, published_ms, cx),
+        }
+    }
+
+    /// For a message that is due, and that the queue has accepted.
+    fn place(
         &mut self,
         position: Position,
         message: &Message<'_>,
-        time_ms: u64,
+        due_ms: Option<u64>,
+        published_ms: u64,
         cx: &mut Context<'_>,
     ) {
+        let time_ms = due_ms.unwrap_or(published_ms);
         if let (Groups::Complete(complete), Some(piece)) = (&mut self.groups, &message.piece) {
             match complete.add(piece, position, time_ms, self.redelivered.contains(position)) {
                 Added::Kept => {}
@@ -110,15 +162,16 @@ impl Queue {
                     self.forget(position.span());
                 }
             }
-        } else if self.unjudged.remove(position.span()) > 0 && self.is_full_for(message) {
-            let until_ms = cx.now.steady_ms + VERDICT_WAIT_MS;
-            self.overflow.entry(until_ms).or_default().insert(position.span());
         } else {
             let priority = message.priority.min(self.rules.max_priority);
-            self.ready.lane(priority).insert(position.span());
+            match due_ms.or(self.places.get(position)) {
+                Some(time_ms) => self.ready.lane(priority).insert_at(time_ms, position.span()),
+                None => self.ready.lane(priority).insert(position.span()),
+            }
             match self.rules.max_bytes {
                 Some(_) => self.ready.size_bytes += message.body.len() as u64,
-                None => self.priorities.insert(priority, position.span()),
+                None if self.rules.sorts() => self.priorities.insert(priority, position.span()),
+                None => {}
             }
         }
     }
@@ -165,7 +218,7 @@ impl Queue {
     pub(super) fn sort_again(&mut self) {
         let mut waiting: PositionSet = self.pending.clone();
         self.set_aside().for_each(|positions| waiting.remove_all(positions));
-        (self.unsorted, self.ready, self.is_disordered) = Default::default();
+        (self.unsorted, self.ready, self.replays.gated, self.is_disordered) = Default::default();
         match &mut self.groups {
             Groups::Sticky(sticky) => {
                 sticky.clear(&self.roster);

@@ -1,15 +1,13 @@
 //! Writing a queue down, and taking it up again.
 
 use topicmesh_log::Origin;
-use topicmesh_proto::records::{Checkpoint, Provisional, QueueState};
+use topicmesh_proto::records::{Checkpoint, Mark, Marked, Provisional, QueueState};
 
-use super::{Groups, Lookahead, Queue, REATTACH_GRACE_MS, Window, returns::Returns};
-use crate::{
-    Now, Stored,
-    position::PositionSet,
-    tables::{Saved, Tables},
+use super::{
+    Groups, Kept, Lane, Lookahead, Queue, REATTACH_GRACE_MS, Repeats, Window, returns::Returns,
 };
-use crate::{priorities::Priorities, record::flags};
+use crate::{Now, Stored, position::PositionSet, tables::Tables};
+use crate::{ids::Ids, marks::Marks, priorities::Priorities, record::flags};
 
 /// When this home took the queue up.
 #[derive(Clone, Copy, Debug)]
@@ -39,11 +37,21 @@ pub(crate) struct Inherited {
     /// Of the batches that they are in.
     pub flags: u8,
     pub priorities: Priorities,
+    pub marks: Marks,
+    /// If the queue deduplicates.
+    pub ids: Option<Ids>,
 }
 
 impl Queue {
     pub fn resume(&mut self, inherited: Inherited, resumed: Resumed, tables: &Tables) {
-        let Inherited { pending, sent, is_in_doubt, flags, priorities } = inherited;
+        let Inherited { pending, sent, is_in_doubt, flags, mut priorities, marks, ids } = inherited;
+        priorities.remove_all(&marks.unchecked);
+        self.unchecked = marks.unchecked;
+        self.schedule.add_unread(&marks.delayed);
+        self.kept = Kept::resume(marks.kept);
+        if let Some(ids) = ids {
+            self.repeats = Some(Box::new(Repeats::resume(ids)));
+        }
         let state = tables.checkpoints.get(self.id).map(|saved| saved.state.clone());
         let state = state.unwrap_or_default();
         // A policy may have come since, and sizes are known only by reading the messages.
@@ -79,7 +87,7 @@ impl Queue {
         self.out.values().chain(self.provisional.values()).for_each(|sent| positions.add_all(sent));
         if size > 0 {
             // The oldest may be parked with their groups, and the next need not be the oldest.
-            positions.add_all(&self.pending.without(&positions).lowest(size));
+            positions.add_all(&self.due().without(&positions).lowest(size));
             positions.add_all(&self.ready.upcoming(size));
             if let Groups::Complete(complete) = &self.groups {
                 let pieces = complete.upcoming().take(size as usize);
@@ -91,13 +99,13 @@ impl Queue {
 
     /// `None` if the saved one is this origin's, and still right.
     pub fn checkpoint(
-        &self,
+        &mut self,
         origin: Origin,
-        saved: Option<&Saved>,
+        tables: &Tables,
         lookahead: &Lookahead,
         last: bool,
     ) -> Option<Checkpoint> {
-        let base = saved.filter(|saved| saved.follows(origin) && !last);
+        let base = tables.checkpoints.get(self.id).filter(|saved| saved.follows(origin) && !last);
         let none = PositionSet::default();
         let (pending, sent) = base.map_or((&none, &none), |base| (&base.pending, &base.sent));
         let changes = [
@@ -109,8 +117,17 @@ impl Queue {
         let (state, window) = (self.state(), Some(lookahead.size));
         let priorities =
             self.priorities.news_to(base.map_or(&Priorities::default(), |base| &base.priorities));
+        let marks = self.changed_marks(base.map_or(&Marks::default(), |base| &base.marks));
+        let ids = self.repeats.as_mut().and_then(|repeats| {
+            repeats.seal();
+            repeats.ids().news_to(tables.windows.get(self.id).unwrap_or(&Ids::default()))
+        });
+        let replays = self.replays.progress(tables.replays.of(self.id));
         if changes.iter().all(PositionSet::is_empty)
             && priorities.is_empty()
+            && marks.is_empty()
+            && ids.is_none()
+            && replays.is_empty()
             && base.is_some_and(|base| base.state == state && base.window == window)
         {
             return None;
@@ -127,7 +144,20 @@ impl Queue {
             window,
             unsent,
             priorities,
+            marks,
+            ids,
+            replays,
         })
+    }
+
+    fn changed_marks(&self, saved: &Marks) -> Vec<Marked> {
+        let delayed = self.schedule.positions();
+        let marks = [
+            (Mark::Unchecked, &self.unchecked),
+            (Mark::Delayed, &delayed),
+            (Mark::Kept, self.kept.positions()),
+        ];
+        marks.into_iter().filter_map(|(mark, marked)| saved.change(mark, marked)).collect()
     }
 
     pub fn wants_checkpoint(&self) -> bool {
@@ -155,8 +185,11 @@ impl Queue {
             returns: self.returns.to_proto(),
             consumers: self.consumers(),
             has_had_consumer: self.has_had_consumer,
-            filling: !self.fills.is_empty(),
+            filling: !self.fills.is_empty() || self.kept.has_borrowed(),
             provisional: provisional.collect(),
+            timetable_bytes: self.schedule.memory_bytes()
+                + self.places.memory_bytes()
+                + self.ready.lanes().iter().map(Lane::timetable_bytes).sum::<u64>(),
             flags: Some((self.flags & (flags::TTL | flags::GROUPS)).into()),
         }
     }

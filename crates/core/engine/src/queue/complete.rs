@@ -10,8 +10,8 @@ use topicmesh_proto::peer;
 
 use super::sticky::GroupId;
 use crate::{
-    Piece, Position,
-    death::{Dying, Reason},
+    Piece, Position, QueueId,
+    death::{Alias, Dying, Reason},
     position::{PositionSet, Span},
 };
 
@@ -267,10 +267,30 @@ impl Complete {
     /// `why` is added to the missing numbers.
     pub fn give_up_oldest(&mut self, why: &str) -> Option<Dying> {
         let (_, id) = self.by_age.first()?.clone();
-        let open = self.close(&id);
+        Some(self.give_up_open(&id, Reason::GroupTimeout, why))
+    }
+
+    /// For an administrator. `None` unless the group is open, or whole and not sent.
+    pub fn give_up(&mut self, queue: QueueId, id: &[u8]) -> Option<Dying> {
+        if self.open.contains_key(id) {
+            return Some(self.give_up_open(&id.into(), Reason::GroupFailed, ""));
+        }
+        let (_, whole) = self.ready.extract_if(.., |_, whole| *whole.id == *id).next()?;
+        self.free_id(&whole.id);
+        let group = whole.positions();
+        let alias = group.firsts().next().map(|first| Alias::new(queue, first, group.len()));
+        Some(Dying { whole: true, alias, ..Dying::new(group, Reason::GroupFailed) })
+    }
+
+    pub fn is_sent(&self, id: &[u8]) -> bool {
+        self.sent.values().any(|whole| *whole.id == *id)
+    }
+
+    fn give_up_open(&mut self, id: &GroupId, reason: Reason, why: &str) -> Dying {
+        let open = self.close(id);
         let detail = format!("missing {}{why}", open.gaps());
         let pieces = open.pieces.into_iter().map(|(_, position)| position);
-        Some(Dying { whole: true, ..Dying::of(pieces, Reason::GroupTimeout, detail) })
+        Dying { whole: true, ..Dying::of(pieces, reason, detail) }
     }
 
     pub fn list(&self, after: Option<&[u8]>, now_ms: u64) -> impl Iterator<Item = peer::Group> {

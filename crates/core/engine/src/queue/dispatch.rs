@@ -180,12 +180,20 @@ impl Queue {
             let (redelivered, part) = self.redelivered.uniform(span);
             let (returns, suspect, part) =
                 if redelivered { self.returns.of(part, limit) } else { (0, false, part) };
+            let (kept, part) = self.kept.send(part);
             if let Some(window) = self.window.as_mut().filter(|_| !redelivered) {
                 cx.awaits_checkpoint |= !window.send(part);
             }
             self.totals.redelivered += if redelivered { part.len() } else { 0 };
             span.start = part.end;
-            let run = peer::Run { span: Some(part.into()), redelivered, returns, suspect, ..kind };
+            let run = peer::Run {
+                span: Some(part.into()),
+                redelivered,
+                returns,
+                suspect,
+                kept: kept.into(),
+                ..kind
+            };
             if let Some(last) = runs.last_mut()
                 && *last == (peer::Run { span: last.span, ..run })
                 && run.bond() != Bond::LastPiece
@@ -211,7 +219,7 @@ impl Queue {
     pub(super) fn end_get(&mut self, consumer: ConsumerRef, cx: &Context<'_>) -> Option<bool> {
         self.remove_consumer(consumer);
         let is_sent = cx.deliveries.contains_key(&consumer);
-        (is_sent || !(cx.is_reading() || cx.has_more())).then_some(is_sent)
+        (is_sent || !(cx.is_reading() || cx.has_more() || self.is_gathering())).then_some(is_sent)
     }
 
     pub(super) fn leave_ready(&mut self, priority: u8, stored: &Stored, span: Span) {

@@ -4,7 +4,7 @@
 use super::{Context, Groups, Queue, lane::Head};
 use crate::Position;
 use crate::{
-    Message, Stored,
+    Due, Message, Stored,
     death::{Dying, Reason},
     position::{PositionSet, Span},
     record::flags,
@@ -27,12 +27,18 @@ pub(super) enum Fate {
 pub(super) struct KnownHead {
     position: Position,
     header: Header,
+    due: Option<Due>,
     ttl_ms: Option<u64>,
 }
 
 impl KnownHead {
     fn expires_ms(&self, cx: &Context<'_>) -> Option<u64> {
-        Some(cx.clocks.published_ms(&self.header).saturating_add(self.ttl_ms?))
+        let published_ms = cx.clocks.published_ms(&self.header);
+        Some(
+            self.due
+                .map_or(published_ms, |due| due.time_ms(published_ms))
+                .saturating_add(self.ttl_ms?),
+        )
     }
 
     fn is_live(&self, cx: &Context<'_>) -> bool {
@@ -105,6 +111,7 @@ impl Queue {
         KnownHead {
             position: head.position(),
             header: *head.batch.header(),
+            due: head.message().due_in(self.id),
             ttl_ms: self.ttl_ms(head, &head.message()),
         }
     }
@@ -129,7 +136,8 @@ impl Queue {
     pub(super) fn group_expires_ms(&self) -> Option<u64> {
         let Groups::Complete(complete) = &self.groups else { return None };
         // The missing pieces may be among the unsorted.
-        let oldest_ms = complete.oldest_ms().filter(|_| self.unsorted.is_empty())?;
+        let oldest_ms =
+            complete.oldest_ms().filter(|_| self.unsorted.is_empty() && !self.is_gathering())?;
         Some(oldest_ms.saturating_add(self.rules.group_timeout_ms?))
     }
 
@@ -196,9 +204,15 @@ impl Queue {
         /// So that taking one message does not cost a look at a whole batch.
         const LOOKED_AT: u64 = 64;
         let may_expire = self.rules.has_ttl() || stored.batch.header().flags & flags::TTL != 0;
-        let may_be_overtaken = (stored.batch.header().clock, span.first()) < self.newest_sent;
-        let may_be_stale = cx.config.last_value.is_some()
-            && (may_be_overtaken || self.redelivered.count(span) > 0);
+        let may_be_overtaken =
+            self.conflates(cx) || (stored.batch.header().clock, span.first()) < self.newest_sent;
+        // Where repeats are dropped, what has superseded a value may be its own repeat.
+        let may_skip =
+            cx.config.last_value.is_some() && (self.repeats.is_none() || self.rules.conflates);
+        let is_current =
+            || cx.tables.last_values.of(self.vhost).current().count(span) == span.len();
+        let may_be_stale =
+            may_skip && (may_be_overtaken || self.redelivered.count(span) > 0) && !is_current();
         if !(may_expire || may_be_stale) {
             return (Fate::Live, span);
         }
@@ -234,10 +248,12 @@ impl Queue {
     ) -> Option<u64> {
         let ttl_ms = self.ttl_ms(stored, message)?;
         let is_new = || !self.redelivered.contains(stored.position());
+        let start_ms =
+            || self.due_ms(stored, message, cx).unwrap_or_else(|| cx.published_ms(stored));
         match ttl_ms {
-            0 if grace_ms > 0 && is_new() => Some(cx.published_ms(stored) + grace_ms),
+            0 if grace_ms > 0 && is_new() => Some(start_ms() + grace_ms),
             0 => Some(0),
-            _ => Some(cx.published_ms(stored).saturating_add(ttl_ms)),
+            _ => Some(start_ms().saturating_add(ttl_ms)),
         }
     }
 
@@ -259,7 +275,12 @@ impl Queue {
         let reason = match fate {
             Fate::Expired => Reason::Expired,
             Fate::Displaced => Reason::MaxLength,
-            Fate::Live | Fate::Superseded => return self.forget(span),
+            Fate::Live => return self.forget(span),
+            Fate::Superseded => {
+                return stored
+                    .messages(span)
+                    .for_each(|(at, value)| self.skip_value(at, &value, cx));
+            }
         };
         self.doom(Dying::new(PositionSet::from_iter([span]), reason), cx);
     }

@@ -1,9 +1,11 @@
 //! Messages in the order of publishing: each origin by offset, and origins merged by clock.
+//! One that was delayed, or has replaced another, is put among those by a time of its own.
 
 use std::{collections::BTreeMap, mem};
 
 use topicmesh_log::Origin;
 
+use super::timetable::Timetable;
 use crate::{
     Position, Stored,
     position::{PositionSet, Span},
@@ -16,7 +18,18 @@ pub(crate) struct Lane {
     len: u64,
     /// The batch at the head of each origin, and its clock, so that a backlog over many origins
     /// does not read them all for each run.
-    clocks: BTreeMap<Origin, (Span, u64)>,
+    clocks: Clocks,
+    /// While any message has a time of its own.
+    split: Option<Box<Split>>,
+}
+
+type Clocks = BTreeMap<Origin, (Span, u64)>;
+
+/// A lane's messages, by what gives them their place.
+#[derive(Debug)]
+struct Split {
+    by_clock: PositionSet,
+    by_time: Timetable,
 }
 
 pub(crate) enum Head {
@@ -41,18 +54,42 @@ impl Lane {
 
     pub fn insert(&mut self, span: Span) {
         self.len += self.positions.insert(span);
+        self.split.iter_mut().for_each(|split| _ = split.by_clock.insert(span));
+    }
+
+    /// Puts messages where those are that were published at this time.
+    pub fn insert_at(&mut self, time_ms: u64, span: Span) {
+        let new =
+            || Box::new(Split { by_clock: self.positions.clone(), by_time: Timetable::default() });
+        let split = self.split.get_or_insert_with(new);
+        split.by_clock.remove(span);
+        split.by_time.insert(time_ms, span);
+        self.len += self.positions.insert(span);
+    }
+
+    pub fn timetable_bytes(&self) -> u64 {
+        self.split.as_ref().map_or(0, |split| split.by_time.memory_bytes())
     }
 
     pub fn add_all(&mut self, positions: &PositionSet) {
         self.positions.add_all(positions);
         self.len = self.positions.len();
+        self.split.iter_mut().for_each(|split| split.by_clock.add_all(positions));
     }
 
-    pub fn remove(&mut self, span: Span) {
-        self.len -= self.positions.remove(span);
+    /// Returns how many were there.
+    pub fn remove(&mut self, span: Span) -> u64 {
+        let removed = self.positions.remove(span);
+        self.len -= removed;
+        if let Some(split) = &mut self.split {
+            split.by_clock.remove(span);
+            split.by_time.remove(span);
+            self.split.take_if(|split| split.by_time.len() == 0);
+        }
         if self.is_empty() {
             self.clocks.clear();
         }
+        removed
     }
 
     pub fn take(&mut self) -> PositionSet {
@@ -61,44 +98,82 @@ impl Lane {
 
     /// `None` while a message that may come first is being read or repaired.
     pub fn first(&mut self, log: &mut Reader) -> Option<Position> {
-        if self.positions.has_one_origin() {
-            self.positions.firsts().next()
-        } else {
-            self.earliest(log)
-        }
+        self.next_run(log).map(Span::first)
     }
 
     /// `None` while it, or a message that may come before it, is being read or repaired.
     pub fn head(&mut self, log: &mut Reader) -> Option<Head> {
-        let first = self.first(log)?;
-        match log.fetch(first) {
+        let run = self.next_run(log)?;
+        let positions = match &self.split {
+            Some(split) if split.by_clock.contains(run.first()) => &split.by_clock,
+            _ => &self.positions,
+        };
+        let within =
+            |span: Span| positions.spans_within(Span { end: span.end.min(run.end), ..span }).next();
+        match log.fetch(run.first()) {
             Fetched::Here(stored) => {
-                let span = self.positions.spans_within(stored.reach()).next()?;
-                Some(Head::Messages(stored, span))
+                within(stored.reach()).map(|span| Head::Messages(stored, span))
             }
-            Fetched::Gone(span) => self.positions.spans_within(span).next().map(Head::Gone),
+            Fetched::Gone(span) => within(span).map(Head::Gone),
             Fetched::Reading | Fetched::Later => None,
         }
     }
 
-    fn earliest(&mut self, log: &mut Reader) -> Option<Position> {
-        let clock_of = |first: Position| {
-            let known = self.clocks.get(&first.origin).filter(|(span, _)| span.contains(first));
-            if let Some(&(_, clock)) = known {
-                return Some((clock, first));
-            }
-            match log.fetch(first) {
-                Fetched::Here(stored) => {
-                    let clock = stored.batch.header().clock;
-                    self.clocks.insert(first.origin, (stored.reach(), clock));
-                    Some((clock, first))
+    /// Starts with the first message, and ends no later than those that go along with it.
+    fn next_run(&mut self, log: &mut Reader) -> Option<Span> {
+        let from = |first: Position| Span { end: u64::MAX, ..first.span() };
+        let Some(split) = &mut self.split else {
+            return match self.positions.has_one_origin() {
+                true => self.positions.firsts().next().map(from),
+                false => {
+                    earliest(&self.positions, &mut self.clocks, log).map(|(_, first)| from(first))
                 }
-                Fetched::Gone(_) => Some((0, first)),
-                Fetched::Reading | Fetched::Later => None,
-            }
+            };
         };
-        self.positions.firsts().map(clock_of).min()?.map(|(_, first)| first)
+        let (time_ms, timed) = split.by_time.first()?;
+        if split.by_clock.is_empty() {
+            return Some(timed);
+        }
+        let (clock, first) = earliest(&split.by_clock, &mut self.clocks, log)?;
+        Some(if time_ms <= clock / 1000 { timed } else { from(first) })
     }
+
+    /// At least the next `count` messages.
+    fn upcoming(&self, count: u64) -> PositionSet {
+        let Some(split) = &self.split else { return self.positions.lowest(count) };
+        let (mut upcoming, mut timed, mut len) =
+            (split.by_clock.lowest(count), split.by_time.iter(), 0);
+        while len < count
+            && let Some((_, span)) = timed.next()
+        {
+            len += upcoming.insert(span.take(count - len));
+        }
+        upcoming
+    }
+}
+
+/// The message whose batch has the lowest clock, with that clock.
+fn earliest(
+    positions: &PositionSet,
+    clocks: &mut Clocks,
+    log: &mut Reader,
+) -> Option<(u64, Position)> {
+    let clock_of = |first: Position| {
+        let known = clocks.get(&first.origin).filter(|(span, _)| span.contains(first));
+        if let Some(&(_, clock)) = known {
+            return Some((clock, first));
+        }
+        match log.fetch(first) {
+            Fetched::Here(stored) => {
+                let clock = stored.batch.header().clock;
+                clocks.insert(first.origin, (stored.reach(), clock));
+                Some((clock, first))
+            }
+            Fetched::Gone(_) => Some((0, first)),
+            Fetched::Reading | Fetched::Later => None,
+        }
+    };
+    positions.firsts().map(clock_of).min()?
 }
 
 /// Cuts messages into runs of one origin each, in the order in which a lane would give them. What
@@ -150,11 +225,11 @@ impl Ready {
         &self.lanes
     }
 
-    /// At least the next `count` messages, and at most that many of each origin and priority.
+    /// At least the next `count` messages, and about that many of each origin and priority.
     pub fn upcoming(&self, count: u64) -> PositionSet {
         let mut upcoming = PositionSet::default();
         for lane in self.lanes.iter().rev() {
-            upcoming.add_all(&lane.positions.lowest(count));
+            upcoming.add_all(&lane.upcoming(count));
             if upcoming.len() >= count {
                 break;
             }

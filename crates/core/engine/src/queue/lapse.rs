@@ -12,7 +12,7 @@ impl Queue {
     /// Drops what waits, for a queue that has lapsed and must stay. Gives how many that was.
     pub fn retire(&mut self) -> u64 {
         self.retired_ms = self.lapses_ms();
-        self.purge()
+        self.purge() + self.purge_delayed()
     }
 
     /// Whether it has [retired](Self::retire), and has not been used since.

@@ -5,27 +5,36 @@
 //!
 //! ```text
 //! routed ─> unsorted ─> ready ──────────────┬─> out ─> acked
-//!              │          └─> parked (group) ┤    ├─> resting ─> back again
-//!              ├─> open group ─> whole ──────┘    ├─> provisional (settled by a record)
-//!              └─> overflow (awaits a verdict)    └─> dying
+//!   │          │  ^       └─> parked (group) ┤    ├─> resting ─> back again
+//!   │          ├─> schedule (not yet due)    │    ├─> provisional (settled by a record)
+//!   │          ├─> open group ─> whole ──────┘    └─> dying
+//!   │          └─> overflow (awaits a verdict)
+//!   └─> gated (behind a replay) ─> unsorted
 //! ```
 
 mod arrive;
 mod checkpoint;
 mod complete;
+mod conflation;
 mod dispatch;
 mod expiry;
 mod fill;
+mod kept;
 mod lane;
 mod lapse;
+mod pass;
 mod pick;
 mod places;
 mod recognize;
+mod repeats;
+mod replay;
 mod returns;
 mod roster;
+mod schedule;
 mod settle;
 mod sidelined;
 mod sticky;
+mod timetable;
 mod window;
 
 use std::{
@@ -35,13 +44,18 @@ use std::{
 
 pub(crate) use checkpoint::{Inherited, Resumed};
 use complete::Complete;
-use fill::Fill;
+use conflation::Places;
+use fill::Fills;
+use kept::Kept;
 pub(crate) use lane::oldest;
 use lane::{Lane, Ready};
 use pick::Pickers;
+use repeats::Repeats;
+use replay::Replays;
 use returns::Returns;
 pub(crate) use roster::ConsumerRef;
 use roster::Roster;
+use schedule::Schedule;
 use sidelined::Sidelined;
 use sticky::Sticky;
 use topicmesh_proto::peer;
@@ -51,7 +65,7 @@ use window::Window;
 use self::expiry::KnownHead;
 use crate::priorities::Priorities;
 use crate::{
-    Config, Counters, Dialect, Figures, Now, Position, QueueId, Stored, Tally,
+    Config, Counters, Dialect, Figures, Now, Position, QueueId, Stored, Tally, VhostId,
     death::Dying,
     meter::Meter,
     position::PositionSet,
@@ -60,6 +74,8 @@ use crate::{
     tables::{QueueEntry, Tables},
 };
 
+/// The steps that one queue may take before the others get a turn.
+pub(crate) const BUDGET: u64 = 8192;
 /// How long an auto-delete queue waits for consumers that were cut off, and did not cancel.
 const REATTACH_GRACE_MS: u64 = 10_000;
 
@@ -103,6 +119,7 @@ impl Context<'_> {
 #[derive(Debug)]
 pub(crate) struct Queue {
     id: QueueId,
+    vhost: VhostId,
     pub epoch: u64,
     pub rules: Arc<Rules>,
     pending: PositionSet,
@@ -119,6 +136,7 @@ pub(crate) struct Queue {
     /// By the position of the record that settled them, until that record is confirmed.
     provisional: BTreeMap<Position, PositionSet>,
     dying: VecDeque<Dying>,
+    schedule: Schedule,
     groups: Groups,
     /// A second, ordered index of the parked and the resting, for TTLs and length limits. It is
     /// empty if groups must stay whole.
@@ -130,6 +148,10 @@ pub(crate) struct Queue {
     has_sorted_before: bool,
     /// Unsorted messages that a full queue may still turn away.
     unjudged: PositionSet,
+    /// Messages that must be read before they take their place: they may be repeats, or not due.
+    unchecked: PositionSet,
+    /// If it deduplicates.
+    repeats: Option<Box<Repeats>>,
     redelivered: PositionSet,
     /// Those of them that an earlier home may also have sent to the dead-letter exchange.
     maybe_dead: PositionSet,
@@ -139,7 +161,10 @@ pub(crate) struct Queue {
     window: Option<Window>,
     /// The clock and position of the newest message sent. Older ones have been overtaken.
     newest_sent: (u64, Position),
-    fills: VecDeque<Fill>,
+    fills: Fills,
+    kept: Kept,
+    places: Places,
+    replays: Replays,
     roster: Roster,
     pickers: Pickers,
     /// Detached, with deliveries that may still be on their way there and back. Newer messages
@@ -177,6 +202,7 @@ impl Queue {
         let rules = entry.rules.clone();
         Self {
             id: entry.id,
+            vhost: entry.vhost.id,
             epoch: entry.epoch,
             pending: PositionSet::default(),
             unsorted: Lane::default(),
@@ -187,6 +213,7 @@ impl Queue {
             overflow: BTreeMap::new(),
             provisional: BTreeMap::new(),
             dying: VecDeque::new(),
+            schedule: Schedule::default(),
             groups: match rules.group_mode {
                 GroupMode::Complete => Groups::Complete(Complete::default()),
                 mode => Groups::Sticky(Sticky::new(mode == GroupMode::Exclusive)),
@@ -195,12 +222,17 @@ impl Queue {
             is_disordered: false,
             has_sorted_before: false,
             unjudged: PositionSet::default(),
+            unchecked: PositionSet::default(),
+            repeats: rules.deduplication_ms.map(|_| Box::default()),
             redelivered: PositionSet::default(),
             maybe_dead: PositionSet::default(),
             returns: Returns::default(),
             window: entry.owner.is_none().then(Window::default),
             newest_sent: Default::default(),
-            fills: VecDeque::new(),
+            fills: Fills::default(),
+            kept: Kept::default(),
+            places: Places::default(),
+            replays: Replays::default(),
             roster: Roster::new(&rules),
             pickers: Pickers::default(),
             leavers: BTreeSet::new(),
@@ -238,7 +270,19 @@ impl Queue {
     pub fn work(&mut self, cx: &mut Context<'_>) {
         self.is_behind = false;
         self.catch_up(cx);
+        if self.is_gathering() {
+            // With a budget of its own, so that neither it nor a busy consumer starves the other.
+            cx.is_cut_short |= std::mem::replace(&mut cx.budget, BUDGET) == 0;
+            self.read_schedule(cx);
+            self.replay(cx);
+        }
         self.meter.note(self.totals, cx.now);
+    }
+
+    /// Whether it is still going through the log for its messages, or for their times. That may take
+    /// long, and holds up no consumer.
+    pub fn is_gathering(&self) -> bool {
+        self.replays.is_under_way() || !self.schedule.is_read()
     }
 
     /// As [`work`](Self::work), and gives whether its counts and its head are now up to date. That does
@@ -256,10 +300,12 @@ impl Queue {
         self.sidelined.read_sizes(cx.log);
         self.end_rests(cx.now);
         self.admit_overflow(cx.now);
+        self.release_due(cx);
         self.fill(cx);
         if self.fills.is_empty() {
             self.sort(cx);
         }
+        self.bound_ids(cx);
         if cx.is_reading() {
             return false;
         }
@@ -276,7 +322,7 @@ impl Queue {
 
     /// Whether the consumer's credit would be used, once the disk has answered.
     pub fn has_more_for(&self, consumer: ConsumerRef) -> bool {
-        self.is_behind && self.credit(consumer) > 0
+        (self.is_behind || self.is_gathering()) && self.credit(consumer) > 0
     }
 
     fn credit(&self, consumer: ConsumerRef) -> u64 {
@@ -288,7 +334,13 @@ impl Queue {
         let steady =
             |wall_ms: u64| now.steady_ms.saturating_add(wall_ms.saturating_sub(now.wall_ms()));
         let first = |sets: &BTreeMap<u64, PositionSet>| sets.keys().next().copied();
-        let timed = [self.head_expires_ms, self.group_expires_ms()].map(|at| at.map(steady));
+        let timed = [
+            self.head_expires_ms,
+            self.group_expires_ms(),
+            self.schedule.next_ms(),
+            self.ids_expire_ms(),
+        ]
+        .map(|at| at.map(steady));
         // A lapse that is already due waits for the other shards, which no timer can hurry.
         let lapses_ms = self.lapses_ms().filter(|&lapses_ms| lapses_ms > now.steady_ms);
         let unproven = match &self.groups {
@@ -304,13 +356,21 @@ impl Queue {
     }
 
     /// Gives the consumer's rank, or `None` if it clashes with an exclusive one.
-    pub fn attach(&mut self, consumer: ConsumerRef, attach: &peer::Attach) -> Option<u64> {
+    pub fn attach(
+        &mut self,
+        consumer: ConsumerRef,
+        attach: &peer::Attach,
+        tables: &Tables,
+    ) -> Option<u64> {
         if attach.browses {
             self.pickers.attach(consumer, attach);
             return Some(0);
         }
         let rank = self.roster.attach(consumer, attach)?;
         self.pickers.attach(consumer, attach);
+        if attach.rank == 0 {
+            self.refill(tables);
+        }
         (self.has_had_consumer, self.abandoned_ms) = (true, None);
         self.roster.add_credit(consumer, attach.credit);
         Some(rank)
@@ -385,9 +445,16 @@ impl Queue {
         self.roster.len() as u32
     }
 
-    /// Messages that are not settled, whether or not a consumer has them.
+    /// Those that are due.
+    pub fn due(&self) -> PositionSet {
+        self.pending.without(&self.schedule.positions())
+    }
+
+    /// Messages that are due and not settled, whether or not a consumer has them.
     pub fn backlog(&self) -> u64 {
-        self.pending.len() - self.provisional.values().map(PositionSet::len).sum::<u64>()
+        self.pending.len()
+            - self.delayed()
+            - self.provisional.values().map(PositionSet::len).sum::<u64>()
     }
 
     /// Messages that wait for a consumer.
@@ -401,6 +468,7 @@ impl Queue {
             (self.out.values().map(PositionSet::len).sum(), self.consumers());
         Figures {
             ready: self.waiting(),
+            delayed: self.delayed(),
             unacked,
             consumers,
             totals: self.totals,
@@ -418,7 +486,7 @@ impl Queue {
         let timed = self.resting.values().chain(self.overflow.values());
         let leaving =
             self.provisional.values().chain(self.dying.iter().map(|dying| &dying.positions));
-        self.out.values().chain(timed).chain(leaving)
+        self.out.values().chain(timed).chain(self.schedule.sets()).chain(leaving)
     }
 
     pub fn open_groups(&self, list: &peer::ListGroups, now: Now) -> Vec<peer::Group> {

@@ -21,6 +21,7 @@ impl Queue {
             );
         }
         let mut lanes: Vec<&Lane> = self.ready.lanes().iter().chain([&self.unsorted]).collect();
+        self.replays.gated.spans().for_each(&mut place);
         match &self.groups {
             Groups::Sticky(sticky) => lanes.extend(sticky.parked_lanes()),
             Groups::Complete(complete) => complete.waiting().for_each(|piece| place(piece.span())),

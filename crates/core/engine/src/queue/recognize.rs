@@ -97,6 +97,7 @@ impl Queue {
             self.redelivered.add_all(positions);
             self.out.entry(consumer.ordinal).or_default().add_all(positions);
             self.roster.resume(consumer, positions);
+            self.kept.note_held(positions);
             self.is_disordered = true;
         }
     }

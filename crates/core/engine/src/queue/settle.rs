@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use topicmesh_proto::peer::Flow;
 
-use super::{Context, Groups, Queue, lane};
+use super::{Context, Fills, Groups, Queue, lane};
 use crate::{
     Now, Outcome, Position,
     death::{Alias, Dying, Reason},
@@ -69,7 +69,12 @@ impl Queue {
     }
 
     /// Forgets the messages whose settling record can no longer be lost. Gives whether that is all.
-    pub fn confirm_settlements(&mut self, is_final: impl Fn(Position) -> bool) -> bool {
+    pub fn confirm_settlements(
+        &mut self,
+        is_final: impl Fn(Position) -> bool,
+        lost: &PositionSet,
+    ) -> bool {
+        self.repeats.iter_mut().for_each(|repeats| repeats.confirm(&is_final, lost));
         let settled: Vec<_> = self.provisional.extract_if(.., |&at, _| is_final(at)).collect();
         settled.iter().for_each(|(_, positions)| self.forget_all(positions));
         self.provisional.is_empty()
@@ -114,15 +119,22 @@ impl Queue {
         }
     }
 
+    /// As [`purge`](Self::purge), once the messages that are not due are set aside. `None` until then.
+    pub fn purge_ready(&mut self, cx: &mut Context<'_>) -> Option<u64> {
+        self.unsorted.add_all(&self.replays.end());
+        self.catch_up(cx).then(|| self.purge())
+    }
+
     /// Drops what waits for a consumer, and gives how many that was.
-    pub fn purge(&mut self) -> u64 {
+    pub(super) fn purge(&mut self) -> u64 {
         let purged = self.take_waiting();
         self.forget_all(&purged);
         purged.len()
     }
 
     fn take_waiting(&mut self) -> PositionSet {
-        self.fills.clear();
+        self.fills = Fills::default();
+        self.replays.end();
         self.end_rests(Now { steady_ms: u64::MAX, wall_us: 0 });
         self.sort_again();
         self.unsorted.take()
@@ -145,6 +157,9 @@ impl Queue {
     pub(super) fn forget(&mut self, span: Span) {
         self.pending.remove(span);
         self.unjudged.remove(span);
+        self.unchecked.remove(span);
+        self.kept.remove(span);
+        self.places.remove(span);
         self.priorities.remove(span);
         if self.redelivered.remove(span) > 0 {
             self.returns.remove(span);
@@ -152,16 +167,21 @@ impl Queue {
     }
 
     pub(super) fn forget_all(&mut self, positions: &PositionSet) {
-        for all in [&mut self.pending, &mut self.unjudged, &mut self.redelivered] {
+        for all in
+            [&mut self.pending, &mut self.unjudged, &mut self.unchecked, &mut self.redelivered]
+        {
             all.remove_all(positions);
         }
         self.returns.remove_all(positions);
         self.priorities.remove_all(positions);
+        self.kept.remove_all(positions);
+        self.places.remove_all(positions);
     }
 
     /// Takes messages out of the places where they were set aside.
     fn withdraw(&mut self, positions: &PositionSet) {
         self.end_rest(positions);
+        self.schedule.remove_all(positions);
         remove_from_each(&mut self.out, positions);
         remove_from_each(&mut self.overflow, positions);
         remove_from_each(&mut self.provisional, positions);
@@ -243,6 +263,18 @@ impl Queue {
         self.doom(Dying { deliveries, ..Dying::new(positions, reason) }, cx);
     }
 
+    /// Dead-letters a group that is held back or waits for a consumer. Gives how many pieces that
+    /// were, or `None` if a consumer has it.
+    pub fn fail_group(&mut self, id: &[u8], cx: &mut Context<'_>) -> Option<u64> {
+        let Groups::Complete(complete) = &mut self.groups else { return Some(0) };
+        let Some(dying) = complete.give_up(self.id, id) else {
+            return (!complete.is_sent(id)).then_some(0);
+        };
+        let pieces = dying.positions.len();
+        self.doom(dying, cx);
+        Some(pieces)
+    }
+
     pub(super) fn doom(&mut self, dying: Dying, cx: &mut Context<'_>) {
         if dying.reason.is_policy() && self.rules.dead_letter_exchange.is_none() {
             cx.counters.dropped_by_policy += dying.positions.len();
@@ -312,6 +344,7 @@ impl Queue {
     }
 
     pub(super) fn put_back(&mut self, mut positions: PositionSet) {
+        self.kept.put_back(&positions);
         match &mut self.groups {
             Groups::Sticky(sticky) => {
                 let parked = sticky.put_back(&mut positions, &self.roster);
@@ -319,7 +352,12 @@ impl Queue {
             }
             Groups::Complete(complete) => complete.put_back(&mut positions),
         }
-        let lane = if self.must_sort() { &mut self.unsorted } else { self.ready.lane(0) };
+        // A value may have been superseded while it was away.
+        let lane = if self.must_sort() || self.rules.conflates {
+            &mut self.unsorted
+        } else {
+            self.ready.lane(0)
+        };
         lane.add_all(&positions);
         self.has_sorted_before = true;
     }

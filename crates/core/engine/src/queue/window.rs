@@ -41,12 +41,13 @@ struct Cover {
 }
 
 impl Window {
-    /// What a commit, a death or a redrive has made is not `published`. It would be made again if its
-    /// batch became void, so it waits for a checkpoint, which is committed only along with that batch.
+    /// Without `may_go_ahead` they wait for a checkpoint, which is committed only along with their
+    /// batch. That is for what could come again if the batch became void: what a commit, a death or a
+    /// redrive has made, and what publishers retry into a queue that deduplicates.
     #[inline]
-    pub fn arrive(&mut self, span: Span, is_published: bool) {
+    pub fn arrive(&mut self, span: Span, may_go_ahead: bool) {
         if let Some(room @ 1..) = self.cover.arrivals.checked_sub(self.arrivals)
-            && is_published
+            && may_go_ahead
         {
             self.cover.positions.insert(span.take(room));
         }

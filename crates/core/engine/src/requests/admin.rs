@@ -9,7 +9,10 @@ use super::{
     attempt::{Attempt, Outcome, Step},
     wait::Wait,
 };
-use crate::{GroupInfo, Reply, VhostId, base::Base, record::flags, topology::queues};
+use crate::{
+    GroupInfo, RefusalKind, Reply, VhostId, base::Base, record::flags, rules::GroupMode,
+    topology::queues,
+};
 
 pub(super) fn remove_last_values(vhost: VhostId, key: Option<&[u8]>, base: &mut Base) -> Step {
     let table = base.tables().last_values.of(vhost);
@@ -41,6 +44,25 @@ pub(super) fn list_groups(
         gaps,
     };
     Ok(Step::Reply(Reply::Groups(answer.groups.into_iter().map(info).collect())))
+}
+
+pub(super) fn fail_group(name: &str, id: &[u8], cx: &mut Attempt<'_>) -> Outcome {
+    let entry = queues::named(cx.vhost, name, cx.base)?;
+    let (queue, group) = (entry.id, String::from_utf8_lossy(id));
+    if entry.rules.group_mode != GroupMode::Complete {
+        return Err(RefusalKind::PreconditionFailed.because(format!(
+            "queue '{name}' holds no groups back, since its x-group-mode is not 'complete'"
+        )));
+    }
+    match cx.answer_of(queue) {
+ None => cx.ask_home(queue, ask::Kind::FailGroup(id.to_vec().into())),
+ Some(answer) if answer.refused => Err(RefusalKind::PreconditionFailed.because(format!(
+  "a consumer has group '{group}', or is about to have it again; close its connection and \
+             stop it, or have it reject the group"))),
+ Some(answer) if answer.messages == 0 => Err(RefusalKind::NotFound.because(format!("queue '{name}' has no group '{group}'; see `topicmesh groups list`"))),
+ // The home writes the dead letters in the turn in which it answers.
+ Some(answer) => Ok(Step::ReplyAfter(Wait::Barrier(cx.base.cluster.barrier()), Reply::Count(answer.messages))),
+}
 }
 
 pub(super) fn compact(cx: &mut Attempt<'_>) -> Step {

@@ -1,6 +1,9 @@
 //! Binding and unbinding.
 
-use topicmesh_proto::{peer::edit::Kind, records::Bind};
+use topicmesh_proto::{
+    peer::{Count, ask, edit::Kind},
+    records::Bind,
+};
 
 use super::{
     attempt::{Attempt, Outcome, Step},
@@ -15,7 +18,16 @@ pub(super) fn bind(binding: &Binding, cx: &mut Attempt<'_>) -> Outcome {
     let (bind, router) = (resolve(binding, cx)?, &cx.base.tables().router);
     let durable = !is_exclusive(QueueId(bind.to_queue), cx.base);
     if let Some(edge) = router.equal_to(&bind).first().and_then(|&id| router.edge(id)) {
-        return Ok(Step::ReplyAfter(Wait::InForce { topology: edge.since, durable }, Reply::Done));
+        let (queue, in_force) =
+            (QueueId(bind.to_queue), Wait::InForce { topology: edge.since, durable });
+        let conflates = cx.base.queue(queue).is_some_and(|entry| entry.rules.conflates);
+        return Ok(match cx.base.home_of(queue).filter(|_| conflates && cx.is_first()) {
+            Some(home) => {
+                let refill = Count { refill: true, ..Count::default() };
+                Step::RetryAfter(cx.ask(queue, home, ask::Kind::Count(refill)))
+            }
+            None => Step::ReplyAfter(in_force, Reply::Done),
+        });
     }
     bindings::check_new(&bind, cx.base)?;
     Ok(cx.edit(Kind::Bind(bind), durable, Reply::Done))

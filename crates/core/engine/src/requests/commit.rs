@@ -104,7 +104,8 @@ fn write(transaction: &Transaction, cx: &mut Attempt<'_>) -> Step {
     }
     let mut draft = store.draft();
     for message in messages(transaction) {
-        draft.push_message(&message);
+        // Only an exchange that was declared since the publish can find fault with the header.
+        draft.push_message(&store.delay_by_header(&message, &mut Vec::new()).unwrap_or(message));
         publishers::count(&message, outbox);
     }
     for (queue, positions) in &acked {

@@ -84,7 +84,9 @@ pub(super) fn redrive(
         for message in messages.iter().map(Stored::message) {
             let piece = Alias::apply(alias, message.piece);
             let (target, last_value) = (Some(target), None);
-            let again = Message { target, last_value, piece, hops: 0, ..message };
+            let properties = &cx.base.store.dialect().redriven(&message);
+            let again =
+                Message { target, last_value, piece, properties, delay: None, hops: 0, ..message };
             draft.push_message(&again);
         }
     }

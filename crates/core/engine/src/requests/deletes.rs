@@ -42,6 +42,11 @@ pub(super) fn delete_queue(
     };
     if if_empty && answer.messages > 0 {
         Err(refuse("not empty"))
+    } else if if_empty && answer.delayed > 0 {
+        Err(refuse(&format!(
+            "not empty: it has messages that are not due yet ({})",
+            answer.delayed
+        )))
     } else if if_unused && answer.consumers > 0 {
         Err(refuse("in use"))
     } else if if_empty && answer.dead_letters > 0 {
@@ -55,12 +60,16 @@ pub(super) fn delete_queue(
              try again, or delete it without a condition"
         )))
     } else if if_unused || if_empty {
-        cx.notes.going = (!answer.refused).then_some((id, answer.messages));
+        cx.notes.going = (!answer.refused).then_some((id, answer.messages + answer.delayed));
         Ok(if is_counted { cx.await_news() } else { Step::RetryAfter(Wait::Nothing) })
     } else {
         let delete = DeleteQueue { queue: id.0, epoch: 0, discards: false };
         let durable = !queues::is_exclusive(id, cx.base);
-        Ok(cx.edit(Kind::DeleteQueue(delete), durable, Reply::Count(answer.messages)))
+        Ok(cx.edit(
+            Kind::DeleteQueue(delete),
+            durable,
+            Reply::Count(answer.messages + answer.delayed),
+        ))
     }
 }
 

@@ -13,6 +13,7 @@ mod moves;
 mod owners;
 mod policies;
 mod queues;
+mod rewinds;
 mod vhosts;
 mod wait;
 
@@ -214,7 +215,11 @@ impl Requests {
             | Request::DeleteQueueAsAdmin { name, if_unused, if_empty } => {
                 deletes::delete_queue(name, *if_unused, *if_empty, cx)
             }
-            Request::PurgeQueue { name } => queues::purge(name, cx),
+            Request::PurgeQueue { name } => queues::purge(name, false, cx),
+            Request::PurgeDelayed { name } => queues::purge(name, true, cx),
+            Request::Rewind(rewind) => rewinds::rewind(rewind, cx),
+            Request::ForecastRewind(rewind) => rewinds::forecast(rewind, cx),
+            Request::FailGroup { queue, id } => admin::fail_group(queue, id, cx),
             Request::DeclareExchange(exchange) => exchanges::declare(exchange, cx),
             Request::InspectExchange { name } => exchanges::inspect(name, cx),
             Request::DeleteExchange { name, if_unused } => {

@@ -147,6 +147,7 @@ fn write(id: ConsumerId, target: QueueId, to: &str, cx: &mut Attempt<'_>) -> Out
                 routing_key,
                 target: Some(target),
                 last_value: None,
+                delay: None,
                 hops: 0,
                 ..message
             });

@@ -60,11 +60,11 @@ pub(super) fn inspect(name: &str, cx: &mut Attempt<'_>) -> Outcome {
     count(entry.id, false, cx)
 }
 
-pub(super) fn purge(name: &str, cx: &mut Attempt<'_>) -> Outcome {
+pub(super) fn purge(name: &str, delayed: bool, cx: &mut Attempt<'_>) -> Outcome {
     let id = cx.usable_queue(name)?.id;
     match cx.answer_of(id) {
         Some(answer) => Ok(Step::Reply(Reply::Count(answer.messages))),
-        None => cx.ask_home(id, ask::Kind::Purge(Purge {})),
+        None => cx.ask_home(id, ask::Kind::Purge(Purge { delayed })),
     }
 }
 

@@ -27,6 +27,7 @@ impl HeaderMatch {
             _ => String::new(),
         };
         arguments.remove(super::filter::ARGUMENT);
+        arguments.remove(crate::ReplayFrom::ARGUMENT);
         arguments.retain(|name, _| mode.ends_with("with-x") || !name.starts_with("x-"));
         Self { any: mode.starts_with("any"), wanted: arguments.into_iter().collect() }
     }

@@ -34,6 +34,14 @@ pub(crate) struct Edge {
     pub since: u64,
 }
 
+impl Edge {
+    /// Whether it asks for the retained messages of this time.
+    #[inline]
+    pub fn replays(&self, time_ms: u64) -> bool {
+        self.bind.replay_since_ms.is_some_and(|since_ms| since_ms <= time_ms)
+    }
+}
+
 /// The change of topology that ended a binding, and its record.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct End {
@@ -111,6 +119,8 @@ pub(crate) struct Query<'a> {
     /// It sets or removes a last value. A binding that was filled before it came takes it, even from
     /// before its start.
     pub is_last_value: bool,
+    /// Of its batch. A binding that replays from this time or earlier takes it, even from before its start.
+    pub time_ms: u64,
     /// Lets the caller ask what the result was without some edges.
     pub uses: &'a dyn Fn(EdgeId) -> bool,
 }
@@ -120,7 +130,7 @@ impl<'a> Query<'a> {
     #[inline]
     pub fn new(message: &'a Message<'a>, topology: u64) -> Self {
         let is_last_value = message.last_value.is_some();
-        Self { message, topology, is_last_value, uses: &|_| true }
+        Self { message, topology, is_last_value, time_ms: 0, uses: &|_| true }
     }
 }
 
@@ -245,7 +255,7 @@ impl Router {
         let edge = &self.edges[&id];
         let early = query.topology < edge.since;
         *is_per_message |= early && edge.bind.last_values;
-        !early || (edge.bind.last_values && query.is_last_value)
+        !early || (edge.bind.last_values && query.is_last_value) || edge.replays(query.time_ms)
     }
 
     pub fn insert(&mut self, id: EdgeId, edge: Edge) {

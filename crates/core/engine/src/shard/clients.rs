@@ -19,6 +19,7 @@ impl Shard {
         mandatory: bool,
     ) -> Result<bool, Refusal> {
         publishers::check(message, &self.base)?;
+        self.base.store.delay_by_header(message, &mut Vec::new())?;
         Ok(mandatory && self.base.store.route(message).queues.is_empty())
     }
 

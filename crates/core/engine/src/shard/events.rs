@@ -73,6 +73,7 @@ impl Shard {
             }
             // A queue that was kept only for its dead letters must not go as soon as they are redriven.
             store::Event::Targeted(queue) => self.homes.note_use(queue, true, base.now),
+            store::Event::Replaced(values) => self.homes.follow_values(&values, base),
             store::Event::Changed(record, change) => self.follow_change(record, &change),
             store::Event::Awaited(origin) => base.cluster.peers_mut().owe_status_to(origin),
             store::Event::Unknown(record) => {
@@ -103,6 +104,7 @@ impl Shard {
                     self.consumers.follow_timeout(queue, base.consumer_timeout_ms(queue), base.now);
                 }
             }
+            Change::Replay(queue) => self.consumers.follow_replay(queue),
             Change::Deleted(queue) => {
                 self.consumers.forget_queue(queue, &mut base.outbox);
                 self.requests.forget_queue(queue);

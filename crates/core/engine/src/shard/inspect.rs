@@ -6,7 +6,7 @@ use super::Shard;
 use crate::{
     ConsumerInfo, Counters, DeadLetterInfo, Figures, LastDeath, PeerInfo, Position, QueueId,
     QueueInfo, RecoveryPlan, Refusal, Status, Stored, VhostId, ViewInfo, cluster::name_of,
-    life::FOREIGN, position::PositionSet, store::Fetched, tables::QueueEntry,
+    homes::Counts, life::FOREIGN, store::Fetched, tables::QueueEntry,
 };
 use topicmesh_log::ReadId;
 
@@ -49,6 +49,9 @@ impl Shard {
             bindings: tables.router.len().saturating_sub(tables.queues.len()),
             dead_letters: tables.dead_letters.len(),
             last_values: tables.last_values.iter().map(|values| values.current().len()).sum(),
+            retained_bytes: self.base.store.retained_bytes(),
+            id_bytes: tables.windows.totals().memory_bytes,
+            shortened_windows: tables.windows.totals().shortened,
             unmirrored_queues: self.subscriptions.unmirrored(),
             counters: Counters { damaged: log.damaged(), ..self.base.outbox.counters() },
             rates: self.base.outbox.rates(self.base.now),
@@ -82,15 +85,13 @@ impl Shard {
     pub fn queue(&mut self, vhost: VhostId, name: &str) -> Option<QueueInfo> {
         let entry = self.base.tables().queues.named(vhost, name)?;
         let info = self.describe(entry);
-        let firsts: Vec<_> = self
-            .homes
-            .pending(entry.id, self.base.tables())
-            .into_iter()
-            .flat_map(PositionSet::firsts)
-            .take(ORIGINS)
-            .collect();
-        let oldest_ms =
-            firsts.into_iter().filter_map(|first| Some(self.read(first)?.time_ms())).min();
+        let (id, backlog) = (entry.id, self.homes.backlog(entry.id, self.base.tables()));
+        let since_ms = |first| {
+            let stored = self.read(first)?;
+            let (due, time_ms) = (stored.message().due_in(id), stored.time_ms());
+            Some(due.map_or(time_ms, |due| due.time_ms(time_ms)))
+        };
+        let oldest_ms = backlog.firsts().take(ORIGINS).filter_map(since_ms).min();
         Some(QueueInfo { oldest_ms, ..info })
     }
 
@@ -111,7 +112,10 @@ impl Shard {
     }
 
     fn describe(&self, entry: &QueueEntry) -> QueueInfo {
-        let (backlog, consumers) = self.homes.counts(entry.id, &self.base);
+        let (tables, now_ms) = (self.base.tables(), self.base.now.wall_ms());
+        let Counts { backlog, delayed, consumers } = self.homes.counts(entry.id, &self.base);
+        let forgotten_ms =
+            tables.windows.get(entry.id).map(|ids| ids.forgotten_ms).filter(|&time_ms| time_ms > 0);
         QueueInfo {
             vhost: entry.vhost.clone(),
             declaration: entry.declaration.clone(),
@@ -119,8 +123,11 @@ impl Shard {
             home: entry.home.ordinal,
             epoch: entry.epoch,
             backlog,
+            delayed,
+            is_replaying: !tables.replays.of(entry.id).is_empty(),
+            shortened_window_ms: forgotten_ms.map(|time_ms| now_ms.saturating_sub(time_ms)),
             consumers,
-            dead_letters: self.base.tables().dead_letters.count(entry.id),
+            dead_letters: tables.dead_letters.count(entry.id),
             oldest_ms: None,
         }
     }
@@ -138,9 +145,13 @@ impl Shard {
         after: Option<Position>,
         limit: usize,
     ) -> Vec<Position> {
-        let pending =
-            self.id_of(vhost, queue).and_then(|id| self.homes.pending(id, self.base.tables()));
-        pending.map_or(Vec::new(), |pending| pending.positions_after(after).take(limit).collect())
+        let backlog = self.id_of(vhost, queue).map(|id| self.homes.backlog(id, self.base.tables()));
+        backlog.unwrap_or_default().positions_after(after).take(limit).collect()
+    }
+
+    /// The messages that are due next, each with that time. Only a queue's home knows them.
+    pub fn delayed(&self, vhost: VhostId, queue: &str, limit: usize) -> Vec<(Position, u64)> {
+        self.id_of(vhost, queue).map_or(Vec::new(), |id| self.homes.delayed(id, limit))
     }
 
     /// The latest death that a message's properties record.
@@ -156,15 +167,14 @@ impl Shard {
     /// The oldest messages of a backlog. It may wait for the disk, unless they are [warm](Self::warm_queue).
     pub fn peek(&mut self, vhost: VhostId, queue: &str, limit: usize) -> Vec<Position> {
         let (id, reads) = (self.id_of(vhost, queue), self.base.store.reads());
-        let pending = id.and_then(|id| self.homes.pending(id, reads.tables));
-        let oldest = |pending| reads.log.blocking(|log| crate::queue::oldest(pending, limit, log));
-        pending.map_or(Vec::new(), oldest)
+        let backlog = id.map(|id| self.homes.backlog(id, reads.tables)).unwrap_or_default();
+        reads.log.blocking(|log| crate::queue::oldest(&backlog, limit, log))
     }
 
     /// Has a queue's `limit` oldest messages read from the disk. Gives what to wait for before asking again.
     pub fn warm_queue(&mut self, vhost: VhostId, queue: &str, limit: usize) -> Option<ReadId> {
         let (id, reads) = (self.id_of(vhost, queue)?, self.base.store.reads());
-        let oldest = self.homes.pending(id, reads.tables)?.lowest(limit as u64);
+        let oldest = self.homes.backlog(id, reads.tables).lowest(limit as u64);
         (!reads.log.warm(oldest.spans())).then(|| reads.log.take_missed())?
     }
 

@@ -36,6 +36,8 @@ use topicmesh_log::ReadDone;
 
 /// How often timeouts are looked at. Nothing on a message's way waits for it.
 const TICK_MS: u64 = 50;
+/// A wall clock that has moved by more than this against the steady one has been set.
+const CLOCK_STEP_MS: u64 = 50;
 /// A turn goes on until nothing is woken, which takes a few rounds. Time stands still meanwhile, so
 /// past this many the rest waits for the next turn, where timeouts can end it.
 const MAX_ROUNDS: usize = 64;
@@ -63,6 +65,8 @@ pub struct Shard {
     requests: Requests,
     life: Life,
     tick_ms: u64,
+    /// The wall clock less the steady one, as the queues' timers take it to be.
+    wall_offset_ms: i64,
     /// An input has come since the last turn, or that turn was cut short.
     is_turn_due: bool,
 }
@@ -94,6 +98,7 @@ impl Shard {
             requests: Requests::default(),
             life: Life::default(),
             tick_ms: 0,
+            wall_offset_ms: 0,
             is_turn_due: true,
         };
         shard.life.begin_phase(now);
@@ -111,6 +116,11 @@ impl Shard {
 
     pub fn set_time(&mut self, now: Now) {
         let was_paused = now.steady_ms > self.base.now.steady_ms + 20 * TICK_MS;
+        let offset_ms = now.wall_ms().wrapping_sub(now.steady_ms) as i64;
+        if offset_ms.abs_diff(self.wall_offset_ms) > CLOCK_STEP_MS {
+            self.wall_offset_ms = offset_ms;
+            self.homes.follow_clock();
+        }
         self.base.now = now;
         self.base.store.set_time(now);
         self.base.cluster.set_time(now, was_paused);
@@ -263,6 +273,9 @@ impl Shard {
         self.homes.begin_lapses(&mut self.base);
         self.homes.signal(Awaited::Room);
         self.homes.signal(Awaited::Copies);
+        self.homes.bound_ids(&self.base);
+        let yielded_bytes = self.base.store.bound_retention(self.base.cluster.is_leading());
+        self.base.outbox.count().retention_yielded_bytes += yielded_bytes;
         self.publishers.bound_dead_letters(&mut self.base);
         self.hand_on();
         if let Some(phase) = self.life.must_stop_serving(&self.recovery, &self.base) {

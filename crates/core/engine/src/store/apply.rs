@@ -7,11 +7,11 @@ use topicmesh_log::{Batch, Header, Lookup, Origin};
 
 use super::{Destinations, Event, Store, events::Router};
 use crate::{
-    Dialect, Message, Position,
+    Dialect, Message, Position, Refusal, delay,
     message::{has_last_value, is_message},
     record::{check_preface, decode_control, flags},
     router::Words,
-    tables::last_values::Entry,
+    tables::last_values::{Entry, Written},
 };
 
 /// What is in the log and not yet applied.
@@ -66,6 +66,18 @@ impl Store {
         self.publish(message);
         self.routing.route_new(message, &self.tables, &*self.dialect);
         self.routing.keep(position)
+    }
+
+    /// See [`delay::by_header`].
+    pub fn delay_by_header<'a>(
+        &self,
+        message: &Message<'a>,
+        only: &'a mut Vec<u8>,
+    ) -> Result<Message<'a>, Refusal> {
+        match self.tables.exchanges.any_delays() {
+            true => delay::by_header(message, &self.tables, &*self.dialect, only),
+            false => Ok(*message),
+        }
     }
 
     pub fn dialect(&self) -> &dyn Dialect {
@@ -157,33 +169,45 @@ impl Store {
 
     /// Gives the index of the next control record, or of the batch's end.
     fn apply_messages(&mut self, batch: &Arc<Batch>, from: usize) -> usize {
-        let (mut first, mut index) = (from, from);
+        let (mut first, mut index, mut replacements) = (from, from, Vec::new());
         while index < batch.len() && is_message(batch.record(index)) {
-            // Subscribers may have the newer value already, so a superseded one goes to no queue.
-            if has_last_value(batch.record(index)) && !self.apply_last_value(batch, index) {
-                self.events.push_messages(batch, first..index);
-                first = index + 1;
+            if has_last_value(batch.record(index)) {
+                match self.apply_last_value(batch, index) {
+                    // Subscribers may have the newer value already, so a superseded one goes to no queue.
+                    Written::Late => {
+                        self.events.push_messages(batch, first..index);
+                        first = index + 1;
+                    }
+                    Written::New => {}
+                    Written::Over(replacement) => replacements.push(replacement),
+                }
             }
             index += 1;
         }
         self.events.push_messages(batch, first..index);
+        if !replacements.is_empty() {
+            self.events.push(Event::Replaced(replacements));
+        }
         index
     }
 
-    /// False for a value that a newer one has superseded.
-    fn apply_last_value(&mut self, batch: &Batch, index: usize) -> bool {
-        let Some(message) = Message::decode(batch.record(index)) else { return true };
-        let (Some(value), header) = (message.last_value, batch.header()) else { return true };
+    fn apply_last_value(&mut self, batch: &Batch, index: usize) -> Written {
+        let Some(message) = Message::decode(batch.record(index)) else { return Written::New };
+        let (Some(value), header) = (message.last_value, batch.header()) else {
+            return Written::New;
+        };
         let position = Position { origin: header.origin, offset: batch.offset(index) };
         let published_ms = || self.clocks.published_ms(header);
         let expires_ms = message.ttl_ms.map(|ttl_ms| published_ms().saturating_add(ttl_ms));
         let entry = Entry { clock: header.clock, position, removed: !value.retain, expires_ms };
-        self.tables.vhosts.contains(message.vhost)
-            && self.tables.last_values.of_mut(message.vhost).write(
-                value.key,
-                entry,
-                Words::of_keys(message.keys()),
-            )
+        if !self.tables.vhosts.contains(message.vhost) {
+            return Written::Late;
+        }
+        self.tables.last_values.of_mut(message.vhost).write(
+            value.key,
+            entry,
+            Words::of_keys(message.keys()),
+        )
     }
 
     fn end_batch(&mut self, header: &Header) {

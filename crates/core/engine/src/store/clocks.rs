@@ -14,7 +14,7 @@ use crate::{Now, Position, position::Vector};
 /// Added to a new lag, so that the next batch, if a little slower, needs none of its own.
 const HEADROOM_MS: i64 = 20;
 /// How much too large a lag may be, before a smaller one takes its place.
-const SLACK_MS: i64 = 100;
+const SLACK_MS: i64 = 40;
 const MAX_LAGS: usize = 1024;
 
 #[derive(Debug, Default)]
@@ -39,7 +39,12 @@ impl Clocks {
         let age_ms = now.wall_ms().wrapping_sub(header.time_ms) as i64;
         let fits = |lag_ms: i64| (age_ms..=age_ms.saturating_add(SLACK_MS)).contains(&lag_ms);
         if !self.lag_ms(first(header)).is_some_and(fits) {
-            let headroom_ms = if age_ms == 0 { 0 } else { HEADROOM_MS };
+            let headroom_ms = match self.lag_ms(first(header)) {
+                // So that no batch seems older than the one before, and overtakes it in a delay.
+                Some(lag_ms) if lag_ms > age_ms => SLACK_MS,
+                _ if age_ms == 0 => 0,
+                _ => HEADROOM_MS,
+            };
             self.lags.insert(first(header), age_ms.saturating_add(headroom_ms));
         }
         while self.lags.len() > MAX_LAGS {

@@ -58,6 +58,11 @@ impl Store {
         self.log.inner.forget_needs();
     }
 
+    /// A sweep looks at each segment, so a large log gets fewer, unless it is short of room.
+    pub(super) fn sweep_interval_ms(&self) -> u64 {
+        INTERVAL_MS.max(if self.is_full() { 0 } else { self.log.used_bytes() / SWEPT_BYTES_PER_MS })
+    }
+
     pub fn is_plan_due(&self) -> bool {
         (self.now.steady_ms >= self.collector.due_ms || self.collector.is_compacting())
             && self.collector.planned.is_none()
@@ -68,11 +73,11 @@ impl Store {
     /// Works out what is needed now, if that may have changed.
     pub fn plan_sweep(&mut self, in_use: &InUse<'_>) {
         assert!(self.is_handed_on(), "a queue has yet to hear of messages that it must keep");
-        // A sweep looks at each segment, so a large log gets fewer, unless it is short of room.
+
         let is_urgent = self.is_full() || self.collector.is_compacting();
-        let spaced_ms = if self.is_full() { 0 } else { self.log.used_bytes() / SWEPT_BYTES_PER_MS };
+        self.collector.due_ms = self.now.steady_ms + self.sweep_interval_ms();
         let collector = &mut self.collector;
-        collector.due_ms = self.now.steady_ms + INTERVAL_MS.max(spaced_ms);
+
         let has_expired = self.tables.last_values.expire(self.now.wall_ms());
         let now_at = (self.log.appended(), in_use.stable.clone());
         let has_news = collector.planned_at != now_at

@@ -12,7 +12,7 @@ use crate::{
     Dialect, Message, Position, QueueId,
     position::Span,
     record::preface,
-    tables::{Change, Tables},
+    tables::{Change, Tables, last_values::Replacement},
 };
 
 /// Routing pauses once this many events wait.
@@ -25,6 +25,8 @@ pub(crate) enum Event {
     Routed { queue: QueueId, span: Span, header: Header },
     /// A message has been sent to this queue by its id, as in a redrive.
     Targeted(QueueId),
+    /// Last values have been superseded by messages that have just been routed.
+    Replaced(Vec<Replacement>),
     /// The control record at this position has changed the tables.
     Changed(Position, Change),
     /// The writer of this origin waits to hear that its batch is applied here.
@@ -105,7 +107,13 @@ impl Events {
                 continue;
             };
             self.routed.extend(message.target.map(Event::Targeted));
-            let queues = routing.route_applied(&message, position, topology, tables, *dialect);
+            let queues = routing.route_applied(
+                &message,
+                position,
+                (topology, header.time_ms),
+                tables,
+                *dialect,
+            );
             if let Some(queues) = queues.filter(|&queues| run_queues != queues) {
                 self.end_run(run.take(), &run_queues, header);
                 queues.clone_into(&mut run_queues);

@@ -5,6 +5,7 @@
 //! - **stable**: every member has fsynced it, so none will ask for it.
 //! - **floor**: no queue will route it again. Below it only what is named is kept: pending
 //!   messages, dead letters and last values.
+//!   Retention and replays keep the log from further back, and hold up nothing else.
 //! - **horizon**: all that was written without knowing it is below the floor. So bindings that ended
 //!   before it, and last values that were removed before it, can be forgotten.
 
@@ -97,8 +98,13 @@ impl Floor {
         is_urgent: bool,
     ) -> Needed {
         tables.stable.raise_to(&in_use.stable);
-        let floor = find_floor(tables);
+        let mut floor = find_floor(tables);
         self.raise_horizon(&floor, tables, in_use);
+        tables
+            .retained
+            .iter()
+            .chain(tables.replays.cursors())
+            .for_each(|from| floor.lower_to(from));
         tables.router.prune(&self.horizon);
         let is_roomy = tables.last_values.memory_bytes() <= config.key_bytes / 2;
         for values in tables.last_values.iter_mut() {

@@ -9,11 +9,13 @@ mod collect;
 mod confirms;
 mod draft;
 mod events;
+mod excess;
 mod fallback;
 mod floor;
 mod mend;
 mod open;
 mod reader;
+mod retention;
 mod routing;
 mod space;
 mod write;
@@ -33,6 +35,7 @@ pub(crate) use self::{
     clocks::Clocks,
     draft::Draft,
     events::Event,
+    excess::Excess,
     floor::InUse,
     reader::{Fetched, Reader},
     routing::Destinations,
@@ -63,6 +66,7 @@ pub(crate) struct Store {
     confirms: Confirms,
     space: Space,
     collector: Collector,
+    retention: retention::Retention,
     is_serving: bool,
     /// The tables are a peer's, and the records that they name are not all here yet.
     is_copying: bool,

@@ -90,6 +90,7 @@ impl Store {
             confirms: Default::default(),
             space: Default::default(),
             collector: Default::default(),
+            retention: Default::default(),
             is_serving: false,
             is_copying: volume.rebuilding && !is_old,
             own_era: volume.own_era,

@@ -98,12 +98,13 @@ impl Routing {
     }
 
     /// The queues of a message that is being applied. `None` if they are those of the last call.
+    /// `topology` and `time_ms` are its batch's.
     #[inline]
     pub fn route_applied(
         &mut self,
         message: &Message<'_>,
         position: Position,
-        topology: u64,
+        (topology, time_ms): (u64, u64),
         tables: &Tables,
         dialect: &dyn Dialect,
     ) -> Option<&[QueueId]> {
@@ -115,7 +116,8 @@ impl Routing {
                 return Some(&self.kept_queues[range.clone()]);
             }
         }
-        self.route(&Query::new(message, topology), tables, dialect).then_some(&self.routes.queues)
+        self.route(&Query { time_ms, ..Query::new(message, topology) }, tables, dialect)
+            .then_some(&self.routes.queues)
     }
 
     #[inline]
@@ -191,14 +193,14 @@ mod tests {
             assert_eq!(routing.keep(at(offset)).queues, [QueueId(1)]);
         }
         for offset in 0..2 {
-            let queues = routing.route_applied(&message, at(offset), 0, &tables, &dialect);
+            let queues = routing.route_applied(&message, at(offset), (0, 0), &tables, &dialect);
             assert_eq!(queues, Some(&[QueueId(1)][..]));
         }
         assert_eq!(dialect.0.load(Ordering::Relaxed), 3);
 
         bind_by_header(&mut tables, 2);
         routing.forget_all();
-        let queues = routing.route_applied(&message, at(2), 0, &tables, &dialect);
+        let queues = routing.route_applied(&message, at(2), (0, 0), &tables, &dialect);
         assert_eq!(queues, Some(&[QueueId(1), QueueId(2)][..]));
     }
 }

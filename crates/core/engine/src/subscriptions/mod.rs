@@ -75,7 +75,7 @@ impl Subscriptions {
             Change::Moved(ids) | Change::Checkpointed(ids) => {
                 ids.iter().for_each(|&id| self.reports.note(id))
             }
-            Change::Bound(_) | Change::Ruled(_) | Change::Declared { .. } => {}
+            Change::Bound(_) | Change::Replay(_) | Change::Ruled(_) | Change::Declared { .. } => {}
         }
     }
 

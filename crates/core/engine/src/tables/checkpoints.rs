@@ -13,7 +13,7 @@ use crate::{
     position::{Malformed, PositionSet, Vector},
     writers::Writers,
 };
-use crate::{priorities::Priorities, record::flags};
+use crate::{marks::Marks, priorities::Priorities, record::flags};
 use std::{collections::BTreeSet, ops::Bound};
 
 #[derive(Debug, Default)]
@@ -21,8 +21,8 @@ pub(crate) struct Checkpoints {
     all: BTreeMap<QueueId, Box<Saved>>,
     /// The queues that go by the frontier of an origin, and under `None` those that have their own.
     by_origin: BTreeSet<(Option<Origin>, QueueId)>,
-    /// Of their pending sets.
-    pending_bytes: u64,
+    /// The sum of [`Saved::memory_bytes`].
+    backlog_bytes: u64,
 }
 
 #[derive(Debug, Default)]
@@ -30,6 +30,7 @@ pub(crate) struct Saved {
     pub origin: Origin,
     pub pending: PositionSet,
     pub priorities: Priorities,
+    pub marks: Marks,
     pub state: QueueState,
     /// The pending messages that may have been sent.
     pub sent: PositionSet,
@@ -40,6 +41,13 @@ pub(crate) struct Saved {
 }
 
 impl Saved {
+    /// About what the backlog takes in memory. A queue's home has the pending set four times, and any
+    /// shard may become that.
+    fn memory_bytes(&self) -> u64 {
+        let sets_bytes = 4 * self.pending.memory_bytes() + 2 * self.marks.delayed.memory_bytes();
+        sets_bytes + self.state.timetable_bytes
+    }
+
     /// How far messages have been routed into `pending`.
     pub fn frontier(&self, writers: &Writers) -> Arc<Vector> {
         let of_origin = || writers.get(self.origin).map(|writer| writer.frontier.clone());
@@ -82,14 +90,13 @@ impl Checkpoints {
     pub fn remove(&mut self, queue: QueueId) {
         let Some(saved) = self.all.remove(&queue) else { return };
         self.by_origin.remove(&(saved.followed(), queue));
-        self.pending_bytes -= saved.pending.memory_bytes();
+        self.backlog_bytes -= saved.memory_bytes();
     }
 
-    /// About what the backlogs take in memory. A queue's home has each four times, and any shard may
-    /// become that.
+    /// About what the backlogs take in memory.
     #[inline]
     pub fn backlog_bytes(&self) -> u64 {
-        4 * self.pending_bytes
+        self.backlog_bytes
     }
 
     /// Whether any checkpoint goes by this origin's frontier.
@@ -120,7 +127,7 @@ impl Checkpoints {
     fn put(&mut self, queue: QueueId, saved: Saved) {
         self.remove(queue);
         self.by_origin.insert((saved.followed(), queue));
-        self.pending_bytes += saved.pending.memory_bytes();
+        self.backlog_bytes += saved.memory_bytes();
         self.all.insert(queue, Box::new(saved));
     }
 
@@ -144,22 +151,26 @@ impl Checkpoints {
             let handover = last.then(|| seen.clone());
             let mut priorities = Priorities::default();
             priorities.add_news(&checkpoint.priorities)?;
-            let saved = Saved { origin, pending: added, priorities, state, sent, window, handover };
+            let mut marks = Marks::default();
+            marks.apply(&checkpoint.marks)?;
+            let saved =
+                Saved { origin, pending: added, priorities, marks, state, sent, window, handover };
             self.put(QueueId(queue), saved);
         } else if let Some(saved) =
             self.all.get_mut(&QueueId(queue)).filter(|it| it.follows(origin))
         {
             let removed = PositionSet::from_proto(&checkpoint.removed)?;
             saved.sent.remove_all(&PositionSet::from_proto(&checkpoint.unsent)?);
-            self.pending_bytes -= saved.pending.memory_bytes();
+            let before_bytes = saved.memory_bytes();
             for (set, added) in [(&mut saved.pending, &added), (&mut saved.sent, &sent)] {
                 set.remove_all(&removed);
                 set.add_all(added);
             }
-            self.pending_bytes += saved.pending.memory_bytes();
+            saved.marks.apply(&checkpoint.marks)?;
             saved.priorities.remove_all(&removed);
             saved.priorities.add_news(&checkpoint.priorities)?;
             (saved.window, saved.state) = (window, state);
+            self.backlog_bytes = self.backlog_bytes + saved.memory_bytes() - before_bytes;
         }
         Ok(())
     }
@@ -177,6 +188,7 @@ impl Checkpoints {
                 sent: saved.sent.to_proto(),
                 window: saved.window,
                 priorities: saved.priorities.news_to(&Priorities::default()),
+                marks: saved.marks.save(),
                 ..Checkpoint::default()
             }),
             origin: saved.origin.0,

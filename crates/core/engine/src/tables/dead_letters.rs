@@ -112,7 +112,10 @@ impl DeadLetters {
     /// The size of the row's group, if that had all its pieces.
     pub fn closed_size(&self, queue: QueueId, id: Position) -> Option<u64> {
         let cause = self.queues.get(&queue)?.causes.get(&id)?;
-        let group = cause.whole.as_ref().filter(|_| *cause.reason != *Reason::GroupTimeout.name());
+        let group = cause
+            .whole
+            .as_ref()
+            .filter(|_| Reason::is_of_whole_group(&cause.reason, &cause.detail));
         group.map(PositionSet::len)
     }
 

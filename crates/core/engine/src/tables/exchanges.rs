@@ -14,6 +14,8 @@ pub(crate) struct Exchanges {
     /// With the change of topology that declared each.
     declared: BTreeMap<VhostId, BTreeMap<Vec<u8>, (Exchange, u64)>>,
     len: usize,
+    /// How many of them delay.
+    delaying: usize,
     memory_bytes: u64,
 }
 
@@ -43,12 +45,18 @@ impl Exchanges {
             predeclared: predeclared.map(entry),
             declared: BTreeMap::new(),
             len: 0,
+            delaying: 0,
             memory_bytes: 0,
         }
     }
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    #[inline]
+    pub fn any_delays(&self) -> bool {
+        self.delaying > 0
     }
 
     pub fn memory_bytes(&self) -> u64 {
@@ -89,6 +97,7 @@ impl Exchanges {
     pub fn declare(&mut self, exchange: Exchange, since: u64) {
         let vhost = VhostId(exchange.vhost);
         self.delete(vhost, &exchange.name);
+        self.delaying += usize::from(exchange.delays);
         (self.len, self.memory_bytes) = (self.len + 1, self.memory_bytes + cost(&exchange));
         self.declared
             .entry(vhost)
@@ -99,6 +108,7 @@ impl Exchanges {
     pub fn delete(&mut self, vhost: VhostId, name: &str) {
         let Some(all) = self.declared.get_mut(&vhost) else { return };
         if let Some((old, _)) = all.remove(name.as_bytes()) {
+            self.delaying -= usize::from(old.delays);
             (self.len, self.memory_bytes) = (self.len - 1, self.memory_bytes - cost(&old));
         }
         if all.is_empty() {

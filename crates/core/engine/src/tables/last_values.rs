@@ -45,20 +45,38 @@ pub(crate) struct Entry {
     pub expires_ms: Option<u64>,
 }
 
+/// A key's value, and the next.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Replacement {
+    pub old: Position,
+    pub old_clock: u64,
+    pub new: Position,
+}
+
+/// What has come of a write.
+pub(crate) enum Written {
+    /// The key already has a later one.
+    Late,
+    New,
+    Over(Replacement),
+}
+
 impl LastValues {
-    /// False if the key already has a later write. `words` are those of the message's routing keys.
-    pub fn write(&mut self, key: &[u8], entry: Entry, words: Words) -> bool {
-        let key = match self.entries.get_key_value(key) {
+    /// `words` are those of the message's routing keys.
+    pub fn write(&mut self, key: &[u8], entry: Entry, words: Words) -> Written {
+        let (key, written) = match self.entries.get_key_value(key) {
             Some((_, old)) if (old.clock, old.position) > (entry.clock, entry.position) => {
-                return false;
+                return Written::Late;
             }
-            _ if entry.clock <= self.flushed_clock => return true,
+            _ if entry.clock <= self.flushed_clock => return Written::New,
             Some((key, &old)) => {
                 let key = key.clone();
                 self.unindex(&key, old);
-                key
+                let replacement =
+                    Replacement { old: old.position, old_clock: old.clock, new: entry.position };
+                (key, Written::Over(replacement))
             }
-            None => key.into(),
+            None => (key.into(), Written::New),
         };
         if entry.removed {
             self.removed.insert((entry.clock, key.clone()));
@@ -69,7 +87,7 @@ impl LastValues {
         }
         self.size_bytes += cost(&key);
         self.entries.insert(key, entry);
-        true
+        written
     }
 
     pub fn remove(&mut self, key: &[u8], clock: u64, position: Position) {
@@ -142,9 +160,9 @@ impl LastValues {
         self.words.range(first..).map(|(&position, &words)| (position, words))
     }
 
-    /// Whether the key has no later write than this one.
-    pub fn is_latest(&self, key: &[u8], position: Position) -> bool {
-        self.entries.get(key).is_none_or(|entry| entry.position == position)
+    /// The key's latest write, even if that has removed it.
+    pub fn latest(&self, key: &[u8]) -> Option<Position> {
+        self.entries.get(key).map(|entry| entry.position)
     }
 
     pub fn get(&self, key: &[u8], now_ms: u64) -> Option<Position> {

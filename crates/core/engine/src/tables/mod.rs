@@ -12,23 +12,27 @@ mod kept;
 pub(crate) mod last_values;
 pub(crate) mod policies;
 pub(crate) mod queues;
+pub(crate) mod replays;
 mod saved;
 pub(crate) mod vhosts;
+pub(crate) mod windows;
 
 use caches::Caches;
 use checkpoints::Checkpoints;
-pub(crate) use checkpoints::Saved;
+
 use dead_letters::{DeadLetters, selected};
 use exchanges::Exchanges;
 pub(crate) use kept::Union;
 use policies::Policies;
 pub(crate) use queues::QueueEntry;
 use queues::Queues;
+use replays::{Replay, Replays};
 use topicmesh_log::Origin;
 use topicmesh_proto::records::{
-    Bind, Declared, Matcher, Moved, Progress, Queue, VirtualHost, control::Kind,
+    self, Bind, Declared, Matcher, Moved, Progress, Queue, VirtualHost, control::Kind,
 };
 use vhosts::Vhosts;
+use windows::Windows;
 
 use self::kept::{Keepers, Kept};
 use crate::Config;
@@ -66,6 +70,10 @@ pub(crate) struct Tables {
     pub checkpoints: Checkpoints,
     pub dead_letters: DeadLetters,
     pub last_values: Caches,
+    pub windows: Windows,
+    /// From here on the log has every message, for replay. `None` without retention.
+    pub retained: Option<Vector>,
+    pub replays: Replays,
     kept: Kept,
 }
 
@@ -73,6 +81,8 @@ pub(crate) struct Tables {
 #[derive(Debug)]
 pub(crate) enum Change {
     Bound(EdgeId),
+    /// The queue is to get retained messages.
+    Replay(QueueId),
     Created(QueueId),
     /// These have a new home.
     Moved(Vec<QueueId>),
@@ -113,6 +123,9 @@ impl Tables {
             checkpoints: Checkpoints::default(),
             dead_letters: DeadLetters::default(),
             last_values: Caches::default(),
+            windows: Windows::default(),
+            retained: None,
+            replays: Replays::default(),
             kept: Kept::default(),
         }
     }
@@ -164,6 +177,14 @@ impl Tables {
                 }
             }
             Kind::Lost(_) => self.writers.entry(position.origin).has_lost_records = true,
+            Kind::Retained(retained) => {
+                if retained.begins {
+                    self.retained.get_or_insert_default();
+                }
+                self.retained.iter_mut().for_each(|from| from.merge(&retained.from));
+            }
+            Kind::RetentionEnded(_) => self.retained = None,
+            Kind::Rewound(terms) => return Ok(self.begin_replay(position, terms)),
             Kind::Queue(queue) => {
                 let id = QueueId(queue.id);
                 self.declare_queue(&queue, 1, self.topology)?;
@@ -179,6 +200,8 @@ impl Tables {
                 self.queues.delete(queue);
                 self.checkpoints.remove(queue);
                 self.dead_letters.remove_queue(queue);
+                self.windows.remove_queue(queue);
+                self.replays.remove_queue(queue);
                 self.router.remove_queue(queue);
                 return Ok(Some(Change::Deleted(queue)));
             }
@@ -216,8 +239,17 @@ impl Tables {
                 return Ok(Some(Change::Ruled(ruled)));
             }
             Kind::Bind(bind) => {
+                let terms = bind.replay_since_ms.map(|since_ms| records::Replay {
+                    queue: bind.to_queue,
+                    since_ms,
+                    bindings: vec![position.into()],
+                    is_rewind: false,
+                });
                 self.bind(position, bind)?;
-                return Ok(Some(Change::Bound(position)));
+                return Ok(match terms {
+                    Some(terms) => self.begin_replay(position, terms),
+                    None => Some(Change::Bound(position)),
+                });
             }
             Kind::Unbind(unbind) => {
                 let end = End { until: self.topology, record: position };
@@ -254,9 +286,18 @@ impl Tables {
 
     /// False for a last value that has been superseded.
     pub fn is_latest(&self, message: &Message<'_>, position: Position) -> bool {
-        message
-            .last_value
-            .is_none_or(|value| self.last_values.of(message.vhost).is_latest(value.key, position))
+        self.latest(message).is_none_or(|latest| latest == position)
+    }
+
+    /// The latest write to the message's last-value key.
+    pub fn latest(&self, message: &Message<'_>) -> Option<Position> {
+        let key = message.last_value?.key;
+        self.last_values.of(message.vhost).latest(key)
+    }
+
+    /// What the ids of deduplicating queues may take of `table_bytes`. They make way for the other tables.
+    pub fn id_room_bytes(&self, table_bytes: u64) -> u64 {
+        (table_bytes.saturating_sub(self.memory_bytes()) / 2).max(table_bytes / 16)
     }
 
     /// Forgets the closed origins whose frontier no checkpoint goes by.
@@ -278,6 +319,12 @@ impl Tables {
             + self.router.memory_bytes()
             + self.last_values.memory_bytes()
             + self.dead_letters.len() * Config::DEAD_LETTER_BYTES
+    }
+
+    fn begin_replay(&mut self, id: Position, terms: records::Replay) -> Option<Change> {
+        let queue = self.queues.get(QueueId(terms.queue))?.id;
+        self.replays.begin(Replay { id, terms, cursor: self.retained.clone()? });
+        Some(Change::Replay(queue))
     }
 
     fn wake(&mut self, queue: QueueId) {
@@ -302,10 +349,14 @@ impl Tables {
         }
         writer.frontier = writer.seen.clone();
         let frontier = writer.frontier.clone();
-        for checkpoint in progress.checkpoints {
+        for mut checkpoint in progress.checkpoints {
             let queue = QueueId(checkpoint.queue);
             if self.queues.get(queue).is_some() {
                 self.wake(queue);
+                self.replays.advance(queue, &checkpoint.replays);
+                if let Some(ids) = checkpoint.ids.take() {
+                    self.windows.apply(queue, *ids);
+                }
                 self.checkpoints.apply(origin, &frontier, checkpoint)?;
                 queues.push(queue);
             }

@@ -4,7 +4,10 @@ use topicmesh_proto::records::{
     self, SavedBinding, SavedExchange, SavedQueue, SavedVirtualHost, VirtualHost,
 };
 
-use super::{Checkpoints, DeadLetters, Tables, last_values::LastValues, policies};
+use super::{
+    Checkpoints, DeadLetters, Tables, last_values::LastValues, policies, replays::Replays,
+    windows::Windows,
+};
 use crate::{
     Position, QueueId, VhostId,
     position::{Malformed, PositionSet, Vector},
@@ -62,6 +65,9 @@ impl Tables {
             flushed_clock,
             forgotten_clock,
             lost: self.lost.to_proto(),
+            retained: self.retained.as_ref().map(|from| records::Vector { ends: from.to_proto() }),
+            replays: self.replays.save(),
+            windows: self.windows.save(),
         }
     }
 
@@ -81,6 +87,9 @@ impl Tables {
             dead_letters: DeadLetters::restore(saved.dead_letters)?,
 
             lost: PositionSet::from_proto(&saved.lost)?,
+            retained: saved.retained.map(|from| Vector::from_proto(&from.ends)),
+            replays: Replays::restore(saved.replays)?,
+            windows: Windows::restore(saved.windows),
             ..Self::new(address)
         };
         *tables.last_values.of_mut(VhostId::ROOT) = LastValues::restore(saved.last_values, clocks)?;

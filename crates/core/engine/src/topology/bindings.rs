@@ -1,11 +1,13 @@
 //! The record for a binding, and whether it may be made.
 
+use std::collections::BTreeMap;
+
 use topicmesh_proto::{
     records::{Bind, Exchange, Matcher},
-    v1::DesiredBinding,
+    v1::{self, DesiredBinding},
 };
 
-use super::{exchanges, queues};
+use super::{exchanges, queues, replays};
 use crate::router;
 use crate::{
     Binding, Destination, QueueId, Refusal, RefusalKind, Table, Vhost, VhostId,
@@ -36,7 +38,7 @@ pub(crate) fn resolve(
     };
     let source = exchanges::named(vhost, &binding.source, base.tables())?;
     let arguments = value::table_to_proto(&binding.arguments);
-    Ok(Bind { key: binding.key.clone(), arguments, ..between(source, to, base) })
+    Ok(Bind { key: binding.key.clone(), ..between(source, to, arguments, base) })
 }
 
 /// Where a binding leads.
@@ -48,12 +50,17 @@ pub(crate) enum To<'a> {
 
 /// The record for a binding that a resource asks for.
 pub(crate) fn managed(source: &Exchange, to: To<'_>, wanted: &DesiredBinding, base: &Base) -> Bind {
-    let (key, arguments) = (wanted.routing_key.clone(), wanted.arguments.clone());
-    Bind { key, arguments, managed: true, ..between(source, to, base) }
+    let bind = between(source, to, wanted.arguments.clone(), base);
+    Bind { key: wanted.routing_key.clone(), managed: true, ..bind }
 }
 
-/// What a binding's record takes from its two ends.
-fn between(source: &Exchange, to: To<'_>, base: &Base) -> Bind {
+/// What a binding's record takes from its two ends and its arguments.
+fn between(
+    source: &Exchange,
+    to: To<'_>,
+    arguments: BTreeMap<String, v1::Value>,
+    base: &Base,
+) -> Bind {
     let (vhost, name, to_queue, to_exchange) = match to {
         To::Queue(entry) => (entry.vhost.id, entry.name(), entry.id.0, ""),
         To::Exchange(vhost, name) => (vhost, name, 0, name),
@@ -61,6 +68,8 @@ fn between(source: &Exchange, to: To<'_>, base: &Base) -> Bind {
     let share = || {
         Box::new(shares::share(&value::table_from_proto(&source.arguments), name, to_queue != 0))
     };
+    // One that cannot be read is refused by `check_new`.
+    let replay = replays::asked_by(&arguments).unwrap_or_default();
     Bind {
         vhost: vhost.0,
         source: source.name.clone(),
@@ -71,6 +80,8 @@ fn between(source: &Exchange, to: To<'_>, base: &Base) -> Bind {
             && base.config.last_value.is_some()
             && source.name == base.config.name,
         share: (source.kind() == Matcher::ConsistentHash).then(share),
+        replay_since_ms: replay.map(|from| replays::since_ms(from, base)),
+        arguments,
         ..Bind::default()
     }
 }
@@ -87,7 +98,7 @@ pub(crate) fn describe(bind: &Bind, base: &Base) -> Option<Binding> {
     Some(Binding { source, destination, key, arguments: value::table_from_proto(&bind.arguments) })
 }
 
-/// Whether an exchange of this type would take a binding with this key and these arguments.
+/// Whether an exchange that routes by this type would take a binding with this key and these arguments.
 pub fn check_binding(kind: &str, key: &str, arguments: &Table) -> Result<(), Refusal> {
     let matcher = exchanges::matcher(kind).unwrap_or_default().into();
     check_terms(&Bind {
@@ -104,18 +115,24 @@ fn check_terms(bind: &Bind) -> Result<(), Refusal> {
         Matcher::ConsistentHash => _ = shares::weight(&bind.key)?,
         _ => {}
     }
+    replays::asked_by(&bind.arguments)?;
     Filter::read(&bind.arguments).map(drop)
 }
 
 /// For a binding that does not exist yet.
 pub(crate) fn check_new(bind: &Bind, base: &Base) -> Result<(), Refusal> {
     check_terms(bind)?;
-    let queue = base.queue(QueueId(bind.to_queue)).map(|entry| &entry.declaration);
+    replays::check_new(bind, base)?;
+    let queue = base
+        .queue(QueueId(bind.to_queue))
+        .filter(|entry| !entry.rules.conflates)
+        .map(|entry| &entry.declaration);
     let allows_durable = base.config.last_value.is_some_and(|settings| settings.allow_durable);
     let text = match queue.filter(|queue| queue.durable && !queue.exclusive) {
         Some(queue) if bind.last_values && !allows_durable => format!(
             "cannot bind durable queue '{}' to last-value exchange '{}': it would keep every update \
-                 while nobody consumes; use an exclusive or non-durable queue, or set lastValue.allowDurable",
+                 while nobody consumes; use an exclusive or non-durable queue, declare it with \
+             x-conflate, or set lastValue.allowDurable",
             queue.name, bind.source
         ),
         // Each queue's place in the default exchange is not one of the user's bindings.

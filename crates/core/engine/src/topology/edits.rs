@@ -72,6 +72,11 @@ fn make(edit: Kind, base: &mut Base) -> Option<()> {
             policies::delete(vhost.id, deleted.name, base);
         }
         Kind::Bind(bind) => make_binding(bind, base)?,
+        Kind::Rewind(terms) => {
+            require(base.queue(QueueId(terms.queue)).is_some())?;
+            super::replays::check_retention(base).ok()?;
+            base.store.write_topology([control::Kind::Rewound(terms)]);
+        }
         Kind::Unbind(bind) => removals::unbind(base.tables().router.equal_to(&bind), base),
     }
     Some(())

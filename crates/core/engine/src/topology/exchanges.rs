@@ -21,6 +21,18 @@ const KINDS: [(&str, Matcher); 5] = [
     ("x-consistent-hash", Matcher::ConsistentHash),
 ];
 
+/// The type of an exchange that delays, and its argument that says how it routes.
+const DELAYED: &str = "x-delayed-message";
+const DELAYED_TYPE: &str = "x-delayed-type";
+
+/// The type by which an exchange routes.
+pub fn routing_kind(declaration: &ExchangeDeclaration) -> &str {
+    match declaration.arguments.get(DELAYED_TYPE) {
+        Some(Value::Text(kind)) if declaration.kind == DELAYED => kind,
+        _ => &declaration.kind,
+    }
+}
+
 /// Whether a declare would be accepted in the virtual host of this name, if there were no such
 /// exchange.
 pub fn check_exchange(declaration: &ExchangeDeclaration, vhost: &str) -> Result<(), Refusal> {
@@ -36,11 +48,16 @@ pub(crate) fn read(declaration: &ExchangeDeclaration, vhost: &Vhost) -> Result<E
         refuse(format!("invalid arg '{argument}' for exchange '{name}' in {vhost}: {why}"))
     };
     check_not_default(&name)?;
-    let kind = matcher(&kind).ok_or_else(|| {
-        refuse(format!(
-            "unknown exchange type '{kind}'; use direct, fanout, topic, headers or \
-             x-consistent-hash"
-        ))
+    let delays = kind == DELAYED;
+    let kind = matcher(routing_kind(declaration)).ok_or_else(|| {
+        let kinds = KINDS.map(|(name, _)| name).join(", ");
+        match delays {
+            true => invalid((
+                DELAYED_TYPE,
+                format!("it must say how the exchange routes: one of {kinds}"),
+            )),
+            false => refuse(format!("unknown exchange type '{kind}'; use {kinds} or {DELAYED}")),
+        }
     })?;
     if let Some(other) = arguments.get(ALTERNATE).filter(|value| !matches!(value, Value::Text(_))) {
         return Err(invalid((ALTERNATE, format!("{other} is not a name"))));
@@ -57,6 +74,7 @@ pub(crate) fn read(declaration: &ExchangeDeclaration, vhost: &Vhost) -> Result<E
         internal,
         arguments,
         applied: false,
+        delays,
     })
 }
 
@@ -64,7 +82,7 @@ pub(crate) fn declaration(exchange: &Exchange) -> ExchangeDeclaration {
     let kind = KINDS.iter().find(|(_, kind)| *kind == exchange.kind());
     ExchangeDeclaration {
         name: exchange.name.clone(),
-        kind: kind.map_or("", |&(name, _)| name).into(),
+        kind: if exchange.delays { DELAYED } else { kind.map_or("", |&(name, _)| name) }.into(),
         durable: exchange.durable,
         auto_delete: exchange.auto_delete,
         internal: exchange.internal,
@@ -153,7 +171,10 @@ pub fn check_same_exchange(
     check("durable", &|exchange| Some(Value::Boolean(exchange.durable)))?;
     check("internal", &|exchange| Some(Value::Boolean(exchange.internal)))?;
     check("auto_delete", &|exchange| Some(Value::Boolean(exchange.auto_delete)))?;
-    let names: &[&str] = match matcher(&current.kind) {
+    if current.kind == DELAYED {
+        check(DELAYED_TYPE, &|exchange| exchange.arguments.get(DELAYED_TYPE).cloned())?;
+    }
+    let names: &[&str] = match matcher(routing_kind(current)) {
         Some(Matcher::ConsistentHash) => &[ALTERNATE, HASH_HEADER, HASH_PROPERTY],
         _ => &[ALTERNATE],
     };

@@ -13,6 +13,7 @@ mod placement;
 pub(crate) mod policies;
 pub(crate) mod queues;
 pub(crate) mod removals;
+pub(crate) mod replays;
 mod settling;
 pub(crate) mod vhosts;
 
@@ -43,9 +44,11 @@ impl Topology {
         }
         let view = base.cluster.membership().view();
         let (id, lineage) = (view.id, view.lineage);
+        let is_new = base.tables().lineage == 0;
         if base.tables().lineage != lineage {
             base.store.write_topology([Kind::Founded(Founded { lineage })]);
         }
+        base.store.follow_retention_setting(is_new);
         if std::mem::replace(&mut self.placed_in, id) != id || looks_again {
             placement::see_to_homes(base);
         }

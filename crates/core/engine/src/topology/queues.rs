@@ -7,6 +7,7 @@ use crate::tables::queues::cost;
 use crate::{
     QueueDeclaration, QueueId, Refusal, RefusalKind, Value, Vhost, WhenFull,
     base::Base,
+    rules::Rules,
     rules::{KNOWN_ARGUMENTS, comparable},
     tables::QueueEntry,
 };
@@ -18,6 +19,12 @@ pub(crate) fn check_room(
     base: &Base,
 ) -> Result<(), Refusal> {
     let name = &queue.name;
+    if base.config.last_value.is_none()
+        && Rules::read(&queue.arguments).is_ok_and(|it| it.conflates)
+    {
+        return Err(RefusalKind::PreconditionFailed.because(format!("invalid arg 'x-conflate' for queue '{name}' in {vhost}: the address keeps no last values, \
+             so messages have no key; set spec.lastValue, as in {{keyFrom: RoutingKey}}")));
+    }
     match base.config.max_queues {
         limit if base.tables().queues.len() < limit => {
             super::memory::check(cost(queue), || format!("declare queue '{name}'"), base)
@@ -45,10 +52,13 @@ pub(crate) fn is_exclusive(id: QueueId, base: &Base) -> bool {
     base.queue(id).is_some_and(|entry| entry.owner.is_some())
 }
 
-/// A queue's unsettled messages and its consumers, as of its last checkpoint.
+/// A queue's unsettled messages that are due, and its consumers, as of its last checkpoint.
 pub(crate) fn saved_counts(id: QueueId, base: &Base) -> (u64, u32) {
     base.tables().checkpoints.get(id).map_or((0, 0), |saved| {
-        (saved.pending.len(), base.home_of(id).map_or(0, |_| saved.state.consumers))
+        (
+            saved.pending.len() - saved.marks.delayed.len(),
+            base.home_of(id).map_or(0, |_| saved.state.consumers),
+        )
     })
 }
 

@@ -5,7 +5,12 @@ use topicmesh_engine::{Format, Message, Run, Value};
 use topicmesh_properties::Put;
 use topicmesh_session::{Body, LARGE_BODY_BYTES, Output, Translate};
 
-use crate::{context::Context, delivery_count::with_delivery_count, output::PutFrames, wire::id};
+use crate::{
+    context::Context,
+    delivery_headers::{with_delivery_count, with_kept},
+    output::PutFrames,
+    wire::id,
+};
 
 /// All that it takes to write one run, on any thread.
 pub(super) struct Encoder {
@@ -66,6 +71,8 @@ impl Encoder {
         };
         let counted = self.shows_count.then(|| with_delivery_count(properties, run.returns));
         let properties = counted.as_deref().unwrap_or(properties);
+        let marked = run.kept.map(|kept| with_kept(properties, kept));
+        let properties = marked.as_deref().unwrap_or(properties);
         if body.len() < LARGE_BODY_BYTES || translated.is_some() {
             out.content(self.channel, properties, body);
         } else {

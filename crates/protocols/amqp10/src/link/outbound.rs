@@ -250,5 +250,5 @@ fn write_whole(run: &Run, mut delivery: Delivery, out: &mut Output) {
 }
 
 fn history(run: &Run) -> History {
-    History { redelivered: run.redelivered, failures: run.returns }
+    History { redelivered: run.redelivered, failures: run.returns, kept: run.kept }
 }

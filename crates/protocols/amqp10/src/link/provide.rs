@@ -13,6 +13,15 @@ use crate::{
 /// The requests that make what is missing of the node. An exchange that may not be made is left for
 /// the engine to miss.
 pub(super) fn steps(node: &Node, cx: &Context<'_>) -> Result<Vec<Request>, Error> {
+    steps_with(node, &Table::new(), cx)
+}
+
+/// As [`steps`], with these arguments for a binding that must be made.
+pub(super) fn steps_with(
+    node: &Node,
+    arguments: &Table,
+    cx: &Context<'_>,
+) -> Result<Vec<Request>, Error> {
     let (name, create, topic) = match node {
         Node::Topic { exchange, create: true, .. } if !cx.shard.has_exchange(exchange) => {
             return Ok(vec![topic(exchange)?]);
@@ -48,7 +57,7 @@ pub(super) fn steps(node: &Node, cx: &Context<'_>) -> Result<Vec<Request>, Error
                 source,
                 destination: Destination::Queue(name.clone()),
                 key,
-                arguments: Table::new(),
+                arguments: arguments.clone(),
             }));
         }
     }

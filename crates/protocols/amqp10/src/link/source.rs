@@ -1,6 +1,6 @@
 //! What a receiver's `attach` asks for.
 
-use topicmesh_engine::{ConsumeOptions, Request};
+use topicmesh_engine::{ConsumeOptions, ReplayFrom, Request, Table, Value};
 use topicmesh_selector::Selector;
 
 use super::{
@@ -15,7 +15,7 @@ use crate::{
     address::Node,
     context::{Context, Place},
     error::{Condition, Error},
-    message::Stamp,
+    message::{self, Stamp},
     wire::{Attach, Encode, Malformed, Raw, State, code, put_map},
 };
 
@@ -82,11 +82,21 @@ fn resolve(
 ) -> Result<(Supply, Vec<u8>), Error> {
     let filters = Filters::decode(source.filters())?;
     let node = if source.is_dynamic() { None } else { source.node(cx)? };
-    let mut steps =
-        node.as_ref().map(|node| provide::steps(node, cx)).transpose()?.unwrap_or_default();
+    let arguments = filters.replay_arguments()?;
+    if !arguments.is_empty()
+        && !matches!(node, Some(Node::Topic { .. } | Node::Queue { topic: Some(_), .. }))
+    {
+        return Err(Condition::InvalidField.because(
+            "x-replay-from is for a new subscription to a topic, and this source is a queue; \
+             use `topicmesh subscriptions rewind`",
+        ));
+    }
+    let steps = node.as_ref().map(|node| provide::steps_with(node, &arguments, cx));
+    let mut steps = steps.transpose()?.unwrap_or_default();
     if let Some(Node::Topic { exchange, key, .. }) = node {
         let selector = filters.selector(source.is_durable(), cx.shared.stamp);
-        let interest = Interest { exchange, key: key.unwrap_or_else(|| "#".to_owned()), selector };
+        let interest =
+            Interest { exchange, key: key.unwrap_or_else(|| "#".to_owned()), selector, arguments };
         let mut supply = subscription::subscribe(interest, source, attach, cx)?;
         steps.append(&mut supply.steps);
         return Ok((Supply { steps, ..supply }, source.grant(None, &filters)));
@@ -112,13 +122,15 @@ fn resolve(
     }
 }
 
-/// The filters that we apply. They are told by their descriptors, since clients differ in the keys.
+/// The filters that we apply. The standard ones are told by their descriptors, since clients differ
+/// in the keys.
 #[derive(Default)]
 struct Filters<'a> {
     /// The selector, unless it is blank.
     text: Option<&'a str>,
     selector: Option<(Raw<'a>, Raw<'a>)>,
     no_local: Option<(Raw<'a>, Raw<'a>)>,
+    replay: Option<(Raw<'a>, Raw<'a>)>,
 }
 
 impl<'a> Filters<'a> {
@@ -139,13 +151,35 @@ impl<'a> Filters<'a> {
                     filters.selector = Some((key, filter));
                 }
                 Some((code::NO_LOCAL_FILTER, _)) => filters.no_local = Some((key, filter)),
+                _ if [key, filter.undescribe().unwrap_or_default().0]
+                    .iter()
+                    .any(|name| name.text() == Some(ReplayFrom::ARGUMENT)) =>
+                {
+                    filters.replay = Some((key, filter))
+                }
                 _ => {}
             }
         }
         Ok(filters)
     }
 
-    /// Both as one selector. A durable subscription outlives its connection, so there "local" means
+    /// What a binding needs in order to replay as asked.
+    fn replay_arguments(&self) -> Result<Table, Error> {
+        let Some((_, filter)) = self.replay else { return Ok(Table::new()) };
+        let from = filter.undescribe().map_or(filter, |(_, from)| from);
+        let from = from
+            .timestamp()
+            .map(Value::Integer)
+            .or_else(|| message::value(from))
+            .unwrap_or(Value::Null);
+        ReplayFrom::read(&from).map_err(|why| {
+            Condition::InvalidField
+                .because(format!("invalid filter '{}': {why}", ReplayFrom::ARGUMENT))
+        })?;
+        Ok([(ReplayFrom::ARGUMENT.into(), from)].into())
+    }
+
+    /// The selector and no-local, as one selector. A durable subscription outlives its connection, so there "local" means
     /// the same container, as in JMS.
     fn selector(&self, is_durable: bool, stamp: Stamp) -> Option<String> {
         if self.no_local.is_none() {
@@ -162,11 +196,12 @@ impl<'a> Filters<'a> {
 
 impl Encode for Filters<'_> {
     fn encode(&self, out: &mut Vec<u8>) {
-        if self.selector.is_none() && self.no_local.is_none() {
+        let applied = || [&self.selector, &self.no_local, &self.replay].into_iter().flatten();
+        if applied().next().is_none() {
             return ().encode(out);
         }
         put_map(out, |out| {
-            self.selector.iter().chain(&self.no_local).fold(0, |count, (key, filter)| {
+            applied().fold(0, |count, (key, filter)| {
                 key.encode(out);
                 filter.encode(out);
                 count + 1

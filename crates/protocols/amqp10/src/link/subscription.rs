@@ -25,10 +25,12 @@ pub(super) struct Interest {
     pub(super) exchange: String,
     pub(super) key: String,
     pub(super) selector: Option<String>,
+    /// Further ones for its binding, which say where it starts.
+    pub(super) arguments: Table,
 }
 
 pub(super) fn subscribe(
-    Interest { exchange, key, selector }: Interest,
+    Interest { exchange, key, selector, mut arguments }: Interest,
     source: &Terminus<'_>,
     attach: &Attach<'_>,
     cx: &mut Context<'_>,
@@ -46,10 +48,9 @@ pub(super) fn subscribe(
             "the container id and the link name make a queue name of over 255 bytes; shorten them",
         ));
     }
-    let arguments = selector.map(|text| (SELECTOR_ARGUMENT.to_owned(), Value::Text(text)));
+    arguments.extend(selector.map(|text| (SELECTOR_ARGUMENT.to_owned(), Value::Text(text))));
     let destination = Destination::Queue(queue.clone());
-    let binding =
-        Binding { source: exchange, destination, key, arguments: arguments.into_iter().collect() };
+    let binding = Binding { source: exchange, destination, key, arguments };
     if !durable && !shared {
         let steps = vec![exclusive_queue(queue.clone()), Request::Bind(binding)];
         return Ok(Supply {
@@ -61,7 +62,12 @@ pub(super) fn subscribe(
 
     let bindings = cx.shard.bindings(&queue);
     let mut steps = Vec::new();
-    if !bindings.contains(&binding) {
+    // Where a subscription started is no part of what it is, or another start would delete it.
+    let is_same = |other: &Binding| {
+        (&other.source, &other.key) == (&binding.source, &binding.key)
+            && other.arguments.get(SELECTOR_ARGUMENT) == binding.arguments.get(SELECTOR_ARGUMENT)
+    };
+    if !bindings.iter().any(is_same) {
         // So that a mistake in the address neither deletes the old subscription nor leaves a new one.
         steps.push(Request::InspectExchange { name: binding.source.clone() });
         if !bindings.is_empty() {

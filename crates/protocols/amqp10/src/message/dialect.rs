@@ -27,6 +27,34 @@ impl Dialect for BothDialects {
         }
     }
 
+    fn message_id(&self, message: &Message<'_>) -> Option<Value> {
+        if message.format == Format::Amqp091 {
+            return Amqp091Dialect.message_id(message);
+        }
+        let id = Head::stored(message).properties().message_id;
+        id.binary().map(text).or_else(|| spell(id).map(Value::Text))
+    }
+
+    fn redriven(&self, message: &Message<'_>) -> Vec<u8> {
+        const NAME: &str = Amqp091Dialect::REDRIVE_COUNT;
+        if message.format == Format::Amqp091 {
+            return Amqp091Dialect.redriven(message);
+        }
+        let (head, mut out) = (Head::stored(message), Vec::new());
+        let count = head.annotations.get(NAME).and_then(Raw::integer).unwrap_or(0);
+        Stamp::decode(message.properties).unwrap_or_default().encode(&mut out);
+        head.header().encode(&mut out);
+        put_section(&mut out, code::MESSAGE_ANNOTATIONS, |out| {
+            let others = copy_entries(head.annotations, out, |name| name != NAME.as_bytes());
+            Symbol(NAME).encode(out);
+            Converted(RawField { kind: b'l', bytes: &count.saturating_add(1).to_be_bytes() })
+                .encode(out);
+            others + 1
+        });
+        out.extend_from_slice(head.bare);
+        out
+    }
+
     fn dead_letter(&self, message: &Message<'_>, death: &Death<'_>) -> DeadLettered {
         if message.format == Format::Amqp091 {
             return Amqp091Dialect.dead_letter(message, death);

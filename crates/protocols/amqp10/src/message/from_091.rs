@@ -6,7 +6,7 @@ use topicmesh_properties::{Property, PropertyList, RawField};
 use super::{
     APP_ID, COMPOUND_HEADER, ENCODED_BODY, Header, History, body_sections,
     fields::{Converted, milliseconds},
-    is_envelope, put_annotations, put_section,
+    put_annotations, put_section,
 };
 use crate::{
     address,
@@ -34,9 +34,9 @@ pub(super) fn put_head(message: &Message<'_>, history: History, out: &mut Vec<u8
     };
     history.mark(header).encode(out);
 
-    put_annotations(message, out, |out| {
+    put_annotations(message, history, out, |out| {
         let app_id = list[Property::AppId].map(|id| (APP_ID.as_bytes(), RawField::string(id)));
-        let is_ours = |name| is_envelope(name) || app_id.is_some_and(|(ours, _)| ours == name);
+        let is_ours = |name| history.replaces(name) || app_id.is_some_and(|(ours, _)| ours == name);
         let entries = headers(Place::Annotation).filter(|(name, _)| !is_ours(name)).chain(app_id);
         entries.fold(0, |count, (name, field)| {
             let prefix = if name.starts_with(b"x-") { "" } else { COMPOUND_HEADER };

@@ -14,7 +14,7 @@ pub use dialect::BothDialects;
 pub(crate) use dialect::value;
 pub(crate) use prepare::{Publish, Scratch};
 pub use to_091::to_amqp091;
-use topicmesh_engine::{Format, Message};
+use topicmesh_engine::{Format, Kept, Message};
 
 use crate::wire::{Described, Encode, Encoded, Malformed, Raw, Symbol, code, put_list, put_map};
 
@@ -226,11 +226,12 @@ impl<'a> Call<'a> {
     }
 }
 
-/// What a consumer is told about earlier deliveries.
+/// What a consumer is told about this delivery, and earlier ones.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct History {
     pub(crate) redelivered: bool,
     pub(crate) failures: u32,
+    pub(crate) kept: Option<Kept>,
 }
 
 /// The most that a consumer gets of a message that is stored in this many bytes. The smallest fields of
@@ -247,13 +248,19 @@ pub(crate) fn put_head(message: &Message<'_>, history: History, out: &mut Vec<u8
     }
     let head = Head::stored(message);
     history.mark(head.header()).encode(out);
-    put_annotations(message, out, |out| {
-        copy_entries(head.annotations, out, |name| !is_envelope(name))
+    put_annotations(message, history, out, |out| {
+        copy_entries(head.annotations, out, |name| !history.replaces(name))
     });
     out.extend_from_slice(head.bare);
 }
 
 impl History {
+    /// Whether the consumer gets an annotation of ours in place of one with this name.
+    #[inline]
+    fn replaces(self, name: &[u8]) -> bool {
+        is_envelope(name) || self.kept.is_some() && name == Kept::HEADER.as_bytes()
+    }
+
     fn mark(self, header: Header) -> Header {
         let delivery_count = header.delivery_count.saturating_add(self.failures);
         Header { first_acquirer: !self.redelivered, delivery_count, ..header }
@@ -264,6 +271,7 @@ impl History {
 #[inline]
 fn put_annotations(
     message: &Message<'_>,
+    history: History,
     out: &mut Vec<u8>,
     others: impl FnOnce(&mut Vec<u8>) -> usize,
 ) {
@@ -275,7 +283,11 @@ fn put_annotations(
             Symbol(name).encode(out);
             String::from_utf8_lossy(value).encode(out);
         }
-        count + 2
+        if let Some(kept) = history.kept {
+            Symbol(Kept::HEADER).encode(out);
+            kept.name().encode(out);
+        }
+        count + 2 + usize::from(history.kept.is_some())
     });
 }
 

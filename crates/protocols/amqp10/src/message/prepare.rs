@@ -1,6 +1,6 @@
 //! Turns what a client sent into the engine's message.
 
-use topicmesh_engine::{Format, Message};
+use topicmesh_engine::{Due, Format, Message, Refusal, Value};
 use topicmesh_properties::RawField;
 use topicmesh_session::{Notable, Preview, Settings};
 
@@ -103,7 +103,15 @@ impl Publish<'_> {
             const UNUSABLE: RawField<'_> = RawField { kind: b'F', bytes: &[] };
             notable.note(name, borrow(value).unwrap_or(UNUSABLE), names);
         }
-        let last_value = names.map(|names| notable.last_value(names, &mut scratch.last_value_key));
+        let last_value =
+            names.map(|names| notable.last_value(names, routing_key, &mut scratch.last_value_key));
+        let (last_value, due) = (last_value.transpose()?.flatten(), head.due()?);
+        if last_value.and(due).is_some() {
+            return Err(Condition::InvalidField.because(
+                "a last value takes effect at once, so it cannot have x-opt-delivery-time or \
+                 x-opt-delivery-delay; send it when it is due",
+            ));
+        }
 
         let message = Message {
             format: Format::Amqp10,
@@ -112,7 +120,8 @@ impl Publish<'_> {
             priority: header.priority.unwrap_or(DEFAULT_PRIORITY),
             ttl_ms: header.ttl_ms.map(u64::from),
             piece: notable.piece(&mut scratch.group),
-            last_value: last_value.transpose()?.flatten(),
+            last_value,
+            delay: due.map(Into::into),
             properties: self.stamped(sections, &mut scratch.properties),
             body,
             ..Message::default()
@@ -204,6 +213,27 @@ impl Head<'_> {
             map.check()?;
         }
         Ok(())
+    }
+
+    /// A time comes before a delay, as in Artemis. 0 stands for none.
+    #[inline]
+    fn due(&self) -> Result<Option<Due>, Refusal> {
+        const TIME: &str = "x-opt-delivery-time";
+        const DELAY: &str = "x-opt-delivery-delay";
+        if self.annotations.is_null() {
+            return Ok(None);
+        }
+        let given = |name| {
+            self.annotations.get(name).filter(|raw| !raw.is_null() && raw.integer() != Some(0))
+        };
+        let shown = |raw| super::value(raw).unwrap_or(Value::Null);
+        match (given(TIME), given(DELAY)) {
+            (Some(time), _) => {
+                Due::at(TIME, time.integer().or(time.timestamp()), shown(time)).map(Some)
+            }
+            (None, Some(delay)) => Due::after(DELAY, delay.integer(), shown(delay)).map(Some),
+            (None, None) => Ok(None),
+        }
     }
 
     /// Qpid JMS says in an annotation what kind of destination `to` is.

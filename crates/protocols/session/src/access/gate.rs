@@ -40,8 +40,12 @@ impl<'a> Gate<'a> {
         self.shard.has_exchange(self.vhost.id, name)
     }
 
+    /// The type by which it routes.
     pub fn exchange_kind(&self, name: &str) -> Option<String> {
-        Some(self.shard.exchange(self.vhost.id, name)?.declaration.kind)
+        Some(
+            topicmesh_engine::routing_kind(&self.shard.exchange(self.vhost.id, name)?.declaration)
+                .into(),
+        )
     }
 
     pub fn declaration(&self, queue: &str) -> Option<&QueueDeclaration> {

@@ -155,9 +155,16 @@ impl User {
             Request::Move { queue, to, .. } => [queue, to]
                 .into_iter()
                 .try_for_each(|queue| self.require(Action::AdministerQueue { queue })),
-            Request::PurgeDeadLetters { queue, .. } | Request::ListGroups { queue, .. } => {
-                self.require(Action::AdministerQueue { queue })
+            Request::Rewind(rewind) | Request::ForecastRewind(rewind) => {
+                self.require(Action::AdministerQueue { queue: &rewind.queue })?;
+                rewind.bindings.iter().try_for_each(|it| {
+                    self.require(Action::Bind { exchange: &it.source, key: &it.key })
+                })
             }
+            Request::PurgeDelayed { name: queue }
+            | Request::FailGroup { queue, .. }
+            | Request::PurgeDeadLetters { queue, .. }
+            | Request::ListGroups { queue, .. } => self.require(Action::AdministerQueue { queue }),
             Request::RemoveLastValues { .. } => self.require(Action::AdministerLastValues),
             Request::Compact => self.require(Action::AdministerAddress),
             Request::DeclareVhost { name } | Request::DeleteVhost { name } => {

@@ -38,9 +38,10 @@ pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
         )
     };
     let mut vhosts: BTreeMap<_, _> = call.everywhere().await?.into_iter().map(empty).collect();
-    let mut backlog = 0;
+    let (mut backlog, mut delayed) = (0, 0);
     scan_all_queues(&broker.host, |queue| {
         backlog += queue.backlog;
+        delayed += queue.delayed;
         if let Some(vhost) = vhosts.get_mut(&queue.vhost.name) {
             vhost.subscriptions += 1;
             vhost.backlog += queue.backlog;
@@ -68,6 +69,8 @@ pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
         backlog,
         dead_letters: own.dead_letters,
         last_values: config.last_value.map(|_| own.last_values),
+        delayed,
+        retained_bytes: own.retained_bytes,
         virtual_hosts: vhosts.into_values().collect(),
         shards: reports.into_iter().map(shard).collect(),
         problems,

@@ -4,6 +4,7 @@
 mod address;
 mod call;
 mod dead_letters;
+mod delayed;
 mod fault;
 mod last_values;
 mod login;
@@ -14,6 +15,7 @@ mod problems;
 mod publish;
 mod recovery;
 mod request;
+mod rewinds;
 mod shards;
 mod subscriptions;
 mod tails;
@@ -73,7 +75,11 @@ pub fn router(broker: Arc<Broker>) -> Router {
         .with(moves::move_messages)
         .with(subscriptions::purge)
         .with(subscriptions::delete)
+        .with(delayed::list)
+        .with(rewinds::forecast)
+        .with(rewinds::rewind)
         .with(subscriptions::groups)
+        .with(subscriptions::fail_group)
         .with(dead_letters::list)
         .with(dead_letters::show)
         .with(dead_letters::redrive)

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use topicmesh_admin::{HALTED, ShardReport, View};
+use topicmesh_admin::{Consumer, HALTED, ShardReport, View};
 use topicmesh_engine::{PeerInfo, Phase, QueueInfo, Shard, Status, Value};
 
 use super::Fault;
@@ -87,7 +87,10 @@ pub fn of_shard(
         (lost > 0).then(|| {
             format!("shard {shard} lost {lost} damaged records that no peer had; check its volume")
         }),
-        (!broker.registry.is_connected()).then(|| {
+        (status.shortened_windows > 0).then(|| format!(
+                "memory has cut short the deduplication window of {} of the queues, so late repeats \
+                 get in; raise resources.limits.memory, or lower x-cache-ttl", status.shortened_windows)),
+(!broker.registry.is_connected()).then(|| {
             format!(
                 "shard {shard} cannot reach the subscription service, \
                  so the view cannot change, and a lost shard's queues would wait; check its pods"
@@ -138,15 +141,29 @@ fn of_peer(shard: u32, peer: &PeerInfo) -> Option<String> {
     })
 }
 
+pub fn group_mode(queue: &QueueInfo) -> &str {
+    match queue.declaration.arguments.get("x-group-mode") {
+        Some(Value::Text(mode)) => mode,
+        _ => "sticky",
+    }
+}
+
+/// Why a consumer of whole groups may never finish the one that it has.
+pub fn of_reducer(consumer: &Consumer) -> Option<String> {
+    let (size, prefetch) = (consumer.stuck_in_group?, consumer.prefetch);
+    let who = consumer.connection.as_ref().map_or("a tail".into(), |id| format!("connection {id}"));
+    Some(format!(
+        "{who} has a prefetch of {prefetch} and a group of {size} pieces, of which it has acknowledged \
+         none; if it acknowledges only at the end, raise its prefetch to at least {size}"
+    ))
+}
+
 /// Why a queue may be behind, or be getting nothing.
 pub fn of_queue(queue: &QueueInfo, is_bound: bool, status: &Status) -> Vec<String> {
     let QueueInfo { home, backlog, dead_letters, .. } = *queue;
     let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
     let age_ms = queue.oldest_ms.map_or(0, |oldest_ms| now_ms.saturating_sub(oldest_ms));
-    let group_mode = match queue.declaration.arguments.get("x-group-mode") {
-        Some(Value::Text(mode)) => mode.as_str(),
-        _ => "sticky",
-    };
+    let group_mode = group_mode(queue);
     let is_stuck = queue.consumers > 0 && age_ms >= BEHIND_MS;
     let is_home_lost = status.peers.iter().any(|peer| peer.ordinal == home && !peer.in_sync);
     let notes = [
@@ -166,6 +183,16 @@ pub fn of_queue(queue: &QueueInfo, is_bound: bool, status: &Status) -> Vec<Strin
             "a consumer gets no other group until its own is closed; \
              check that publishers close their groups"
                 .into()
+        }),
+        queue
+            .is_replaying
+            .then(|| "it is being given retained messages, and new ones wait behind those".into()),
+        queue.shortened_window_ms.map(|window_ms| {
+            format!(
+                "for want of memory it remembers ids for only {} s, so a later repeat gets in; \
+                 raise resources.limits.memory",
+                window_ms / 1000
+            )
         }),
         is_home_lost.then(|| {
             format!("its home, shard {home}, is out of sync, so these figures may be out of date")

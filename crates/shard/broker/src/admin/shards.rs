@@ -32,6 +32,8 @@ pub enum Question {
     Load,
     /// Gives a `Page<String>`.
     Messages { vhost: u64, request: ListMessages },
+    /// Gives a `Vec<(String, u64)>`.
+    Delayed { vhost: u64, queue: String, limit: usize },
     /// Gives how many were closed.
     CloseConnection { number: u64, user: String },
     /// Gives the bytes freed.
@@ -119,6 +121,17 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
         Question::Load => json!(host.ask(figures::own_load).await?),
         Question::Messages { vhost, request } => {
             json!(moves::page(broker, VhostId(vhost), request).await?)
+        }
+        Question::Delayed { vhost, queue, limit } => {
+            json!(
+                host.ask(move |host| super::delayed::next(
+                    &host.shard,
+                    VhostId(vhost),
+                    &queue,
+                    limit
+                ))
+                .await?
+            )
         }
         Question::CloseConnection { number, user } => {
             let reason = format!("closed by the administrator '{user}'");

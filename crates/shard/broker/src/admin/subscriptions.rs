@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, ops::ControlFlow};
 
 use topicmesh_admin::{
-    Binding, Consumer, DeleteSubscription, Group, Having, ListConsumers, ListGroups,
+    Binding, Consumer, DeleteSubscription, FailGroup, Group, Having, ListConsumers, ListGroups,
     ListSubscriptions, Page, Peek, PurgeSubscription, ShowSubscription, Sort, Subscription,
     SubscriptionDetail,
 };
@@ -13,7 +13,7 @@ use topicmesh_session::Action;
 use super::{
     Call, Fault, Outcome,
     call::{cursor, page_size, parse_cursor},
-    message::{Reader, arguments, escaped, timestamp},
+    message::{Reader, arguments, escaped, timestamp, unescaped},
     problems,
     shards::{self, Question},
 };
@@ -65,6 +65,17 @@ pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscri
 
 pub async fn show(call: Call, request: ShowSubscription) -> Outcome<ShowSubscription> {
     call.require_admin(&request.queue)?;
+    let (vhost, name) = (call.vhost.clone(), request.queue.clone());
+    let is_reduced = move |shard: &mut GuardedShard| {
+        Ok(problems::group_mode(&find(shard, &vhost, &name)?) == "complete")
+    };
+    let reducers = match call.read(is_reduced).await? {
+        true => {
+            consumers(call.clone(), ListConsumers { queue: request.queue.clone(), limit: None })
+                .await?
+        }
+        false => Vec::new(),
+    };
     let vhost = call.vhost.clone();
     call.read(move |shard| {
         let queue = find(shard, &vhost, &request.queue)?;
@@ -75,7 +86,8 @@ pub async fn show(call: Call, request: ShowSubscription) -> Outcome<ShowSubscrip
         };
         let bindings: Vec<_> =
             shard.bindings(vhost.id, &request.queue).into_iter().map(binding).collect();
-        let notes = problems::of_queue(&queue, !bindings.is_empty(), &shard.status());
+        let mut notes: Vec<_> = reducers.iter().filter_map(problems::of_reducer).collect();
+        notes.extend(problems::of_queue(&queue, !bindings.is_empty(), &shard.status()));
         let mut policies = shard.policies(vhost.id).into_iter().map(|it| it.policy);
         let policy =
             policies.find(|it| Some(&it.name) == queue.policy.as_ref()).unwrap_or_default();
@@ -126,8 +138,12 @@ pub async fn peek(call: Call, request: Peek) -> Outcome<Peek> {
 
 pub async fn purge(call: Call, request: PurgeSubscription) -> Outcome<PurgeSubscription> {
     call.require_admin(&request.queue)?;
-    let count = call.count(Request::PurgeQueue { name: request.queue.clone() }).await?;
-    Ok(call.changed("purge queue", &request.queue, count))
+    let name = request.queue.clone();
+    let (action, purge) = match request.delayed {
+        true => ("purge delayed messages", Request::PurgeDelayed { name }),
+        false => ("purge queue", Request::PurgeQueue { name }),
+    };
+    Ok(call.changed(action, &request.queue, call.count(purge).await?))
 }
 
 pub async fn delete(call: Call, request: DeleteSubscription) -> Outcome<DeleteSubscription> {
@@ -159,6 +175,17 @@ pub async fn groups(call: Call, request: ListGroups) -> Outcome<ListGroups> {
     Ok(Page { items: groups.into_iter().map(describe).collect(), next })
 }
 
+pub async fn fail_group(call: Call, FailGroup { queue, id }: FailGroup) -> Outcome<FailGroup> {
+    require_queue(&call, &queue).await?;
+    let fail = |id| call.count(Request::FailGroup { queue: queue.clone(), id });
+    // The id itself, or else the one that is listed as this.
+    let count = match fail(id.clone().into_bytes()).await {
+        Err(_) if unescaped(&id) != id.as_bytes() => fail(unescaped(&id)).await?,
+        count => count?,
+    };
+    Ok(call.changed(&format!("fail group {id:?}"), &queue, count))
+}
+
 /// Checks that the user may administer the queue, and that it exists.
 async fn require_queue(call: &Call, queue: &str) -> Result<(), Fault> {
     call.require_admin(queue)?;
@@ -182,6 +209,7 @@ fn describe(queue: QueueInfo) -> Subscription {
         home: queue.home,
         epoch: queue.epoch,
         backlog: queue.backlog,
+        delayed: queue.delayed,
         consumers: queue.consumers,
         dead_letters: queue.dead_letters,
         oldest: queue.oldest_ms.map(timestamp),

@@ -92,6 +92,7 @@ pub async fn open(call: Call, request: OpenTail) -> Outcome<OpenTail> {
     } else if pattern(&request).len() > 255 {
         return Err(Fault::invalid("a pattern has at most 255 bytes"));
     }
+    request.since.clone().map(|since| super::rewinds::read_time("since", since)).transpose()?;
     let place = call.state.tails.places.clone().try_acquire_owned().map_err(|_| {
         let text =
             format!("this shard has its limit of {MAX_TAILS} tails; close some, or use AMQP");
@@ -199,7 +200,11 @@ fn take(shard: &mut Gate<'_>, consumer: ConsumerId, limit: usize) -> (Vec<Claim>
     {
         for (index, message) in (0..).zip(run.messages()) {
             let id = run.claim.slice(index..index + 1).first();
-            messages.push(reader.view(id, run.time_ms(), &message));
+            let mut view = reader.view(id, run.time_ms(), &message);
+            view.headers.extend(
+                run.kept.map(|kept| (topicmesh_engine::Kept::HEADER.into(), kept.name().into())),
+            );
+            messages.push(view);
         }
         claims.push(run.claim);
     }

@@ -69,6 +69,7 @@ impl Connections {
             }),
             unacked: consumer.unsettled,
             prefetch: consumer.prefetch,
+            stuck_in_group: consumer.stuck_in_group,
         }
     }
 }

@@ -24,6 +24,7 @@ const REASONS = [
   "expired",
   "maxlen",
   "group_timeout",
+  "group_failed",
   "bad_sequence",
   "late_sequence",
 ];

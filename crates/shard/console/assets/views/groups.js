@@ -1,8 +1,9 @@
 // Message groups that wait for pieces.
 
-import { get } from "../api.js";
+import { get, post } from "../api.js";
 import * as format from "../format.js";
-import { badge, card, code, empty, queueLink } from "../parts/layout.js";
+import { act, dialog } from "../parts/dialog.js";
+import { badge, button, card, code, empty, queueLink } from "../parts/layout.js";
 import { pagedTable } from "../parts/table.js";
 
 /** @param {string | null} queue @returns {Pane} */
@@ -38,6 +39,14 @@ function timeout(subscription) {
   return typeof ms === "number" ? format.duration(ms) : "none";
 }
 
+/** @param {string} queue @param {string} id */
+async function fail(queue, id) {
+const what = "Its pieces become dead letters, which can be redriven.";
+if (!(await dialog(`Fail the group ${id} of ${queue}?`, what, [["Fail", "danger"]], "Cancel"))) return null;
+const { count } = await post("/groups/fail", { queue, id });
+return `Dead-lettered ${format.count(count, "piece")}.`;
+}
+
 /** @param {string} queue */
 function openGroups(queue) {
   return pagedTable({
@@ -50,6 +59,7 @@ function openGroups(queue) {
         cell: ({ pieces, size }) => `${pieces} of ${size ?? "?"}`,
       },
       { title: "Age", kind: "number", cell: ({ ageMs }) => format.duration(ageMs) },
+{ title: "Action", kind: "tight", cell: ({ id }) => button("Fail", () => act(() => fail(queue, id)), "danger") },
     ],
     key: (row) => row.id,
     load: (cursor) => get("/groups", { ...cursor, queue }),

@@ -20,6 +20,7 @@ import { plot } from "../parts/plot.js";
 import { table } from "../parts/table.js";
 import { closer } from "./connections.js";
 import { move } from "./move.js";
+import { rewind } from "./rewind.js";
 
 const PEEKED = 10;
 
@@ -33,6 +34,12 @@ const MESSAGE_COLUMNS = [
   { title: "Published", cell: ({ time }) => format.age(time) },
   { title: "Routing key", cell: ({ routingKey }) => routingKey },
   { title: "Body", kind: "code", cell: preview },
+];
+
+/** @type {Column<Delayed>[]} */
+const DELAYED_COLUMNS = [
+  { title: "Due", cell: ({ due }) => `in ${format.duration(Date.parse(due) - Date.now())}` },
+  ...MESSAGE_COLUMNS,
 ];
 
 /** @type {Column<Consumer>[]} */
@@ -59,7 +66,8 @@ export function kind({ exclusive, autoDelete, durable }) {
 /** @param {string} queue @returns {Pane} */
 export function subscription(queue) {
   const [summary, takers, head] = [h("div", { class: "stack" }), h("div"), h("div")];
-  /** @type {Point[]} */
+  const later = h("div");
+/** @type {Point[]} */
   const backlog = [];
 
   async function refresh() {
@@ -73,7 +81,8 @@ export function subscription(queue) {
     });
     const caughtUp = empty("Nothing is waiting", "Every message has been acknowledged.");
     update(head, messages.length ? table(MESSAGE_COLUMNS, messages, (row) => row.id) : caughtUp);
-    const consumers = await get("/subscriptions/consumers", { queue });
+    update(later, detail.delayed > 0 && (await delayedCard(queue, detail.delayed)));
+const consumers = await get("/subscriptions/consumers", { queue });
     const nobody = empty("No consumer is connected", "Messages wait here until one takes them.");
     const key = (/** @type {Consumer} */ row) => String(row.connection);
     update(takers, consumers.length ? table(CONSUMER_COLUMNS, consumers, key) : nobody);
@@ -86,7 +95,7 @@ export function subscription(queue) {
   }
 
   async function remove() {
-    if (!(await confirmed("Delete", `${queue}, with its backlog and dead letters`))) return null;
+    if (!(await confirmed("Delete", `${queue}, with all its messages and dead letters`))) return null;
     await post("/subscriptions/delete", { queue });
     location.hash = "#/subscriptions";
     return `Deleted ${queue}.`;
@@ -97,11 +106,26 @@ export function subscription(queue) {
     queueLink("groups", queue, "Its open groups"),
     h("span", { class: "spacer" }),
     button("Move", () => act(() => move(queue))),
-    button("Purge", () => act(purge), "danger"),
+    button("Rewind", () => act(() => rewind(queue))),
+button("Purge", () => act(purge), "danger"),
     button("Delete", () => act(remove), "danger"),
   );
-  const content = [actions, summary, card("Consumers", takers), card("Oldest messages", head)];
+  const content = [actions, summary, card("Consumers", takers), card("Oldest messages", head), later];
   return { title: queue, content, refresh };
+}
+
+/** @param {string} queue @param {number} count */
+async function delayedCard(queue, count) {
+const next = await get("/subscriptions/delayed", { queue, limit: PEEKED, bodyBytes: DETAIL_BYTES });
+async function purge() {
+ if (!(await confirmed("Purge", `${format.count(count, "delayed message")} of ${queue}`))) return null;
+ const purged = await post("/subscriptions/purge", { queue, delayed: true });
+ return `Purged ${format.count(purged.count, "delayed message")}.`;
+}
+const actions = toolbar(h("span", { class: "spacer" }), button("Purge delayed", () => act(purge), "danger"));
+  // The button must not keep the listener of an earlier count.
+  actions.dataset.key = String(count);
+return card("Due next", [table(DELAYED_COLUMNS, next, (row) => row.id), actions]);
 }
 
 /** @param {SubscriptionDetail} detail @param {Point[]} points */
@@ -128,7 +152,8 @@ function summarize(detail, points) {
     detail.notes.length > 0 && warnings(detail.notes),
     tiles([
       ["Backlog", format.number(detail.backlog)],
-      ["Oldest", format.age(detail.oldest)],
+      ["Delayed", format.number(detail.delayed)],
+["Oldest", format.age(detail.oldest)],
       ["Consumers", format.number(detail.consumers)],
       ["Dead letters", format.number(detail.deadLetters)],
       ["Home", `shard ${detail.home}`],

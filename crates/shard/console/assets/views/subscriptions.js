@@ -28,7 +28,8 @@ export const SUBSCRIPTION_COLUMNS = [
       consumers === 0 && backlog > 0 ? badge("none", "warn") : format.number(consumers),
   },
   { title: "Backlog", kind: "number", cell: ({ backlog }) => format.number(backlog) },
-  { title: "Oldest", kind: "number", cell: ({ oldest }) => format.age(oldest) },
+  { title: "Delayed", kind: "number", cell: ({ delayed }) => format.number(delayed) },
+{ title: "Oldest", kind: "number", cell: ({ oldest }) => format.age(oldest) },
   {
     title: "Dead letters",
     kind: "number",

@@ -16,8 +16,9 @@ impl Ledger {
             .sent
             .get(id as usize)
             .ok_or_else(|| Promise::Delivery.broken(format!("nobody published message {id}")))?;
-        if taker.role == Role::Watcher {
-            return self.watchers.deliver(taker.client, id, &sent, redelivered);
+        if let Role::Watcher | Role::Board = taker.role {
+            let is_durable = taker.role == Role::Board;
+            return self.watchers.deliver(taker.client, id, &sent, redelivered, is_durable);
         }
         let in_context = |Violation { promise, detail }| {
             promise.broken(format!("{taker:?} got message {id}, {sent:?}, {detail}"))
@@ -25,8 +26,8 @@ impl Ledger {
         self.check_wanted(taker.role, &sent, now_ms).map_err(in_context)?;
         self.check_sole(taker, now_ms).map_err(in_context)?;
         let is_first = self.check_repeat(taker.role, id, redelivered).map_err(in_context)?;
-        if is_first && taker.role == Role::Ordered {
-            self.order.deliver(id, redelivered, &self.sent)?;
+        if is_first && matches!(taker.role, Role::Ordered | Role::Latecomer) {
+            self.orders.entry(taker.role).or_default().deliver(id, redelivered, &self.sent)?;
         }
         self.groups.deliver(taker, &sent, self.is_gentle, &self.presence, now_ms)
     }
@@ -34,7 +35,10 @@ impl Ledger {
     fn check_wanted(&mut self, role: Role, sent: &Sent, now_ms: u64) -> Result<(), Violation> {
         let source = role.source();
         let is_wanted = source.topic() == Some(sent.topic)
-            && self.subscriptions.get(&source).is_some_and(|bound| bound.may_get(sent));
+            && self
+                .subscriptions
+                .get(&source)
+                .is_some_and(|bound| role == Role::Latecomer || bound.may_get(sent));
         Promise::Delivery.unless(is_wanted, || "which it was not bound for".into())?;
         if role == Role::Delayed {
             self.tally.count("expired into an exchange", 1);

@@ -47,21 +47,31 @@ impl World {
         })?;
         let Tables { cache, dead_letters } = self.agreed_tables()?;
         self.ledger.watchers.check(&cache, &self.ledger.sent)?;
+        let is_unlimited = self.plan.config.retention.is_some_and(|it| it.max_bytes == u64::MAX);
+        self.ledger.check_replayed(
+            is_unlimited && self.counters().all(|it| it.retention_yielded_bytes == 0),
+        )?;
         let ids = |(role, rows): (Role, BTreeMap<_, _>)| (role, rows.into_values().collect());
         let dead: BTreeMap<_, _> = dead_letters.into_iter().map(ids).collect();
         dead.keys().try_for_each(|&role| self.check_received(role, &dead))
     }
 
     fn has_given_up_records(&self) -> bool {
+        self.counters().any(|counters| counters.lost_records > 0)
+    }
+
+    /// Of every process that there has been.
+    fn counters(&self) -> impl Iterator<Item = topicmesh_engine::Counters> {
         let running =
             self.nodes.iter().filter_map(|node| Some(node.shard.as_ref()?.status().counters));
         let ended = self.nodes.iter().flat_map(|node| node.counters.iter().copied());
-        running.chain(ended).any(|counters| counters.lost_records > 0)
+        running.chain(ended)
     }
 
     fn agreed_tables(&mut self) -> Result<Tables, Violation> {
         let roles = self.ledger.subscriptions.keys().copied();
-        let roles: Vec<_> = roles.filter(|&role| role != Role::Watcher).collect();
+        let roles: Vec<_> =
+            roles.filter(|role| !matches!(role, Role::Watcher | Role::Board)).collect();
         let has_lost = self.has_given_up_records();
         let mut shards = self.nodes.iter_mut().filter_map(|node| node.shard.as_mut());
         let first = tables(shards.next().expect("every shard is serving"), &roles, has_lost)?;
@@ -146,16 +156,20 @@ impl World {
                     format!("{name} is shared: {is_shared}, and mirrored: {is_mirrored}")
                 })?;
                 // Groups whose other pieces were never confirmed wait for ever.
-                Promise::Progress
-                    .unless(queue.backlog == 0 || *name == Role::Reducer.queue(), || {
-                        format!("shard {ordinal} sees {queue:?}")
-                    })?;
+                Promise::Progress.unless(
+                    queue.backlog + queue.delayed == 0 && !queue.is_replaying
+                        || *name == Role::Reducer.queue(),
+                    || format!("shard {ordinal} sees {queue:?}"),
+                )?;
             }
             let kept = status.dead_letters
                 + status.last_values
                 + queues.iter().map(|queue| queue.backlog).sum::<u64>();
-            let allowed_bytes =
-                storage_bytes / 8 + 3 * kept * (self.plan.max_body_bytes as u64 + 200);
+            let retained_bytes =
+                self.plan.config.retention.map_or(0, |it| it.max_bytes.min(storage_bytes * 5 / 8));
+            let allowed_bytes = storage_bytes / 8
+                + retained_bytes
+                + 3 * kept * (self.plan.max_body_bytes as u64 + 200);
             let used_bytes = node.volume.disk.used_bytes();
             Promise::Bounds.unless(used_bytes <= allowed_bytes, || {
                 format!("shard {ordinal} keeps {used_bytes} bytes for {kept} messages")

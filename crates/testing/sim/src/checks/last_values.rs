@@ -32,19 +32,27 @@ impl Watchers {
         self.0.remove(&client);
     }
 
+    pub fn has(&self, client: ClientId, key: u8) -> bool {
+        self.0.get(&client).is_some_and(|watcher| watcher.view.contains_key(&key))
+    }
+
+    /// A watcher whose queue `is_durable` may get a value again, flagged.
     pub fn deliver(
         &mut self,
         client: ClientId,
         id: u64,
         sent: &Sent,
         redelivered: bool,
+        is_durable: bool,
     ) -> Result<(), Violation> {
         let watcher = self.0.entry(client).or_default();
         let (key, retain) = sent
             .key
             .ok_or_else(|| Promise::LastValues.broken(format!("message {id} has no key")))?;
         _ = if retain { watcher.view.insert(key, id) } else { watcher.view.remove(&key) };
-        if sent.may_be_republished(redelivered) {
+        if sent.may_be_republished(redelivered)
+            || redelivered && is_durable && watcher.seen.contains(&id)
+        {
             return Ok(());
         }
         Promise::LastValues

@@ -14,6 +14,10 @@ pub(crate) enum Topic {
     Pieces,
     Jobs,
     Prices,
+    /// Most are delayed.
+    Timed,
+    /// Each has an id, and is sent again until it is confirmed.
+    Retried,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +30,7 @@ pub(crate) struct Sent {
     /// Its shard was no longer in the latest view.
     pub is_from_outside: bool,
     pub published_ms: u64,
+    pub delay_ms: u64,
     /// The ledger's moments, of which the first is its connection's.
     pub opened: u64,
     pub published: u64,
@@ -58,6 +63,8 @@ impl Topic {
             Self::Pieces => "pieces",
             Self::Jobs => "jobs",
             Self::Prices => "prices",
+            Self::Timed => "timed",
+            Self::Retried => "retried",
         }
     }
 }

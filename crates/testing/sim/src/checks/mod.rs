@@ -2,10 +2,12 @@
 //! where it can. The rest is judged after healing, in `ending`.
 
 mod answers;
+mod boards;
 mod calm;
 mod deliveries;
 mod ending;
 mod failover;
+mod features;
 mod groups;
 mod last_values;
 mod messages;
@@ -60,6 +62,10 @@ pub enum Promise {
     Bounds,
     /// After healing, everything works again and then goes quiet.
     Progress,
+    Delay,
+    Deduplication,
+    Replay,
+    Conflation,
     LastValues,
     Groups,
     DeadLetters,
@@ -125,8 +131,11 @@ pub(crate) struct Ledger {
     redriven: BTreeSet<u64>,
     /// Where there must be only one: who got the last message, and when.
     sole_takers: BTreeMap<Role, (Taker, u64)>,
-    order: Order,
+    orders: BTreeMap<Role, Order>,
     watchers: Watchers,
+    boards: boards::Boards,
+    /// Where each message with an id was first delivered from.
+    first_copies: BTreeMap<u64, topicmesh_engine::Position>,
 }
 
 impl Ledger {
@@ -151,13 +160,25 @@ impl Ledger {
         self.sent.len() as u64 - 1
     }
 
+    pub fn sent(&self, id: u64) -> Sent {
+        self.sent[id as usize]
+    }
+
+    /// The message is published again, through this shard.
+    pub fn retry(&mut self, id: u64, ordinal: u32, now_ms: u64) {
+        self.tally.count("retries", 1);
+        let sent = &mut self.sent[id as usize];
+        (sent.is_from_outside, sent.published_ms) = (!self.views.has(ordinal), now_ms);
+    }
+
     pub fn confirm(&mut self, id: u64, now_ms: u64) -> Result<(), Violation> {
         tracing::trace!(id, "confirmed");
         self.sent[id as usize].confirmed = Some(self.tick());
         self.newly_confirmed.push(id);
         self.tally.count("confirmed", 1);
         self.groups.confirm(&self.sent[id as usize]);
-        self.order.confirm(id)?;
+        self.orders.values().try_for_each(|order| order.confirm(id))?;
+        self.boards.confirm(id, &self.sent[id as usize], now_ms);
         let published_ms = self.sent[id as usize].published_ms;
         self.check_prompt(now_ms - published_ms, || format!("the confirm of message {id}"))
     }
@@ -168,7 +189,10 @@ impl Ledger {
         })
     }
 
-    pub fn asked(&mut self, taker: Taker, request: &Request) {
+    pub fn asked(&mut self, taker: Taker, request: &Request, now_ms: u64) {
+        if let (Role::Board, Request::Consume { .. }) = (taker.role, request) {
+            self.boards.begin(taker.client, now_ms);
+        }
         let moment = self.tick();
         self.subscriptions.entry(taker.role).or_default().asked(request, moment);
     }
@@ -183,7 +207,9 @@ impl Ledger {
         let has_leader = self.presence.is_in_touch_with_leader(taker.ordinal);
         self.subscriptions.entry(taker.role).or_default().answered(request, moment, has_leader);
         match (taker.role, request) {
-            (Role::Watcher, Request::Consume { .. }) => self.watchers.begin(taker.client),
+            (Role::Watcher | Role::Board, Request::Consume { .. }) => {
+                self.watchers.begin(taker.client)
+            }
             (Role::Watcher, _) => {}
             (role, Request::Bind(_)) => self.newly_bound.push(role),
             _ => {}

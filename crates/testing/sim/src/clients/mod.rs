@@ -122,11 +122,8 @@ impl Clients {
     pub fn new(plan: &Plan, random: &mut Rng) -> Self {
         let mut all: Vec<Box<dyn Client>> = vec![Box::new(Janitor::default())];
         all.extend((0..3).map(|_| Box::new(Publisher::new(plan)) as Box<dyn Client>));
-        for role in Role::ALL
-            .into_iter()
-            .filter(|&role| role != Role::Watcher || plan.config.last_value.is_some())
-        {
-            if role == Role::Ordered || random.u8(..5) < 2 {
+        for role in Role::ALL.into_iter().filter(|&role| role.fits(&plan.config)) {
+            if matches!(role, Role::Ordered | Role::Latecomer | Role::Board) || random.u8(..5) < 2 {
                 all.extend(
                     role.cast()
                         .into_iter()

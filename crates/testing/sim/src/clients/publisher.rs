@@ -1,8 +1,9 @@
-//! Publishes with confirms. It never publishes a message twice, so any duplicate is the broker's.
+//! Publishes with confirms. It publishes a message twice only where that has an id, so any other
+//! duplicate is the broker's.
 
 use std::collections::VecDeque;
 
-use topicmesh_engine::{LastValueKey, Message, Piece, Receipt};
+use topicmesh_engine::{Due, LastValueKey, Message, Piece, Receipt};
 
 use super::{Client, Then, Visit};
 use crate::{
@@ -17,19 +18,23 @@ pub(super) struct Publisher {
     max_body_bytes: usize,
     topics: Vec<Topic>,
     unconfirmed: VecDeque<(Receipt, u64)>,
+    /// Messages with an id, to be sent again.
+    retries: VecDeque<u64>,
     /// It must get one more message confirmed after the faults, to show that it can.
     has_said_goodbye: bool,
 }
 
 impl Publisher {
     pub fn new(plan: &Plan) -> Self {
-        let mut topics = vec![Topic::Orders, Topic::Events, Topic::Pieces];
+        let mut topics =
+            vec![Topic::Orders, Topic::Events, Topic::Pieces, Topic::Timed, Topic::Retried];
         topics.extend(plan.config.last_value.map(|_| Topic::Prices));
         Self {
             pace: plan.pace,
             max_body_bytes: plan.max_body_bytes,
             topics,
             unconfirmed: VecDeque::new(),
+            retries: VecDeque::new(),
             has_said_goodbye: false,
         }
     }
@@ -53,6 +58,11 @@ impl Publisher {
         let key =
             (topic == Topic::Prices).then(|| (visit.random.u8(..12), visit.random.u8(..10) > 0));
         let published = visit.ledger.tick();
+        let delay_ms = if topic == Topic::Timed && visit.random.u8(..4) > 0 {
+            visit.random.u64(..4000)
+        } else {
+            0
+        };
         let id = visit.ledger.publish(Sent {
             channel: visit.id,
             topic,
@@ -60,10 +70,17 @@ impl Publisher {
             key,
             is_from_outside: !visit.ledger.views.has(visit.shard.config().ordinal),
             published_ms: visit.now_ms,
+            delay_ms,
             opened: visit.opened,
             published,
             confirmed: None,
         });
+        self.send(id, visit);
+    }
+
+    fn send(&mut self, id: u64, visit: &mut Visit<'_>) {
+        let Sent { topic, piece, key, delay_ms, .. } = visit.ledger.sent(id);
+        let properties = if topic == Topic::Retried { id.to_string() } else { String::new() };
         let (group, key_name) =
             (piece.map_or(0, |piece| piece.group).to_be_bytes(), [key.map_or(0, |(key, _)| key)]);
         let message = Message {
@@ -77,6 +94,8 @@ impl Publisher {
                 last: false,
             }),
             last_value: key.map(|(_, retain)| LastValueKey { key: &key_name, retain }),
+            delay: (delay_ms > 0).then(|| Due::AfterMs(delay_ms).into()),
+            properties: properties.as_bytes(),
             body: &body(id, visit.random.usize(..self.max_body_bytes)),
             ..Message::default()
         };
@@ -93,6 +112,16 @@ impl Client for Publisher {
         while let Some((_, id)) = self.unconfirmed.pop_front_if(|(receipt, _)| *receipt < confirmed)
         {
             visit.ledger.confirm(id, visit.now_ms)?;
+            // As if the confirm had been lost.
+            if visit.ledger.sent(id).topic == Topic::Retried && visit.whim(5) {
+                self.retries.push_back(id);
+            }
+        }
+        while visit.may_publish()
+            && let Some(id) = self.retries.pop_front()
+        {
+            visit.ledger.retry(id, visit.shard.config().ordinal, visit.now_ms);
+            self.send(id, visit);
         }
         let count = match visit.is_ending {
             true => usize::from(!self.has_said_goodbye),
@@ -107,13 +136,15 @@ impl Client for Publisher {
         Ok(if self.unconfirmed.is_empty() && visit.whim(300) { Then::Leave } else { Then::Stay })
     }
 
-    fn reset(&mut self, _: &mut Ledger) {
+    fn reset(&mut self, ledger: &mut Ledger) {
+        let unconfirmed = self.unconfirmed.iter().map(|&(_, id)| id);
+        self.retries.extend(unconfirmed.filter(|&id| ledger.sent(id).topic == Topic::Retried));
         self.has_said_goodbye &= self.unconfirmed.is_empty();
         self.unconfirmed.clear();
     }
 
     fn unfinished(&self) -> Option<String> {
-        (!self.has_said_goodbye || !self.unconfirmed.is_empty())
+        (!self.has_said_goodbye || !self.unconfirmed.is_empty() || !self.retries.is_empty())
             .then(|| "a publisher gets no confirm".into())
     }
 }

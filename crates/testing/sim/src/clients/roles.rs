@@ -1,6 +1,6 @@
 //! The kinds of subscriber, each with a queue of its own that tests something else.
 
-use topicmesh_engine::{ClientId, QueueDeclaration, Value};
+use topicmesh_engine::{ClientId, Config, QueueDeclaration, Value};
 
 use crate::checks::Topic;
 
@@ -37,11 +37,19 @@ pub(crate) enum Role {
     Exclusive,
     /// Follows the last values through an exclusive queue.
     Watcher,
+    /// Follows them slowly, through a durable queue that conflates.
+    Board,
+    /// Gets delayed messages.
+    Timely,
+    /// Gets each id once, of messages that publishers retry.
+    Unique,
+    /// Binds some time into the run, and replays all that is retained.
+    Latecomer,
 }
 
 impl Role {
     /// Without those that come with their [`source`](Self::source).
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 16] = [
         Self::Ordered,
         Self::Solo,
         Self::Shared,
@@ -54,11 +62,24 @@ impl Role {
         Self::Sticky,
         Self::Exclusive,
         Self::Watcher,
+        Self::Board,
+        Self::Timely,
+        Self::Unique,
+        Self::Latecomer,
     ];
+
+    /// Whether an address with these settings has what it needs.
+    pub fn fits(self, config: &Config) -> bool {
+        match self {
+            Self::Watcher | Self::Board => config.last_value.is_some(),
+            Self::Latecomer => config.retention.is_some(),
+            _ => true,
+        }
+    }
 
     pub fn cast(self) -> Vec<Self> {
         match self {
-            Self::Offline | Self::Fickle | Self::Picky => vec![self],
+            Self::Offline | Self::Fickle | Self::Picky | Self::Board => vec![self],
             _ => vec![self, self.sequel().unwrap_or(self)],
         }
     }
@@ -83,10 +104,14 @@ impl Role {
 
     pub fn topic(self) -> Option<Topic> {
         match self {
-            Self::Ordered | Self::Shared | Self::Picky | Self::Delay => Some(Topic::Orders),
+            Self::Ordered | Self::Shared | Self::Picky | Self::Delay | Self::Latecomer => {
+                Some(Topic::Orders)
+            }
             Self::Offline | Self::Fickle | Self::Worker | Self::Solo => Some(Topic::Events),
             Self::Reducer | Self::Sticky => Some(Topic::Pieces),
-            Self::Watcher => Some(Topic::Prices),
+            Self::Watcher | Self::Board => Some(Topic::Prices),
+            Self::Timely => Some(Topic::Timed),
+            Self::Unique => Some(Topic::Retried),
             Self::Exclusive => Some(Topic::Jobs),
             Self::Results | Self::Delayed => None,
         }
@@ -101,7 +126,11 @@ impl Role {
                     ..Default::default()
                 };
             }
-            Self::Ordered => vec![("x-single-active-consumer", Value::Boolean(true))],
+            Self::Board => vec![("x-conflate", Value::Boolean(true))],
+            Self::Unique => vec![("x-message-deduplication", Value::Boolean(true))],
+            Self::Ordered | Self::Latecomer => {
+                vec![("x-single-active-consumer", Value::Boolean(true))]
+            }
             Self::Reducer => vec![("x-group-mode", Value::Text("complete".into()))],
             Self::Exclusive => vec![("x-group-mode", Value::Text("exclusive".into()))],
             Self::Shared => vec![("x-max-priority", Value::Integer(2))],

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 use topicmesh_engine::{
     Binding, Claim, ClientEvent, ClientId, ConsumeOptions, ConsumerId, Destination, Message,
-    Outcome, RefusalKind, Reply, Request, Table, Transaction, VhostId,
+    Outcome, RefusalKind, ReplayFrom, Reply, Request, Table, Transaction, Value, VhostId,
 };
 
 use super::{Client, Then, Visit, roles::Role};
@@ -37,14 +37,17 @@ pub(super) struct Subscriber {
     timeout_ms: Option<u64>,
     /// It settles nothing more, so only its timeout gives the messages back.
     is_hung: bool,
+    /// It does nothing before this time.
+    start_ms: u64,
 }
 
 impl Subscriber {
     pub fn new(role: Role, random: &mut Rng) -> Self {
         Self {
             role,
-            prefetch: [0, 1, 5, 50][random.usize(..4)],
-            diligence: [0.3, 1.0][random.usize(..2)],
+            prefetch: if role == Role::Board { 1 } else { [0, 1, 5, 50][random.usize(..4)] },
+            diligence: if role == Role::Board { 0.1 } else { [0.3, 1.0][random.usize(..2)] },
+            start_ms: if role == Role::Latecomer { random.u64(..15_000) } else { 0 },
             taker: None,
             script: VecDeque::new(),
             asked: None,
@@ -63,11 +66,13 @@ impl Subscriber {
 
     fn binding(&self, client: ClientId) -> Option<Binding> {
         let (topic, queue) = (self.role.topic()?, self.role.declaration(client).name);
+        let replay = (self.role == Role::Latecomer)
+            .then(|| (ReplayFrom::ARGUMENT.into(), Value::Text("first".into())));
         Some(Binding {
             source: topic.exchange().into(),
             destination: Destination::Queue(queue),
             key: topic.key().into(),
-            arguments: Table::new(),
+            arguments: Table::from_iter(replay),
         })
     }
 
@@ -179,7 +184,7 @@ impl Subscriber {
         if self.asked.is_none()
             && let Some(request) = self.next_request(visit)
         {
-            visit.ledger.asked(taker, &request);
+            visit.ledger.asked(taker, &request, visit.now_ms);
             self.asked = Some((request.clone(), visit.now_ms));
             visit.request(request);
         }
@@ -200,6 +205,7 @@ impl Subscriber {
                 let position = run.claim.slice(index..index + 1).first();
                 tracing::trace!(id, %position, ?taker, run.redelivered, "delivered");
                 visit.ledger.deliver(taker, id, run.redelivered, visit.now_ms)?;
+                visit.ledger.check_features(taker, id, position, run.kept, visit.now_ms)?;
                 self.served_ms = visit.now_ms;
                 self.held.push_back((run.claim.slice(index..index + 1), id));
             }
@@ -232,7 +238,9 @@ impl Subscriber {
 
 impl Client for Subscriber {
     fn act(&mut self, visit: &mut Visit<'_>) -> Result<Then, Violation> {
-        if visit.is_ending && (1..50).contains(&self.prefetch) {
+        if visit.now_ms < self.start_ms && !visit.is_ending {
+            return Ok(Then::Stay);
+        } else if visit.is_ending && (1..50).contains(&self.prefetch) {
             // A long backlog would take too long to drain.
             self.prefetch = 50;
             return Ok(Then::Leave);

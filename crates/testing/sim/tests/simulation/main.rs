@@ -2,8 +2,11 @@
 
 mod bounds;
 mod clocks;
+mod conflation;
 mod consumers;
 mod dead_letters;
+mod deduplication;
+mod delays;
 mod disks;
 mod estates;
 mod failover;
@@ -21,6 +24,7 @@ mod pacing;
 mod partitions;
 mod recovery;
 mod repeated_binds;
+mod replays;
 mod seeds;
 mod slow_disks;
 mod suspects;
@@ -54,6 +58,31 @@ fn consume(script: &mut Script, ordinal: u32) -> ConsumerId {
     let request = Request::Consume { queue: "jobs".into(), options: ConsumeOptions::default() };
     let Reply::Consumer(id) = script.request(ordinal, request) else { panic!("no consumer") };
     id
+}
+
+/// Has a consumer take and ack all that it is sent in this time. Gives the bodies, each with its mark.
+fn receive(
+    script: &mut Script,
+    ordinal: u32,
+    id: ConsumerId,
+    duration_ms: u64,
+) -> Vec<(String, Option<topicmesh_engine::Kept>)> {
+    let (mut received, until_ms) = (Vec::new(), script.now_ms() + duration_ms);
+    script.until("the time to pass", |script| {
+        while let Some(run) = script.shard(ordinal).next_run(id, 100, 1 << 20) {
+            received.extend(
+                run.messages().map(|it| (String::from_utf8_lossy(it.body).into(), run.kept)),
+            );
+            script.shard(ordinal).settle(id, run.claim, Outcome::Ack);
+        }
+        script.now_ms() >= until_ms
+    });
+    received
+}
+
+/// Of the queue `jobs`, as a shard sees it.
+fn jobs(script: &mut Script, ordinal: u32) -> topicmesh_engine::QueueInfo {
+    script.shard(ordinal).queue(topicmesh_engine::VhostId::ROOT, "jobs").expect("it is declared")
 }
 
 /// Whether any request has been granted since the last answer was waited for.

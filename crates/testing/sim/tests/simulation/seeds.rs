@@ -78,3 +78,23 @@ fn losing_a_checkpoint_is_caught() {
     let promises = [Promise::Delivery, Promise::Resumption];
     assert!(is_caught(Flaw::LoseCheckpoint, &[Fault::Crash], &promises));
 }
+
+#[test]
+fn a_new_home_that_forgets_delays_is_caught() {
+    assert!(is_caught(Flaw::ForgetDelays, &[Fault::Crash], &[Promise::Delay]));
+}
+
+#[test]
+fn a_new_home_that_forgets_ids_is_caught() {
+    assert!(is_caught(Flaw::ForgetIds, &[Fault::Crash], &[Promise::Deduplication]));
+}
+
+#[test]
+fn a_replay_that_leaves_out_a_batch_is_caught() {
+    assert!(is_caught(Flaw::SkipReplayed, &[], &[Promise::Replay]));
+}
+
+#[test]
+fn keeping_superseded_values_is_caught() {
+    assert!(is_caught(Flaw::SkipConflation, &[], &[Promise::Conflation]));
+}

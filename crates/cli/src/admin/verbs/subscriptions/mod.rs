@@ -5,8 +5,9 @@ mod moving;
 use moving::Move;
 use serde::Serialize;
 use topicmesh_admin::{
-    Binding, Client, Consumer, DeleteSubscription, ListConsumers, ListSubscriptions, MAX_PAGE,
-    Peek, PurgeSubscription, ShowSubscription, Sort, Subscription, SubscriptionDetail,
+    Binding, Client, Consumer, Delayed, DeleteSubscription, ForecastRewind, ListConsumers,
+    ListDelayed, ListSubscriptions, MAX_PAGE, Peek, PurgeSubscription, RewindSubscription,
+    ShowSubscription, Sort, Subscription, SubscriptionDetail,
 };
 
 use crate::admin::{
@@ -23,6 +24,7 @@ Examples:
   topicmesh subscriptions peek billing --limit 3
   topicmesh subscriptions move billing-failed --since 2h
   topicmesh subscriptions move billing --to billing-v2 --vhost shop
+  topicmesh subscriptions rewind billing --to 2h
   topicmesh subscriptions purge billing --dry-run
   topicmesh subscriptions delete billing --yes";
 
@@ -55,12 +57,27 @@ enum Action {
         #[arg(long, default_value_t = 10, value_name = "N")]
         #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_PAGE as i64))]
         limit: u16,
+        /// Those that are not due yet instead, the next first
+        #[arg(long)]
+        delayed: bool,
     },
     /// Move waiting messages to another queue, such as from a dead-letter queue back
     Move(Move),
-    /// Drop the messages that wait in a queue. Those that a consumer holds stay
+    /// Give a queue retained messages again, after saying how many
+    Rewind {
+        queue: String,
+        /// `first`, an age such as 2h, or a time such as 2026-01-31T09:00:00Z
+        #[arg(long, value_name = "TIME")]
+        to: String,
+        #[command(flatten)]
+        caution: Caution,
+    },
+    /// Drop the messages that are ready in a queue. Those that a consumer holds stay
     Purge {
         queue: String,
+        /// Those that are not due yet instead
+        #[arg(long)]
+        delayed: bool,
         #[command(flatten)]
         caution: Caution,
     },
@@ -109,7 +126,15 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
             let description = Description { detail, consumer_list };
             Ok(format.print(&description, || describe(&description))?)
         }
-        Action::Peek { queue, limit } => {
+        Action::Peek { queue, limit, delayed: true } => {
+            let (limit, body_bytes) = (Some(limit.into()), Some(message::WHOLE_BODY));
+            let mut listing = Listing::new(format);
+            for found in client.call(&ListDelayed { queue, limit, body_bytes }).await? {
+                listing.push_described(&found, || describe_delayed(&found))?;
+            }
+            Ok(listing.finish("No message is delayed.")?)
+        }
+        Action::Peek { queue, limit, delayed: false } => {
             let (limit, body_bytes) = (Some(limit.into()), Some(message::WHOLE_BODY));
             let mut listing = Listing::new(format);
             for found in client.call(&Peek { queue, limit, body_bytes }).await? {
@@ -119,18 +144,35 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
             Ok(listing.finish("The queue is empty.")?)
         }
         Action::Move(moving) => moving.run(&mut client, format).await,
-        Action::Purge { queue, caution } => {
+        Action::Rewind { queue, to, caution } => {
+            let forecast = client.call(&ForecastRewind { queue: queue.clone(), to }).await?;
+            let more =
+                if forecast.exact { "" } else { ", and more that there was no time to count" };
+            let (count, rest) = (forecast.count, format!("to {queue} again{more}"));
+            let planned = Outcome { verb: ["Give", "Gave"], count, noun: "message", rest };
+            let request = RewindSubscription { queue, to: forecast.to.to_string() };
+            caution
+                .apply(planned, format, async { Ok(client.call(&request).await.map(|_| count)?) })
+                .await
+        }
+        Action::Purge { queue, delayed, caution } => {
             let now = client.call(&ShowSubscription { queue: queue.clone() }).await?.subscription;
             let held = consumers(&mut client, &queue).await.iter().map(|one| one.unacked).sum();
-            let (count, rest) = (now.backlog.saturating_sub(held), format!("of {queue}"));
-            let planned = Outcome { verb: ["Purge", "Purged"], count, noun: "message", rest };
-            let purge = async { Ok(client.call(&PurgeSubscription { queue }).await?.count) };
+            let (count, noun) = match delayed {
+                true => (now.delayed, "delayed message"),
+                false => (now.backlog.saturating_sub(held), "message"),
+            };
+            let planned =
+                Outcome { verb: ["Purge", "Purged"], count, noun, rest: format!("of {queue}") };
+            let purge =
+                async { Ok(client.call(&PurgeSubscription { queue, delayed }).await?.count) };
             caution.apply(planned, format, purge).await
         }
         Action::Delete { queue, caution } => {
             let now = client.call(&ShowSubscription { queue: queue.clone() }).await?.subscription;
             let dead_letters = units::count(now.dead_letters, "dead letter");
-            let (count, rest) = (now.backlog, format!("and {dead_letters} with the queue {queue}"));
+            let (count, rest) =
+                (now.backlog + now.delayed, format!("and {dead_letters} with the queue {queue}"));
             let planned = Outcome { verb: ["Delete", "Deleted"], count, noun: "message", rest };
             let delete = async { Ok(client.call(&DeleteSubscription { queue }).await?.count) };
             caution.apply(planned, format, delete).await
@@ -164,6 +206,7 @@ fn describe(Description { detail, consumer_list }: &Description) -> String {
         field("Home", &format!("shard {} (epoch {})", subscription.home, subscription.epoch)),
         field("Consumers", &subscription.consumers.to_string()),
         field("Backlog", &subscription.backlog.to_string()),
+        field("Delayed", &subscription.delayed.to_string()),
         field("Oldest", oldest.as_deref().unwrap_or("-")),
         field("Dead letters", &subscription.dead_letters.to_string()),
         section("Arguments", message::pairs(&subscription.arguments)),
@@ -179,6 +222,14 @@ fn describe(Description { detail, consumer_list }: &Description) -> String {
     .concat()
 }
 
+fn describe_delayed(Delayed { due, message }: &Delayed) -> String {
+    let wait =
+        units::duration(due.duration_since(jiff::Timestamp::now()).as_secs().max(0).unsigned_abs());
+    field("ID", &message.id)
+        + &field("Due", &format!("in {wait}, at {due}"))
+        + &message::describe(message)
+}
+
 fn kind(subscription: &Subscription) -> &'static str {
     match subscription {
         Subscription { exclusive: true, .. } => "exclusive",
@@ -189,8 +240,17 @@ fn kind(subscription: &Subscription) -> &'static str {
 }
 
 impl Row for Subscription {
-    const COLUMNS: &[&str] =
-        &["NAME", "KIND", "HOME", "CONSUMERS", "BACKLOG", "OLDEST", "DEAD LETTERS", "POLICY"];
+    const COLUMNS: &[&str] = &[
+        "NAME",
+        "KIND",
+        "HOME",
+        "CONSUMERS",
+        "BACKLOG",
+        "DELAYED",
+        "OLDEST",
+        "DEAD LETTERS",
+        "POLICY",
+    ];
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -199,6 +259,7 @@ impl Row for Subscription {
             self.home.to_string(),
             self.consumers.to_string(),
             self.backlog.to_string(),
+            self.delayed.to_string(),
             self.oldest.map(units::age).unwrap_or_default(),
             self.dead_letters.to_string(),
             self.policy.clone().unwrap_or_default(),

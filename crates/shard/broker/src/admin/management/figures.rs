@@ -24,6 +24,7 @@ const TAKERS_PER_QUESTION: usize = 4000;
 pub struct Figures {
     pub ready: u64,
     pub unacked: u64,
+    pub delayed: u64,
     pub consumers: u64,
     pub flow: Flow,
 }
@@ -63,9 +64,10 @@ pub struct Queue {
 impl Queue {
     /// Without its home, these are those of its last checkpoint, where nothing counts as unacked.
     pub fn figures(&self) -> Figures {
-        let QueueInfo { backlog, consumers, .. } = self.info;
+        let QueueInfo { backlog, delayed, consumers, .. } = self.info;
         self.live.unwrap_or(Figures {
             ready: backlog,
+            delayed,
             consumers: consumers.into(),
             ..Figures::default()
         })
@@ -105,6 +107,7 @@ impl Figures {
     pub fn add_counts(self, mut to: Value) -> Value {
         to["messages"] = (self.ready + self.unacked).into();
         to["messages_ready"] = self.ready.into();
+        to["messages_delayed"] = self.delayed.into();
         to["messages_unacknowledged"] = self.unacked.into();
         to
     }
@@ -123,6 +126,7 @@ impl Sum for Figures {
         all.fold(Self::default(), |a, b| Self {
             ready: a.ready + b.ready,
             unacked: a.unacked + b.unacked,
+            delayed: a.delayed + b.delayed,
             consumers: a.consumers + b.consumers,
             flow: [a.flow, b.flow].into_iter().sum(),
         })
@@ -197,6 +201,7 @@ pub fn own_queues(host: &Host, vhost: VhostId, names: &[String]) -> Vec<Option<F
     let convert = |it: topicmesh_engine::Figures| Figures {
         ready: it.ready,
         unacked: it.unacked,
+        delayed: it.delayed,
         consumers: it.consumers.into(),
         flow: Flow::new(it.totals, it.rates),
     };

@@ -36,7 +36,7 @@ pub async fn show(call: &Call) -> Answer {
         (queues.iter().map(Queue::figures).sum(), load?);
     let own = node(call, broker.identity.ordinal);
     let listener = |&(protocol, at): &(&str, SocketAddr)| json!({"node": own, "protocol": protocol, "ip_address": at.ip(), "port": at.port()});
-    let kinds = ["direct", "fanout", "headers", "topic", "x-consistent-hash"];
+    let kinds = ["direct", "fanout", "headers", "topic", "x-consistent-hash", "x-delayed-message"];
     ok(json!({
         "product_name": "topicmesh",
         "product_version": env!("CARGO_PKG_VERSION"),

@@ -5,7 +5,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use topicmesh_admin::{MAX_PAGE, OpenTail};
 use topicmesh_engine::{
     Binding, ConsumeOptions, ConsumerId, Destination, QueueDeclaration, Refusal, RefusalKind,
-    Reply, Request, Table,
+    ReplayFrom, Reply, Request, Value,
 };
 use topicmesh_session::{Names, User};
 
@@ -34,7 +34,11 @@ impl Opening {
             source: exchange(call, request).to_owned(),
             destination: Destination::Queue(name.clone()),
             key: pattern(request).to_owned(),
-            arguments: Table::new(),
+            arguments: request
+                .since
+                .iter()
+                .map(|since| (ReplayFrom::ARGUMENT.into(), Value::Text(since.clone())))
+                .collect(),
         };
         Ok(Self {
             caller: call.caller().await?,
@@ -67,6 +71,12 @@ impl Opening {
         let name = self.queue.name.clone();
         // One that exists keeps its arguments, which a declare would have to repeat.
         let is_new = self.queue.exclusive || !self.queue_exists().await?;
+        if !is_new && !self.has_pattern && !self.binding.arguments.is_empty() {
+            return Err(Fault::invalid(format!(
+                "queue '{name}' exists, so `since` needs a pattern for a new binding; to have its \
+                 messages again, use `topicmesh subscriptions rewind`"
+            )));
+        }
         if is_new {
             let delete =
                 Request::DeleteQueue { name: name.clone(), if_unused: true, if_empty: true };

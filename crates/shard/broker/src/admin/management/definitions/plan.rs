@@ -225,7 +225,11 @@ impl Plan<'_> {
             Fault::invalid(format!("no {kind} '{name}' in vhost '{vhost}' to bind"))
         };
         let from = self.exchange_named(&vhost, &source).await?.filter(|_| !source.is_empty());
-        check_binding(&from.ok_or_else(|| missing("exchange", &source))?.kind, &key, &arguments)?;
+        check_binding(
+            topicmesh_engine::routing_kind(&from.ok_or_else(|| missing("exchange", &source))?),
+            &key,
+            &arguments,
+        )?;
         let destination = match destination_type {
             DestinationType::Queue => self
                 .queue_named(&vhost, &name)

@@ -1,0 +1,144 @@
+"""Retention, bindings that start in the past, and rewinds."""
+
+import datetime
+import json
+import threading
+
+import pytest
+
+import upheavals
+from harness import secret, wait_for
+from pika_tools import Consumer, counts, declare, drain, publish, refused
+from upheavals import SMALL, STAY_DEAD
+
+RETAINING = {**SMALL, "retention": {"maxAge": "1d"}}
+CLERK = {"name": "clerk", "passwordSecretRef": {"name": "clerk"}, "admin": ["clerk.*"]}
+
+
+@pytest.fixture(scope="module")
+def archive(shared_cluster):
+    spec = {**RETAINING, "users": [{**CLERK, "subscribe": ["clerk.*"]}]}
+    return shared_cluster(spec, documents=[secret("clerk", password="clerk")])
+
+
+def replay(channel, queue, start, key=None):
+    channel.queue_bind(declare(channel, queue), "prices", key or queue, {"x-replay-from": start})
+    return queue
+
+
+def next_second():
+    """Waits for one, since that is what a timestamp of AMQP 0-9-1 can name."""
+
+    def now():
+        return datetime.datetime.now(datetime.UTC).replace(microsecond=0)
+
+    before = now()
+    wait_for("the next second", lambda: now() > before)
+    return now()
+
+
+def test_a_binding_starts_where_it_says(archive, open_channel, name):
+    channel = open_channel(archive, 0)
+    publish(channel, "prices", name, "old")
+    publish(channel, "prices", "other", "not bound")
+    then = next_second()
+    publish(open_channel(archive, 1), "prices", name, "new")
+    times = [then, then.isoformat(), int(then.timestamp()), int(then.timestamp() * 1000)]
+    starts = [(start, ["old", "new"]) for start in ["first", "2h"]]
+    for index, (start, bodies) in enumerate(starts + [(start, ["new"]) for start in times]):
+        assert drain(channel, replay(channel, f"{name}.{index}", start, name)) == bodies, start
+    assert drain(channel, replay(channel, f"{name}.0", "first", name)) == []
+
+
+def test_a_replay_goes_on_into_live_traffic_with_no_gap_and_no_repeat(archive, open_channel, name):
+    stop, sent = threading.Event(), {0: 0, 2: 0}
+
+    def stream(shard):
+        channel = open_channel(archive, shard)
+        while not stop.is_set():
+            publish(channel, "prices", name, f"{shard} {sent[shard]}")
+            sent[shard] += 1
+
+    publishers = [threading.Thread(target=stream, args=[shard]) for shard in sent]
+    for publisher in publishers:
+        publisher.start()
+    consumers = []
+    try:
+        for index in range(6):
+            wait_for("traffic", lambda least=30 * (index + 1): min(sent.values()) > least)
+            channel = open_channel(archive, index % 3)
+            queue = replay(channel, f"{name}.{index}", "first", name)
+            consumers.append(Consumer(channel, queue, auto_ack=True))
+    finally:
+        stop.set()
+        for publisher in publishers:
+            publisher.join()
+    for consumer in consumers:
+        got = [body.split() for body in consumer.wait(sum(sent.values()))]
+        for shard, count in sent.items():
+            assert [int(number) for at, number in got if at == str(shard)] == list(range(count))
+
+
+@pytest.mark.parametrize("start", ["yesterday", "last", 5, True])
+def test_a_time_that_cannot_be_read_is_refused_by_name(archive, open_channel, name, start):
+    with refused(open_channel(archive, 0), 406, "'x-replay-from' for a binding: it is") as spare:
+        replay(spare, name, start)
+
+
+def test_without_retention_each_way_to_replay_names_the_setting(cluster, open_channel, name):
+    with refused(open_channel(cluster, 0), 406, "spec.retention") as spare:
+        replay(spare, name, "first")
+    for verb in [["subscriptions", "rewind", name, "--to", "1h"], ["tail", "--since", "1h"]]:
+        assert "spec.retention" in cluster.run(*verb, status=1).stderr
+
+
+def test_a_rewind_says_how_many_and_asks_first(archive, open_channel, name):
+    channel = open_channel(archive, 1)
+    channel.queue_bind(declare(channel, name), "prices", name)
+    publish(channel, "prices", name, "old")
+    then = next_second().isoformat()
+    publish(channel, "prices", name, "a", "b")
+    assert drain(channel, name) == ["old", "a", "b"]
+    rewind = ["subscriptions", "rewind", name, "--to"]
+    assert archive.ask(*rewind, "first", "--dry-run")["count"] == 3
+    assert "2 messages" in archive.run(*rewind, then, input="n\n", status=1).stderr
+    assert counts(channel, name) == (0, 0)
+    archive.run(*rewind, then, input="y\n")
+    method, _, body = channel.basic_get(name, auto_ack=True)
+    assert (body, method.redelivered, drain(channel, name)) == (b"a", True, ["b"])
+    assert "such as" in archive.run(*rewind, "noon", status=1).stderr
+
+
+def test_the_past_needs_the_right_to_bind(archive, open_channel, channel_to):
+    channel = open_channel(archive, 0)
+    publish(channel, "prices", "salaries", "secret")
+    with refused(channel_to(archive.urls[1], "clerk"), 403) as spare:
+        replay(spare, "clerk.own", "first", "salaries")
+    channel.queue_bind("clerk.own", "prices", "salaries")
+    rewind = ["subscriptions", "rewind", "clerk.own", "--to", "1h", "--yes", "--user", "clerk"]
+    done = archive.run(*rewind, status=1, env={"TOPICMESH_PASSWORD": "clerk"})
+    assert "no subscribe right on 'prices'" in done.stderr
+    assert drain(channel, "clerk.own") == []
+
+
+def test_tail_reads_the_past(archive, open_channel, name):
+    publish(open_channel(archive, 2), "prices", name, "a", "b")
+    lines = archive.run("tail", name, "--since", "1h", "--count", 2, "-o", "json").stdout
+    assert [json.loads(line)["body"] for line in lines.splitlines()] == ["a", "b"]
+
+
+def test_the_oldest_give_way_and_the_rest_outlast_a_restart_and_a_shard(
+    start_cluster, open_channel
+):
+    cluster = start_cluster(RETAINING, flags=STAY_DEAD)
+    channel, blocks = open_channel(cluster, 0), []
+    channel.connection.add_on_connection_blocked_callback(lambda *_: blocks.append(True))
+    publish(channel, "prices", "bulk", *(f"{number:<65536}" for number in range(2000)))
+    channel.connection.process_data_events(0)
+    assert not blocks
+    upheavals.restart(cluster)
+    cluster.kill(0)
+    cluster.wait_view([1, 2])
+    channel = open_channel(cluster, 1)
+    numbers = [int(body) for body in drain(channel, replay(channel, "bulk", "first"))]
+    assert numbers == list(range(numbers[0], 2000)) and 100 < len(numbers) < 1000
