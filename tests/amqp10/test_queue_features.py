@@ -37,7 +37,8 @@ def test_a_delivery_time_or_delay_holds_a_message_back(a, b, queue):
 @pytest.mark.parametrize(("name", "value"), [("delay", -5), ("time", "noon"), ("time", 10**15)])
 def test_a_bad_one_is_refused_by_name(a, name, value):
     annotations = {symbol(f"x-opt-delivery-{name}"): value}
-    assert f"invalid x-opt-delivery-{name}" in a.sender("prices/x").offer(annotations=annotations)
+    with pytest.raises(Refused, match=f"invalid x-opt-delivery-{name}"):
+        a.sender("prices/x").offer(annotations=annotations)
 
 
 def test_every_type_of_id_is_taken_once_across_protocols(a, b, old, name):

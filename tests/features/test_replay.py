@@ -17,7 +17,7 @@ CLERK = {"name": "clerk", "passwordSecretRef": {"name": "clerk"}, "admin": ["cle
 
 @pytest.fixture(scope="module")
 def archive(shared_cluster):
-    spec = {**RETAINING, "users": [{**CLERK, "subscribe": ["clerk.*"]}]}
+    spec = {**RETAINING, "users": [CLERK]}
     return shared_cluster(spec, documents=[secret("clerk", password="clerk")])
 
 
@@ -111,13 +111,14 @@ def test_a_rewind_says_how_many_and_asks_first(archive, open_channel, name):
 
 def test_the_past_needs_the_right_to_bind(archive, open_channel, channel_to):
     channel = open_channel(archive, 0)
-    publish(channel, "prices", "salaries", "secret")
+    channel.exchange_declare("salaries", "fanout")
+    publish(channel, "salaries", "", "secret")
     with refused(channel_to(archive.urls[1], "clerk"), 403) as spare:
-        replay(spare, "clerk.own", "first", "salaries")
-    channel.queue_bind("clerk.own", "prices", "salaries")
+        spare.queue_bind(declare(spare, "clerk.own"), "salaries", "", {"x-replay-from": "first"})
+    channel.queue_bind("clerk.own", "salaries")
     rewind = ["subscriptions", "rewind", "clerk.own", "--to", "1h", "--yes", "--user", "clerk"]
     done = archive.run(*rewind, status=1, env={"TOPICMESH_PASSWORD": "clerk"})
-    assert "no subscribe right on 'prices'" in done.stderr
+    assert "no subscribe right on 'salaries'" in done.stderr
     assert drain(channel, "clerk.own") == []
 
 

@@ -170,7 +170,10 @@ fn start(case: &Case, rival: Option<Rival>) -> anyhow::Result<Server> {
         Some(Rival::RabbitMq(_)) => return RabbitMq::clustered(case.nodes).map(Server::RabbitMq),
         None => {}
     }
-    let setup = Setup::new(env::current_exe()?.with_file_name("topicmesh"), case.nodes);
+    let mut setup = Setup::new(env::current_exe()?.with_file_name("topicmesh"), case.nodes);
+    if let Some((field, json)) = case.setting {
+        setup.spec[field] = json.parse()?;
+    }
     Setup { tls: case.tls, slow_disk: case.slow_disk, restart: false, ..setup }
         .start()
         .map(Server::Topicmesh)

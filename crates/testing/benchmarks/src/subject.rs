@@ -13,6 +13,8 @@ use crate::{
 };
 use topicmesh_load::client::{Connection, Envelope, Event};
 
+pub const BODY_BYTES: usize = 256;
+
 pub enum Server {
     Topicmesh(Cluster),
     RabbitMq(RabbitMq),
@@ -208,22 +210,27 @@ pub fn publish_all(
     exchange: &str,
     keys: impl Iterator<Item = String>,
 ) -> anyhow::Result<()> {
+    block_on(publish_each(endpoint, keys.map(|key| Envelope::new(exchange, &key, BODY_BYTES))))
+}
+
+/// As [`publish_all`], for envelopes of [`BODY_BYTES`].
+pub async fn publish_each(
+    endpoint: &Endpoint,
+    envelopes: impl Iterator<Item = Envelope>,
+) -> anyhow::Result<()> {
     const WINDOW: u64 = 1000;
-    const BODY: [u8; 256] = [b'.'; 256];
-    block_on(async {
-        let mut connection = Connection::open(endpoint, 0).await?;
-        connection.enable_confirms().await?;
-        let (mut keys, mut sent, mut confirmed) = (keys.peekable(), 0, 0);
-        while confirmed < sent || keys.peek().is_some() {
-            for key in keys.by_ref().take((confirmed + WINDOW - sent) as usize) {
-                connection.publish(&Envelope::new(exchange, &key, BODY.len()), &BODY);
-                sent += 1;
-            }
-            if let Event::Confirm { tag, stored, .. } = connection.event().await? {
-                ensure!(stored, "the broker refused a message");
-                confirmed = tag;
-            }
+    let mut connection = Connection::open(endpoint, 0).await?;
+    connection.enable_confirms().await?;
+    let (mut envelopes, mut sent, mut confirmed) = (envelopes.peekable(), 0, 0);
+    while confirmed < sent || envelopes.peek().is_some() {
+        for envelope in envelopes.by_ref().take((confirmed + WINDOW - sent) as usize) {
+            connection.publish(&envelope, &[b'.'; BODY_BYTES]);
+            sent += 1;
         }
-        Ok(connection.close().await?)
-    })
+        if let Event::Confirm { tag, stored, .. } = connection.event().await? {
+            ensure!(stored, "the broker refused a message");
+            confirmed = tag;
+        }
+    }
+    Ok(connection.close().await?)
 }

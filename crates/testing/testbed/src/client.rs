@@ -85,7 +85,16 @@ impl Client<'_> {
         arguments: &[(&str, &str)],
     ) -> anyhow::Result<()> {
         within_deadline(&self.runtime, "binding", async {
-            self.connection.declare(queue, kind, arguments).await?;
+            self.connection
+                .declare(
+                    queue,
+                    kind,
+                    &arguments
+                        .iter()
+                        .map(|&(name, text)| (name, topicmesh_load::client::Argument::Text(text)))
+                        .collect::<Vec<_>>(),
+                )
+                .await?;
             self.connection.bind(queue, EXCHANGE, &self.topic.key).await
         })
     }

@@ -1,11 +1,12 @@
 //! The AMQP methods that a [`Connection`] can send. Names must fit in 255 bytes.
 
 use super::{
-    Connection, Endpoint, Error,
+    Argument, Connection, Endpoint, Error,
     wire::{self, FrameWriter},
 };
 
 const CONSUMER_TAG: &str = "bench";
+const ID_BYTES: usize = 16;
 const PASSIVE: u8 = 1;
 const DURABLE: u8 = 2;
 const EXCLUSIVE: u8 = 4;
@@ -14,10 +15,25 @@ const EXCLUSIVE: u8 = 4;
 pub struct Envelope {
     frames: Vec<u8>,
     body_bytes: usize,
+    /// The frames end with room for a message id.
+    has_id: bool,
 }
 
 impl Envelope {
     pub fn new(exchange: &str, routing_key: &str, body_bytes: usize) -> Self {
+        Self::with(exchange, routing_key, body_bytes, &[], false)
+    }
+
+    /// With these headers. If it `has_id`, each message gets a random one.
+    pub fn with(
+        exchange: &str,
+        routing_key: &str,
+        body_bytes: usize,
+        headers: &[(&str, Argument<'_>)],
+        has_id: bool,
+    ) -> Self {
+        const HAS_HEADERS: u16 = 1 << 13;
+        const HAS_ID: u16 = 1 << 7;
         const HAS_DELIVERY_MODE: u16 = 1 << 12;
         const PERSISTENT: u8 = 2;
         let mut frames = Vec::new();
@@ -26,13 +42,21 @@ impl Envelope {
             .short_string(exchange)
             .short_string(routing_key)
             .u8(0);
-        FrameWriter::new(&mut frames, wire::HEADER, 1)
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let mut header = FrameWriter::new(&mut frames, wire::HEADER, 1)
             .u16(wire::BASIC_PUBLISH.0)
             .u16(0)
             .u64(body_bytes as u64)
-            .u16(HAS_DELIVERY_MODE)
-            .u8(PERSISTENT);
-        Self { frames, body_bytes }
+            .u16(flag(!headers.is_empty(), HAS_HEADERS) | HAS_DELIVERY_MODE | flag(has_id, HAS_ID));
+        if !headers.is_empty() {
+            header = header.arguments(headers);
+        }
+        header = header.u8(PERSISTENT);
+        if has_id {
+            header = header.short_string(&"0".repeat(ID_BYTES));
+        }
+        drop(header);
+        Self { frames, body_bytes, has_id }
     }
 }
 
@@ -80,27 +104,52 @@ impl Connection {
         &mut self,
         queue: &str,
         kind: QueueKind,
-        arguments: &[(&str, &str)],
+        arguments: &[(&str, Argument<'_>)],
     ) -> Result<u32, Error> {
         let flags = match kind {
             QueueKind::Durable => DURABLE,
             QueueKind::Exclusive => EXCLUSIVE,
             QueueKind::Existing => PASSIVE,
         };
-        self.send(wire::QUEUE_DECLARE).u16(0).short_string(queue).u8(flags).string_table(arguments);
+        self.send(wire::QUEUE_DECLARE).u16(0).short_string(queue).u8(flags).arguments(arguments);
         let mut reply = self.reply_to(wire::QUEUE_DECLARE).await?;
         reply.short_string()?;
         reply.u32()
     }
 
+    pub async fn declare_exchange(
+        &mut self,
+        name: &str,
+        kind: &str,
+        arguments: &[(&str, Argument<'_>)],
+    ) -> Result<(), Error> {
+        self.send(wire::EXCHANGE_DECLARE)
+            .u16(0)
+            .short_string(name)
+            .short_string(kind)
+            .u8(DURABLE)
+            .arguments(arguments);
+        self.reply_to(wire::EXCHANGE_DECLARE).await.map(drop)
+    }
+
     pub async fn bind(&mut self, queue: &str, exchange: &str, pattern: &str) -> Result<(), Error> {
+        self.bind_with(queue, exchange, pattern, &[]).await
+    }
+
+    pub async fn bind_with(
+        &mut self,
+        queue: &str,
+        exchange: &str,
+        pattern: &str,
+        arguments: &[(&str, Argument<'_>)],
+    ) -> Result<(), Error> {
         self.send(wire::QUEUE_BIND)
             .u16(0)
             .short_string(queue)
             .short_string(exchange)
             .short_string(pattern)
             .u8(0)
-            .string_table(&[]);
+            .arguments(arguments);
         self.reply_to(wire::QUEUE_BIND).await.map(drop)
     }
 
@@ -114,7 +163,7 @@ impl Connection {
         &mut self,
         queue: &str,
         prefetch: u16,
-        arguments: &[(&str, &str)],
+        arguments: &[(&str, Argument<'_>)],
     ) -> Result<(), Error> {
         self.send(wire::BASIC_QOS).u32(0).u16(prefetch).u8(0);
         self.reply_to(wire::BASIC_QOS).await?;
@@ -123,7 +172,7 @@ impl Connection {
             .short_string(queue)
             .short_string(CONSUMER_TAG)
             .u8(0)
-            .string_table(arguments);
+            .arguments(arguments);
         self.reply_to(wire::BASIC_CONSUME).await.map(drop)
     }
 
@@ -144,6 +193,10 @@ impl Connection {
     pub fn publish(&mut self, envelope: &Envelope, body: &[u8]) {
         assert_eq!(body.len(), envelope.body_bytes, "the envelope states the body's size");
         self.pump.output.extend_from_slice(&envelope.frames);
+        if envelope.has_id {
+            let end = self.pump.output.len() - 1;
+            self.pump.output[end - ID_BYTES..end].fill_with(|| fastrand::alphanumeric() as u8);
+        }
         for piece in body.chunks(self.frame_max_bytes - wire::FRAME_OVERHEAD_BYTES) {
             FrameWriter::new(&mut self.pump.output, wire::BODY, 1).raw(piece);
         }

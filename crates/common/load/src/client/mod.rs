@@ -15,6 +15,7 @@ use inbox::{Inbox, Parsed};
 pub use methods::{Envelope, QueueKind};
 use pump::{FRAME_MAX_BYTES, Pump};
 pub use ten::Link;
+pub use wire::Argument;
 use wire::{Fields, FrameWriter, MethodId};
 
 const HEARTBEAT: [u8; 8] = [wire::HEARTBEAT, 0, 0, 0, 0, 0, 0, wire::FRAME_END];

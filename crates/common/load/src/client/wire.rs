@@ -22,6 +22,7 @@ pub(super) const CONNECTION_OPEN: MethodId = (10, 40);
 pub(super) const CONNECTION_CLOSE: MethodId = (10, 50);
 pub(super) const CHANNEL_OPEN: MethodId = (20, 10);
 pub(super) const CHANNEL_CLOSE: MethodId = (20, 40);
+pub(super) const EXCHANGE_DECLARE: MethodId = (40, 10);
 pub(super) const QUEUE_DECLARE: MethodId = (50, 10);
 pub(super) const QUEUE_BIND: MethodId = (50, 20);
 pub(super) const QUEUE_DELETE: MethodId = (50, 40);
@@ -90,13 +91,26 @@ impl<'a> FrameWriter<'a> {
         writer
     }
 
-    pub(super) fn string_table(self, fields: &[(&str, &str)]) -> Self {
+    pub(super) fn arguments(self, fields: &[(&str, Argument<'_>)]) -> Self {
         self.table(|table| {
-            fields.iter().fold(table, |table, (name, value)| {
-                table.short_string(name).u8(b'S').long_string(value)
+            fields.iter().fold(table, |table, &(name, value)| {
+                let table = table.short_string(name);
+                match value {
+                    Argument::Text(text) => table.u8(b'S').long_string(text),
+                    Argument::Number(number) => table.u8(b'l').u64(number),
+                    Argument::True => table.u8(b't').u8(1),
+                }
             })
         })
     }
+}
+
+/// A value in a table of arguments or headers.
+#[derive(Clone, Copy, Debug)]
+pub enum Argument<'a> {
+    Text(&'a str),
+    Number(u64),
+    True,
 }
 
 impl Drop for FrameWriter<'_> {

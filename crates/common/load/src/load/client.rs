@@ -68,7 +68,8 @@ impl Client for Connection {
 
     async fn prepare(&mut self, workload: &Workload) -> Result<Envelope, Error> {
         self.enable_confirms().await?;
-        Ok(Envelope::new(&workload.exchange, &workload.name, workload.size_bytes))
+        let Workload { exchange, name, size_bytes, deduplicates, .. } = workload;
+        Ok(Envelope::with(exchange, name, *size_bytes, &[], *deduplicates))
     }
 
     fn can_publish(&self, _: &Envelope) -> bool {
@@ -84,7 +85,7 @@ impl Client for Connection {
             topology::declare(self, workload, subscription).await?;
         }
         let arguments: &[_] = match workload.queue_type {
-            QueueType::Stream => &[("x-stream-offset", "first")],
+            QueueType::Stream => &[("x-stream-offset", crate::client::Argument::Text("first"))],
             _ => &[],
         };
         self.consume(&workload.queue(subscription), workload.prefetch, arguments).await

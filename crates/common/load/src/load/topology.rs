@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use super::{QueueType, Workload, run::Run};
 use crate::{
     Endpoint,
-    client::{Connection, Error, QueueKind},
+    client::{Argument, Connection, Error, QueueKind},
 };
 
 /// Declaring a queue waits for a disk, so many go at once.
@@ -51,10 +51,13 @@ pub(super) async fn declare(
     subscription: usize,
 ) -> Result<(), Error> {
     let (kind, arguments): (_, &[_]) = match workload.queue_type {
+        QueueType::Durable if workload.deduplicates => {
+            (QueueKind::Durable, &[("x-message-deduplication", Argument::True)])
+        }
         QueueType::Durable => (QueueKind::Durable, &[]),
         QueueType::Exclusive => (QueueKind::Exclusive, &[]),
-        QueueType::Quorum => (QueueKind::Durable, &[("x-queue-type", "quorum")]),
-        QueueType::Stream => (QueueKind::Durable, &[("x-queue-type", "stream")]),
+        QueueType::Quorum => (QueueKind::Durable, &[("x-queue-type", Argument::Text("quorum"))]),
+        QueueType::Stream => (QueueKind::Durable, &[("x-queue-type", Argument::Text("stream"))]),
     };
     let queue = workload.queue(subscription);
     connection.declare(&queue, kind, arguments).await?;

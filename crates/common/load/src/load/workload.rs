@@ -30,6 +30,8 @@ pub struct Workload {
     /// [`Load::release`](super::Load::release).
     pub held: usize,
     pub size_bytes: usize,
+    /// Each message has an id, and the subscriptions take each id once. Only for AMQP 0-9-1.
+    pub deduplicates: bool,
     /// Unconfirmed messages that each publisher may have.
     pub window: usize,
     pub prefetch: u16,
@@ -66,6 +68,7 @@ impl Workload {
             consumers: 1,
             held: 0,
             size_bytes: 256,
+            deduplicates: false,
             window: 1000,
             prefetch: 1000,
             ack_every: 100,

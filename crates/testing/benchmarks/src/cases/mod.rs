@@ -2,6 +2,7 @@
 
 mod at_rest;
 mod failover;
+mod features;
 mod latency;
 mod memory;
 mod recovery;
@@ -14,10 +15,11 @@ use anyhow::ensure;
 
 use crate::{figure::Figure, subject::Subject, table::Rival};
 
-pub const GROUPS: [(&str, &[Case]); 8] = [
+pub const GROUPS: [(&str, &[Case]); 9] = [
     ("throughput", throughput::CASES),
     ("latency", latency::CASES),
     ("untidy", untidy::CASES),
+    ("features", features::CASES),
     ("scale", scale::CASES),
     ("at-rest", at_rest::CASES),
     ("slow-disk", slow_disk::CASES),
@@ -33,6 +35,8 @@ pub struct Case {
     pub nodes: usize,
     pub tls: bool,
     pub slow_disk: bool,
+    /// A field of the address's spec, and its value in JSON.
+    pub setting: Option<(&'static str, &'static str)>,
     pub rivals: &'static [Rival],
     /// On how many new addresses topicmesh runs it.
     pub starts: usize,
@@ -41,7 +45,20 @@ pub struct Case {
 
 impl Case {
     const fn new(name: &'static str, nodes: usize, measure: fn(&mut Subject) -> Figures) -> Self {
-        Self { name, nodes, tls: false, slow_disk: false, rivals: &[], starts: 1, measure }
+        Self {
+            name,
+            nodes,
+            tls: false,
+            slow_disk: false,
+            setting: None,
+            rivals: &[],
+            starts: 1,
+            measure,
+        }
+    }
+
+    const fn with(self, field: &'static str, json: &'static str) -> Self {
+        Self { setting: Some((field, json)), ..self }
     }
 
     const fn beside(self, rivals: &'static [Rival]) -> Self {

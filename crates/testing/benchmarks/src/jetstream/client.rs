@@ -110,9 +110,19 @@ impl Client for NatsClient {
         let (context, (outgoing, mut unsent)) = (self.context(), mpsc::unbounded_channel());
         let (sent, mut unconfirmed) = mpsc::unbounded_channel::<Result<PublishAckFuture, _>>();
         let (answers, confirms) = mpsc::unbounded_channel();
+        let deduplicates = workload.deduplicates;
         spawn_local(async move {
             while let Some((subject, body)) = unsent.recv().await {
-                let _ = sent.send(context.publish::<Subject>(subject, body).await);
+                let _ = sent.send(if deduplicates {
+                    let mut headers = async_nats::HeaderMap::new();
+                    headers.insert(
+                        async_nats::header::NATS_MESSAGE_ID,
+                        format!("{:016x}", fastrand::u64(..)).as_str(),
+                    );
+                    context.publish_with_headers::<Subject>(subject, headers, body).await
+                } else {
+                    context.publish::<Subject>(subject, body).await
+                });
             }
         });
         spawn_local(async move {
