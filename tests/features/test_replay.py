@@ -143,3 +143,98 @@ def test_the_oldest_give_way_and_the_rest_outlast_a_restart_and_a_shard(
     channel = open_channel(cluster, 1)
     numbers = [int(body) for body in drain(channel, replay(channel, "bulk", "first"))]
     assert numbers == list(range(numbers[0], 2000)) and 100 < len(numbers) < 1000
+
+
+def rewind(cluster, queue, to="first"):
+    cluster.run("subscriptions", "rewind", queue, "--to", to, "--yes")
+
+
+def test_a_rewind_brings_nothing_that_was_sent_to_a_namesake(archive, open_channel, name):
+    channel = open_channel(archive, 0)
+    channel.queue_delete(declare(channel, name, "secret"))
+    assert drain(channel, declare(channel, name, "own")) == ["own"]
+    rewind(archive, name)
+    assert drain(channel, name) == ["own"]
+
+
+def test_a_rewind_to_between_two_copies_leaves_out_the_repeat(archive, open_channel, name):
+    channel = open_channel(archive, 0)
+    declare(channel, name, message_deduplication=True)
+    publish(channel, "", name, "first", message_id="1")
+    then = next_second()
+    publish(channel, "", name, "repeat", message_id="1")
+    rewind(archive, name, str(int(then.timestamp())))
+    assert drain(channel, name) == ["first"]
+
+
+def test_a_message_waits_that_passed_a_delay_before_the_binding(archive, open_channel, name):
+    channel, front = open_channel(archive, 0), f"{name}.front"
+    channel.exchange_declare(front, "fanout")
+    channel.exchange_declare(name, "x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    channel.exchange_bind(name, front)
+    publish(channel, front, "", "later", headers={"x-delay": 3_600_000})
+    publish(channel, front, "", "now")
+    for source, bodies in [(name, ["now"]), (front, ["later", "now"])]:
+        channel.queue_bind(declare(channel, source), source, "", {"x-replay-from": "first"})
+        assert drain(channel, source) == bodies
+
+
+def test_each_use_of_a_groups_id_is_replayed(archive, open_channel, name):
+    channel = open_channel(archive, 0)
+    for body in ["a1", "a2", "b1", "b2"]:
+        piece = {"JMSXGroupID": "g", "JMSXGroupSeq": int(body[1]), "x-group-size": 2}
+        publish(channel, "prices", name, body, headers=piece)
+    declare(channel, name, group_mode="complete")
+    channel.queue_bind(name, "prices", name, {"x-replay-from": "first"})
+    assert Consumer(channel, name, auto_ack=True).wait(4) == ["a1", "a2", "b1", "b2"]
+
+
+def test_where_a_binding_starts_is_no_part_of_its_name(archive, open_channel, name):
+    channel = open_channel(archive, 0)
+    for start in ["1h", "first", "2h"]:
+        replay(channel, name, start)
+    channel.queue_unbind(name, "prices", name)
+    publish(channel, "prices", name, "unbound")
+    assert drain(channel, name) == []
+    with refused(channel, 406, "put it on the queue's binding") as spare:
+        spare.basic_consume(name, print, arguments={"x-replay-from": "first"})
+
+
+def test_a_replay_leaves_due_messages_in_their_order(archive, open_channel, name):
+    channel = open_channel(archive, 0)
+    channel.exchange_declare(name, "x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    channel.queue_bind(declare(channel, name), name)
+    for delay in [1500, 700, 0]:
+        publish(channel, name, "", str(delay), headers={"x-delay": delay})
+    wait_for("all to be due", lambda: counts(channel, name)[0] == 3)
+    assert drain(channel, replay(channel, name, "first")) == ["0", "700", "1500"]
+
+
+def test_the_history_of_last_values_has_no_gap_and_no_step_back(start_cluster, open_channel):
+    spec = {**RETAINING, "shards": 1, "lastValue": {"keyFrom": "RoutingKey", "allowDurable": True}}
+    channel = open_channel(start_cluster(spec), 0)
+    publish(channel, "prices", "k.x", "a1", "a2", "a3")
+    with channel.connection.channel() as crashing:
+        Consumer(crashing, replay(channel, "history", "first", "k.x")).wait(3)
+    assert drain(channel, "history") == ["a1", "a2", "a3"]
+    channel.queue_bind(declare(channel, "board"), "prices", "k.x")
+    assert drain(channel, "board") == ["a3"]
+    assert drain(channel, replay(channel, "board", "first", "k.*")) == []
+
+
+@pytest.mark.parametrize("single_active", [False, True])
+def test_a_board_that_takes_over_is_loaded(start_cluster, open_channel, single_active):
+    cluster = start_cluster({**SMALL, "shards": 1, "lastValue": {"keyFrom": "RoutingKey"}})
+    old, new = open_channel(cluster, 0), open_channel(cluster, 0)
+    for key in "abcd":
+        publish(old, "prices", key, key)
+    declare(old, "board", conflate=True, single_active_consumer=single_active)
+    old.queue_bind("board", "prices", "#")
+    first = Consumer(old, "board", auto_ack=True)
+    first.wait(4)
+    second = Consumer(new, "board", auto_ack=True)
+    assert counts(old, "board") == (0, 2)
+    assert (first.poll(), second.poll()) == (list("abcd"), [])
+    old.close()
+    assert second.wait(4) == list("abcd")
+    assert second.deliveries[-1][1].headers["x-last-value"] == "last"

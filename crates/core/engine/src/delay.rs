@@ -17,7 +17,7 @@ const HEADER: &str = "x-delay";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delay<'a> {
     pub due: Due,
-    /// The ids of the queues that it is for, in 8 bytes each. Empty for all.
+    /// The ids of the queues that it was for at the publish, in 8 bytes each. Empty for all.
     pub(crate) only: &'a [u8],
 }
 
@@ -70,11 +70,19 @@ impl From<Due> for Delay<'_> {
 }
 
 impl Message<'_> {
+    /// A replay may bring it to a queue that it does not name.
     #[inline]
-    pub(crate) fn due_in(&self, queue: QueueId) -> Option<Due> {
+    pub(crate) fn due_in(
+        &self,
+        queue: QueueId,
+        tables: &Tables,
+        dialect: &dyn Dialect,
+    ) -> Option<Due> {
         let Delay { due, only } = self.delay?;
         let is_named = || only.as_chunks().0.contains(&queue.0.to_le_bytes());
-        (only.is_empty() || is_named()).then_some(due)
+        let is_behind =
+            || behind_a_delay(self, tables, dialect).is_some_and(|it| it.contains(&queue));
+        (only.is_empty() || is_named() || is_behind()).then_some(due)
     }
 }
 
@@ -91,10 +99,9 @@ pub(crate) fn by_header<'a>(
     let Some(header) = header.filter(|_| message.delay.is_none()) else { return Ok(*message) };
     only.clear();
     if !delays(message.vhost, message.exchange, tables) {
-        only.extend(behind_a_delay(message, tables, dialect).flat_map(|id| id.0.to_le_bytes()));
-        if only.is_empty() {
-            return Ok(*message);
-        }
+        let Some(queues) = behind_a_delay(message, tables, dialect) else { return Ok(*message) };
+        // No queue has the id 0, which keeps the list from being empty.
+        only.extend(queues.iter().map(|id| id.0).chain([0]).flat_map(u64::to_le_bytes));
     }
     let number = match &header {
         Value::Integer(number) => Some(*number),
@@ -110,18 +117,25 @@ fn delays(vhost: VhostId, exchange: &[u8], tables: &Tables) -> bool {
     tables.exchanges.get(vhost, exchange).is_some_and(|exchange| exchange.delays)
 }
 
+/// `None` if it passes no exchange that delays.
+#[cold]
 fn behind_a_delay(
     message: &Message<'_>,
     tables: &Tables,
     dialect: &dyn Dialect,
-) -> impl Iterator<Item = QueueId> + use<> {
-    let query = Query::new(message, tables.topology);
+) -> Option<Vec<QueueId>> {
+    let (query, has_passed) = (Query::new(message, tables.topology), std::cell::Cell::new(false));
     let is_prompt = |id| {
-        let source = tables.router.edge(id).map_or("", |edge| &edge.bind.source);
-        !delays(message.vhost, source.as_bytes(), tables)
+        let Some(edge) = tables.router.edge(id) else { return true };
+        let leads_on = edge.bind.to_queue == 0;
+        has_passed.update(|so_far| {
+            so_far || leads_on && delays(message.vhost, edge.bind.to_exchange.as_bytes(), tables)
+        });
+        !delays(message.vhost, edge.bind.source.as_bytes(), tables)
     };
     let (mut all, mut prompt) = (Routes::default(), Routes::default());
     tables.router.route(&query, dialect, &mut all);
     tables.router.route(&Query { uses: &is_prompt, ..query }, dialect, &mut prompt);
-    all.queues.into_iter().filter(move |queue| prompt.queues.binary_search(queue).is_err())
+    all.queues.retain(|queue| prompt.queues.binary_search(queue).is_err());
+    has_passed.get().then_some(all.queues)
 }

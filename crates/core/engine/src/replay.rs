@@ -56,6 +56,7 @@ impl ReplayFrom {
         };
         match text {
             "first" => Some(Self::First),
+            _ if let Some(time) = text.parse().ok().and_then(Self::unix) => Some(time),
             _ => text.parse().ok().or_else(civil).map(time).or_else(age),
         }
     }

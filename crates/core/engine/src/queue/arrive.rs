@@ -41,6 +41,7 @@ impl Queue {
             || !self.fills.is_empty()
             || !self.unsorted.is_empty()
             || !self.unchecked.is_empty()
+            || !self.timed.is_empty()
             || self.replays.is_under_way()
     }
 
@@ -88,7 +89,7 @@ impl Queue {
     /// For a queue with one lane: puts the messages there that need not be read.
     fn sort_plain(&mut self, cx: &Context<'_>) {
         let unsorted = self.unsorted.take();
-        let mut plain = unsorted.without(&self.unchecked);
+        let mut plain = unsorted.without(&self.unchecked).without(&self.timed);
         if self.rules.conflates {
             plain = plain.common(cx.tables.last_values.of(self.vhost).current());
         }
@@ -99,6 +100,8 @@ impl Queue {
     /// Puts the messages whose priority is known in their lanes, without reading them.
     fn sort_known(&mut self) {
         let mut unsorted = self.unsorted.take();
+        self.unsorted.add_all(&unsorted.common(&self.timed));
+        unsorted.remove_all(&self.timed);
         for (priority, positions) in self.priorities.iter() {
             self.ready.lane(priority).add_all(&unsorted.common(positions));
             unsorted.remove_all(positions);
@@ -118,7 +121,8 @@ impl Queue {
         let (is_unchecked, is_unjudged) =
             (self.unchecked.remove(span) > 0, self.unjudged.remove(span) > 0);
         let id = is_unchecked.then(|| self.rules.id_of(message, cx.dialect)).flatten();
-        let due_ms = message.due_in(self.id).map(|due| due.time_ms(published_ms));
+        let due_ms = self.due_ms(stored, message, cx);
+        self.timed.remove(span);
         let is_early = due_ms > Some(cx.now.wall_ms());
         if id.is_some_and(|id| self.drop_repeat(id, position, published_ms, cx)) {
             return;
@@ -134,22 +138,23 @@ impl Queue {
         id.inspect(|&id| self.take_id(id, position, published_ms));
         match due_ms.filter(|_| is_early) {
             Some(due_ms) => self.schedule.insert(due_ms, span),
-            None => self.place(position, message, due_ms, published_ms, cx),
+            None => self.place(stored, position, message, due_ms, cx),
         }
     }
 
     /// For a message that is due, and that the queue has accepted.
     fn place(
         &mut self,
+        stored: &Stored,
         position: Position,
         message: &Message<'_>,
         due_ms: Option<u64>,
-        published_ms: u64,
         cx: &mut Context<'_>,
     ) {
-        let time_ms = due_ms.unwrap_or(published_ms);
+        let time_ms = due_ms.unwrap_or_else(|| cx.published_ms(stored));
         if let (Groups::Complete(complete), Some(piece)) = (&mut self.groups, &message.piece) {
-            match complete.add(piece, position, time_ms, self.redelivered.contains(position)) {
+            let was_sent = self.redelivered.contains(position) || self.replays.is_history(stored);
+            match complete.add(piece, position, time_ms, was_sent) {
                 Added::Kept => {}
                 Added::Refused(dying) => self.doom(dying, cx),
                 // It has left the dead letters or another queue for this one, and is no publisher's retry.
@@ -218,6 +223,11 @@ impl Queue {
     pub(super) fn sort_again(&mut self) {
         let mut waiting: PositionSet = self.pending.clone();
         self.set_aside().for_each(|positions| waiting.remove_all(positions));
+        self.ready
+            .lanes()
+            .iter()
+            .filter_map(super::Lane::timed)
+            .for_each(|it| self.timed.add_all(it));
         (self.unsorted, self.ready, self.replays.gated, self.is_disordered) = Default::default();
         match &mut self.groups {
             Groups::Sticky(sticky) => {

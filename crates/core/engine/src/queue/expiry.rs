@@ -61,7 +61,7 @@ impl Queue {
             let Some((priority, stored, span)) = self.live_head(0, cx) else { return };
             let span = span.take(self.excess());
             if span.len() == 0 {
-                let head = *self.known_head.insert(self.know(&stored));
+                let head = *self.known_head.insert(self.know(&stored, cx));
                 return self.await_expiry(head, cx);
             }
             cx.spend(1);
@@ -87,7 +87,7 @@ impl Queue {
             };
             let fate = match self.triage(&stored, span, 0, cx) {
                 (Fate::Live, _) if self.excess() == 0 => {
-                    let head = *self.known_sidelined.insert(self.know(&stored));
+                    let head = *self.known_sidelined.insert(self.know(&stored, cx));
                     return self.await_expiry(head, cx);
                 }
                 (Fate::Live, _) => Fate::Displaced,
@@ -107,11 +107,11 @@ impl Queue {
         self.flags & flags::TTL != 0 || self.rules.has_ttl() || self.excess() > 0
     }
 
-    fn know(&self, head: &Stored) -> KnownHead {
+    fn know(&self, head: &Stored, cx: &Context<'_>) -> KnownHead {
         KnownHead {
             position: head.position(),
             header: *head.batch.header(),
-            due: head.message().due_in(self.id),
+            due: head.message().due_in(self.id, cx.tables, cx.dialect),
             ttl_ms: self.ttl_ms(head, &head.message()),
         }
     }
@@ -207,8 +207,8 @@ impl Queue {
         let may_be_overtaken =
             self.conflates(cx) || (stored.batch.header().clock, span.first()) < self.newest_sent;
         // Where repeats are dropped, what has superseded a value may be its own repeat.
-        let may_skip =
-            cx.config.last_value.is_some() && (self.repeats.is_none() || self.rules.conflates);
+        let may_skip = cx.config.last_value.is_some()
+            && (self.rules.conflates || self.repeats.is_none() && !self.replays.is_history(stored));
         let is_current =
             || cx.tables.last_values.of(self.vhost).current().count(span) == span.len();
         let may_be_stale =

@@ -84,6 +84,15 @@ impl Queue {
         self.add_fill(edge, Purpose::Binding, tables);
     }
 
+    /// Loads a consumer once it has the queue to itself. Until then it would get only its share.
+    #[inline]
+    pub(super) fn follow_board(&mut self, tables: &Tables) {
+        let sole = self.rules.conflates.then(|| self.roster.sole()).flatten();
+        if std::mem::replace(&mut self.kept.board, sole) != sole && sole.is_some() {
+            self.refill(tables);
+        }
+    }
+
     /// A board that starts again has lost what it had. Does nothing unless the queue conflates.
     pub fn refill(&mut self, tables: &Tables) {
         if !self.rules.conflates {

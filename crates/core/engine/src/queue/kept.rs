@@ -13,6 +13,8 @@ pub(super) struct Kept {
     unsent: PositionSet,
     /// Values that a new consumer is owed and an earlier one has. They come again, whatever that does.
     borrowed: PositionSet,
+    /// The consumer that has been sent everything since it was loaded.
+    pub board: Option<super::ConsumerRef>,
     /// Some have been sent, and none as the last.
     is_loading: bool,
 }

@@ -67,6 +67,11 @@ impl Lane {
         self.len += self.positions.insert(span);
     }
 
+    /// Those that have a time of their own.
+    pub fn timed(&self) -> Option<&PositionSet> {
+        self.split.as_ref().map(|split| split.by_time.positions())
+    }
+
     pub fn timetable_bytes(&self) -> u64 {
         self.split.as_ref().map_or(0, |split| split.by_time.memory_bytes())
     }

@@ -150,6 +150,8 @@ pub(crate) struct Queue {
     unjudged: PositionSet,
     /// Messages that must be read before they take their place: they may be repeats, or not due.
     unchecked: PositionSet,
+    /// Unsorted messages that had their place by a time of their own, which takes reading them again.
+    timed: PositionSet,
     /// If it deduplicates.
     repeats: Option<Box<Repeats>>,
     redelivered: PositionSet,
@@ -223,6 +225,7 @@ impl Queue {
             has_sorted_before: false,
             unjudged: PositionSet::default(),
             unchecked: PositionSet::default(),
+            timed: PositionSet::default(),
             repeats: rules.deduplication_ms.map(|_| Box::default()),
             redelivered: PositionSet::default(),
             maybe_dead: PositionSet::default(),
@@ -297,6 +300,7 @@ impl Queue {
             sticky.end_unproven(cx.now.steady_ms);
         }
         self.roster.choose_active(&self.out);
+        self.follow_board(cx.tables);
         self.sidelined.read_sizes(cx.log);
         self.end_rests(cx.now);
         self.admit_overflow(cx.now);
@@ -368,8 +372,9 @@ impl Queue {
         }
         let rank = self.roster.attach(consumer, attach)?;
         self.pickers.attach(consumer, attach);
-        if attach.rank == 0 {
-            self.refill(tables);
+        match attach.rank {
+            0 => self.follow_board(tables),
+            _ => self.kept.board = self.roster.sole(),
         }
         (self.has_had_consumer, self.abandoned_ms) = (true, None);
         self.roster.add_credit(consumer, attach.credit);

@@ -9,7 +9,7 @@ use crate::{
     Message, Position, QueueId,
     position::{PositionSet, Span, Vector, ends},
     record::preface,
-    router::{EdgeId, Query, Routes},
+    router::{Edge, EdgeId, Query, Routes},
     rules::Rules,
     store::Reader,
     tables::replays::Replay,
@@ -54,9 +54,9 @@ impl Pass {
     }
 
     /// Goes back to where this one starts, which the index tells.
-    pub fn add(&mut self, mut replay: Replay, applied: &Vector, log: &Reader) {
+    pub fn add(&mut self, mut replay: Replay, rules: &Rules, applied: &Vector, log: &Reader) {
         for Position { origin, offset: end } in ends(&applied.0) {
-            let start = log.skip_older(origin, replay.cursor.end(origin), replay.terms.since_ms);
+            let start = log.skip_older(origin, replay.cursor.end(origin), start_ms(&replay, rules));
             replay.cursor.raise(origin, start.min(end));
         }
         self.replays.iter_mut().for_each(|other| other.cursor.raise_to(&self.cursor));
@@ -79,12 +79,14 @@ impl Pass {
         cx.spend(batch.len() as u64 / 4);
 
         let is_asking = |replay: &&Replay| {
-            replay.terms.since_ms <= header.time_ms && replay.cursor.end(header.origin) < header.end
+            start_ms(replay, rules) <= header.time_ms
+                && replay.cursor.end(header.origin) < header.end
         };
         let asking = || self.replays.iter().filter(is_asking);
         let mut edges: Vec<EdgeId> =
             asking().flat_map(|replay| &replay.terms.bindings).map(|&id| id.into()).collect();
         edges.sort_unstable();
+        let has_begun = asking().any(|replay| replay.terms.since_ms <= header.time_ms);
         let is_rewind = asking().any(|replay| replay.terms.is_rewind);
         let published_ms = cx.clocks.published_ms(header);
         let mut found = Found { is_rewind, flags: header.flags, published_ms, ..Found::default() };
@@ -105,14 +107,15 @@ impl Pass {
                     is_owed
                 }
             };
-            if !is_owed || self.is_repeat(&message, rules, published_ms, cx) {
+            if !is_owed || self.is_repeat(&message, rules, published_ms, cx) || !has_begun {
                 continue;
             }
-            let due_ms = message.due_in(queue).map(|due| due.time_ms(published_ms));
+            let due_ms =
+                message.due_in(queue, cx.tables, cx.dialect).map(|due| due.time_ms(published_ms));
             let ttl_ms = message.ttl_ms.into_iter().chain(rules.ttl_ms_at(header.clock)).min();
-            let start_ms = due_ms.unwrap_or(published_ms);
+            let from_ms = due_ms.unwrap_or(published_ms);
             let has_expired =
-                ttl_ms.is_some_and(|it| start_ms.saturating_add(it) <= cx.now.wall_ms());
+                ttl_ms.is_some_and(|it| from_ms.saturating_add(it) <= cx.now.wall_ms());
             // A key's older value never follows a newer one.
             let is_stale =
                 (is_rewind || rules.conflates) && !cx.tables.is_latest(&message, position);
@@ -171,6 +174,11 @@ impl Pass {
     }
 }
 
+/// A window early, to know the first copies of the repeats that follow.
+fn start_ms(replay: &Replay, rules: &Rules) -> u64 {
+    replay.terms.since_ms.saturating_sub(rules.deduplication_ms.unwrap_or(0))
+}
+
 /// The bindings that ask for the messages of one batch.
 struct Wanted<'a> {
     queue: QueueId,
@@ -193,7 +201,12 @@ impl Wanted<'_> {
             router.route(&Query { uses, ..Query::new(message, u64::MAX) }, cx.dialect, routes);
             (routes.queues.contains(&self.queue), routes.is_per_message)
         };
-        let (is_matched, is_per_message) = reaches(&|id| self.edges.binary_search(&id).is_ok());
+        let (is_matched, is_per_message) = reaches(&|id| {
+            // What was sent to the name before this queue had it was meant for another.
+            let is_namesakes =
+                |edge: &Edge| edge.bind.source.is_empty() && self.topology < edge.since;
+            self.edges.binary_search(&id).is_ok() && !router.edge(id).is_some_and(is_namesakes)
+        });
         if !is_matched || self.is_rewind {
             return (is_matched, is_per_message);
         }
@@ -201,9 +214,11 @@ impl Wanted<'_> {
         let first = self.edges.iter().filter_map(|&id| Some(router.edge(id)?.since)).min();
         let (was_brought, varies) = reaches(&|id| {
             router.edge(id).is_some_and(|edge| {
-                let has_replayed =
-                    Some(edge.since) < first && edge.replays(self.batch.header().time_ms);
-                edge.since <= self.topology || has_replayed
+                let has_filled = edge.bind.last_values
+                    && edge.bind.replay_since_ms.is_none()
+                    && message.last_value.is_some();
+                let has_looked_back = has_filled || edge.replays(self.batch.header().time_ms);
+                edge.since <= self.topology || Some(edge.since) < first && has_looked_back
             })
         });
         (!was_brought, is_per_message || varies)

@@ -10,8 +10,10 @@ use super::{
     pass::{Found, Pass},
 };
 use crate::{
-    Flaw, Position,
+    Flaw, Position, Stored,
     position::PositionSet,
+    record::preface,
+    router::Node,
     store::Reader,
     tables::{Tables, replays::Replay},
 };
@@ -27,6 +29,8 @@ pub(super) struct Replays {
     /// The tables have these until the next checkpoint.
     finished: Vec<Position>,
     forecast: Option<Box<Forecast>>,
+    /// The change of topology that made the queue's newest binding with a replay, or 0.
+    history_until: u64,
 }
 
 #[derive(Debug)]
@@ -41,6 +45,13 @@ impl Replays {
     #[inline]
     pub fn is_under_way(&self) -> bool {
         self.pass.is_some()
+    }
+
+    /// Whether the message is from the past that a binding has asked for, where nothing is left out for
+    /// what came after it.
+    #[inline]
+    pub fn is_history(&self, stored: &Stored) -> bool {
+        self.history_until > 0 && preface(&stored.batch).topology < self.history_until
     }
 
     /// What the next checkpoint is to say of them. `saved` are those that the tables have.
@@ -70,11 +81,14 @@ impl Replays {
 impl Queue {
     /// Takes up the replays that the tables have for it.
     pub fn follow_replays(&mut self, tables: &Tables, log: &Reader) {
-        let Replays { pass, finished, .. } = &mut self.replays;
+        let Replays { pass, finished, history_until, .. } = &mut self.replays;
+        let edges = tables.router.edges_into(Node::Queue(self.id), None).map(|(_, edge)| edge);
+        let replaying = edges.filter(|edge| edge.bind.replay_since_ms.is_some());
+        *history_until = replaying.map(|edge| edge.since).fold(*history_until, u64::max);
         for replay in tables.replays.of(self.id).iter().filter(|it| !finished.contains(&it.id)) {
             let pass = pass.get_or_insert_default();
             if pass.replays().iter().all(|known| known.id != replay.id) {
-                pass.add(replay.clone(), &tables.applied, log);
+                pass.add(replay.clone(), &self.rules, &tables.applied, log);
                 self.newest_sent = Default::default();
                 // What waits already is newer than some of what is to come.
                 self.is_disordered = true;
@@ -143,7 +157,7 @@ impl Queue {
             let mut pass = Pass::default();
             let cursor = cx.tables.retained.as_ref().unwrap_or(&cx.tables.applied).clone();
             let replay = Replay { id: Position::default(), terms: terms.clone(), cursor };
-            pass.add(replay, &cx.tables.applied, cx.log);
+            pass.add(replay, &self.rules, &cx.tables.applied, cx.log);
             Box::new(Forecast { ask, pass, messages: 0, until_ms: now_ms + FORECAST_MS })
         });
         while forecast.ask == ask

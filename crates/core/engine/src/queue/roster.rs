@@ -74,6 +74,14 @@ impl Roster {
         self.single_active.is_some() || self.exclusive.is_some()
     }
 
+    /// The consumer that shares the queue with no other.
+    pub fn sole(&self) -> Option<ConsumerRef> {
+        match &self.single_active {
+            Some(single) => single.active.or(single.line.first().map(|&(_, _, first)| first)),
+            None => self.all.keys().next().copied().filter(|_| self.all.len() == 1),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.all.len()
     }

@@ -73,7 +73,9 @@ impl Queue {
         message: &Message<'_>,
         cx: &Context<'_>,
     ) -> Option<u64> {
-        message.due_in(self.id).map(|due| due.time_ms(cx.published_ms(stored)))
+        message
+            .due_in(self.id, cx.tables, cx.dialect)
+            .map(|due| due.time_ms(cx.published_ms(stored)))
     }
 
     /// Each message comes after those that were published, or were due, before its time.

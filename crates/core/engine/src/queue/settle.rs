@@ -158,6 +158,7 @@ impl Queue {
         self.pending.remove(span);
         self.unjudged.remove(span);
         self.unchecked.remove(span);
+        self.timed.remove(span);
         self.kept.remove(span);
         self.places.remove(span);
         self.priorities.remove(span);
@@ -172,6 +173,7 @@ impl Queue {
         {
             all.remove_all(positions);
         }
+        self.timed.remove_all(positions);
         self.returns.remove_all(positions);
         self.priorities.remove_all(positions);
         self.kept.remove_all(positions);

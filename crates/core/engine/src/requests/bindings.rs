@@ -36,7 +36,7 @@ pub(super) fn bind(binding: &Binding, cx: &mut Attempt<'_>) -> Outcome {
 pub(super) fn unbind(binding: &Binding, cx: &mut Attempt<'_>) -> Outcome {
     let bind = match resolve(binding, cx) {
         Err(Refusal { kind: RefusalKind::NotFound, .. }) => None,
-        bind => Some(bind?).filter(|bind| !cx.base.tables().router.equal_to(bind).is_empty()),
+        bind => Some(bind?).filter(|bind| !cx.base.tables().router.routing_as(bind).is_empty()),
     };
     let Some(bind) = bind else { return Ok(Step::ReplyAfter(Wait::absence(cx.base), Reply::Done)) };
     let durable = !is_exclusive(QueueId(bind.to_queue), cx.base);

@@ -157,7 +157,12 @@ fn is_same(one: &Bind, other: &Bind) -> bool {
     (one.vhost, one.to_queue, one.matcher) == (other.vhost, other.to_queue, other.matcher)
         && (&one.to_exchange, &one.source, &one.key)
             == (&other.to_exchange, &other.source, &other.key)
-        && one.arguments == other.arguments
+        && terms(one).eq(terms(other))
+}
+
+/// The arguments that say what a binding takes, as against where it starts.
+fn terms(bind: &Bind) -> impl Iterator<Item = (&String, &topicmesh_proto::v1::Value)> {
+    bind.arguments.iter().filter(|(name, _)| *name != crate::ReplayFrom::ARGUMENT)
 }
 
 impl Router {
@@ -398,8 +403,18 @@ impl Router {
         self.sources.get(&vhost)?.get(name.as_bytes())
     }
 
-    /// The bindings in force that say the same. Only format 1 could have several.
+    /// The bindings in force that leave this one nothing to add. Where a replay starts makes no
+    /// difference, since an application may name another time at each of its starts.
     pub fn equal_to(&self, bind: &Bind) -> Vec<EdgeId> {
+        let mut alike = self.routing_as(bind);
+        alike.retain(|id| {
+            bind.replay_since_ms.is_none() || self.edges[id].bind.replay_since_ms.is_some()
+        });
+        alike
+    }
+
+    /// The bindings in force that take the same live traffic.
+    pub fn routing_as(&self, bind: &Bind) -> Vec<EdgeId> {
         let entry = |id| incoming(bind, id);
         let ids = self
             .incoming

@@ -88,7 +88,8 @@ impl Shard {
         let (id, backlog) = (entry.id, self.homes.backlog(entry.id, self.base.tables()));
         let since_ms = |first| {
             let stored = self.read(first)?;
-            let (due, time_ms) = (stored.message().due_in(id), stored.time_ms());
+            let due = stored.message().due_in(id, self.base.tables(), self.base.store.dialect());
+            let time_ms = stored.time_ms();
             Some(due.map_or(time_ms, |due| due.time_ms(time_ms)))
         };
         let oldest_ms = backlog.firsts().take(ORIGINS).filter_map(since_ms).min();

@@ -77,7 +77,7 @@ fn make(edit: Kind, base: &mut Base) -> Option<()> {
             super::replays::check_retention(base).ok()?;
             base.store.write_topology([control::Kind::Rewound(terms)]);
         }
-        Kind::Unbind(bind) => removals::unbind(base.tables().router.equal_to(&bind), base),
+        Kind::Unbind(bind) => removals::unbind(base.tables().router.routing_as(&bind), base),
     }
     Some(())
 }

@@ -1,6 +1,6 @@
 //! Starting and ending consumers.
 
-use topicmesh_engine::{ConsumeOptions, ConsumerId, QueueDeclaration, Request};
+use topicmesh_engine::{ConsumeOptions, ConsumerId, QueueDeclaration, ReplayFrom, Request};
 use topicmesh_properties::{Put, RawTable, lossy};
 use topicmesh_session::{Action, Authorized, REPLY_QUEUE_PREFIX};
 
@@ -202,6 +202,9 @@ fn priority(arguments: RawTable<'_>) -> Result<i32, Exception> {
         arguments.check()?.entries().find(|(name, _)| name.starts_with(b"x-stream-"))
     {
         return Err(refuse(&lossy(name), "topicmesh has no stream queues"));
+    }
+    if arguments.get(ReplayFrom::ARGUMENT).is_some() {
+        return Err(refuse(ReplayFrom::ARGUMENT, "put it on the queue's binding"));
     }
     let Some(priority) = arguments.get("x-priority") else { return Ok(0) };
     let priority =
