@@ -12,4 +12,4 @@ WORKDIR /home/nonroot
 EXPOSE 5672 15672
 ENTRYPOINT ["/usr/local/bin/topicmesh"]
 # For development, in place of RabbitMQ's image. Pods give their own arguments.
-CMD ["up", "--bind", "0.0.0.0"]
+CMD ["up", "--bind", "::"]

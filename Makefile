@@ -13,7 +13,7 @@ export TOPICMESH_BIN ?= $(TARGET)/debug/topicmesh
 WORKSPACE := --workspace --locked
 SOURCES = git ls-files --cached --others --exclude-standard
 
-.PHONY: help build test test-rust test-broker lint bench check-image check-install
+.PHONY: help build test test-rust test-broker lint bench check-image check-install dist
 .PHONY: python rabbitmq rabbitmq-3 actionlint
 .PHONY: test-features feature-figures screenshot
 .PHONY: test-amqp10 test-clients client-suites
@@ -101,6 +101,10 @@ fuzz: ## Run each fuzz target for ten minutes; ONLY=frames selects one
 
 screenshot: build python ## Take docs/console.png again
 	PYTHONPATH=tests $(VENV)/python tests/console/screenshot.py docs/console.png
+
+dist: ## Build the binary's archive and the chart's package, in target/dist; needs helm
+	cargo build $(WORKSPACE) --release --bin topicmesh
+	deploy/dist.sh $(TARGET)/release/topicmesh $(TARGET)/dist
 
 check-install: ## Check that `cargo install` of the last commit gives a binary that runs `up`
 	tests/check-install.sh $(TARGET)/install

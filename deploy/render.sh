@@ -10,5 +10,6 @@ metadata:
   name: topicmesh-system
 END
 helm template topicmesh "$(dirname "$0")/../charts/topicmesh" --namespace topicmesh-system \
-  --kube-version 1.34.0 --show-only templates/operator.yaml --show-only templates/registry.yaml |
+  --kube-version 1.34.0 --show-only templates/operator.yaml --show-only templates/registry.yaml \
+  --show-only templates/roles.yaml |
   grep -v '^# Source: '

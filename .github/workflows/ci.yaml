@@ -60,6 +60,7 @@ jobs:
       - uses: actions/checkout@v4
       - name: Check that the tag is the version
         run: 'grep -Fx "appVersion: ${GITHUB_REF_NAME#v}" charts/topicmesh/Chart.yaml'
+      - uses: azure/setup-helm@v4
       - name: Build and push the image, and take the binary from it
         run: |
           image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH
@@ -67,11 +68,11 @@ jobs:
           docker build --tag "$image" .
           docker push "$image"
           docker cp "$(docker create "$image"):/usr/local/bin/topicmesh" topicmesh
-          tar -czf "topicmesh-$GITHUB_REF_NAME-linux-$ARCH.tar.gz" topicmesh LICENSE
+          IMAGE=${image%:*} deploy/dist.sh ./topicmesh dist
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.arch }}
-          path: "*.tar.gz"
+          path: dist/*
 
   release:
     needs: build
@@ -89,8 +90,6 @@ jobs:
           version=${GITHUB_REF_NAME#v}
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker buildx imagetools create --tag "$repository:$version" "$repository:$version"-{amd64,arm64}
-          sed -i "s|^  repository: .*|  repository: $repository|" charts/topicmesh/values.yaml
-          helm package charts/topicmesh --version "$version" --destination dist
           helm push "dist/topicmesh-$version.tgz" "oci://${repository%/*}/charts"
           (cd dist && sha256sum -- *gz >SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" --generate-notes dist/*

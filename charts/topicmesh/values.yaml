@@ -5,12 +5,17 @@ image:
   repository: topicmesh
   # The default is the chart's appVersion.
   tag: ""
+  # As in sha256:…. With it, the tag only says what the image is.
+  digest: ""
   pullPolicy: IfNotPresent
-# For the operator and the subscription service. An address has spec.pods.imagePullSecrets.
+# As in [{name: registry}]. They are copied to the namespace of each address that has no
+# spec.pods.imagePullSecrets, so whoever may read Secrets there can read these.
 imagePullSecrets: []
 
 # How long the certificates that the operator issues last, from 30s to 8760h.
 certificateLifetime: 2160h
+# How long a new certificate authority is trusted before it signs, and the old one after that.
+authorityOverlap: 168h
 # Of the operator and the subscription service: error, warn, info, debug or trace.
 logLevel: info
 

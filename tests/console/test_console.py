@@ -21,7 +21,11 @@ CLERK_SECRET = secret("clerk", password="pässword")
 
 @pytest.fixture(scope="module")
 def feed(shared_cluster):
-    spec = {"shards": 3, "lastValue": {"missingKey": "Deliver", "allowDurable": True}, "retention": {}}
+    spec = {
+        "shards": 3,
+        "lastValue": {"missingKey": "Deliver", "allowDurable": True},
+        "retention": {},
+    }
     return shared_cluster({**spec, "users": [CLERK]}, documents=[CLERK_SECRET])
 
 

@@ -41,8 +41,8 @@ def kube():
 
 
 @pytest.fixture(scope="session")
-def installation(kube):
-    installation = Installation(kube)
+def installation(kube, tmp_path_factory):
+    installation = Installation(kube, tmp_path_factory.mktemp("dist"))
     _namespaces.append(installation.namespace)
     yield installation
     _namespaces.clear()

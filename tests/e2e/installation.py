@@ -21,7 +21,7 @@ def render(*settings):
 
 
 class Installation:
-    def __init__(self, kube):
+    def __init__(self, kube, directory):
         # The tests stop the operator and remove the CRDs.
         assert not kube.kubectl("get", "crd", "--ignore-not-found", *CRDS), (
             f"topicmesh is already installed in {kube.context}; name a cluster without it"
@@ -29,14 +29,17 @@ class Installation:
         self.kube = kube
         self.namespace = Namespace(kube, "topicmesh-e2e").create()
         self._values = None
+        # As a user gets it, with nothing of the checkout around it.
+        run("helm", "package", CHART, "--destination", directory)
+        (self._package,) = directory.glob("*.tgz")
 
-    def ensure(self, values=None, chart=CHART):
+    def ensure(self, values=None, chart=None):
         """Installs or upgrades the chart, unless it has these values already."""
         repository, _, tag = os.environ["E2E_IMAGE"].rpartition(":")
         values = {"image.repository": repository, "image.tag": tag, **(values or {})}
         if values != self._values:
             settings = [f"--set-string={key}={value}" for key, value in values.items()]
-            self._helm("upgrade", chart, "--install", *settings)
+            self._helm("upgrade", chart or self._package, "--install", *settings)
             self._values = values
             self._wait("operator", 2)
             self._wait("registry", 2)

@@ -25,6 +25,9 @@ OPERATOR = {
     "pods": "list watch patch delete",  # Refreshing their Secrets, and rolling.
     "persistentvolumeclaims": f"{READ} patch delete",  # Growing, and scaling down.
     "events.events.k8s.io": "create patch",
+    "events": "list",  # Why a pod was refused.
+    "nodes": "get",  # Why a shard is away.
+    "namespaces": "get",  # Which group OpenShift has given out.
 }
 ELECTION = {
     "leases.coordination.k8s.io": "create",
@@ -94,3 +97,19 @@ def test_the_operator_cannot_hand_out_rights_that_it_lacks(namespace, installati
     ]:
         with pytest.raises(Refused, match="not currently held"):
             namespace.kubectl("create", *attempt, operator)
+
+
+def test_a_namespaces_usual_roles_cover_its_addresses(namespace):
+    def may(role, verb, *what):
+        try:
+            return namespace.kubectl("auth", "can-i", verb, *what, f"--as={role}").strip() == "yes"
+        except Refused:
+            return False
+
+    for role in "admin", "view":
+        namespace.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
+    for kind in "multicastaddresses", "durablesubscriptions":
+        assert [may(role, "list", kind) for role in ("admin", "view")] == [True, True]
+        assert [may(role, "create", kind) for role in ("admin", "view")] == [True, False]
+        assert not may("admin", "patch", kind, "--subresource=status")
+    assert may("admin", "patch", "multicastaddresses", "--subresource=scale")

@@ -8,6 +8,7 @@ import pytest
 import volumes
 from address import Address, numbers, publish, subscribe, take
 from kube import condition, eventually
+from load import under_load
 
 
 def recover(address, survivors):
@@ -77,8 +78,8 @@ def test_a_restored_volume_is_a_new_member_and_brings_back_nothing(namespace, tm
 
 
 @pytest.mark.own_cluster
-def test_an_address_is_restored_from_a_copy_of_its_volumes(namespace, tmp_path):
-    claims = ["data-prices-0", "data-prices-1"]
+def test_an_address_is_restored_from_a_snapshot_of_one_volume_under_load(namespace, tmp_path):
+    claim = "data-prices-1"
 
     def apply_audit():
         namespace.apply("DurableSubscription", "audit", {"address": "prices", "bindings": [{}]})
@@ -90,12 +91,13 @@ def test_an_address_is_restored_from_a_copy_of_its_volumes(namespace, tmp_path):
         subscribe(channel, "saved", "#")
         publish(channel, "oil", range(30))
         assert take(channel, "saved", 10) == numbers(0, 10)
-    prices.scale(0).wait("Parked")
-    for claim in claims:
+    with under_load(prices, range(2)):
+        # As a snapshot is, the copy is of one moment.
+        namespace.signal("prices-1", "broker", "SIGSTOP")
         volumes.save(namespace, claim, tmp_path)
+        namespace.signal("prices-1", "broker", "SIGCONT")
 
     # The accident that the backup is for. Git brings back the applied subscription, but empty.
-    prices.scale(2).wait()
     namespace.kubectl("delete", "durablesubscriptions", "--all")
     eventually("the queues to go", lambda: not prices.admin(0, "/subscriptions")["items"])
     apply_audit()
@@ -103,10 +105,9 @@ def test_an_address_is_restored_from_a_copy_of_its_volumes(namespace, tmp_path):
     namespace.kubectl("delete", "multicastaddress", "prices")
     namespace.kubectl("delete", "dsub", "--field-selector=spec.address=prices")
     eventually("its volumes to go", lambda: not prices.claims())
-    for claim in claims:
-        volumes.restore(namespace, claim, tmp_path)
+    volumes.restore(namespace, claim, tmp_path)
     # Copies cannot know what happened after them, so going on from them takes somebody's word.
-    recover(prices.apply(shards=2), "0.1")
+    recover(prices.apply(shards=2), "1")
     apply_audit()
     with prices.wait().channel(0) as channel:
         assert take(channel, "saved", 20) == numbers(10, 30)

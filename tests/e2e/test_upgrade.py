@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 import time
 
 import pytest
@@ -11,6 +12,27 @@ from address import Address, http_get, series, subscribe
 from installation import CRDS
 from kube import ROOT, eventually, run
 from load import under_load
+
+
+def rotate_authority(prices, installation):
+    def accepts(ca):
+        try:
+            with prices.channel(0, ca=ca):
+                return True
+        except ssl.SSLCertVerificationError:
+            return False
+
+    old = prices.secret()["ca.crt"]
+    installation.namespace.delete("secrets", "topicmesh-ca")
+    both = eventually("both", lambda: (now := prices.secret()["ca.crt"]) != old and now)
+    assert both.count("BEGIN") == 2 and accepts(old)
+
+    def is_over():
+        assert accepts(both)
+        return old not in prices.secret()["ca.crt"]
+
+    eventually("the old authority to go", is_over)
+    assert accepts(prices.secret()["ca.crt"]) and not accepts(old)
 
 
 @pytest.mark.own_cluster
@@ -26,7 +48,9 @@ def test_a_chart_upgrade_brings_its_crds_its_image_and_short_lived_certificates(
     kube.kubectl("patch", "crd", CRDS[0], "--type=json", "--patch", older)
 
     with under_load(prices):
-        installation.ensure({"image.tag": "next", "certificateLifetime": "30s"})
+        installation.namespace.set_secret("hub", {"token": "secret"})
+        values = {"certificateLifetime": "30s", "authorityOverlap": "12s"}
+        installation.ensure({"image.tag": "next", "imagePullSecrets[0].name": "hub", **values})
         assert "topologySpreadConstraints" in kube.kubectl("get", "crd", CRDS[0], "--output=json")
         eventually(
             "the new image",
@@ -36,6 +60,8 @@ def test_a_chart_upgrade_brings_its_crds_its_image_and_short_lived_certificates(
             ),
         )
         before = prices.wait().incarnations()
+        assert prices.pod(0)["spec"]["imagePullSecrets"] == [{"name": "hub"}]
+        assert namespace.get("secrets", "hub")["data"] == {"token": "c2VjcmV0"}
 
         def seconds_left():
             left = [
@@ -50,6 +76,7 @@ def test_a_chart_upgrade_brings_its_crds_its_image_and_short_lived_certificates(
 
         first = eventually("brief certificates", lambda: max(left := seconds_left()) <= 30 and left)
         all_expired = time.monotonic() + max(first) + 1
+        rotate_authority(prices, installation)
         eventually("those certificates to expire", lambda: time.monotonic() > all_expired)
         eventually("their successors", lambda: min(seconds_left()) > 0)
         assert prices.incarnations() == before
@@ -77,6 +104,7 @@ def test_nothing_hangs_on_an_uninstall_and_the_plain_manifests_take_over(namespa
 
     ours = "deployment,clusterrole,clusterrolebinding", "topicmesh-operator", "topicmesh-registry"
     installation.namespace.kubectl("delete", *ours)
+    kube.kubectl("delete", "clusterrole", "topicmesh-view", "topicmesh-edit")
     eventually("its pods to go", lambda: not installation.namespace.list("pods"))
     namespace.remove()
     eventually("the namespace to go", lambda: not namespace.exists())

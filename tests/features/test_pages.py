@@ -23,7 +23,7 @@ from harness import BINARY, DEADLINE, spawn, wait_for
 
 ROOT = Path(__file__).parents[2]
 FEATURES = ["cli", "last-values", "groups", "dead-letters", "virtual-hosts", "management-api"]
-FEATURES += ["delays", "deduplication", "replay"]
+FEATURES += ["delays", "deduplication", "replay", "backup"]
 PAGES = ["README.md", *(f"docs/{page}.md" for page in FEATURES)]
 BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 UP = re.compile(r"^(topicmesh up .*)$", re.MULTILINE)

@@ -19,10 +19,15 @@ follow() {
 provision() {
     local phase class uid namespace name size modes capacity
     while IFS='|' read -r phase class uid namespace name size modes capacity; do
-        if [[ $phase == Bound && $class == standard && $size != "$capacity" ]]; then
+        if [[ $size == *Ti ]]; then
+            local error='{"type": "ControllerResizeError", "status": "True", "message": "no disk is that large"}'
+            [[ $phase != Bound ]] || kubectl patch persistentvolumeclaim "$name" -n "$namespace" \
+                --subresource=status -p "{\"status\": {\"conditions\": [$error]}}"
+            continue
+        elif [[ $phase == Bound && $class == standard && $size != "$capacity" ]]; then
             kubectl patch persistentvolume "pvc-$uid" -p "{\"spec\": {\"capacity\": {\"storage\": \"$size\"}}}" &&
                 kubectl patch persistentvolumeclaim "$name" -n "$namespace" --subresource=status \
-                    -p "{\"status\": {\"capacity\": {\"storage\": \"$size\"}}}"
+                    -p "{\"status\": {\"conditions\": null, \"capacity\": {\"storage\": \"$size\"}}}"
         fi
         [[ $phase == Pending && $class == standard && ! -d $STATE/volumes/pvc-$uid ]] || continue
         mkdir -m 755 "$STATE/volumes/pvc-$uid"

@@ -9,11 +9,26 @@ groups:
         annotations:
           summary: "{{ $labels.address_namespace }}/{{ $labels.address }} is not as its spec says."
       - alert: TopicmeshNoShardReady
-        expr: max by (namespace, address) (topicmesh_broker_ready) == 0
+        # Shards that are down are not scraped, so then only the operator can tell.
+        expr: >-
+          max by (namespace, address) (topicmesh_broker_ready or
+          label_replace(topicmesh_operator_ready_shards, "namespace", "$1", "address_namespace", "(.*)"))
+          == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "No shard of {{ $labels.namespace }}/{{ $labels.address }} serves clients."
+      - alert: TopicmeshMetricsMissing
+        # Every other alert on an address is silent without them.
+        expr: >-
+          max by (namespace, address)
+          (label_replace(topicmesh_operator_ready_shards, "namespace", "$1", "address_namespace", "(.*)")) > 0
+          unless on (namespace, address) topicmesh_broker_ready
+          or max by (namespace, address) (up{job="topicmesh"} == 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some pods of {{ $labels.namespace }}/{{ $labels.address }} are not scraped."
       - alert: TopicmeshPublishersBlocked
         expr: max by (namespace, address) (topicmesh_broker_publishers_blocked) == 1
         for: 2m
@@ -21,7 +36,9 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.address }} blocks its publishers."
       - alert: TopicmeshDiskFilling
-        expr: (topicmesh_broker_disk_used_bytes - topicmesh_broker_retained_bytes) / topicmesh_broker_disk_limit_bytes > 0.7
+        expr: >-
+          (topicmesh_broker_disk_used_bytes - topicmesh_broker_retained_bytes or topicmesh_broker_disk_used_bytes)
+          / topicmesh_broker_disk_limit_bytes > 0.7
         for: 5m
         labels: {severity: warning}
         annotations:

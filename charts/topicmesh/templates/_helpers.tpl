@@ -3,7 +3,7 @@
 {{- define "topicmesh.image" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 {{- /* A values file gives a number as a float, which would print with an exponent. */ -}}
-{{ .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}
+{{ .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
 {{/* Takes a component's name. */}}
@@ -68,9 +68,7 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
+        # The user is the image's, or the one that OpenShift gives the namespace.
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -96,6 +94,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
+          # The image's own is closed to other users.
+          workingDir: /
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
@@ -107,7 +107,7 @@ spec:
           args:
             - run
             - {{ .component }}
-            - --http=0.0.0.0:8080
+            - "--http=[::]:8080"
             - --log-format=json
             - --log-level={{ .root.Values.logLevel }}
 {{- end }}

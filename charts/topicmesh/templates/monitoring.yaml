@@ -6,7 +6,9 @@ kind: PodMonitor
 metadata:
   name: topicmesh
   namespace: {{ $.Release.Namespace }}
-  labels: {{- toYaml .labels | nindent 4 }}
+  {{- with .labels }}
+  labels: {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   namespaceSelector: {any: true}
   selector:
@@ -15,8 +17,8 @@ spec:
     {{- range list "http" "forwarder-http" }}
     - port: {{ . }}
       relabelings:
-        - {targetLabel: job, replacement: topicmesh}
-        - {targetLabel: address, sourceLabels: [__meta_kubernetes_pod_label_topicmesh_io_address]}
+        - {action: replace, targetLabel: job, replacement: topicmesh}
+        - {action: replace, targetLabel: address, sourceLabels: [__meta_kubernetes_pod_label_topicmesh_io_address]}
     {{- end }}
 {{- end }}
 {{- end }}
@@ -28,7 +30,9 @@ kind: PrometheusRule
 metadata:
   name: topicmesh
   namespace: {{ $.Release.Namespace }}
-  labels: {{- toYaml .labels | nindent 4 }}
+  {{- with .labels }}
+  labels: {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec: {{- $.Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- end }}
@@ -40,7 +44,9 @@ kind: ConfigMap
 metadata:
   name: topicmesh-dashboard
   namespace: {{ $.Release.Namespace }}
-  labels: {{- toYaml .labels | nindent 4 }}
+  {{- with .labels }}
+  labels: {{- toYaml . | nindent 4 }}
+  {{- end }}
 data:
   topicmesh.json: {{ $.Files.Get "files/dashboard.json" | quote }}
 {{- end }}

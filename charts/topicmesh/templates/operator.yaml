@@ -3,6 +3,10 @@
             - --image-pull-policy={{ .Values.image.pullPolicy }}
             - --namespace={{ .Release.Namespace }}
             - --certificate-lifetime={{ .Values.certificateLifetime }}
+            - --authority-overlap={{ .Values.authorityOverlap | default "168h" }}
+            {{- range .Values.imagePullSecrets }}
+            - --image-pull-secrets={{ .name }}
+            {{- end }}
           env:
             - name: TOPICMESH_IDENTITY
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -41,6 +45,13 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch, patch, delete]
+  # Why a shard is away, and which group OpenShift has given its namespace.
+  - apiGroups: [""]
+    resources: [nodes, namespaces]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -6,9 +6,9 @@
           volumeMounts:
             - {name: tls, mountPath: /etc/topicmesh/tls, readOnly: true}
       volumes:
-        # The operator issues and renews it.
+        # The operator issues and renews it. The pod has one user, whose number is not known here.
         - name: tls
-          secret: {secretName: topicmesh-registry-tls, defaultMode: 288}
+          secret: {secretName: topicmesh-registry-tls, defaultMode: 292}
 ---
 apiVersion: v1
 kind: Service
@@ -19,7 +19,7 @@ metadata:
 spec:
   selector: {{- include "topicmesh.labels" "registry" | nindent 4 }}
   ports:
-    - {name: grpc, port: 5674, targetPort: grpc}
+    - {name: grpc, port: 5674, targetPort: grpc, appProtocol: tls}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -14,8 +14,8 @@ use output::Format;
 pub use output::safe;
 use target::Target;
 use verbs::{
-    compact, connections, console, dead_letters, groups, last_values, publish, recover, status,
-    subscriptions, tail,
+    backup, compact, connections, console, dead_letters, groups, last_values, publish, recover,
+    restore, status, subscriptions, tail,
 };
 
 #[derive(clap::Subcommand)]
@@ -50,6 +50,12 @@ pub enum Verb {
     /// Give back the disk that is no longer needed, now
     #[command(after_help = compact::EXAMPLES)]
     Compact(With<compact::Args>),
+    /// Write an address's messages, queues and bindings to a file, while it serves
+    #[command(after_help = backup::EXAMPLES)]
+    Backup(With<backup::Args>),
+    /// Fill an empty address, or an empty directory, from a backup
+    #[command(after_help = restore::EXAMPLES)]
+    Restore(With<restore::Args>),
     /// Go on from the shards that are left, when too many are gone for good
     #[command(after_help = recover::EXAMPLES)]
     Recover(With<recover::Args>),
@@ -80,6 +86,8 @@ pub async fn run(verb: Verb) -> anyhow::Result<()> {
         Verb::Groups(with) => groups::run(with.args, with.target, with.output).await,
         Verb::LastValues(with) => last_values::run(with.args, with.target, with.output).await,
         Verb::Compact(with) => compact::run(with.target, with.output).await,
+        Verb::Backup(with) => backup::run(with.args, with.target, with.output).await,
+        Verb::Restore(with) => restore::run(with.args, with.target, with.output).await,
         Verb::Recover(with) => recover::run(with.args, with.target, with.output).await,
     };
     result.or_else(|error| match error.downcast_ref::<io::Error>() {

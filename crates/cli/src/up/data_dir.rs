@@ -83,7 +83,7 @@ impl DataDir {
     }
 
     pub fn shard(&self, ordinal: u32) -> PathBuf {
-        self.root.join(format!("shard-{ordinal}"))
+        shard_dir(&self.root, ordinal)
     }
 
     pub fn secrets(&self) -> PathBuf {
@@ -160,6 +160,10 @@ impl Drop for DataDir {
     fn drop(&mut self) {
         self.forget_processes();
     }
+}
+
+pub fn shard_dir(root: &Path, ordinal: u32) -> PathBuf {
+    root.join(format!("shard-{ordinal}"))
 }
 
 /// The name of the address whose data a directory holds.

@@ -8,11 +8,15 @@ mod plan;
 mod readiness;
 mod supervisor;
 
-use std::{env, net::Ipv4Addr, path::PathBuf};
+use std::{
+    env,
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+};
 
 use anyhow::Context;
 use data_dir::DataDir;
-pub use data_dir::{address_in, shards_in};
+pub use data_dir::{address_in, shard_dir, shards_in};
 pub use login::Login;
 use plan::Plan;
 use supervisor::Supervisor;
@@ -45,8 +49,8 @@ pub struct Args {
     #[arg(long, default_value_t = 5672)]
     port: u16,
     /// Where clients reach AMQP and HTTP. Any but loopback needs RABBITMQ_DEFAULT_USER and _PASS
-    #[arg(long, default_value_t = Ipv4Addr::LOCALHOST, value_name = "IP")]
-    bind: Ipv4Addr,
+    #[arg(long, default_value_t = IpAddr::from(Ipv4Addr::LOCALHOST), value_name = "IP")]
+    bind: IpAddr,
     /// Leave a process that dies dead
     #[arg(long)]
     no_restart: bool,
@@ -68,7 +72,7 @@ pub async fn run(mut args: Args, logging: &logging::Args) -> anyhow::Result<()> 
              to listen on {}",
             args.bind
         );
-        args.bind = Ipv4Addr::LOCALHOST;
+        args.bind = Ipv4Addr::LOCALHOST.into();
     }
     let login = chosen.unwrap_or_else(Login::guest);
     let manifest = args.file.as_deref().map_or_else(one_shard, validate::load)?;

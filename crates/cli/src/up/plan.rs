@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use tokio::net::TcpSocket;
+use topicmesh_net::bind;
 use topicmesh_resources::{MulticastAddress, memory};
 
 use super::{Args, DataDir, Login};
@@ -75,7 +76,7 @@ pub struct Plan<'a> {
 pub struct ClientPorts {
     pub amqp: SocketAddr,
     pub amqps: Option<SocketAddr>,
-    /// With port 0 the system picks one each time.
+
     http: SocketAddr,
 }
 
@@ -102,12 +103,12 @@ impl<'a> Plan<'a> {
             };
             ports.push(ClientPorts { amqp, amqps, http: (args.bind, 0).into() });
         }
-        for ports in ports.iter_mut().filter(|_| args.port != 0) {
-            if let Some(port) = ports.amqp.port().checked_add(HTTP_OFFSET)
-                && let Ok(socket) = bind((args.bind, port).into())
-            {
-                ports.http = held.push_mut(socket).local_addr()?;
-            }
+        for (ports, ordinal) in ports.iter_mut().zip(0..) {
+            let usual = ports.amqp.port().checked_add(HTTP_OFFSET).filter(|_| args.port != 0);
+            ports.http = match usual.map(|port| bind((args.bind, port).into())) {
+                Some(Ok(socket)) => held.push_mut(socket).local_addr()?,
+                _ => reserve(ports.http, ordinal, &mut held).await?,
+            };
         }
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         // Only Linux lets a broker listen on a port that is bound here.
@@ -156,6 +157,7 @@ impl<'a> Plan<'a> {
                 if let Some(bytes) = self.address.spec.memory_limit_bytes() {
                     command.args(["--memory-limit", &bytes.to_string()]);
                 }
+                command.envs(self.address.spec.tracing.iter().flat_map(|it| it.environment()));
                 command.args(["--relay", ANY_PORT, "--grpc", ANY_PORT]);
                 command.args(["--http", &ports.http.to_string()]);
                 if let (Some(amqps), Some(dir)) = (ports.amqps, &self.args.client_tls_dir) {
@@ -196,10 +198,4 @@ async fn reserve(
             Err(_) => tokio::time::sleep(BUSY_PORT_GRACE / 20).await,
         }
     }
-}
-
-fn bind(at: SocketAddr) -> io::Result<TcpSocket> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(at).map(|()| socket)
 }

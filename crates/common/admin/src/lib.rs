@@ -5,6 +5,7 @@
 //! travel as parameters and never in paths, where `.` and `..` would not survive.
 
 mod address;
+mod backup;
 mod client;
 mod dead_letters;
 #[cfg(test)]
@@ -18,6 +19,7 @@ mod subscriptions;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use address::*;
+pub use backup::*;
 pub use client::{Client, Connector, Error, Io};
 pub use dead_letters::*;
 pub use last_values::*;

@@ -4,6 +4,7 @@ pub mod grpc;
 pub mod monitor;
 pub mod run_dir;
 
+mod listen;
 mod read_ahead;
 mod reload;
 mod shutdown;
@@ -13,6 +14,7 @@ mod token;
 
 use std::collections::BTreeMap;
 
+pub use listen::{bind, listen};
 pub use reload::Reloading;
 pub use shutdown::shutdown_signal;
 pub use stream::{Stream, accept, connect};

@@ -29,15 +29,15 @@ pub async fn serve(
         }
     };
     let routes = routes(metrics).route("/readyz", get(readiness));
-    Ok(axum::serve(listen(address).await?, routes).await?)
+    Ok(axum::serve(listen(address)?, routes).await?)
 }
 
 /// Serves `/livez` and `/metrics` for as long as the runtime lives, and says where.
-pub async fn spawn(
+pub fn spawn(
     address: SocketAddr,
     metrics: impl Fn() -> String + Clone + Send + Sync + 'static,
 ) -> anyhow::Result<SocketAddr> {
-    let listener = listen(address).await?;
+    let listener = listen(address)?;
     let address = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, routes(metrics)).into_future());
     Ok(address)
@@ -56,7 +56,7 @@ fn routes(metrics: impl Fn() -> String + Clone + Send + Sync + 'static) -> Route
         .route("/metrics", get(move || async move { ([(CONTENT_TYPE, OPEN_METRICS)], metrics()) }))
 }
 
-async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    listener.with_context(|| format!("cannot listen on {address}; choose another --http"))
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    crate::listen(address)
+        .with_context(|| format!("cannot listen on {address}; choose another --http"))
 }

@@ -38,7 +38,8 @@ pub fn publish_shard(dir: &Path, ordinal: u32, addresses: &ShardAddresses) -> io
 
 /// Where this machine reaches a listener, which may be on all of its addresses.
 pub fn reachable(listener: &str) -> String {
-    listener.strip_prefix("0.0.0.0:").map_or(listener.into(), |port| format!("127.0.0.1:{port}"))
+    let port = listener.strip_prefix("0.0.0.0:").or(listener.strip_prefix("[::]:"));
+    port.map_or(listener.into(), |port| format!("127.0.0.1:{port}"))
 }
 
 /// `None` until the shard has published its addresses.

@@ -22,7 +22,9 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
-            Ok((socket, remote)) if socket.set_nodelay(true).is_ok() => return (socket, remote),
+            Ok((socket, remote)) if socket.set_nodelay(true).is_ok() => {
+                return (socket, (remote.ip().to_canonical(), remote.port()).into());
+            }
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {

@@ -10,6 +10,10 @@ pub struct Config {
     /// Stands for the claim under which the volume is mounted, or is 0. Under another claim than
     /// before, a volume is a copy, perhaps an old one, and so not the member that it was.
     pub claim: u64,
+    /// The volume has just been filled from a backup, which any shard may have made.
+    pub is_restored: bool,
+    /// Whether to give [`Effect::Trace`](crate::Effect::Trace).
+    pub traces: bool,
     /// How many shards should have fsynced a message before it is confirmed. The view says how many do.
     pub copies: u32,
     /// The most that the log may occupy. Publishers are blocked a reserve short of it.
@@ -141,6 +145,8 @@ impl Config {
             last_value: None,
             retention: None,
             pace: Pace::default(),
+            is_restored: false,
+            traces: false,
             checks_invariants: cfg!(debug_assertions),
             #[cfg(feature = "flaws")]
             flaw: None,

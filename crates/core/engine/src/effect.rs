@@ -38,6 +38,8 @@ pub enum Effect {
     CloseClients {
         reason: &'static str,
     },
+    /// Only with [`Config::traces`](crate::Config::traces).
+    Trace(Box<crate::trace::Step>),
     /// Close every forwarder's connection. The shard has already forgotten their links.
     CloseLinks,
     /// The log has a record that this release does not know. End the process with this error.

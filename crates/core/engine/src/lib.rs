@@ -68,6 +68,7 @@ mod store;
 mod subscriptions;
 mod tables;
 mod topology;
+pub mod trace;
 mod value;
 mod vhost;
 mod views;

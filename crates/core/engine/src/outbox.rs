@@ -16,10 +16,11 @@ pub(crate) struct Outbox {
     counters: Counters,
     meter: Meter,
     last_id: u64,
+    traces: bool,
 }
 
 impl Outbox {
-    pub fn new(ordinal: u32) -> Self {
+    pub fn new(ordinal: u32, traces: bool) -> Self {
         Self {
             ordinal,
             effects: VecDeque::new(),
@@ -28,11 +29,19 @@ impl Outbox {
             counters: Counters::default(),
             meter: Meter::default(),
             last_id: 0,
+            traces,
         }
     }
 
     pub fn push(&mut self, effect: Effect) {
         self.effects.push_back(effect);
+    }
+
+    #[inline]
+    pub fn trace(&mut self, step: impl FnOnce() -> crate::trace::Step) {
+        if self.traces {
+            self.push(Effect::Trace(Box::new(step())));
+        }
     }
 
     pub fn tell(&mut self, client: ClientId, event: ClientEvent) {

@@ -8,6 +8,7 @@
 //! a failed sync. Damage to what was synced is found when it is read, and becomes a *missing*
 //! range, for the caller to fetch from a peer.
 
+pub mod backup;
 mod batch;
 mod cache;
 mod census;

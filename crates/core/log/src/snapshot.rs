@@ -10,7 +10,7 @@ use prost::Message;
 
 use crate::{Disk, OpenError, index::Extent};
 
-const NAMES: [&str; 2] = ["snapshot.a", "snapshot.b"];
+pub(crate) const NAMES: [&str; 2] = ["snapshot.a", "snapshot.b"];
 const TEMPORARY: &str = "snapshot.tmp";
 const MAGIC: &[u8; 8] = b"topicmsh";
 /// Version 1 differs only in that it has no note, and in what its tables are.

@@ -41,6 +41,8 @@ pub struct Writer {
     commits_since_measure: u32,
     /// The segment whose last mark is not synced.
     marked: Option<u64>,
+    /// Of what it has written last.
+    pub(crate) end: Option<Place>,
 }
 
 /// Other programs may fill the volume too, but asking on every commit would show in its latency.
@@ -48,7 +50,7 @@ const COMMITS_PER_MEASURE: u32 = 64;
 
 impl Writer {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, commits_since_measure: 0, marked: None }
+        Self { disk, commits_since_measure: 0, marked: None, end: None }
     }
 
     /// After an error the log must be opened again: a failed sync may have dropped the data, and a
@@ -82,7 +84,9 @@ impl Writer {
                 self.disk.sync(&name)?;
                 let at = start.at + batches.iter().map(|batch| batch.len() as u64).sum::<u64>();
                 self.marked = Some(start.segment);
-                self.disk.write(&name, at, &[scan::mark(Place { at, ..start })])
+                let mark = scan::mark(Place { at, ..start });
+                self.end = Some(Place { at: at + mark.len() as u64, ..start });
+                self.disk.write(&name, at, &[mark])
             }
             Step::SyncNames => self.disk.sync_names(),
             Step::Snapshot(contents) => snapshot::write(&*self.disk, &contents),

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Mutex};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{
@@ -46,6 +46,24 @@ impl Cluster {
     pub async fn list<K: Kind>(&self, labels: &str) -> Result<Vec<K>, Error> {
         let list = self.api::<K>().list(&ListParams::default().labels(labels)).await?;
         list.into_iter().map(typed).collect()
+    }
+
+    pub async fn find<K: Kind>(&self, fields: &str) -> Result<Vec<K>, Error> {
+        let list = self.api::<K>().list(&ListParams::default().fields(fields)).await?;
+        list.into_iter().map(typed).collect()
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Option<Node>, Error> {
+        Ok(Api::all(self.client.clone()).get_opt(name).await?)
+    }
+
+    /// The first of the groups that OpenShift has given the namespace, as in `1000680000/10000`.
+    pub async fn assigned_group(&self) -> Result<Option<u32>, Error> {
+        let namespace =
+            Api::<Namespace>::all(self.client.clone()).get_metadata(&self.namespace).await?;
+        let range = |name| namespace.annotations().get(&format!("openshift.io/sa.scc.{name}"));
+        let range = range("supplemental-groups").or_else(|| range("uid-range"));
+        Ok(range.and_then(|range| range.split(['/', '-']).next()?.parse().ok()))
     }
 
     /// Makes the object so, by server-side apply. `desired` needs no `apiVersion` or `kind`.

@@ -58,6 +58,8 @@ pub struct Context {
     pub recorder: Recorder,
     /// Hashing a password takes 19 MiB, so one address does it at a time.
     pub hashing: Arc<tokio::sync::Mutex<()>>,
+    /// The operator's own namespace.
+    pub home: Cluster,
     client: Client,
     authority: RwLock<Authority>,
     reconcilers: Mutex<HashMap<ObjectRef<Address>, Arc<Reconciler>>>,
@@ -72,6 +74,7 @@ pub async fn run(client: Client, args: Args, metrics: Arc<Metrics>) {
         metrics,
         recorder: Recorder::new(client.clone(), "topicmesh-operator".into()),
         hashing: Arc::default(),
+        home,
         client,
         authority: RwLock::new(authority),
         reconcilers: Mutex::default(),
@@ -86,7 +89,7 @@ pub async fn run(client: Client, args: Args, metrics: Arc<Metrics>) {
     });
     tokio::select! {
         () = passes => {}
-        () = upkeep(&context, &home, &addresses, new_authority) => {}
+        () = upkeep(&context, &addresses, new_authority) => {}
     }
 }
 
@@ -169,12 +172,11 @@ fn retry(address: Arc<Address>, error: &Error, context: Arc<Context>) -> Action 
 /// Keeps the installation's certificates current, and forgets addresses that are gone.
 async fn upkeep(
     context: &Context,
-    home: &Cluster,
     addresses: &Store<Address>,
     mut new_authority: mpsc::Sender<()>,
 ) {
     loop {
-        let (authority, renew_in) = reconcile_installation(home, &context.args).await;
+        let (authority, renew_in) = reconcile_installation(&context.home, &context.args).await;
         if authority != context.authority() {
             *context.authority.write().expect("no panic under the lock") = authority;
             // If the channel is full, all addresses are about to be reconciled anyway.

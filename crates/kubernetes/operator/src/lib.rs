@@ -14,7 +14,9 @@ mod lifecycle;
 mod metrics;
 mod old_defaults;
 mod pki;
+mod pull_secrets;
 mod reconcile;
+mod rotation;
 mod secrets;
 mod status;
 
@@ -40,6 +42,9 @@ pub struct Args {
         value_parser = ["Always", "IfNotPresent", "Never"]
     )]
     pub image_pull_policy: String,
+    /// Secrets in the operator's namespace, which are copied for the shards of addresses that name none.
+    #[arg(long, env = "TOPICMESH_IMAGE_PULL_SECRETS", value_delimiter = ',', value_name = "NAMES")]
+    pub image_pull_secrets: Vec<String>,
     /// The namespace of the operator and the subscription service.
     #[arg(long, env = "TOPICMESH_NAMESPACE")]
     pub namespace: String,
@@ -51,9 +56,12 @@ pub struct Args {
         long,
         env = "TOPICMESH_CERTIFICATE_LIFETIME",
         default_value = "2160h",
-        value_parser = certificate_lifetime
+        value_parser = |text: &str| time_from(30, text)
     )]
     pub certificate_lifetime: Duration,
+    /// How long a new authority is trusted before it signs, and the old one after that.
+    #[arg(long, env = "TOPICMESH_AUTHORITY_OVERLAP", default_value = "168h", value_parser = |text: &str| time_from(5, text))]
+    pub authority_overlap: Duration,
     /// Where to serve probes and metrics.
     #[arg(long, env = "TOPICMESH_HTTP")]
     pub http: Option<SocketAddr>,
@@ -91,10 +99,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     result
 }
 
-fn certificate_lifetime(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_secs(30)..=Duration::from_hours(365 * 24);
+fn time_from(least_s: u64, text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(least_s)..=Duration::from_hours(365 * 24);
     let lifetime = text.parse::<SignedDuration>().ok().and_then(|time| time.try_into().ok());
     lifetime
         .filter(|lifetime| allowed.contains(lifetime))
-        .ok_or_else(|| "give a time from 30s to 8760h".to_owned())
+        .ok_or_else(|| format!("give a time from {least_s}s to 8760h"))
 }

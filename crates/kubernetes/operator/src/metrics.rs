@@ -22,6 +22,7 @@ pub struct Metrics {
     passes: Family<[(&'static str, &'static str); 1], Counter>,
     pass_seconds: Histogram,
     address_ready: Family<AddressLabels, Gauge>,
+    ready_shards: Family<AddressLabels, Gauge>,
 }
 
 impl Metrics {
@@ -34,13 +35,16 @@ impl Metrics {
         registry.register("reconciles", "Passes over an address, by result", passes.clone());
         registry.register("reconcile_seconds", "Time taken by a pass", pass_seconds.clone());
         registry.register("address_ready", "An address's Ready condition", address_ready.clone());
-        Self { registry, leading, passes, pass_seconds, address_ready }
+        let ready_shards = Family::default();
+        registry.register("ready_shards", "Of an address that is not parked", ready_shards.clone());
+        Self { registry, leading, passes, pass_seconds, address_ready, ready_shards }
     }
 
     /// Only the leader knows how the addresses are.
     pub fn set_leading(&self, leading: bool) {
         self.leading.set(leading.into());
         self.address_ready.clear();
+        self.ready_shards.clear();
     }
 
     pub fn record_pass(&self, failure: Option<&'static str>, took: Duration) {
@@ -48,13 +52,18 @@ impl Metrics {
         self.pass_seconds.observe(took.as_secs_f64());
     }
 
-    pub fn set_address(&self, address: &MulticastAddress, ready: bool) {
+    pub fn set_address(&self, address: &MulticastAddress, ready: bool, ready_shards: Option<u32>) {
         let labels = labels(address.namespace_or_default(), address.name());
         self.address_ready.get_or_create(&labels).set(ready.into());
+        match ready_shards.filter(|_| address.spec.shards > 0) {
+            Some(count) => _ = self.ready_shards.get_or_create(&labels).set(count.into()),
+            None => _ = self.ready_shards.remove(&labels),
+        }
     }
 
     pub fn forget_address(&self, namespace: &str, name: &str) {
         self.address_ready.remove(&labels(namespace, name));
+        self.ready_shards.remove(&labels(namespace, name));
     }
 
     pub fn encode(&self) -> String {

@@ -24,7 +24,11 @@ pub struct Pair {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Authority(pub Pair);
+pub struct Authority {
+    pub signer: Pair,
+    /// The signer's certificate, and during a rotation another.
+    pub trusted: String,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Usage {
@@ -48,13 +52,17 @@ impl Pair {
 }
 
 impl Authority {
+    fn alone(signer: Pair) -> Self {
+        Self { trusted: signer.certificate.clone(), signer }
+    }
+
     /// `stored` if it is sound. One that nears its end is signed again with the same key, so that
     /// all certificates stay valid under both the old and the new.
     pub fn keep_or_renew(stored: Option<Pair>, now: SystemTime) -> anyhow::Result<Self> {
         let expires = stored.as_ref().and_then(|pair| expiry(pair, &pair.certificate, &[]));
         let key = match (stored, expires) {
             (Some(pair), Some(expires)) if now + AUTHORITY_LIFETIME / 3 < expires => {
-                return Ok(Self(pair));
+                return Ok(Self::alone(pair));
             }
             (Some(pair), Some(_)) => KeyPair::from_pem(&pair.key)?,
             _ => KeyPair::generate()?,
@@ -62,7 +70,10 @@ impl Authority {
         let mut params = params("topicmesh CA", &[], AUTHORITY_LIFETIME, now)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self(Pair { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() }))
+        Ok(Self::alone(Pair {
+            certificate: params.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        }))
     }
 
     /// A certificate for `names`, which is `stored` for as long as that will do, and the time until
@@ -76,7 +87,7 @@ impl Authority {
         now: SystemTime,
     ) -> anyhow::Result<(Pair, Duration)> {
         if let Some(pair) = stored
-            && let Some(expires) = expiry(&pair, &self.0.certificate, names)
+            && let Some(expires) = expiry(&pair, &self.signer.certificate, names)
             && let Ok(until_renewal) = expires.duration_since(now + lifetime / 3)
             && until_renewal <= lifetime
         {
@@ -89,8 +100,10 @@ impl Authority {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
         }
         params.use_authority_key_identifier_extension = true;
-        let issuer =
-            Issuer::from_ca_cert_pem(&self.0.certificate, KeyPair::from_pem(&self.0.key)?)?;
+        let issuer = Issuer::from_ca_cert_pem(
+            &self.signer.certificate,
+            KeyPair::from_pem(&self.signer.key)?,
+        )?;
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &issuer)?.pem();
         Ok((Pair { certificate, key: key.serialize_pem() }, lifetime - lifetime / 3))
@@ -144,7 +157,7 @@ mod tests {
         let authority = Authority::keep_or_renew(None, SystemTime::now()).unwrap();
         let stranger = Authority::keep_or_renew(None, SystemTime::now()).unwrap();
         let first = renew(&authority, None, "a", 0);
-        let wrong_key = Pair { key: stranger.0.key.clone(), ..first.clone() };
+        let wrong_key = Pair { key: stranger.signer.key.clone(), ..first.clone() };
 
         assert!(renew(&authority, Some(&first), "a", 59) == first);
         assert!(renew(&authority, Some(&first), "a", 61) != first);
@@ -157,9 +170,9 @@ mod tests {
     fn a_renewed_authority_vouches_for_what_the_old_one_issued() {
         let after = |years| SystemTime::now() + DAY * 365 * years;
         let old = Authority::keep_or_renew(None, after(0)).unwrap();
-        assert!(Authority::keep_or_renew(Some(old.0.clone()), after(6)).unwrap() == old);
+        assert!(Authority::keep_or_renew(Some(old.signer.clone()), after(6)).unwrap() == old);
 
-        let new = Authority::keep_or_renew(Some(old.0.clone()), after(7)).unwrap();
+        let new = Authority::keep_or_renew(Some(old.signer.clone()), after(7)).unwrap();
         let issued = renew(&old, None, "a", 0);
         assert!(new != old && renew(&new, Some(&issued), "a", 0) == issued);
     }

@@ -27,8 +27,8 @@ use crate::{
     controller::Context,
     desired,
     error::Error,
-    lifecycle::{Progress, State, Step, observed, observed::Claim, volumes},
-    old_defaults,
+    lifecycle::{Outlook, Progress, State, Step, observed, observed::Claim, obstacles, volumes},
+    old_defaults, pull_secrets,
     secrets::{self, Data},
     status,
 };
@@ -130,12 +130,23 @@ impl Pass<'_> {
         self.check_claim_names().await?;
         let growth = volumes::reconcile(self.cluster, &self.address, &self.claims).await?;
         let set = self.apply_stateful_set().await?;
-        let Some(shards) = set.and_then(|set| observed::shards(&set, &self.pods)) else {
-            return Ok(Progress::underway("Updating", "waiting for the StatefulSet"));
-        };
-
-        let progress = State { shards, ..self.state() }.next();
-        self.take(progress.step.as_ref()).await?;
+        let (settle_time, now) = (self.address.spec.service.settle_time(), SystemTime::now());
+        let shards = set
+            .as_ref()
+            .and_then(|set| observed::shards(set, &self.pods, &self.claims, settle_time, now));
+        let mut progress = Progress::underway("Updating", "waiting for the StatefulSet");
+        if let Some(shards) = shards {
+            let settling = shards.values().filter_map(|shard| shard.settles_in);
+            self.renew_in = settling.fold(self.renew_in, Duration::min);
+            progress = State { shards, ..self.state() }.next();
+            self.take(progress.step.as_ref()).await?;
+        }
+        if let Some(set) =
+            set.filter(|_| progress.outlook != Outlook::Settled && progress.step.is_none())
+            && let Some(obstacle) = obstacles::find(self.cluster, &set, &self.pods).await?
+        {
+            return Ok(obstacle);
+        }
         let problem = secret_problem.map(|problem| Progress::stuck("SecretNotUsable", problem));
         Ok(problem.or(growth).filter(|_| progress.is_settled()).unwrap_or(progress))
     }
@@ -164,6 +175,10 @@ impl Pass<'_> {
         cluster.apply::<Role>(desired::role(address, self.places())).await?;
         cluster.apply::<RoleBinding>(desired::role_binding(address)).await?;
         cluster.apply::<PodDisruptionBudget>(desired::disruption_budget(address)).await?;
+        if address.spec.pods.image_pull_secrets.is_none() {
+            pull_secrets::copy(&self.context.args.image_pull_secrets, &self.context.home, cluster)
+                .await?;
+        }
         match desired::network_policy(address) {
             Some(policy) => cluster.apply::<NetworkPolicy>(policy).await.map(drop),
             None => cluster.prune::<NetworkPolicy>(address.name(), address.name()).await,
@@ -223,10 +238,15 @@ impl Pass<'_> {
                 return cluster.delete(&live, DeleteParams::orphan()).await.map(|()| None);
             }
         }
-        let (replicas, budget) =
-            (self.state().replicas(), volumes::disk_budget(address, &self.claims));
+        let disk_budget = volumes::disk_budget(address, &self.claims);
+        let setting = desired::Setting { disk_budget, group: cluster.assigned_group().await? };
         cluster
-            .apply(desired::stateful_set(address, &self.context.args, replicas, budget))
+            .apply(desired::stateful_set(
+                address,
+                &self.context.args,
+                self.state().replicas(),
+                setting,
+            ))
             .await
             .map(Some)
     }
@@ -251,11 +271,13 @@ impl Pass<'_> {
 
     async fn report(&self, progress: &Progress) -> Result<(), Error> {
         let address = &self.address;
-        self.context.metrics.set_address(address, progress.is_settled());
+
         let status = AddressStatus {
             allow_plaintext_ignored: Some(self.allow_plaintext_ignored),
+            volume_size: self.claims.values().filter_map(|claim| claim.capacity).min(),
             ..status::desired(address, &self.pods, &self.state(), progress)
         };
+        self.context.metrics.set_address(address, progress.is_settled(), status.ready_shards);
         let before = address.status.clone().unwrap_or_default();
         if status != before {
             // The views are the same in both, so the patch does not name them.

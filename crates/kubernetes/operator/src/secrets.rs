@@ -67,6 +67,8 @@ pub fn renew(inputs: &Inputs, now: SystemTime) -> anyhow::Result<Secrets> {
     };
     let password = keep_or_generate(inputs.credentials.get("password"))?;
     secrets.internal.set("token", keep_or_generate(inputs.internal.get("token"))?);
+    let settle_time = inputs.address.spec.service.settle_time();
+    secrets.internal.set(names::SETTLE_FILE, settle_time.as_secs().to_string());
     secrets.add_users(inputs, &password)?;
     secrets.add_certificates(inputs, now)?;
     secrets.add_credentials(&inputs.address, &password);
@@ -129,11 +131,11 @@ impl Secrets {
         };
         let identity = names::shard_identity(address.namespace_or_default(), address.name());
         self.internal.set_pair("shard", &issue("shard", &[identity], Usage::ServerAndClient)?);
-        self.internal.set("ca.crt", &authority.0.certificate);
+        self.internal.set("ca.crt", &authority.trusted);
 
         let mut own = || {
             let pair = issue("clients", &desired::dns_names(address), Usage::Server)?;
-            anyhow::Ok((pair, Some(authority.0.certificate.as_bytes())))
+            anyhow::Ok((pair, Some(authority.trusted.as_bytes())))
         };
         let users_secret = address.spec.tls.secret_name.as_ref();
         let supplied = users_secret.and_then(|name| inputs.referenced.get(name));
@@ -188,9 +190,12 @@ impl Data {
 
     /// `<prefix>.crt` and `<prefix>.key`.
     pub fn pair(&self, prefix: &str) -> Option<Pair> {
-        let text =
-            |suffix| String::from_utf8(self.get(&format!("{prefix}.{suffix}"))?.to_vec()).ok();
+        let text = |suffix| self.text(&format!("{prefix}.{suffix}"));
         Some(Pair { certificate: text("crt")?, key: text("key")? })
+    }
+
+    pub fn text(&self, key: &str) -> Option<String> {
+        String::from_utf8(self.get(key)?.to_vec()).ok()
     }
 
     pub fn set_pair(&mut self, prefix: &str, pair: &Pair) {
@@ -271,8 +276,8 @@ mod tests {
     #[test]
     fn a_broken_certificate_of_the_users_never_reaches_the_shards() {
         let mut inputs = inputs(json!({"tls": {"secretName": "s"}}));
-        let good = Authority::keep_or_renew(None, SystemTime::now()).unwrap().0;
-        let broken = Pair { key: inputs.authority.0.key.clone(), ..good.clone() };
+        let good = Authority::keep_or_renew(None, SystemTime::now()).unwrap().signer;
+        let broken = Pair { key: inputs.authority.signer.key.clone(), ..good.clone() };
         for (supplied, is_accepted) in [(&good, true), (&broken, false)] {
             inputs.referenced.entry("s".into()).or_default().set_pair("tls", supplied);
             assert_eq!(pass(&mut inputs).is_none(), is_accepted);

@@ -45,6 +45,10 @@ pub fn desired(
         .spec
         .has_definitions()
         .then(|| condition("DefinitionsApplied", definitions.0, definitions.1));
+    // Flux stops waiting for a resource that has it.
+    let is_stuck = progress.outlook == Outlook::Stuck;
+    let stalled =
+        is_stuck.then(|| condition("Stalled", true, (progress.reason, &progress.message)));
     let (scheme, host, port) = desired::endpoint(address);
     AddressStatus {
         observed_generation: generation,
@@ -55,6 +59,7 @@ pub fn desired(
         ]
         .into_iter()
         .chain(definitions)
+        .chain(stalled)
         .collect(),
         endpoint: Some(format!("{scheme}://{host}:{port}")),
         shards: Some(count(pods.len())),

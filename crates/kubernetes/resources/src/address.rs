@@ -76,6 +76,9 @@ pub struct AddressSpec {
     /// replayed. The oldest give way before the disk would block publishers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<crate::Retention>,
+    /// When present, the shards export spans for the messages whose W3C trace context is sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracing: Option<crate::Tracing>,
     /// Virtual hosts besides `/`, which is always there. Each has the address's exchange. One that
     /// is taken out of this list stays, with its queues, until it is deleted through the management
     /// API.
@@ -145,6 +148,7 @@ impl Default for AddressSpec {
             dead_letters: DeadLetters::default(),
             last_value: None,
             retention: None,
+            tracing: None,
             virtual_hosts: Vec::new(),
             exchanges: Vec::new(),
             policies: Vec::new(),
@@ -260,7 +264,8 @@ impl MulticastAddress {
 #[serde(default, rename_all = "camelCase")]
 pub struct Storage {
     /// The size of each volume, and the broker's disk budget: publishers are blocked before it
-    /// is used up. At least 64Mi. It can grow if the storage class allows, and never shrink.
+    /// is used up. At least 64Mi. It can grow if the storage class allows, and go back only as far as
+    /// `status.volumeSize`.
     pub size: ByteSize,
     /// The default is the cluster's default class. It cannot be changed later.
     #[serde(skip_serializing_if = "Option::is_none")]

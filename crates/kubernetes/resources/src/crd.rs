@@ -60,9 +60,11 @@ const ADDRESS_RULES: &[Rule] = &[
         "must be from 64Mi to 1Pi",
     ),
     (
-        "spec.storage.size",
-        "quantity(string(self)).compareTo(quantity(string(oldSelf))) >= 0",
-        "Kubernetes cannot shrink a volume; keep the size, or move to a new address",
+        "",
+        "!has(oldSelf.status) || !has(oldSelf.status.volumeSize) \
+         || quantity(string(self.spec.storage.size)).compareTo(quantity(string(oldSelf.spec.storage.size))) >= 0 \
+         || quantity(string(self.spec.storage.size)).compareTo(quantity(string(oldSelf.status.volumeSize))) >= 0",
+        "Kubernetes cannot shrink a volume; keep storage.size at status.volumeSize or more, or move to a new address",
     ),
     (
         "spec.storage",
@@ -136,6 +138,8 @@ fn definition<K: CustomResourceExt>(rules: &[Rule]) -> Value {
     let mut crd = json!(K::crd());
     tidy(field(&mut crd, ""));
     children(field(&mut crd, "status.conditions")).for_each(drop_descriptions);
+    // Flux would take a resource without a status for one that is healthy.
+    field(&mut crd, "status")["default"] = json!({"observedGeneration": -1});
     for (path, rule, message) in rules {
         let rule = json!({"rule": rule, "message": message});
         match &mut field(&mut crd, path)["x-kubernetes-validations"] {

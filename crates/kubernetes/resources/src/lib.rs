@@ -23,11 +23,13 @@ mod size;
 mod status;
 mod stored;
 mod subscription;
+mod tracing;
 mod users;
 mod validate;
 mod workload;
 mod yaml;
 
+pub use self::tracing::{Tracing, TracingProtocol};
 pub use access::{NetworkPolicy, PasswordFormat, SecretKeyRef, Tls, UserSpec, VhostRights};
 pub use address::{
     AddressSpec, Backoff, DeadLetters, KeyFrom, LastValue, Limits, MissingKey, MulticastAddress,

@@ -22,6 +22,9 @@ pub const FORWARDER_HTTP_PORT: u16 = 8081;
 pub const MANAGEMENT_PORT: u16 = 15672;
 pub const MANAGEMENT_TLS_PORT: u16 = 15671;
 
+/// Among a shard's secrets: for how many seconds it serves on after it is told to stop.
+pub const SETTLE_FILE: &str = "settle-seconds";
+
 /// The user whose password the operator generates. It has every right.
 pub const GENERATED_USER: &str = "admin";
 /// The user that forwarders log in as, on the relay port.

@@ -21,7 +21,7 @@ pub struct AddressStatus {
     /// `Ready`: the address is as its spec says, with every shard in the view. `Available`: enough
     /// of the view's members are ready to confirm messages. `Mirrored`: no queue lacks its
     /// DurableSubscription. `DefinitionsApplied`, if the spec lists any virtual hosts, exchanges or
-    /// policies: they are in force.
+    /// policies: they are in force. `Stalled`, only while the address needs somebody's attention.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -44,6 +44,9 @@ pub struct AddressStatus {
     /// an earlier CRD stored. It counts as true once `kubectl apply` has set it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_plaintext_ignored: Option<bool>,
+    /// The size of the smallest volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_size: Option<crate::ByteSize>,
     /// The label selector of the shards' pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,

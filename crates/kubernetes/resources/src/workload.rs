@@ -44,17 +44,32 @@ impl Pods {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Service {
     /// As in a Service.
     #[serde(rename = "type")]
     pub kind: ServiceType,
+    /// How long the Service's load balancer takes to notice that a shard has gone, or has come. A
+    /// stopping shard serves on for this long, and a roll waits this long after each. The default is 2 for
+    /// a `ClusterIP`, and otherwise 30.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = Service::MAX_SETTLE_SECONDS))]
+    pub settle_seconds: Option<u32>,
     /// Added to the Service. They cannot replace the operator's own.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// Added to the Service.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+}
+
+impl Service {
+    pub const MAX_SETTLE_SECONDS: u32 = 120;
+
+    pub fn settle_time(&self) -> std::time::Duration {
+        let default = if self.kind == ServiceType::ClusterIP { 2 } else { 30 };
+        std::time::Duration::from_secs(self.settle_seconds.unwrap_or(default).into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -69,6 +69,11 @@ impl Feed {
 
     pub fn set_shards(&mut self, shards: Shards) {
         if shards != self.shards {
+            // A new lineage may come of a backup that was restored precisely to undo a deletion.
+            let lineage = |it: &Shards| it.views.active.as_ref().map(|view| view.lineage);
+            if lineage(&self.shards).is_some_and(|old| Some(old) != lineage(&shards)) {
+                self.deleted.clear();
+            }
             self.shards = shards;
             self.send(self.event());
         }

@@ -19,7 +19,6 @@ use anyhow::Context;
 pub use arguments::{desired_policy, exchange, subscription};
 pub use key::QueueKey;
 pub use kubernetes::record::declared_name;
-use tokio::net::TcpListener;
 pub use topicmesh_net::monitor;
 use topicmesh_net::{
     Tls, Token,
@@ -37,7 +36,7 @@ use crate::{
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
     /// Where to listen for shards.
-    #[arg(long, env = "TOPICMESH_GRPC", default_value = "0.0.0.0:5674")]
+    #[arg(long, env = "TOPICMESH_GRPC", default_value = "[::]:5674")]
     pub grpc: SocketAddr,
     /// Where to serve probes and metrics.
     #[arg(long, env = "TOPICMESH_HTTP")]
@@ -111,8 +110,7 @@ async fn serve(
     store: impl Store,
     upkeep: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let listener = TcpListener::bind(args.grpc)
-        .await
+    let listener = topicmesh_net::listen(args.grpc)
         .with_context(|| format!("cannot listen on {}", args.grpc))?;
     let address = listener.local_addr()?;
     if let Some(dir) = &args.run_dir {

@@ -10,7 +10,7 @@ use tokio::{
 };
 use topicmesh_net::{Stream, Tls};
 
-use crate::{Broker, protocol::Header};
+use crate::{Broker, host::Host, protocol::Header};
 
 /// Sockets past `limits.maxConnections`, for clients that are being told so or are leaving.
 /// Beyond these, new ones wait in the listener's backlog, where they cost us nothing.
@@ -33,17 +33,23 @@ pub struct Arrival {
     pub permit: OwnedSemaphorePermit,
 }
 
+/// Takes clients until the shard has stopped, and then tells the host once the last has gone.
 pub async fn clients(
     plain: Option<TcpListener>,
     secure: Option<TcpListener>,
     broker: Arc<Broker>,
 ) -> anyhow::Result<()> {
-    let sockets = Arc::new(Semaphore::new(broker.limits.max_connections + SPARE_SOCKETS));
+    let most = broker.limits.max_connections + SPARE_SOCKETS;
+    let sockets = Arc::new(Semaphore::new(most));
     let ports = [(plain, None), (secure, broker.identity.client_tls.as_ref())];
     let loops = ports.into_iter().filter_map(|(listener, tls)| {
         Some(listen(listener?, Role::Client, tls, sockets.clone(), &broker))
     });
-    futures::future::try_join_all(loops).await.map(drop)
+    broker.stopped.run_until_cancelled(futures::future::try_join_all(loops)).await.transpose()?;
+    // Spring AMQP takes a login that is cut short for a wrong password, and never tries again.
+    let _all = sockets.acquire_many(most.try_into()?).await?;
+    broker.host.tell(Host::exit).await;
+    std::future::pending().await
 }
 
 pub async fn forwarders(listener: TcpListener, broker: Arc<Broker>) -> anyhow::Result<()> {

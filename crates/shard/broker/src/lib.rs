@@ -16,6 +16,7 @@ mod failed_logins;
 mod host;
 mod http;
 mod identity;
+mod leaving;
 mod limits;
 mod listeners;
 mod memory;
@@ -24,15 +25,17 @@ mod peers;
 mod pool;
 mod protocol;
 mod registry;
+mod restore;
 mod storage;
+mod traces;
 
 use std::sync::Arc;
 
 use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
 use topicmesh_engine::Config;
 use topicmesh_net::{Peers, shutdown_signal};
 
-pub use crate::args::Args;
 use crate::{
     accounts::Accounts,
     clock::Clock,
@@ -45,6 +48,7 @@ use crate::{
     pool::Pool,
     registry::Registry,
 };
+pub use crate::{args::Args, restore::unpack};
 
 /// What the tasks around the host share.
 struct Broker {
@@ -57,6 +61,9 @@ struct Broker {
     /// Those for clients, each with the name of its protocol.
     ports: Vec<(&'static str, std::net::SocketAddr)>,
     host: Handle,
+    data_dir: std::path::PathBuf,
+    /// The shard has handed everything over, and takes no more connections.
+    stopped: CancellationToken,
 }
 
 /// Runs a shard until SIGTERM or SIGINT. `peers` says where the address's shards are.
@@ -75,6 +82,8 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         pool: Pool::start(args.cores)?,
         ports: listeners.client_ports()?,
         host: handle,
+        data_dir: args.data_dir.clone(),
+        stopped: CancellationToken::new(),
     });
     listeners.announce(&args)?;
     let Listeners { amqp, amqps, relay, grpc, http, https } = listeners;
@@ -84,16 +93,22 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     let allows_plaintext = amqp.is_some() || https.is_none();
     tasks.spawn(http::serve(http, https, allows_plaintext, broker.clone()));
     let clock = Clock::start();
+    let exporter = traces::Exporter::from_environment(&broker);
     let open = async {
-        let config = Config { claim: claim::identify(&args).await, ..broker.limits.engine.clone() };
-        storage::open(&args.data_dir, config, protocol::dialect(), clock).await
+        let is_restored = restore::settle(&args.data_dir, args.address.name()).await?;
+        let (claim, traces) = (claim::identify(&args).await, exporter.is_some());
+        let config = Config { claim, is_restored, traces, ..broker.limits.engine.clone() };
+        let opened = storage::open(&args.data_dir, config, protocol::dialect(), clock).await?;
+        restore::finish(&args.data_dir).map(|()| opened)
     };
     let (shard, disk) = tokio::select! {
         opened = open => opened?,
         () = &mut shutdown => return Ok(()),
     };
     let disk = storage::DiskWork::start(disk, broker.host.clone())?;
-    let host = Host::new(shard, Connections::new(broker.clone()), disk, broker.clone(), clock);
+    let (tracer, exporting) = exporter.map(traces::Exporter::start).unzip();
+    let connections = Connections::new(broker.clone());
+    let host = Host::new(shard, connections, disk, broker.clone(), clock, tracer);
     let host = tokio::spawn(host.run(errands));
 
     tasks.spawn(accept::clients(amqp, amqps, broker.clone()));
@@ -101,15 +116,15 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
     tasks.spawn(peers::serve(grpc, broker.clone()));
     tasks.spawn(peers::dial_lower(broker.clone()));
     tasks.spawn(registry::follow(broker.clone()));
-    tasks.spawn(async move {
-        shutdown.await;
-        broker.host.tell(Host::stop).await;
-        std::future::pending().await
-    });
+    tasks.spawn(leaving::after(shutdown, args.secrets_dir.clone(), broker));
     tokio::select! {
-        result = host => result?,
-        Some(result) = tasks.join_next() => result?,
+    result = host => result??,
+    Some(result) = tasks.join_next() => result??,
     }
+    if let Some(exporting) = exporting {
+        exporting.finish().await;
+    }
+    restore::start_again_if_due(&args.data_dir).await
 }
 
 fn random<const N: usize>() -> [u8; N] {

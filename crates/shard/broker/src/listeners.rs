@@ -4,13 +4,11 @@ use std::{io, net::SocketAddr, time::Duration};
 
 use anyhow::Context;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use topicmesh_net::run_dir::{self, ShardAddresses};
 
 use crate::Args;
 
-/// When a shard stops, all of its clients arrive at the others at once.
-const BACKLOG: u32 = 4096;
 /// Finds a client that has vanished with its heartbeats off in a minute, where Linux takes two hours.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(30))
@@ -73,12 +71,10 @@ impl Listeners {
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
+    let listener = topicmesh_net::listen(address)?;
     // Accepted sockets inherit it.
-    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
+    SockRef::from(&listener).set_tcp_keepalive(&KEEPALIVE)?;
+    Ok(listener)
 }
 
 #[cfg(test)]

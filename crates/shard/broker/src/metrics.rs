@@ -45,6 +45,14 @@ pub async fn render(broker: &Broker) -> Result<String, Unavailable> {
         broker.pool.threads() as u64,
     );
     page.counter("worker_rounds", "Times that one of them has served a socket", loans);
+    if let Some(dropped) = broker.host.ask(|host| Some(host.tracer.as_ref()?.dropped.get())).await?
+    {
+        page.counter(
+            "dropped_spans",
+            "Spans that found no room, or that the collector did not take",
+            dropped,
+        );
+    }
     page.totals(&status.counters);
     page.state(&status, broker);
     page.view(&status, broker);

@@ -2,15 +2,19 @@
 
 use std::{
     io,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, bail};
+use tokio::sync::oneshot;
 use topicmesh_engine::{Config, Dialect, Shard};
-use topicmesh_log::{Directory, Disk, Job};
+use topicmesh_log::{
+    Directory, Disk, Job, Writer,
+    backup::{Image, Label},
+};
 
 use crate::{clock::Clock, host::Handle, random};
 use std::collections::BTreeMap;
@@ -53,9 +57,12 @@ fn lock(dir: &Path) -> anyhow::Result<Directory> {
     }
 }
 
+/// For the thread that writes the log.
+type Work = Box<dyn FnOnce(&mut Writer, &Handle) + Send>;
+
 /// Runs the log's jobs on other threads, and reports each to the host.
 pub struct DiskWork {
-    writes: mpsc::Sender<Job>,
+    writes: mpsc::Sender<Work>,
     host: Handle,
     /// How long each running job has taken; the write is under `None`. That is counted in the host's
     /// upkeeps, to leave out pauses of this process.
@@ -64,15 +71,10 @@ pub struct DiskWork {
 
 impl DiskWork {
     pub fn start(disk: Arc<dyn Disk>, host: Handle) -> anyhow::Result<Self> {
-        let ((writes, queue), reports) = (mpsc::channel(), host.clone());
+        let ((writes, queue), reports) = (mpsc::channel::<Work>(), host.clone());
         let work = move || {
-            let mut writer = topicmesh_log::Writer::new(disk);
-            for job in queue {
-                let started = Instant::now();
-                let result = writer.run(job);
-                let took = started.elapsed();
-                reports.tell_blocking(move |host| host.written(result, took));
-            }
+            let mut writer = Writer::new(disk);
+            queue.into_iter().for_each(|work| work(&mut writer, &reports));
         };
         thread::Builder::new().name("log-writer".into()).spawn(work)?;
         Ok(Self { writes, host, running_ms: BTreeMap::new() })
@@ -81,7 +83,22 @@ impl DiskWork {
     /// The shard has one job out at a time, which bounds the queue.
     pub fn write(&mut self, job: Job) {
         self.running_ms.insert(None, 0);
-        self.writes.send(job).expect("the writer lives as long as its queue");
+        self.send(Box::new(|writer, host| {
+            let started = Instant::now();
+            let (result, took) = (writer.run(job), started.elapsed());
+            host.tell_blocking(move |host| host.written(result, took));
+        }));
+    }
+
+    /// Of the log as it is after the job that is running.
+    pub fn take_image(&self, dir: PathBuf, label: Label) -> oneshot::Receiver<io::Result<Image>> {
+        let (reply, image) = oneshot::channel();
+        self.send(Box::new(move |writer, _| drop(reply.send(Image::take(&dir, writer, label)))));
+        image
+    }
+
+    fn send(&self, work: Work) {
+        self.writes.send(work).expect("the writer lives as long as its queue");
     }
 
     /// The shard has only a few out at a time.

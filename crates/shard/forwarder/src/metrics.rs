@@ -25,7 +25,7 @@ impl Metrics {
     /// Serves `/metrics` and `/livez` for as long as the runtime lives.
     pub(crate) async fn serve(&self, address: SocketAddr) -> anyhow::Result<SocketAddr> {
         let registry = Arc::new(self.registry());
-        monitor::spawn(address, move || monitor::encode(&registry)).await
+        monitor::spawn(address, move || monitor::encode(&registry))
     }
 
     /// `peer` becomes a label as it is, so it must hold no quote, backslash or line break.

@@ -189,6 +189,7 @@ impl World {
             Effect::Client { client, event } => self.clients.tell(client, event),
             Effect::CloseClients { .. } => node.sittings += 1,
             Effect::CloseLinks => node.connections += 1,
+            Effect::Trace(_) => {}
             Effect::Stopped => {
                 let down_ms = random.u64(..3000);
                 self.kill(ordinal, false, down_ms);

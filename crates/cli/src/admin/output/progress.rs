@@ -20,6 +20,10 @@ impl Progress {
         Self::new(ProgressBar::new(total as u64), "{msg} {wide_bar} {pos}/{len} ({eta})", doing)
     }
 
+    pub fn of_bytes(total: u64, doing: &'static str) -> Self {
+        Self::new(ProgressBar::new(total), "{msg} {wide_bar} {bytes}/{total_bytes} ({eta})", doing)
+    }
+
     /// For work whose end is not known.
     pub fn counting(doing: &'static str) -> Self {
         Self::new(ProgressBar::no_length(), "{spinner} {msg} {pos}", doing)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{
     Api, Client, Config, ResourceExt,
@@ -52,6 +52,28 @@ pub async fn find(target: &Target, login: Option<Login>) -> anyhow::Result<Found
     Ok(Found { shards, login, remedy })
 }
 
+pub async fn all_addresses(target: &Target) -> anyhow::Result<Vec<MulticastAddress>> {
+    let mut config = config(target).await.context("check --kubeconfig and --context")?;
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    // One whose spec cannot be read still has a status.
+    let addresses =
+        Api::<topicmesh_resources::Stored<MulticastAddress>>::all(Client::try_from(config)?);
+    match addresses.list(&ListParams::default()).await {
+        Ok(listed) => Ok(listed.into_iter().map(|stored| stored.resource).collect()),
+        Err(error) => Err(cannot_list(error)),
+    }
+}
+
+fn cannot_list(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) if status.code == 404 => {
+            anyhow!("topicmesh is not installed in this cluster; check --context")
+        }
+        kube::Error::Api(status) => anyhow!("cannot list addresses: {}", status.message),
+        error => anyhow!("cannot reach Kubernetes ({error}); check --context"),
+    }
+}
+
 async fn config(target: &Target) -> anyhow::Result<Config> {
     let options = KubeConfigOptions { context: target.context.clone(), ..Default::default() };
     Ok(match &target.kubeconfig {
@@ -71,11 +93,7 @@ async fn address(client: &Client, namespace: &str, wanted: Option<&str>) -> anyh
         (Ok(listed), _) => listed,
         // Someone who may reach one address need not be allowed to list them.
         (Err(kube::Error::Api(status)), Some(name)) if status.code == 403 => return Ok(name.into()),
-        (Err(kube::Error::Api(status)), _) if status.code == 404 => {
-            bail!("topicmesh is not installed in this cluster; check --context")
-        }
-        (Err(kube::Error::Api(status)), _) => bail!("cannot list addresses: {}", status.message),
-        (Err(error), _) => bail!("cannot reach Kubernetes ({error}); check --context"),
+        (Err(error), _) => return Err(cannot_list(error)),
     };
     let found: Vec<_> = listed.iter().map(ResourceExt::name_any).collect();
     match (wanted, found.as_slice()) {

@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
 use topicmesh_admin::{Client, Connector, Error};
+use topicmesh_resources::MulticastAddress;
 
 use crate::up::{self, DEFAULT_DATA_DIR, Login};
 
@@ -74,6 +75,16 @@ impl Target {
     /// Takes the address's name from a verb's argument, if it was given there.
     pub fn named(self, address: Option<String>) -> Self {
         Self { address: address.or(self.address), ..self }
+    }
+
+    /// `--data-dir`, if no `up` runs on it.
+    pub fn idle_dir(&self) -> Option<&Path> {
+        self.data_dir.as_deref().filter(|dir| up::shards_in(dir).is_empty())
+    }
+
+    /// Those of every namespace.
+    pub async fn all_addresses(&self) -> anyhow::Result<Vec<MulticastAddress>> {
+        kubernetes::all_addresses(self).await
     }
 
     pub async fn connect(&self) -> anyhow::Result<Client> {

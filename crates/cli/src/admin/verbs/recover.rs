@@ -77,7 +77,7 @@ fn describe(plan: &RecoveryPlan) -> String {
     .concat()
 }
 
-async fn await_service(client: &mut Client, halted_view: &str) -> anyhow::Result<View> {
+pub async fn await_service(client: &mut Client, halted_view: &str) -> anyhow::Result<View> {
     let (_progress, started) = (Progress::waiting("Recovering"), Instant::now());
     loop {
         let status = client.call(&GetStatus {}).await.context("the recovery has begun")?;

@@ -13,6 +13,7 @@ use crate::admin::{
 pub const EXAMPLES: &str = "\
 Examples:
   topicmesh status prices -n trading
+  topicmesh status -A
   topicmesh status --data-dir .topicmesh -o json";
 
 const BACKLOGS_SHOWN: usize = 5;
@@ -23,9 +24,15 @@ pub struct Args {
     /// The same as --address
     #[arg(value_name = "ADDRESS", conflicts_with = "address")]
     name: Option<String>,
+    /// List the addresses of every namespace, as Kubernetes reports them
+    #[arg(short = 'A', long, conflicts_with_all = ["name", "address", "namespace", "data_dir", "shard"])]
+    all_namespaces: bool,
 }
 
 pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
+    if args.all_namespaces {
+        return super::addresses::list(&target, format).await;
+    }
     let mut client = target.named(args.name).connect().await?;
     let status = client.call(&GetStatus {}).await?;
     let largest = ListSubscriptions {

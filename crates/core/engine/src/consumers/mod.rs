@@ -27,6 +27,7 @@ use crate::{
     delivery::Settlement,
     outbox::Outbox,
     position::Span,
+    trace::Step,
 };
 use topicmesh_log::ReadId;
 
@@ -112,6 +113,14 @@ impl Consumers {
         counters.delivered += count;
         counters.redelivered += if run.redelivered { count } else { 0 };
         counters.acked += if consumer.options.no_ack { count } else { 0 };
+        if !consumer.options.browses {
+            cx.outbox.trace(|| Step::Delivered {
+                consumer: id,
+                queue: cx.tables.queues.get(consumer.queue).map_or("", |it| it.name()).into(),
+                run: run.clone(),
+                is_settled: consumer.options.no_ack,
+            });
+        }
         if !consumer.options.no_ack {
             self.timeouts.took(id, run.claim.span(), cx.now);
         }
@@ -283,6 +292,8 @@ impl Consumers {
     fn settled(&mut self, id: ConsumerId, claim: Claim, how: Settlement, outbox: &mut Outbox) {
         outbox.count().acked += if how == Settlement::ACK { claim.len() } else { 0 };
         self.timeouts.settled(id, claim.span());
+        let outcome = if let Settlement::Outcome(outcome) = how { Some(outcome) } else { None };
+        outbox.trace(|| Step::Settled { consumer: id, claim, outcome });
         self.review(id, outbox);
         if !self.quarantines.is_empty() {
             self.wake_stalled(outbox);

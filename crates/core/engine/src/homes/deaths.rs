@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use topicmesh_proto::records::{AddDeadLetters, control::Kind};
 
 use crate::Position;
-use crate::{Admission, admission};
+use crate::{
+    Admission, admission,
+    trace::{Dead, Step},
+};
 use crate::{
     Death, Message, QueueId, Stored,
     base::Base,
@@ -56,13 +59,22 @@ pub(super) fn write(id: QueueId, queue: &mut Queue, base: &mut Base) -> Option<R
     }
 
     let replaced = rules.dead_letter_exchange.as_ref().map(|_| deaths.draft.next_position());
-    queue.let_die(replaced, |dying| match rules.dead_letter_exchange {
-        None => {
-            deaths.add_rows(dying, &dying.positions, &dying.detail);
-            dying.positions.clone()
-        }
-        _ if deaths.is_stalled => PositionSet::default(),
-        _ => deaths.republish(dying),
+    queue.let_die(replaced, |dying| {
+        let dead = match rules.dead_letter_exchange {
+            None => {
+                deaths.add_rows(dying, &dying.positions, &dying.detail);
+                dying.positions.clone()
+            }
+            _ if deaths.is_stalled => return PositionSet::default(),
+            _ => deaths.republish(dying),
+        };
+        let Base { outbox, store, .. } = deaths.base;
+        outbox.trace(|| Step::Died {
+            queue: store.tables().queues.get(id).map_or("", |entry| entry.name()).into(),
+            reason: dying.reason.name(),
+            messages: Dead(dead.clone()),
+        });
+        dead
     });
     deaths.base.store.write(deaths.draft);
     base.store.reads().log.take_missed()

@@ -49,6 +49,11 @@ impl Shard {
         Receipt(self.base.store.next_position().offset)
     }
 
+    /// The receipts below this are on this shard's disk.
+    pub fn stored(&self) -> Receipt {
+        Receipt(self.base.store.log().synced_end(self.base.store.origin()))
+    }
+
     /// The receipts below this are confirmed.
     pub fn confirmed(&self) -> Receipt {
         Receipt(self.base.store.confirms().end())

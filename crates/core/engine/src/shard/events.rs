@@ -124,6 +124,9 @@ impl Shard {
             }
             cluster::Event::Installed => {
                 self.base.outbox.count().view_changes += 1;
+                if self.base.tables().lineage != self.base.cluster.membership().view().lineage {
+                    self.subscriptions.forget_deletions();
+                }
                 self.subscriptions.hurry();
                 self.requests.nudge();
             }

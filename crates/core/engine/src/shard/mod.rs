@@ -30,6 +30,7 @@ use crate::{
     store::{InUse, Store},
     subscriptions::{Remarks, Subscriptions},
     topology::Topology,
+    trace::{Publishes, Step},
     views::Views,
 };
 use topicmesh_log::ReadDone;
@@ -84,7 +85,7 @@ impl Shard {
         let (mut store, stance) = Store::open(config.clone(), disk.clone(), dialect, random, now)?;
         migration::find_members(&mut store);
         let cluster = Cluster::new(config.clone(), &mut store, stance, now);
-        let outbox = Outbox::new(config.ordinal);
+        let outbox = Outbox::new(config.ordinal, config.traces);
         let mut shard = Self {
             base: Base { config, now, outbox, store, cluster },
             intake: Intake::default(),
@@ -135,6 +136,18 @@ impl Shard {
         self.end_input();
     }
 
+    /// For a backup: saves the tables, and gives the count for [`is_saved`](Self::is_saved). `None` while
+    /// a part of the log is missing.
+    pub fn save(&mut self) -> Option<u64> {
+        self.seal();
+        self.is_turn_due = true;
+        self.base.store.is_whole().then(|| self.base.store.snapshot())
+    }
+
+    pub fn is_saved(&self, count: u64) -> bool {
+        count <= self.base.store.log().synced()
+    }
+
     /// The result of an [`Effect::Read`].
     pub fn read_done(&mut self, done: ReadDone) {
         let read = done.id();
@@ -166,6 +179,9 @@ impl Shard {
         let is_settled = (0..MAX_ROUNDS).any(|_| !self.run_round());
         self.homes.write_checkpoints(&mut self.base);
         self.hand_on();
+        for batch in self.base.store.sealed.drain(..) {
+            self.base.outbox.trace(|| Step::Published(Publishes(batch)));
+        }
         self.send_statuses();
         if let Some(job) = self.base.store.poll_job() {
             self.base.outbox.push(Effect::Write(job));

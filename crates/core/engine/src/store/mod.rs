@@ -68,6 +68,8 @@ pub(crate) struct Store {
     collector: Collector,
     retention: retention::Retention,
     is_serving: bool,
+    /// Batches of publishes that are yet to be traced.
+    pub sealed: Vec<Arc<topicmesh_log::Batch>>,
     /// The tables are a peer's, and the records that they name are not all here yet.
     is_copying: bool,
     /// While it is, the era of the tables that it had.

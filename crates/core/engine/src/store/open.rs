@@ -52,10 +52,14 @@ impl Store {
             Some(saved) => Volume::decode(saved).map_err(|_| OpenError::Malformed)?,
             None => Volume { id: random.u64(1..), ordinal: config.ordinal, ..Volume::default() },
         };
-        if volume.ordinal != config.ordinal {
+        let mut stance = Stance::decode(log.note().clone()).map_err(|_| OpenError::Malformed)?;
+        if config.is_restored {
+            // It has the records and nothing else of the member that it was, so an address is founded on it.
+            (volume.id, volume.ordinal, volume.claim) = (random.u64(1..), config.ordinal, 0);
+            stance = Stance { lineage: stance.lineage, ..Stance::default() };
+        } else if volume.ordinal != config.ordinal {
             return Err(OpenError::OtherShard { found: volume.ordinal, wanted: config.ordinal });
         }
-        let mut stance = Stance::decode(log.note().clone()).map_err(|_| OpenError::Malformed)?;
         stance.doubtful |= log.may_lack_ends();
         if ![0, config.claim].contains(&volume.claim) && config.claim != 0 {
             tracing::warn!("this volume is under a new claim, so it joins as a new member");
@@ -92,6 +96,7 @@ impl Store {
             collector: Default::default(),
             retention: Default::default(),
             is_serving: false,
+            sealed: Vec::new(),
             is_copying: volume.rebuilding && !is_old,
             own_era: volume.own_era,
             fallback: volume.fallback,

@@ -163,6 +163,10 @@ impl Store {
 
     fn append_own(&mut self, batch: Batch) {
         self.confirms.add(&batch, self.now);
-        self.append(Arc::new(batch));
+        let batch = Arc::new(batch);
+        if self.config.traces && batch.header().flags & flags::PUBLISHED != 0 {
+            self.sealed.push(batch.clone());
+        }
+        self.append(batch);
     }
 }

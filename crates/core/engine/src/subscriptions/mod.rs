@@ -57,6 +57,11 @@ impl Subscriptions {
         self.due_ms = 0;
     }
 
+    /// For a new lineage, whose backup may have been restored precisely to undo one.
+    pub fn forget_deletions(&mut self) {
+        self.doomed.clear();
+    }
+
     /// For when the tables may have changed unnoticed.
     pub fn start_afresh(&mut self) {
         (self.changed, self.listing.followed) = (None, None);

@@ -19,7 +19,7 @@ pub use self::{
     network::{
         client_service, dns_names, endpoint, management_endpoint, network_policy, peer_service,
     },
-    shards::{BROKER, claim_name, disruption_budget, stateful_set},
+    shards::{BROKER, Setting, claim_name, disruption_budget, stateful_set},
 };
 use crate::secrets::Data;
 
@@ -85,6 +85,8 @@ mod tests {
 
     fn shards(address: &MulticastAddress) -> Value {
         let args = Args {
+            image_pull_secrets: Vec::new(),
+            authority_overlap: std::time::Duration::ZERO,
             image: "topicmesh:1".into(),
             image_pull_policy: "IfNotPresent".into(),
             namespace: "topicmesh".into(),
@@ -92,7 +94,12 @@ mod tests {
             certificate_lifetime: std::time::Duration::ZERO,
             http: None,
         };
-        stateful_set(address, &args, address.spec.shards, ByteSize::mebibytes(1024))
+        stateful_set(
+            address,
+            &args,
+            address.spec.shards,
+            Setting { disk_budget: ByteSize::mebibytes(1024), group: None },
+        )
     }
 
     #[test]

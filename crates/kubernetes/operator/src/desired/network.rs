@@ -56,6 +56,7 @@ pub fn client_service(address: &MulticastAddress) -> Value {
         "metadata": metadata,
         "spec": {
             "type": wanted.kind,
+            "ipFamilyPolicy": "PreferDualStack",
             "selector": shard_selector(address)["matchLabels"],
             "ports": service_ports(&[amqp_ports, management_ports(address)].concat()),
         },
@@ -106,6 +107,12 @@ pub(super) fn client_ports(with_plaintext: bool) -> &'static [(&'static str, u16
 }
 
 fn service_ports(ports: &[(&str, u16)]) -> Value {
-    let port = |&(name, port)| json!({"name": name, "port": port, "targetPort": name});
+    // Without it a mesh goes by the name, and would take `grpc` for HTTP/2 in the clear.
+    let protocol = |name| match name {
+        "amqp" => "tcp",
+        "http" | "https" => name,
+        _ => "tls",
+    };
+    let port = |&(name, port)| json!({"name": name, "port": port, "targetPort": name, "appProtocol": protocol(name)});
     ports.iter().map::<Value, _>(port).collect()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use topicmesh_resources::{
-    ByteSize, MulticastAddress, Users, memory,
+    ByteSize, MulticastAddress, Service, Users, memory,
     names::{self, ADDRESS_LABEL, FORWARDER_HTTP_PORT, HTTPS_PORT, RELAY_PORT},
 };
 
@@ -19,18 +19,29 @@ const DATA_VOLUME: &str = "data";
 const SECRETS_DIR: &str = "/etc/topicmesh/secrets";
 const TLS_DIR: &str = "/etc/topicmesh/tls";
 const CLIENT_TLS_DIR: &str = "/etc/topicmesh/client-tls";
-const USER: u32 = 65532;
+/// The image's, which may write the volume unless the platform gives out groups.
+const GROUP: u32 = 65532;
+/// A broker promises to exit within ten seconds, and the forwarder stops after it.
+const STOP_SECONDS: u32 = 15;
 
 pub fn claim_name(address: &str, ordinal: u32) -> String {
     format!("{DATA_VOLUME}-{}", names::pod(address, ordinal))
 }
 
-/// `disk_budget` is below `storage.size` while the volumes are growing.
+/// What a pod depends on, besides its address and the installation.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    /// It is below `storage.size` while the volumes are growing.
+    pub disk_budget: ByteSize,
+    /// The group that OpenShift has given the namespace.
+    pub group: Option<u32>,
+}
+
 pub fn stateful_set(
     address: &MulticastAddress,
     args: &Args,
     replicas: u32,
-    disk_budget: ByteSize,
+    setting: Setting,
 ) -> Value {
     let storage = &address.spec.storage;
     json!({
@@ -43,7 +54,7 @@ pub fn stateful_set(
             "podManagementPolicy": "Parallel",
             // The operator rolls the pods: Kubernetes would go on while an earlier one is down.
             "updateStrategy": {"type": "OnDelete"},
-            "template": pod(address, args, disk_budget),
+            "template": pod(address, args, setting),
             "volumeClaimTemplates": [{
                 "metadata": {"name": DATA_VOLUME, "labels": {ADDRESS_LABEL: address.name()}},
                 "spec": without_nulls(json!({
@@ -63,7 +74,9 @@ pub fn disruption_budget(address: &MulticastAddress) -> Value {
     })
 }
 
-fn pod(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Value {
+fn pod(address: &MulticastAddress, args: &Args, Setting { disk_budget, group }: Setting) -> Value {
+    let pull_secrets = args.image_pull_secrets.iter().map(|name| json!({"name": name}));
+    let pull_secrets = Some(Vec::from_iter(pull_secrets)).filter(|all| !all.is_empty());
     let pods = &address.spec.pods;
     let mut annotations = json!({"kubectl.kubernetes.io/default-container": BROKER});
     pods.annotations.iter().for_each(|(key, value)| annotations[key] = json!(value));
@@ -87,11 +100,11 @@ fn pod(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Value 
             "serviceAccountName": account_name(address),
             // A Service named like one of our settings would otherwise set it.
             "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": Service::MAX_SETTLE_SECONDS + STOP_SECONDS,
             "securityContext": {
                 "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
+                // The user is the image's, or the platform's.
+                "fsGroup": group.unwrap_or(GROUP),
                 "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
@@ -99,7 +112,7 @@ fn pod(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Value 
             "initContainers": [forwarder(address, args)],
             "containers": [broker(address, args, disk_budget)],
             "volumes": [
-                secret("secrets", &[("token", "token"), (Users::FILE_NAME, Users::FILE_NAME)]),
+                secret("secrets", &["token", Users::FILE_NAME, names::SETTLE_FILE].map(|it| (it, it))),
                 secret("tls", &[("ca.crt", "ca.crt"), ("shard.crt", "tls.crt"), ("shard.key", "tls.key")]),
                 secret("client-tls", &[("clients.crt", "tls.crt"), ("clients.key", "tls.key")]),
             ],
@@ -108,7 +121,7 @@ fn pod(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Value 
             "tolerations": pods.tolerations,
             "topologySpreadConstraints": or_default(&pods.topology_spread_constraints, json!(spread)),
             "priorityClassName": pods.priority_class_name,
-            "imagePullSecrets": pods.image_pull_secrets,
+            "imagePullSecrets": or_default(&pods.image_pull_secrets, json!(pull_secrets)),
         })),
     })
 }
@@ -125,12 +138,12 @@ fn broker(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Val
         format!("--client-tls-dir={CLIENT_TLS_DIR}"),
         format!("--registry={}", installation::registry_url(args)),
     ];
-    flags.extend(ports.iter().map(|(name, port)| format!("--{name}=0.0.0.0:{port}")));
+    flags.extend(ports.iter().map(|(name, port)| format!("--{name}=[::]:{port}")));
 
     let ports = [&ports[..], &[ADMIN_TLS_PORT]].concat();
     let mut broker = container(address, args, BROKER, &flags, &ports);
     // Not flags, since `spec.image` may name a version that would refuse them.
-    let https = format!("0.0.0.0:{HTTPS_PORT}");
+    let https = format!("[::]:{HTTPS_PORT}");
     push(&mut broker["env"], json!({"name": "TOPICMESH_HTTPS", "value": https}));
 
     // A volume under a new claim is a new member, and only a new pod can have a new claim.
@@ -138,6 +151,9 @@ fn broker(address: &MulticastAddress, args: &Args, disk_budget: ByteSize) -> Val
     push(&mut broker["env"], json!({"name": "TOPICMESH_POD_UID", "valueFrom": pod_uid}));
     let claim = format!("{DATA_VOLUME}-{}-$(TOPICMESH_ORDINAL)", address.name());
     push(&mut broker["env"], json!({"name": "TOPICMESH_CLAIM", "value": claim}));
+    for (name, value) in address.spec.tracing.iter().flat_map(|it| it.environment()) {
+        push(&mut broker["env"], json!({"name": name, "value": value}));
+    }
     let limit = ByteSize::new(memory::limit_for(address.spec.max_message_bytes()).max(1 << 30));
     let resources =
         json!({"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": limit}});
@@ -160,11 +176,13 @@ fn forwarder(address: &MulticastAddress, args: &Args) -> Value {
         format!("--name={}", address.name()),
         format!("--namespace={}", address.namespace_or_default()),
         format!("--local=127.0.0.1:{RELAY_PORT}"),
-        format!("--http=0.0.0.0:{FORWARDER_HTTP_PORT}"),
+        format!("--http=[::]:{FORWARDER_HTTP_PORT}"),
     ];
     let ports = [("forwarder-http", FORWARDER_HTTP_PORT)];
     let mut forwarder = container(address, args, "forwarder", &flags, &ports);
-    let resources = json!({"requests": {"cpu": "50m", "memory": "64Mi"}});
+    let limit = ByteSize::new(memory::limit_for(address.spec.max_message_bytes()).max(512 << 20));
+    let resources =
+        json!({"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": limit}});
     forwarder["resources"] = or_default(&address.spec.forwarder_resources, resources);
     forwarder["restartPolicy"] = "Always".into();
     forwarder["livenessProbe"] = liveness("forwarder-http");
@@ -195,6 +213,8 @@ fn container(
         "image": address.spec.image.as_ref().unwrap_or(&args.image),
         "imagePullPolicy": args.image_pull_policy,
         "args": command,
+        // The image's own is closed to other users.
+        "workingDir": "/",
         "env": [
             {"name": "TOPICMESH_ORDINAL", "valueFrom": ordinal},
             {"name": "TOPICMESH_LOG_FORMAT", "value": "json"},

@@ -10,6 +10,7 @@
 //! A shard that is merely down is out of the view too, so that alone never costs it anything.
 
 pub mod observed;
+pub mod obstacles;
 #[cfg(test)]
 mod tests;
 mod upgrade;
@@ -232,7 +233,14 @@ impl State<'_> {
         match self.shards.iter().find(|(_, shard)| shard.stopping) {
             _ if waiting.is_some() => waiting,
             Some((&ordinal, _)) => Some(Progress::underway("Rolling", self.describe(ordinal))),
-            None => restart(highest),
+            None => match self.shards.iter().find(|(_, shard)| shard.settles_in.is_some()) {
+                Some((&ordinal, _)) => {
+                    let message =
+                        format!("waiting for load balancers to find {}", self.pod(ordinal));
+                    Some(Progress::underway("Rolling", message))
+                }
+                None => restart(highest),
+            },
         }
     }
 
@@ -293,11 +301,7 @@ impl State<'_> {
     fn describe(&self, ordinal: u32) -> String {
         let pod = self.pod(ordinal);
         match self.shards.get(&ordinal) {
-            // A quota or a policy that refuses the pod shows only in the StatefulSet's Events.
-            None => format!(
-                "{pod} does not exist yet; if that lasts, `kubectl describe statefulset {}` says why",
-                self.name
-            ),
+            None => format!("{pod} does not exist yet"),
             Some(Shard { stopping: true, .. }) => format!("{pod} is stopping"),
             Some(Shard { trouble: Some(trouble), .. }) => format!("{pod} cannot run: {trouble}"),
             Some(Shard { running: false, .. }) => format!("{pod} is starting"),

@@ -1,6 +1,9 @@
 //! What the lifecycle needs to know of the address, its pods and its claims.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, SystemTime},
+};
 
 use k8s_openapi::{
     api::{
@@ -12,7 +15,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use topicmesh_resources::{ByteSize, Member, MulticastAddress, names};
 
-use super::{State, View};
+use super::{State, View, volumes};
 use crate::desired;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,7 +24,9 @@ pub struct Shard {
     /// The broker's process is up, ready or not.
     pub running: bool,
     pub stopping: bool,
-    /// Made from an older template than the StatefulSet's.
+    /// It has been ready for less than a load balancer may take to notice.
+    pub settles_in: Option<Duration>,
+    /// Made from an older template than the StatefulSet's, or must start again for its volume to grow.
     pub outdated: bool,
     /// Runs another image than the template's.
     pub has_other_image: bool,
@@ -92,7 +97,13 @@ pub fn ready_members(address: &MulticastAddress, pods: &[Pod]) -> usize {
 }
 
 /// The shards by ordinal, or `None` until Kubernetes has caught up with the StatefulSet.
-pub fn shards(set: &StatefulSet, pods: &[Pod]) -> Option<BTreeMap<u32, Shard>> {
+pub fn shards(
+    set: &StatefulSet,
+    pods: &[Pod],
+    claims: &BTreeMap<u32, Claim>,
+    settle_time: Duration,
+    now: SystemTime,
+) -> Option<BTreeMap<u32, Shard>> {
     let status =
         set.status.as_ref().filter(|s| s.observed_generation == set.metadata.generation)?;
     let revision = status.update_revision.as_ref()?;
@@ -103,7 +114,12 @@ pub fn shards(set: &StatefulSet, pods: &[Pod]) -> Option<BTreeMap<u32, Shard>> {
             ready: is_ready(pod),
             running: containers.any(|c| c.state.as_ref().is_some_and(|s| s.running.is_some())),
             stopping: pod.metadata.deletion_timestamp.is_some(),
-            outdated: pod.labels().get("controller-revision-hash") != Some(revision),
+            settles_in: ready_since(pod)
+                .and_then(|since| (since + settle_time).duration_since(now).ok()),
+            outdated: pod.labels().get("controller-revision-hash") != Some(revision)
+                || claims
+                    .get(&ordinal)
+                    .is_some_and(|claim| volumes::awaits_restart(claim, pod, now)),
             has_other_image: image(&pod.spec) != image(&set.spec.as_ref()?.template.spec),
             trouble: trouble(pod),
         };
@@ -116,6 +132,11 @@ pub fn is_ready(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_none()
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+fn ready_since(pod: &Pod) -> Option<SystemTime> {
+    let ready = pod.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == "Ready");
+    Some(ready.filter(|_| is_ready(pod))?.last_transition_time.as_ref()?.0.into())
 }
 
 pub fn claims(address: &MulticastAddress, all: Vec<PersistentVolumeClaim>) -> BTreeMap<u32, Claim> {

@@ -1,9 +1,15 @@
 //! Growing the shards' volumes, and tying them to their address if the user asks for it.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
-use kube::ResourceExt;
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{PersistentVolumeClaim, PersistentVolumeClaimCondition, Pod},
+};
+use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
 use topicmesh_resources::{ByteSize, MulticastAddress, WhenDeleted, names};
 
@@ -16,6 +22,9 @@ use crate::{
     desired,
     error::Error,
 };
+
+/// A kubelet that can grow a mounted filesystem has done so by then.
+const ONLINE_GROWTH: Duration = Duration::from_mins(3);
 
 /// Brokers may use more disk only once every volume has it.
 pub fn disk_budget(address: &MulticastAddress, claims: &BTreeMap<u32, Claim>) -> ByteSize {
@@ -58,6 +67,9 @@ pub async fn reconcile(
     let mut progress = None;
     for claim in claims.values().filter(|claim| !claim.going) {
         set_owner(cluster, address, claim).await?;
+        if claim.requested > Some(size) {
+            take_back(cluster, claim, size).await?;
+        }
         let Some(capacity) = claim.capacity.filter(|&capacity| capacity < size) else { continue };
         let name = claim.object.name_any();
         if claim.requested < Some(size) {
@@ -73,10 +85,71 @@ pub async fn reconcile(
                 other => other?,
             }
         }
+        if let Some(why) = failure(claim).filter(|_| claim.requested == Some(size)) {
+            let message = format!(
+                "{name} cannot grow to {size}: {why}; mend that, or set storage.size back to {capacity}"
+            );
+            progress = Some(Progress::stuck("VolumeCannotGrow", message));
+        }
         let message = format!("{name} is growing from {capacity} to {size}");
         progress.get_or_insert(Progress::underway("VolumesGrowing", message));
     }
     Ok(progress)
+}
+
+/// Some drivers grow a filesystem only as they mount it. One restart will do for that.
+pub fn awaits_restart(claim: &Claim, pod: &Pod, now: SystemTime) -> bool {
+    let since =
+        condition(claim, "FileSystemResizePending").and_then(|it| it.last_transition_time.as_ref());
+    since.is_some_and(|since| {
+        pod.metadata.creation_timestamp.as_ref() < Some(since)
+            && SystemTime::from(since.0) + ONLINE_GROWTH <= now
+    })
+}
+
+fn failure(claim: &Claim) -> Option<String> {
+    let error = ["ControllerResizeError", "NodeResizeError"]
+        .into_iter()
+        .find_map(|it| condition(claim, it));
+    let statuses = claim.object.status.as_ref()?.allocated_resource_statuses.as_ref();
+    let status = statuses
+        .and_then(|it| it.get("storage"))
+        .filter(|it| it.ends_with("Infeasible") || it.ends_with("Failed"));
+    error.map(|it| it.message.as_ref().unwrap_or(&it.type_)).or(status).cloned()
+}
+
+fn condition<'a>(claim: &'a Claim, kind: &str) -> Option<&'a PersistentVolumeClaimCondition> {
+    let all = claim.object.status.as_ref()?.conditions.as_ref()?;
+    all.iter().find(|it| it.type_ == kind && it.status == "True")
+}
+
+/// For a claim that asks for more than the spec now does.
+async fn take_back(cluster: &Cluster, claim: &Claim, size: ByteSize) -> Result<(), Error> {
+    let Some(capacity) = claim.capacity else {
+        // Until it is bound it cannot be changed, and holds nothing. The StatefulSet makes another.
+        let spec = claim.object.spec.as_ref();
+        let is_blank = spec.is_some_and(|it| {
+            it.volume_name.is_none() && it.data_source_ref.is_none() && it.data_source.is_none()
+        });
+        return if is_blank {
+            cluster.delete(&claim.object, DeleteParams::default()).await
+        } else {
+            Ok(())
+        };
+    };
+    // Kubernetes lets a request go down only to more than the volume has.
+    let lowest = size.max(ByteSize::new(capacity.bytes() + (1 << 20)));
+    if claim.requested <= Some(lowest) {
+        return Ok(());
+    }
+    match cluster
+        .merge(&claim.object, json!({"spec": {"resources": {"requests": {"storage": lowest}}}}))
+        .await
+    {
+        // Before 1.32 it does not. The claim goes on asking, and the shard uses what it has.
+        Err(Error::Refused(_)) => Ok(()),
+        other => other,
+    }
 }
 
 /// The StatefulSet's own retention policy would miss the claims of a parked address.
@@ -96,4 +169,30 @@ async fn set_owner(
     let version = claim.object.resource_version();
     let patch = json!({"metadata": {"resourceVersion": version, "ownerReferences": owners}});
     cluster.merge(&claim.object, patch).await
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::from_value;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_starts_again_once_for_a_filesystem_that_goes_on_waiting() {
+        let at = |time: &str| format!("2026-01-31T{time}:00Z");
+        let pending = json!({"type": "FileSystemResizePending", "status": "True", "lastTransitionTime": at("09:00")});
+        let object = from_value(json!({"status": {"conditions": [pending]}})).unwrap();
+        let claim = Claim { object, requested: None, capacity: None, going: false };
+        let restarts = |made, now| {
+            let pod = from_value(json!({"metadata": {"creationTimestamp": at(made)}})).unwrap();
+            awaits_restart(
+                &claim,
+                &pod,
+                at(now).parse::<k8s_openapi::jiff::Timestamp>().unwrap().into(),
+            )
+        };
+        assert!(restarts("08:00", "09:05"));
+        assert!(!restarts("08:00", "09:01"), "the kubelet may yet grow it in place");
+        assert!(!restarts("09:05", "09:30"));
+    }
 }

@@ -16,6 +16,13 @@ pub type StoredSubscription = Stored<DurableSubscription>;
 /// A message may quote the spec, and has to fit in an Event.
 pub const MESSAGE_CHARS: usize = 900;
 
+/// A mirror is in no Git repository, and to delete it is to delete its queue's messages.
+const NEVER_PRUNED: [(&str, &str); 3] = [
+    ("argocd.argoproj.io/compare-options", "IgnoreExtraneous"),
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
+
 pub fn address_of(resource: &DurableSubscription) -> AddressRef {
     AddressRef {
         namespace: resource.namespace().unwrap_or_default(),
@@ -84,10 +91,15 @@ pub fn declared(
     let name = declared_name(&address.name, &QueueKey::of(new));
     let mut owner = MulticastAddress::new(&address.name, Default::default());
     owner.metadata.uid = Some(address_uid.to_owned());
+    let annotations = NEVER_PRUNED.into_iter().map(|(name, value)| (name.into(), value.into()));
     DurableSubscription {
         metadata: ObjectMeta {
             labels: Some([(ADDRESS_LABEL.to_owned(), address.name.clone())].into()),
-            annotations: Some([(claim::ANNOTATION.to_owned(), claim::text(&name, new.id))].into()),
+            annotations: Some(
+                annotations
+                    .chain([(claim::ANNOTATION.to_owned(), claim::text(&name, new.id))])
+                    .collect(),
+            ),
             owner_references: Some(owner.owner_ref(&()).into_iter().collect()),
             name: Some(name),
             ..ObjectMeta::default()

@@ -174,10 +174,13 @@ impl<'a> Head<'a> {
     /// What 0-9-1 has as headers. Of two with one name, the later counts.
     #[inline]
     fn headers(&self, properties: &Properties<'a>) -> impl Iterator<Item = (&'a [u8], Raw<'a>)> {
+        // Some libraries keep the W3C trace context among the annotations.
+        let is_header =
+            |name: &[u8]| matches!(name, [b'x', b'-', ..] | b"traceparent" | b"tracestate");
         let named = |(key, value): (Raw<'a>, _)| Some((key.binary()?, value));
         let annotations = self.annotations.entries().filter_map(named);
         let annotations =
-            annotations.filter(|(name, _)| name.starts_with(b"x-")).map(|(name, value)| {
+            annotations.filter(move |(name, _)| is_header(name)).map(|(name, value)| {
                 (name.strip_prefix(COMPOUND_HEADER.as_bytes()).unwrap_or(name), value)
             });
         let group: [(&[u8], _); 2] =

@@ -2,6 +2,7 @@
 //! and otherwise by asking the others.
 
 mod address;
+mod backup;
 mod call;
 mod dead_letters;
 mod delayed;
@@ -24,12 +25,15 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
+    body::Body,
     extract::Request,
+    http::HeaderMap,
     http::StatusCode,
+    response::Response,
     routing::{MethodFilter, any, on},
 };
 use tokio::sync::Semaphore;
-use topicmesh_admin::{LogIn, Method, PREFIX, Publish, Route};
+use topicmesh_admin::{BACKUP_PATH, LogIn, Method, PREFIX, Publish, RESTORE_PATH, Route};
 
 pub use self::{address::copies_in_force, fault::Fault, shards::answer_peer};
 use self::{call::Call, login::Proof, tails::Tails};
@@ -49,12 +53,20 @@ struct State {
     publishes: Semaphore,
     /// For the management API's lists, which may hold all queues or bindings.
     listings: Arc<Semaphore>,
+    /// One backup or restore at a time.
+    backups: Arc<Semaphore>,
 }
 
 pub fn router(broker: Arc<Broker>) -> Router {
     let publishes = Semaphore::new(CONCURRENT_PUBLISHES);
     let listings = Arc::new(Semaphore::new(CONCURRENT_LISTINGS));
-    let state = Arc::new(State { broker, tails: Tails::default(), publishes, listings });
+    let state = Arc::new(State {
+        broker,
+        tails: Tails::default(),
+        publishes,
+        listings,
+        backups: Arc::new(Semaphore::new(1)),
+    });
     let unknown = || async { Fault::not_found("there is no such route; see docs/admin-api.md") };
     let router = Router::new().route(&format!("{PREFIX}/{{*rest}}"), any(unknown));
     let router = router.route("/api/{*rest}", any(management::serve).with_state(state.clone()));
@@ -67,6 +79,9 @@ pub fn router(broker: Arc<Broker>) -> Router {
         .with(address::compact)
         .with(recovery::show)
         .with(recovery::begin)
+        .with(backup::check)
+        .with_stream(MethodFilter::GET, BACKUP_PATH, backup::download)
+        .with_stream(MethodFilter::POST, RESTORE_PATH, backup::upload)
         .with(subscriptions::list)
         .with(subscriptions::show)
         .with(subscriptions::consumers)
@@ -95,23 +110,42 @@ pub fn router(broker: Arc<Broker>) -> Router {
         .router
 }
 
+async fn log_in(state: Arc<State>, headers: &HeaderMap, takes_ticket: bool) -> Result<Call, Fault> {
+    let call = Call::new(state, headers).await?;
+    if call.proof == Proof::Ticket && !takes_ticket {
+        return Err(Fault::unauthorized("a ticket is only good for logging in"));
+    }
+    Ok(call)
+}
+
 struct Routes {
     router: Router,
     state: Arc<State>,
 }
 
 impl Routes {
-    /// There is no other way to add a route, so none can lack the login.
+    /// For a request or a reply that is not JSON, and may be of any size.
+    fn with_stream<F: Future<Output = Result<Response, Fault>> + Send + 'static>(
+        self,
+        method: MethodFilter,
+        path: &str,
+        handler: fn(Call, Body) -> F,
+    ) -> Self {
+        let state = self.state.clone();
+        let serve = move |request: Request| async move {
+            handler(log_in(state, request.headers(), false).await?, request.into_body()).await
+        };
+        Self { router: self.router.route(&format!("{PREFIX}{path}"), on(method, serve)), ..self }
+    }
+
+    /// There are no other ways to add a route, so none can lack the login.
     fn with<R: Route, F: Future<Output = Outcome<R>> + Send + 'static>(
         self,
         handler: fn(Call, R) -> F,
     ) -> Self {
         let state = self.state.clone();
         let serve = move |request: Request| async move {
-            let call = Call::new(state.clone(), request.headers()).await?;
-            if call.proof == Proof::Ticket && R::PATH != LogIn::PATH {
-                return Err(Fault::unauthorized("a ticket is only good for logging in"));
-            }
+            let call = log_in(state.clone(), request.headers(), R::PATH == LogIn::PATH).await?;
             let (_permit, max_bytes) = if R::PATH == Publish::PATH {
                 let message_bytes = state.broker.limits.protocol.max_message_bytes;
                 (state.publishes.acquire().await.ok(), MAX_BODY_BYTES + 2 * message_bytes)

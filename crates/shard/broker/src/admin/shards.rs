@@ -38,6 +38,10 @@ pub enum Question {
     CloseConnection { number: u64, user: String },
     /// Gives the bytes freed.
     Compact,
+    /// Gives how many messages there are.
+    Held,
+    /// Gives nothing. The shard starts again: empty, or with the backup if it is the source.
+    Restore { source: u32 },
     /// Gives an `Outlook`.
     Outlook,
     /// Gives nothing.
@@ -48,7 +52,7 @@ impl Question {
     fn deadline(&self) -> Duration {
         Duration::from_secs(match self {
             Self::Compact => 14 * 60,
-            Self::Messages { .. } => 30,
+            Self::Messages { .. } | Self::Held => 30,
             // Autoscalers and dashboards give the whole request two or three seconds.
             Self::Figures { .. } | Self::Load | Self::Takers { .. } => 1,
             _ => 2,
@@ -138,6 +142,8 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
             json!(host.ask(move |host| host.close_client(number, &reason)).await?)
         }
         Question::Compact => json!(compact(host).await?),
+        Question::Held => json!(super::backup::held(broker).await?),
+        Question::Restore { source } => json!(super::backup::give_way(broker, source).await?),
         Question::Outlook => json!(host.ask(|host| Outlook::of(&host.shard)).await?),
         Question::Recover { plan } => {
             host.ask(move |host| host.shard.recover(&plan)).await??;

@@ -18,6 +18,7 @@ pub enum Until {
     Uncongested,
     Confirmed(Receipt),
     Read(ReadId),
+    Synced(u64),
 }
 
 /// The host's side.
@@ -48,6 +49,7 @@ impl Callers {
             _ if waiter.is_closed() => true,
             Until::Uncongested => !shard.congested(),
             Until::Read(read) => !shard.is_reading(read),
+            Until::Synced(count) => shard.is_saved(count),
             Until::Confirmed(receipt) => receipt < shard.confirmed(),
         };
         for (_, waiter) in self.waits.extract_if(.., is_over) {

@@ -32,15 +32,15 @@ pub use self::{
 };
 use crate::{
     Broker, accept::Arrival, accounts::Account, clock::Clock, connections::Connections,
-    peers::Sessions, registry, storage::DiskWork,
+    peers::Sessions, registry, storage::DiskWork, traces::Tracer,
 };
 use topicmesh_log::ReadDone;
 
 const UPKEEP_MS: u64 = 500;
 /// The shard hands over in about three seconds. Whatever keeps it longer, a crash is safe too.
-const STOP_MS: u64 = 8000;
-/// How long clients get to read why they were closed.
-const FAREWELL_MS: u64 = 1000;
+const STOP_MS: u64 = 9000;
+/// How long clients then get to finish their handshakes, and to read why they were closed.
+const FAREWELL_MS: u64 = 5000;
 /// A disk that takes this long over one job makes the shard unready, and then counts as failed, so
 /// that the other shards take over.
 const SLOW_DISK_MS: u64 = 10_000;
@@ -54,7 +54,8 @@ pub struct Host {
     /// The time of this turn.
     pub now_ms: u64,
     callers: Callers,
-    disk: DiskWork,
+    pub disk: DiskWork,
+    pub tracer: Option<Tracer>,
     broker: Arc<Broker>,
     clock: Clock,
     upkeep_ms: u64,
@@ -65,8 +66,11 @@ pub struct Host {
 
 enum State {
     Running,
-    Stopping { until_ms: u64 },
-    Stopped { until_ms: u64 },
+    /// It serves, but is unready, so that load balancers turn away before it stops.
+    Leaving,
+    Stopping {
+        until_ms: u64,
+    },
     Failed(anyhow::Error),
 }
 
@@ -77,6 +81,7 @@ impl Host {
         disk: DiskWork,
         broker: Arc<Broker>,
         clock: Clock,
+        tracer: Option<Tracer>,
     ) -> Self {
         Self {
             shard: GuardedShard(shard, Misses::default()),
@@ -86,6 +91,7 @@ impl Host {
             now_ms: 0,
             callers: Callers::default(),
             disk,
+            tracer,
             broker,
             clock,
             upkeep_ms: 0,
@@ -110,9 +116,9 @@ impl Host {
             let started = Instant::now();
             self.turn(started, &mut errands);
             let end_ms = match self.state {
-                State::Running => u64::MAX,
-                State::Stopped { .. } if self.connections.counts.open == 0 => return Ok(()),
-                State::Stopping { until_ms } | State::Stopped { until_ms } => until_ms,
+                State::Running | State::Leaving => u64::MAX,
+
+                State::Stopping { until_ms } => until_ms,
                 State::Failed(error) => return Err(error),
             };
             if end_ms <= self.now_ms {
@@ -167,6 +173,7 @@ impl Host {
         self.apply_effects();
         self.callers.release_waits(&self.shard);
         self.latency.follow_confirms(&self.shard, started);
+        self.tracer.iter_mut().for_each(|tracer| tracer.follow_confirms(&self.shard));
         self.log_blocking();
     }
 
@@ -190,13 +197,22 @@ impl Host {
                     self.connections.close_clients(reason, shard, now_ms);
                     self.callers = Callers::default();
                     self.latency.forget_publishes(shard);
+                    self.tracer.iter_mut().for_each(Tracer::forget_publishes);
                 }
                 Effect::CloseLinks => self.connections.close_forwarders(shard, now_ms),
                 Effect::Halt { reason } => self.state = State::Failed(anyhow!(reason)),
-                Effect::Stopped if matches!(self.state, State::Failed(_)) => {}
-                Effect::Stopped => self.state = State::Stopped { until_ms: now_ms + FAREWELL_MS },
+                Effect::Stopped => {
+                    self.broker.stopped.cancel();
+                    self.end_by(now_ms + FAREWELL_MS);
+                }
+                Effect::Trace(step) => self.tracer.iter_mut().for_each(|it| it.note(&step)),
             }
         }
+    }
+
+    /// Has all that the shard holds written down. Gives what to wait for, unless it lacks something.
+    pub fn save(&mut self) -> Option<Until> {
+        self.shard.0.save().map(Until::Synced)
     }
 
     pub fn admit(&mut self, arrival: Arrival) {
@@ -239,8 +255,25 @@ impl Host {
         self.state = State::Failed(anyhow!("cannot write the log: {cause}; {remedy}"));
     }
 
-    pub fn stop(&mut self) {
+    pub fn leave(&mut self) {
         if let State::Running = self.state {
+            self.state = State::Leaving;
+        }
+    }
+
+    /// For when the shard has stopped, and no client is left.
+    pub fn exit(&mut self) {
+        self.end_by(0);
+    }
+
+    fn end_by(&mut self, time_ms: u64) {
+        if let State::Stopping { until_ms } = &mut self.state {
+            *until_ms = time_ms.min(*until_ms);
+        }
+    }
+
+    pub fn stop(&mut self) {
+        if let State::Running | State::Leaving = self.state {
             self.state = State::Stopping { until_ms: self.now_ms + STOP_MS };
             self.shard.0.stop();
         }
@@ -251,6 +284,9 @@ impl Host {
         let waited_ms = self.disk.longest_ms();
         if waited_ms >= SLOW_DISK_MS {
             return Some(format!("has waited {} s for its disk", waited_ms / 1000));
+        }
+        if let State::Leaving = self.state {
+            return Some("is about to stop".into());
         }
         let phase = Some(self.shard.phase()).filter(|&phase| phase != Phase::Serving)?;
         let status = self.shard.status();
