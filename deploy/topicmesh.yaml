@@ -54,6 +54,13 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch, patch, delete]
+  # Why a shard is away, and which group OpenShift has given its namespace.
+  - apiGroups: [""]
+    resources: [nodes, namespaces]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -118,9 +125,7 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
+        # The user is the image's, or the one that OpenShift gives the namespace.
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -145,6 +150,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
+          # The image's own is closed to other users.
+          workingDir: /
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
@@ -156,13 +163,14 @@ spec:
           args:
             - run
             - operator
-            - --http=0.0.0.0:8080
+            - "--http=[::]:8080"
             - --log-format=json
             - --log-level=info
             - --image=topicmesh:0.2.0
             - --image-pull-policy=IfNotPresent
             - --namespace=topicmesh-system
             - --certificate-lifetime=2160h
+            - --authority-overlap=168h
           env:
             - name: TOPICMESH_IDENTITY
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -236,7 +244,7 @@ spec:
     app.kubernetes.io/name: topicmesh
     app.kubernetes.io/component: registry
   ports:
-    - {name: grpc, port: 5674, targetPort: grpc}
+    - {name: grpc, port: 5674, targetPort: grpc, appProtocol: tls}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -263,9 +271,7 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
+        # The user is the image's, or the one that OpenShift gives the namespace.
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -290,6 +296,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
+          # The image's own is closed to other users.
+          workingDir: /
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
@@ -301,7 +309,7 @@ spec:
           args:
             - run
             - registry
-            - --http=0.0.0.0:8080
+            - "--http=[::]:8080"
             - --log-format=json
             - --log-level=info
             - --tls-dir=/etc/topicmesh/tls
@@ -311,6 +319,31 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /etc/topicmesh/tls, readOnly: true}
       volumes:
-        # The operator issues and renews it.
+        # The operator issues and renews it. The pod has one user, whose number is not known here.
         - name: tls
-          secret: {secretName: topicmesh-registry-tls, defaultMode: 288}
+          secret: {secretName: topicmesh-registry-tls, defaultMode: 292}
+---
+# Whoever may see, or change, the workloads of a namespace may do so with its addresses.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topicmesh-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [topicmesh.io]
+    resources: [multicastaddresses, multicastaddresses/scale, durablesubscriptions]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: topicmesh-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  # Not the status, which holds the view.
+  - apiGroups: [topicmesh.io]
+    resources: [multicastaddresses, multicastaddresses/scale, durablesubscriptions]
+    verbs: [create, update, patch, delete, deletecollection]

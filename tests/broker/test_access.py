@@ -27,7 +27,7 @@ def guarded(tmp_path_factory):
 
 
 def test_every_documented_route_needs_a_login(guarded):
-    assert len(ROUTES) == 36
+    assert len(ROUTES) == 37
     for method, path in ROUTES:
         for headers in ({}, {"Authorization": "Bearer x.y"}):
             status, answer, _ = send(guarded.http(0), method, "/api/v1" + path, None, headers)

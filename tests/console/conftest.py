@@ -4,7 +4,25 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import chromium
-from harness import DEADLINE
+from harness import DEADLINE, secret
+
+CLERK = {"name": "clerk", "passwordSecretRef": {"name": "clerk"}, "admin": ["clerk.*"]}
+CLERK_SECRET = secret("clerk", password="pässword")
+
+
+@pytest.fixture(scope="module")
+def feed(shared_cluster):
+    spec = {
+        "shards": 3,
+        "lastValue": {"missingKey": "Deliver", "allowDurable": True},
+        "retention": {},
+    }
+    return shared_cluster({**spec, "users": [CLERK]}, documents=[CLERK_SECRET])
+
+
+@pytest.fixture
+def channel(feed, open_channel):
+    return open_channel(feed, 1)
 
 
 @pytest.fixture(scope="module")

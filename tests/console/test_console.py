@@ -10,42 +10,12 @@ import pytest
 from pamqp.commands import Channel, Queue
 from playwright.sync_api import expect
 
-from harness import DEADLINE, secret, wait_for
+from console_tools import fail, press, rows
+from harness import DEADLINE, wait_for
 from pika_tools import Consumer, await_get, declare, drain, exists, publish
 from wire import Wire, method_frame
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;?#/"
-CLERK = {"name": "clerk", "passwordSecretRef": {"name": "clerk"}, "admin": ["clerk.*"]}
-CLERK_SECRET = secret("clerk", password="pässword")
-
-
-@pytest.fixture(scope="module")
-def feed(shared_cluster):
-    spec = {
-        "shards": 3,
-        "lastValue": {"missingKey": "Deliver", "allowDurable": True},
-        "retention": {},
-    }
-    return shared_cluster({**spec, "users": [CLERK]}, documents=[CLERK_SECRET])
-
-
-@pytest.fixture
-def channel(feed, open_channel):
-    return open_channel(feed, 1)
-
-
-def fail(channel, queue, *bodies):
-    declare(channel, queue, *bodies)
-    for _ in bodies:
-        channel.basic_reject(await_get(channel, queue, auto_ack=False)[0].delivery_tag, False)
-
-
-def rows(page):
-    return page.locator("tbody tr")
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
 
 
 def test_a_login_is_needed_and_brings_its_own_rights(page, feed, channel, name):
@@ -102,6 +72,7 @@ def test_the_overview_shows_traffic_and_then_a_lost_shard(visit, start_cluster, 
     expect(page.get_by_role("list")).to_contain_text("shard 2")
     cluster.kill(1)
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    expect(page.get_by_text("Healthy")).to_be_hidden()
 
 
 def test_a_subscription_says_why_it_is_behind_and_can_be_emptied(visit, feed, channel, name):
@@ -113,10 +84,10 @@ def test_a_subscription_says_why_it_is_behind_and_can_be_emptied(visit, feed, ch
     expect(page.get_by_role("list")).to_contain_text("no consumer")
     expect(rows(page)).to_contain_text(["oldest", "newest"])
     press(page, "Purge")
-    press(page.get_by_role("dialog"), "Purge")
+    press(page.get_by_role("dialog", name=f"Purge 2 messages of {name}?"), "Purge")
     expect(page.get_by_role("main")).to_contain_text("Nothing is waiting")
     press(page, "Delete")
-    press(page.get_by_role("dialog"), "Delete")
+    press(page.get_by_role("dialog", name="with 0 messages and 0 dead letters"), "Delete")
     expect(page.get_by_role("heading", level=1)).to_have_text("Subscriptions")
     assert not exists(channel, name)
 
@@ -137,7 +108,7 @@ def test_a_consumer_that_holds_messages_is_named_and_can_be_closed(visit, feed, 
     consumers = page.get_by_role("region", name="Consumers")
     expect(rows(consumers).locator("td")).to_contain_text(["stuck worker", "2", "no limit"])
     press(consumers, "Close")
-    press(page.get_by_role("dialog"), "Close")
+    press(page.get_by_role("dialog", name="Close stuck worker at 127.0.0.1"), "Close")
     with pytest.raises(pika.exceptions.ConnectionClosedByBroker):
         stuck.connection.sleep(DEADLINE)
     expect(consumers).to_contain_text("No consumer is connected")
@@ -153,12 +124,14 @@ def test_dead_letters_are_searched_inspected_redriven_and_purged(visit, feed, ch
 
     page.get_by_role("searchbox").fill("apple")
     expect(rows(page)).to_have_count(2)
+    page.get_by_label("All that match").check()
     press(page, "Redrive")
     press(page.get_by_role("dialog", name="Redrive 2 dead letters?"), "Redrive")
     expect(page.get_by_role("status")).to_contain_text("Sent 2 dead letters")
     assert [await_get(channel, name)[2] for _ in range(2)] == [b"red apple", b"green apple"]
 
     page.get_by_role("searchbox").fill("")
+    expect(rows(page)).to_have_count(2)
     rows(page).filter(has_text="pear").get_by_role("checkbox").check()
     for answer in ["Cancel", "Purge"]:
         press(page, "Purge")
@@ -223,6 +196,8 @@ def test_the_keyboard_alone_can_redrive_while_the_page_refreshes(visit, feed, ch
     fail(channel, name, "and again")
     expect(rows(page).locator("td").last).to_have_text("2")
     page.keyboard.press("Enter")
+    tab_to(page.get_by_label("All that match"))
+    page.keyboard.press("Space")
     tab_to(page.get_by_role("button", name="Redrive"))
     page.keyboard.press("Enter")
     expect(page.get_by_label("To the queue")).to_be_focused()
@@ -309,7 +284,8 @@ def test_a_virtual_host_has_its_own_queues_policies_and_moves(visit, start_clust
     page.get_by_role("link", name="failed").click()
     expect(page.locator("#view")).to_contain_text("again")
     press(page, "Move")
-    press(page.get_by_role("dialog"), "Move")
+    press(page.get_by_role("dialog"), "Count")
+    press(page.get_by_role("dialog", name="Move 1 message of failed back"), "Move")
     expect(page.locator("#toast")).to_have_text("Moved 1 message.")
     assert (drain(channel, "jobs"), drain(channel, "failed")) == (["again"], [])
 

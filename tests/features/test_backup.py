@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from harness import BINARY, Cluster, secret, wait_for
-from pika_tools import Consumer, counts, declare, drain, publish
+from pika_tools import Consumer, declare, drain, publish
 from upheavals import SMALL
 
 AUDIT = {
@@ -44,8 +44,8 @@ def load(cluster, open_channel):
 
 def assert_has(cluster, open_channel, confirmed):
     channel = open_channel(cluster, 0)
-    found = Consumer(channel, "audit", auto_ack=True).wait(counts(channel, "audit")[0])
-    assert len(found) >= len(confirmed) and found == [str(n) for n in range(len(found))]
+    found = Consumer(channel, "audit", auto_ack=True).wait(len(confirmed))
+    assert found == [str(n) for n in range(len(found))]
 
 
 def restore(file, data_dir):

@@ -1011,6 +1011,12 @@ spec:
                       type: string
                     description: Added to the Service. They cannot replace the operator's own.
                     type: object
+                  settleSeconds:
+                    description: How long the Service's load balancer takes to notice that a shard has gone, or has come. A stopping shard serves on for this long, and a roll waits this long after each. The default is 2 for a `ClusterIP`, and otherwise 30.
+                    format: int32
+                    maximum: 120
+                    minimum: 0
+                    type: integer
                   type:
                     default: ClusterIP
                     description: As in a Service.
@@ -1033,15 +1039,13 @@ spec:
                 properties:
                   size:
                     default: 10Gi
-                    description: 'The size of each volume, and the broker''s disk budget: publishers are blocked before it is used up. At least 64Mi. It can grow if the storage class allows, and never shrink.'
+                    description: 'The size of each volume, and the broker''s disk budget: publishers are blocked before it is used up. At least 64Mi. It can grow if the storage class allows, and go back only as far as `status.volumeSize`.'
                     maxLength: 24
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be from 64Mi to 1Pi
                       rule: quantity(string(self)).compareTo(quantity('64Mi')) >= 0 && quantity(string(self)).compareTo(quantity('1Pi')) <= 0
-                    - message: Kubernetes cannot shrink a volume; keep the size, or move to a new address
-                      rule: quantity(string(self)).compareTo(quantity(string(oldSelf))) >= 0
                   storageClassName:
                     description: The default is the cluster's default class. It cannot be changed later.
                     maxLength: 253
@@ -1069,6 +1073,24 @@ spec:
                     maxLength: 253
                     minLength: 1
                     type: string
+                type: object
+              tracing:
+                description: When present, the shards export spans for the messages whose W3C trace context is sampled.
+                properties:
+                  endpoint:
+                    description: An OTLP collector, without TLS, as in `http://collector.monitoring:4318`.
+                    maxLength: 2048
+                    pattern: ^http://[^\s$/][^\s$]*$
+                    type: string
+                  protocol:
+                    default: HttpProtobuf
+                    description: Collectors take `HttpProtobuf` on port 4318, and `Grpc` on 4317.
+                    enum:
+                    - HttpProtobuf
+                    - Grpc
+                    type: string
+                required:
+                - endpoint
                 type: object
               users:
                 description: Who may log in, besides the generated user `admin`.
@@ -1188,13 +1210,15 @@ spec:
             - message: limits.maxMessageSize is more than a quarter of storage.size; lower it, or raise storage.size
               rule: quantity(string(self.limits.maxMessageSize)).asApproximateFloat() * 4.0 <= quantity(string(self.storage.size)).asApproximateFloat()
           status:
+            default:
+              observedGeneration: -1
             description: What the address is now.
             properties:
               allowPlaintextIgnored:
                 description: 'Whether `tls.allowPlaintext: true` counts as absent, because it may be only the default that an earlier CRD stored. It counts as true once `kubectl apply` has set it.'
                 type: boolean
               conditions:
-                description: '`Ready`: the address is as its spec says, with every shard in the view. `Available`: enough of the view''s members are ready to confirm messages. `Mirrored`: no queue lacks its DurableSubscription. `DefinitionsApplied`, if the spec lists any virtual hosts, exchanges or policies: they are in force.'
+                description: '`Ready`: the address is as its spec says, with every shard in the view. `Available`: enough of the view''s members are ready to confirm messages. `Mirrored`: no queue lacks its DurableSubscription. `DefinitionsApplied`, if the spec lists any virtual hosts, exchanges or policies: they are in force. `Stalled`, only while the address needs somebody''s attention.'
                 items:
                   properties:
                     lastTransitionTime:
@@ -1489,6 +1513,11 @@ spec:
               unmirrored:
                 description: Which queues have no DurableSubscription, and why. They work all the same.
                 type: string
+              volumeSize:
+                description: The size of the smallest volume.
+                maxLength: 24
+                pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                x-kubernetes-int-or-string: true
               wantedCopies:
                 description: '`spec.copies`, or its default. It comes into force once the view has that many members.'
                 format: int32
@@ -1503,6 +1532,8 @@ spec:
         x-kubernetes-validations:
         - message: the name is also a Service's, so use up to 52 lower-case letters, digits and dashes, start with a letter, and do not end in -peers
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,50}[a-z0-9])?$') && !self.metadata.name.endsWith('-peers')
+        - message: Kubernetes cannot shrink a volume; keep storage.size at status.volumeSize or more, or move to a new address
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.volumeSize) || quantity(string(self.spec.storage.size)).compareTo(quantity(string(oldSelf.spec.storage.size))) >= 0 || quantity(string(self.spec.storage.size)).compareTo(quantity(string(oldSelf.status.volumeSize))) >= 0'
     served: true
     storage: true
     subresources:
@@ -1623,6 +1654,8 @@ spec:
             - message: address, virtualHost and queue cannot be changed; apply another DurableSubscription
               rule: 'self.address == oldSelf.address && has(self.queue) == has(oldSelf.queue) && (!has(self.queue) || self.queue == oldSelf.queue) && (has(self.virtualHost) ? self.virtualHost : ''/'') == (has(oldSelf.virtualHost) ? oldSelf.virtualHost : ''/'')'
           status:
+            default:
+              observedGeneration: -1
             description: What the subscription is now. The figures are some seconds old.
             properties:
               backlog:

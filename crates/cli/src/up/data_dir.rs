@@ -51,6 +51,7 @@ impl DataDir {
         let dir = Self { root: root.to_owned(), _lock: lock };
         dir.check_owner(address)?;
         dir.check_shards(address.spec.shards)?;
+        topicmesh_broker::is_unopened_backup(&dir.shard(0), address.name())?;
         dir.forget_processes();
         Ok(dir)
     }

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use crate::{Count, Page, replies, requests, route};
 
 route!(Post "/login": LogIn => Session);
+route!(Post "/logout": LogOut => Count);
 route!(Get "/status": GetStatus => AddressStatus);
 route!(Get "/vhosts": ListVhosts => Vec<String>);
 route!(Get "/connections": ListConnections => Page<Connection>);
@@ -19,6 +20,9 @@ requests! {
         pub ticket: bool,
     }
 
+    /// Ends the token that it is sent with, on every shard.
+    pub struct LogOut {}
+
     pub struct GetStatus {}
 
     /// The virtual hosts that the user may enter.
@@ -29,6 +33,7 @@ requests! {
         pub limit: Option<usize>,
     }
 
+    /// A queue's administrator may close its consumers' connections.
     pub struct CloseConnection {
         pub id: String,
     }
@@ -54,6 +59,11 @@ replies! {
         pub copies: u32,
         /// Absent until the address is founded.
         pub view: Option<View>,
+        #[serde(default)]
+        pub user: String,
+        /// Otherwise the totals cover only the queues that the user may administer.
+        #[serde(default)]
+        pub administers_address: bool,
         pub subscriptions: u64,
         /// Over all subscriptions.
         pub backlog: u64,
@@ -78,6 +88,17 @@ replies! {
         pub subscriptions: u64,
         pub backlog: u64,
         pub dead_letters: u64,
+        #[serde(default)]
+        pub rights: VhostRights,
+    }
+
+    /// What the user may do in a virtual host, with at least some of its names.
+    #[derive(Default)]
+    pub struct VhostRights {
+        pub queues: bool,
+        pub last_values: bool,
+        pub publish: bool,
+        pub publish_to_queues: bool,
     }
 
     /// The shards that make up the address for now.
@@ -122,7 +143,7 @@ replies! {
     }
 
     pub struct Connection {
-        /// The shard's ordinal and a number, as in `1.42`.
+        /// The shard's ordinal and a number, as in `1.42`. No restart uses it again.
         pub id: String,
         pub shard: u32,
         pub remote: String,

@@ -13,6 +13,7 @@ const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shard/console/ass
 fn the_consoles_types_match_the_replies() {
     let expected = TypeScript::default()
         .route::<GetStatus>()
+        .route::<LogOut>()
         .route::<ListConnections>()
         .route::<CloseConnection>()
         .route::<ListSubscriptions>()

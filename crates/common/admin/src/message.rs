@@ -124,3 +124,14 @@ impl Encoding {
         }
     }
 }
+
+/// A header as people are shown it. Text has quotes where it could be taken for something else.
+pub fn pair(name: &str, value: &Value) -> String {
+    let is_plain = |text: &str| {
+        !text.is_empty() && text == text.trim() && serde_json::from_str::<Value>(text).is_err()
+    };
+    match value {
+        Value::String(text) if is_plain(text) => format!("{name}={text}"),
+        other => format!("{name}={other}"),
+    }
+}

@@ -125,7 +125,7 @@ pub enum Having {
     Groups,
 }
 
-/// Sorting by a count gives the largest first, and one page only.
+/// Sorting by a count gives the largest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Sort {
@@ -172,6 +172,9 @@ replies! {
         /// Its own arguments, with what its policy adds or tightens.
         #[serde(default)]
         pub in_force: BTreeMap<String, Value>,
+        /// Whether the address retains messages, and the user may rewind it.
+        #[serde(default)]
+        pub may_rewind: bool,
         /// Why it may be behind, in plain words.
         pub notes: Vec<String>,
     }

@@ -1,7 +1,7 @@
 //! When a message is due, and which queues must keep it until then.
 //!
-//! That is settled when the message is written, and is stored with it. So it does not change with the
-//! bindings, and any home can read it again.
+//! That is settled when the message is written, and is stored with it. So it does not change with
+//! the bindings, and any home can read it again.
 
 use std::fmt::Display;
 

@@ -23,7 +23,8 @@ pub struct Run {
     pub(crate) is_suspect: bool,
 }
 
-/// Marks the messages that come from the last-value cache, so that a board knows when it has loaded.
+/// Marks the messages that come from the last-value cache, so that a board knows when it has
+/// loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kept {
     More,

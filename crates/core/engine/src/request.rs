@@ -34,7 +34,8 @@ pub enum Request {
     PurgeDelayed {
         name: String,
     },
-    /// Has a queue sent the retained messages again that these bindings of it match, or that name it.
+    /// Has a queue sent the retained messages again that these bindings of it match, or that name
+    /// it.
     Rewind(Rewind),
     /// How many messages that would bring. Answered with [`Reply::Forecast`].
     ForecastRewind(Rewind),
@@ -102,13 +103,16 @@ pub enum Request {
     RemoveLastValues {
         key: Option<Vec<u8>>,
     },
+    /// Has every shard refuse a login token from now on.
+    Revoke(topicmesh_proto::records::Revoked),
     /// A queue's open groups whose ids sort after `after`. Answered with [`Reply::Groups`].
     ListGroups {
         queue: String,
         after: Option<Vec<u8>>,
         limit: u32,
     },
-    /// Dead-letters a group of a `complete` queue. Answered with the [`Reply::Count`] of its pieces.
+    /// Dead-letters a group of a `complete` queue. Answered with the [`Reply::Count`] of its
+    /// pieces.
     FailGroup {
         queue: String,
         id: Vec<u8>,
@@ -211,7 +215,8 @@ pub struct QueueDeclaration {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExchangeDeclaration {
     pub name: String,
-    /// `direct`, `fanout`, `topic`, `headers`, `x-consistent-hash` or `x-delayed-message`; anything else is refused.
+    /// `direct`, `fanout`, `topic`, `headers`, `x-consistent-hash` or `x-delayed-message`; anything
+    /// else is refused.
     pub kind: String,
     pub durable: bool,
     pub auto_delete: bool,

@@ -1,4 +1,5 @@
-//! The steps of messages that a shell can make spans of. Which messages are sampled is its business.
+//! The steps of messages that a shell can make spans of. Which messages are sampled is its
+//! business.
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! A log as it was at one moment, in one stream.
 //!
-//! The stream is a line with the format's name and version, a line of JSON that lists the files, their
-//! bytes in that order, and a checksum of all this in four little-endian bytes.
+//! The stream is a line with the format's name and version, a line of JSON that lists the files,
+//! their bytes in that order, and a checksum of all this in four little-endian bytes.
 
 use std::{
     fs::{self, File},

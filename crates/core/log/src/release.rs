@@ -18,7 +18,8 @@ impl Releases {
     pub fn close(&self, file: Arc<File>, free_bytes: u64) -> io::Result<()> {
         let metadata = file.metadata()?;
         let size_bytes = metadata.len();
-        // A hard link would be emptied too, and so would the file under a backup that has locked it.
+        // A hard link would be emptied too, and so would the file under a backup that has locked
+        // it.
         if metadata.nlink() > 0
             || size_bytes <= STEP_BYTES
             || free_bytes < 16 * MAX_FILES as u64 * size_bytes

@@ -42,7 +42,8 @@ pub struct Args {
         value_parser = ["Always", "IfNotPresent", "Never"]
     )]
     pub image_pull_policy: String,
-    /// Secrets in the operator's namespace, which are copied for the shards of addresses that name none.
+    /// Secrets in the operator's namespace, which are copied for the shards of addresses that name
+    /// none.
     #[arg(long, env = "TOPICMESH_IMAGE_PULL_SECRETS", value_delimiter = ',', value_name = "NAMES")]
     pub image_pull_secrets: Vec<String>,
     /// The namespace of the operator and the subscription service.

@@ -1,4 +1,5 @@
-//! A pod can use only the pull secrets of its own namespace, so the installation's are copied there.
+//! A pod can use only the pull secrets of its own namespace, so the installation's are copied
+//! there.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;

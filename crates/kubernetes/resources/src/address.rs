@@ -72,8 +72,8 @@ pub struct AddressSpec {
     /// When present, the address keeps the last message of each key for new subscribers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_value: Option<LastValue>,
-    /// When present, the address keeps messages that every queue has acknowledged, so that they can be
-    /// replayed. The oldest give way before the disk would block publishers.
+    /// When present, the address keeps messages that every queue has acknowledged, so that they can
+    /// be replayed. The oldest give way before the disk would block publishers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<crate::Retention>,
     /// When present, the shards export spans for the messages whose W3C trace context is sampled.
@@ -264,8 +264,8 @@ impl MulticastAddress {
 #[serde(default, rename_all = "camelCase")]
 pub struct Storage {
     /// The size of each volume, and the broker's disk budget: publishers are blocked before it
-    /// is used up. At least 64Mi. It can grow if the storage class allows, and go back only as far as
-    /// `status.volumeSize`.
+    /// is used up. At least 64Mi. It can grow if the storage class allows, and go back only as far
+    /// as `status.volumeSize`.
     pub size: ByteSize,
     /// The default is the cluster's default class. It cannot be changed later.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -64,7 +64,8 @@ const ADDRESS_RULES: &[Rule] = &[
         "!has(oldSelf.status) || !has(oldSelf.status.volumeSize) \
          || quantity(string(self.spec.storage.size)).compareTo(quantity(string(oldSelf.spec.storage.size))) >= 0 \
          || quantity(string(self.spec.storage.size)).compareTo(quantity(string(oldSelf.status.volumeSize))) >= 0",
-        "Kubernetes cannot shrink a volume; keep storage.size at status.volumeSize or more, or move to a new address",
+        "Kubernetes cannot shrink a volume; keep storage.size at status.volumeSize or more, or \
+         move to a new address",
     ),
     (
         "spec.storage",
@@ -93,7 +94,8 @@ const ADDRESS_RULES: &[Rule] = &[
         "spec.retention.maxAge",
         "self.matches('^([0-9]{1,9}d)?([0-9]{1,9}h)?([0-9]{1,9}m)?([0-9]{1,9}s)?$') \
          && self.matches('[1-9]')",
-        "must be whole days, hours, minutes and seconds, in that order and above 0, as in 24h or 7d12h",
+        "must be whole days, hours, minutes and seconds, in that order and above 0, as in 24h or \
+         7d12h",
     ),
     (
         "spec.retention.maxSize",

@@ -152,6 +152,14 @@ impl User {
         self.patterns(vhost, &self.admin, |it| &it.admin).any(|it| matches(it, name))
     }
 
+    pub fn may_admin_any(&self, vhost: &str) -> bool {
+        self.patterns(vhost, &self.admin, |it| &it.admin).next().is_some()
+    }
+
+    pub fn may_publish_to_any(&self, vhost: &str) -> bool {
+        self.patterns(vhost, &self.publish, |it| &it.publish).next().is_some()
+    }
+
     pub fn may_admin_all(&self, vhost: &str) -> bool {
         self.patterns(vhost, &self.admin, |it| &it.admin).any(|it| it == "*")
     }

@@ -50,8 +50,8 @@ pub struct Service {
     #[serde(rename = "type")]
     pub kind: ServiceType,
     /// How long the Service's load balancer takes to notice that a shard has gone, or has come. A
-    /// stopping shard serves on for this long, and a roll waits this long after each. The default is 2 for
-    /// a `ClusterIP`, and otherwise 30.
+    /// stopping shard serves on for this long, and a roll waits this long after each. The default
+    /// is 2 for a `ClusterIP`, and otherwise 30.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = Service::MAX_SETTLE_SECONDS))]
     pub settle_seconds: Option<u32>,

@@ -21,7 +21,8 @@ pub(crate) fn max_properties_bytes(frame_max: usize) -> usize {
 }
 
 /// Leaves out as little as it must: the older items of `x-death`, then the headers that sum it up,
-/// then its latest item, then the broker's other headers. `None` if the rest is too large by itself.
+/// then its latest item, then the broker's other headers. `None` if the rest is too large by
+/// itself.
 #[cold]
 pub(crate) fn shorten(properties: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
     let list = PropertyList::decode(properties).ok()?;

@@ -10,7 +10,8 @@ use topicmesh_engine::Message;
 
 use crate::Settings;
 
-/// Of a sound message that has no group, no delay and no further routing keys, and is stored as it came.
+/// Of a sound message that has no group, no delay and no further routing keys, and is stored as it
+/// came.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preview {
     pub priority: u8,

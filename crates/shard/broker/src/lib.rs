@@ -27,6 +27,7 @@ mod protocol;
 mod registry;
 mod restore;
 mod storage;
+mod tickets;
 mod traces;
 
 use std::sync::Arc;
@@ -48,13 +49,17 @@ use crate::{
     pool::Pool,
     registry::Registry,
 };
-pub use crate::{args::Args, restore::unpack};
+pub use crate::{
+    args::Args,
+    restore::{is_unopened_backup, unpack},
+};
 
 /// What the tasks around the host share.
 struct Broker {
     identity: Identity,
     limits: Limits,
     accounts: Accounts,
+    tickets: tickets::Tickets,
     neighbours: Neighbours,
     registry: Registry,
     pool: Pool,
@@ -82,6 +87,7 @@ pub async fn run(args: Args, peers: watch::Receiver<Peers>) -> anyhow::Result<()
         pool: Pool::start(args.cores)?,
         ports: listeners.client_ports()?,
         host: handle,
+        tickets: Default::default(),
         data_dir: args.data_dir.clone(),
         stopped: CancellationToken::new(),
     });

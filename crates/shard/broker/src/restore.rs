@@ -1,7 +1,8 @@
 //! Putting a backup in the place of a shard's log.
 //!
-//! It is unpacked beside the data directory, as `.incoming`. A rename to `.restored` decides that it
-//! replaces the log, which the next start carries out. The other shards get an empty `.restored`.
+//! It is unpacked beside the data directory, as `.incoming`. A rename to `.restored` decides that
+//! it replaces the log, which the next start carries out. The other shards get an empty
+//! `.restored`.
 
 use std::{
     env,
@@ -23,7 +24,8 @@ const QUIET: Duration = Duration::from_secs(5);
 /// For the answers that are on their way.
 const LAST_WORDS: Duration = Duration::from_millis(300);
 
-/// Fills a directory that does not exist. A broker on it is a new member, with the backup's records.
+/// Fills a directory that does not exist. A broker on it is a new member, with the backup's
+/// records.
 pub fn unpack(backup: Backup<impl Read>, dir: &Path) -> io::Result<()> {
     stage(backup, dir)?;
     rename(&incoming(dir), dir)
@@ -64,7 +66,8 @@ pub(crate) async fn start_again_if_due(dir: &Path) -> anyhow::Result<()> {
     Err(error).context("cannot start again; restart this shard to finish the restore")
 }
 
-/// Carries out what has been decided. Gives whether the directory holds a backup that was never opened.
+/// Carries out what has been decided. Gives whether the directory holds a backup that was never
+/// opened.
 pub(crate) async fn settle(dir: &Path, address: &str) -> anyhow::Result<bool> {
     let shown = dir.display();
     discard(dir);
@@ -75,13 +78,20 @@ pub(crate) async fn settle(dir: &Path, address: &str) -> anyhow::Result<bool> {
             .and_then(|()| rename(&restored(dir), dir))
             .with_context(|| format!("cannot replace {shown}"))?;
     }
+    is_unopened_backup(dir, address)
+}
+
+/// Fails for a backup of another address.
+pub fn is_unopened_backup(dir: &Path, address: &str) -> anyhow::Result<bool> {
+    let shown = dir.display();
     let label: Label = match fs::read(dir.join(LABEL_FILE)) {
         Err(_) if !dir.join(LABEL_FILE).exists() => return Ok(false),
         json => serde_json::from_slice(&json?)?,
     };
     ensure!(
         label.address == address,
-        "{shown} holds a backup of the address {:?}, not {address:?}; use a manifest with that name",
+        "{shown} holds a backup of the address {:?}, not {address:?}; use a manifest with that \
+         name",
         label.address
     );
     Ok(true)

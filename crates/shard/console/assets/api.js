@@ -11,16 +11,24 @@ export const MAX_PAGE = 1000;
 export const vhost = new URLSearchParams(location.search).get("vhost");
 
 export class Refused extends Error {
-  /** @param {number} status @param {string} text */
-  constructor(status, text) {
+  /** @param {number} status @param {string} text @param {number} count of what was changed before */
+  constructor(status, text, count) {
     super(text);
     this.status = status;
+    this.count = count;
   }
 }
 
 export const isLoggedIn = () => sessionStorage.getItem(TOKEN) !== null;
 
-export const logOut = () => sessionStorage.removeItem(TOKEN);
+export const forgetLogin = () => sessionStorage.removeItem(TOKEN);
+
+/** This tab forgets the token at once, whether or not the shards can be told. */
+export function logOut() {
+  const told = post("/logout", {});
+  forgetLogin();
+  return told;
+}
 
 /** @param {string} user @param {string} password */
 export function logInWithPassword(user, password) {
@@ -73,6 +81,16 @@ export async function gather(load, { after, limit }) {
   return { items, next };
 }
 
+/** As JSON.parse, but 9007199254741745 and 7.0 stay what they are. @param {string} text */
+export function parse(text) {
+  /** @param {string} _ @param {unknown} value @param {{source: string}} [context] */
+  const exact = (_, value, context) =>
+    typeof value === "number" && context && String(value) !== context.source
+      ? JSON.rawJSON(context.source)
+      : value;
+  return JSON.parse(text, exact);
+}
+
 const bearer = () => `Bearer ${sessionStorage.getItem(TOKEN)}`;
 
 /** @param {string} authorization */
@@ -85,9 +103,17 @@ async function logIn(authorization) {
 async function call(path, options, authorization) {
   const headers = { authorization, "content-type": "application/json" };
   const response = await fetch(`api/v1${path}`, { ...options, headers }).catch(() => {
-    throw new Error("The shard does not answer. What is shown may be out of date.");
+    throw new Error(
+      options.method === "POST"
+        ? "The shard does not answer, so the last step may or may not have happened."
+        : "The shard does not answer.",
+    );
   });
-  if (response.ok) return response.json();
+  if (response.ok) return parse(await response.text());
   const failure = await response.json().catch(() => ({}));
-  throw new Refused(response.status, failure.error ?? `The shard answered ${response.status}.`);
+  throw new Refused(
+    response.status,
+    failure.error ?? `The shard answered ${response.status}.`,
+    failure.count ?? 0,
+  );
 }

@@ -1,5 +1,7 @@
 // Builds and updates the page. Strings only ever become text nodes.
 
+import { visible } from "./format.js";
+
 /** @typedef {Record<string, string | number | boolean | null | ((event: Event) => unknown)>} Attributes */
 
 /**
@@ -89,6 +91,6 @@ function fill(element, attributes, content) {
 /** @param {Content} content @returns {Node[]} */
 function nodes(content) {
   if (Array.isArray(content)) return content.flatMap(nodes);
-  if (typeof content === "string") return [document.createTextNode(content)];
+  if (typeof content === "string") return [document.createTextNode(visible(content))];
   return content ? [content] : [];
 }

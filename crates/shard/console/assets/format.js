@@ -31,12 +31,41 @@ export function duration(ms) {
 /** @param {string | null} time */
 export const age = (time) => (time ? `${duration(Date.now() - Date.parse(time))} ago` : "–");
 
-/** @param {unknown} value */
-export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+/** Characters that would vanish, or reorder the text, or pass for a space. */
+const UNSEEN = /(?![\n\t ])[\p{Cc}\p{Cf}\p{Z}]/gu;
+
+/** @param {string} character */
+function picture(character) {
+  const code = character.codePointAt(0) ?? 0;
+  return code < 32
+    ? String.fromCodePoint(0x2400 + code)
+    : `⟨U+${code.toString(16).toUpperCase().padStart(4, "0")}⟩`;
+}
+
+/** All text on the page goes through this. @param {string} text */
+export const visible = (text) => text.replace(UNSEEN, picture);
+
+/** A whole value on one line, with the spaces at its ends shown. @param {string} text */
+export const name = (text) =>
+  visible(text)
+    .replace(/[\n\t]/g, picture)
+    .replace(/^ +|(?<! ) +$/g, (spaces) => "␣".repeat(spaces.length));
+
+/** Text has quotes where it could be taken for something else, as on the command line. @param {unknown} value */
+function text(value) {
+  if (typeof value !== "string" || value === "" || value !== value.trim())
+    return JSON.stringify(value);
+  try {
+    JSON.parse(value);
+    return JSON.stringify(value);
+  } catch {
+    return value;
+  }
+}
 
 /** @param {Record<string, unknown>} table */
 export const pairs = (table) =>
-  Object.entries(table).map(([name, value]) => `${name}=${text(value)}`);
+  Object.entries(table).map(([key, value]) => name(`${key}=${text(value)}`));
 
 /** @param {unknown} error */
 export const problem = (error) => (error instanceof Error ? error.message : String(error));

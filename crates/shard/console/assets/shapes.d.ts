@@ -14,6 +14,8 @@ interface Column<T> {
   title: string;
   cell(row: T): Content;
   kind?: "number" | "code" | "tight";
+  /** A phone does without it. */
+  minor?: boolean;
 }
 
 interface Cursor {
@@ -23,3 +25,8 @@ interface Cursor {
 
 /** A time in milliseconds, and a value. */
 type Point = [number, number];
+
+/** Numbers that a `number` cannot hold are kept as their text. */
+interface JSON {
+  rawJSON(text: string): object;
+}

@@ -19,6 +19,7 @@ interface Reads {
 }
 
 interface Changes {
+  "/logout": Count;
   "/connections/close": Count;
   "/subscriptions/move": Moved;
   "/subscriptions/purge": Count;
@@ -49,6 +50,11 @@ type AddressStatus = {
    * Absent until the address is founded.
    */
   view: View | null,
+  user: string,
+  /**
+   * Otherwise the totals cover only the queues that the user may administer.
+   */
+  administersAddress: boolean,
   subscriptions: number,
   /**
    * Over all subscriptions.
@@ -86,7 +92,7 @@ type Binding = {
 
 type Connection = {
   /**
-   * The shard's ordinal and a number, as in `1.42`.
+   * The shard's ordinal and a number, as in `1.42`. No restart uses it again.
    */
   id: string,
   shard: number,
@@ -365,6 +371,10 @@ type SubscriptionDetail = {
    */
   inForce: { [key in string]: JsonValue },
   /**
+   * Whether the address retains messages, and the user may rewind it.
+   */
+  mayRewind: boolean,
+  /**
    * Why it may be behind, in plain words.
    */
   notes: Array<string>,
@@ -396,6 +406,13 @@ type SubscriptionDetail = {
   oldest: string | null,
 };
 
+type VhostRights = {
+  queues: boolean,
+  lastValues: boolean,
+  publish: boolean,
+  publishToQueues: boolean,
+};
+
 type View = {
   name: string,
   /**
@@ -414,4 +431,5 @@ type VirtualHost = {
   subscriptions: number,
   backlog: number,
   deadLetters: number,
+  rights: VhostRights,
 };

@@ -99,7 +99,7 @@ fn aligned(columns: Option<&[&str]>, rows: impl IntoIterator<Item = Vec<String>>
         table.set_header(columns.to_vec());
     }
     for row in rows {
-        table.add_row(row.iter().map(|cell| safe::line(if cell.is_empty() { "-" } else { cell })));
+        table.add_row(row.iter().map(|cell| safe::value(if cell.is_empty() { "-" } else { cell })));
     }
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));

@@ -69,10 +69,7 @@ fn bytes(message: &Message) -> Vec<u8> {
 
 /// Each entry as `name=value`.
 pub fn pairs(table: &BTreeMap<String, Value>) -> impl Iterator<Item = String> {
-    table.iter().map(|(name, value)| match value {
-        Value::String(text) => format!("{name}={text}"),
-        other => format!("{name}={other}"),
-    })
+    table.iter().map(|(name, value)| topicmesh_admin::pair(name, value))
 }
 
 fn hex_dump(body: &[u8]) -> Vec<String> {

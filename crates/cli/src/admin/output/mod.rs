@@ -48,7 +48,7 @@ pub fn note(text: &str) {
 
 /// One line of a description, as in `kubectl describe`.
 pub fn field(name: &str, value: &str) -> String {
-    format!("{:<14}{}", format!("{name}:"), safe::line(value)).trim_end().to_owned() + "\n"
+    format!("{:<14}{}", format!("{name}:"), safe::value(value)).trim_end().to_owned() + "\n"
 }
 
 /// A heading and its lines, or nothing if there are none.

@@ -9,6 +9,12 @@ pub fn line(text: &str) -> String {
     })
 }
 
+/// As [`line`], for a whole value, which has quotes if it begins or ends with a space.
+pub fn value(text: &str) -> String {
+    let shown = line(text);
+    if shown == shown.trim() { shown } else { format!("\"{shown}\"") }
+}
+
 /// The same JSON value. JSON itself escapes only the first 32 control characters.
 pub fn json(text: &str) -> String {
     escape(text, |c, out| match c {
@@ -30,7 +36,18 @@ fn escape(text: &str, write: impl Fn(char, &mut String)) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
         let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || reorders {
+        let is_unseen = matches!(
+            c,
+            '\u{a0}'
+                | '\u{ad}'
+                | '\u{61c}'
+                | '\u{200b}'
+                | '\u{200e}'
+                | '\u{200f}'
+                | '\u{2060}'
+                | '\u{feff}'
+        );
+        if c.is_control() || reorders || is_unseen {
             write(c, &mut out);
         } else {
             out.push(c);

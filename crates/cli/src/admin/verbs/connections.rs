@@ -1,7 +1,7 @@
 //! `topicmesh connections`.
 
 use anyhow::Context;
-use topicmesh_admin::{CloseConnection, Connection, ListConnections};
+use topicmesh_admin::{Client, CloseConnection, Connection, Error, ListConnections};
 
 use crate::admin::{
     caution::Caution,
@@ -13,7 +13,7 @@ use crate::admin::{
 pub const EXAMPLES: &str = "\
 Examples:
   topicmesh connections list
-  topicmesh connections close 1.42";
+  topicmesh connections close 1.482913077214";
 
 #[derive(clap::Args)]
 #[group(id = "connections")]
@@ -41,25 +41,41 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
     match args.action {
         Action::List(window) => {
             let empty = "No client is connected.";
-            window.print(&mut client, all, Listing::new(format), |row| row, empty).await
+            window.print(&mut client, all, Listing::new(format), |row| row, empty).await?;
+            super::status::note_silent_shards(&mut client, "connections").await;
+            Ok(())
         }
         Action::Close { id, caution } => {
-            let mut remote = None;
-            let look = |connection: Connection| {
-                if connection.id == id {
-                    remote = Some(connection.remote);
-                }
-                Ok(())
-            };
-            Window::default().walk(&mut client, all, look).await?;
-            let remote = remote
-                .with_context(|| format!("no connection {id}; see `topicmesh connections list`"))?;
-            let rest = format!("from {remote}");
+            let rest = identify(&mut client, &id).await?;
             let planned = Outcome { verb: ["Close", "Closed"], count: 1, noun: "connection", rest };
             let close = async { Ok(client.call(&CloseConnection { id }).await?.count) };
             caution.apply(planned, format, close).await
         }
     }
+}
+
+/// Whose the connection is, as the end of a sentence.
+async fn identify(client: &mut Client, id: &str) -> anyhow::Result<String> {
+    let mut found = None;
+    let look = |it: Connection| {
+        if it.id == id {
+            found = Some(it);
+        }
+        Ok(())
+    };
+    match Window::default().walk(client, ListConnections::default(), look).await {
+        // A queue's administrator may close its consumers, and may not list connections.
+        Err(error) if matches!(error.downcast_ref(), Some(Error::Refused { status, .. }) if *status == 403) =>
+        {
+            return Ok(format!("with the id {id}"));
+        }
+        result => result?,
+    };
+    let Connection { remote, user, name, product, .. } =
+        found.with_context(|| format!("no connection {id}; see `topicmesh connections list`"))?;
+    let who: Vec<_> =
+        name.or(product).into_iter().chain(user.map(|user| format!("user {user}"))).collect();
+    Ok(format!("from {remote} ({})", who.join(", ")))
 }
 
 impl Row for Connection {

@@ -13,7 +13,7 @@ use crate::admin::{
 };
 
 pub const EXAMPLES: &str = "\
-The link logs you in, and is good for a minute. $BROWSER names the browser to use.
+The link logs you in once, within a minute. $BROWSER names the browser to use.
 
 Examples:
   topicmesh console prices -n trading

@@ -90,7 +90,8 @@ async fn found_on(source: u32, client: &mut Client) -> anyhow::Result<()> {
             return recover::await_service(client, &view).await.map(drop);
         } else if started.elapsed() > DEADLINE {
             bail!(
-                "the backup is on shard {source}, but the address has not come back; see `topicmesh status`, and finish with `topicmesh recover`"
+                "the backup is on shard {source}, but the address has not come back; see \
+                 `topicmesh status`, and finish with `topicmesh recover`"
             );
         }
     }

@@ -1,12 +1,13 @@
 //! `topicmesh status`.
 
 use topicmesh_admin::{
-    AddressStatus, GetStatus, Link, ListSubscriptions, Shard, Sort, Subscription, View, VirtualHost,
+    AddressStatus, Client, GetStatus, Link, ListSubscriptions, Shard, Sort, Subscription, View,
+    VirtualHost,
 };
 use topicmesh_resources::ROOT_VHOST;
 
 use crate::admin::{
-    output::{Format, Row, field, section, table, units},
+    output::{Format, Row, field, note, section, table, units},
     target::Target,
 };
 
@@ -46,9 +47,22 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
     Ok(format.print(&status, || describe(&status, &behind))?)
 }
 
+/// For a list that each shard adds to.
+pub async fn note_silent_shards(client: &mut Client, what: &str) {
+    let shards = client.call(&GetStatus {}).await.map(|status| status.shards).unwrap_or_default();
+    for Shard { ordinal, .. } in shards.iter().filter(|shard| shard.report.is_none()) {
+        note(&format!("Shard {ordinal} does not answer, so its {what} are missing."));
+    }
+}
+
 fn describe(status: &AddressStatus, behind: &[Subscription]) -> String {
     let queues = units::count(status.subscriptions, "subscription");
     let members = status.view.as_ref().map_or(status.shards.len(), |view| view.members.len());
+    let queues = if status.administers_address {
+        queues
+    } else {
+        format!("{queues} that you may administer")
+    };
     let shards = units::count(members as u64, "shard");
     let mut text = [
         field("Address", &format!("{}/{}", status.namespace, status.name)),

@@ -58,6 +58,10 @@ impl Consumers {
         self.links.consumers(queue).filter_map(|id| self.all.get(id)?.info(id))
     }
 
+    pub fn queues_of(&self, client: ClientId) -> impl Iterator<Item = QueueId> {
+        self.all.of(client).filter_map(|id| Some(self.all.get(id)?.queue))
+    }
+
     /// Whether some home has yet to be told something.
     pub fn has_work(&self) -> bool {
         self.links.has_work()

@@ -15,7 +15,8 @@ pub(super) struct RecentAcks {
 
 impl RecentAcks {
     pub fn note(&mut self, settles: &[Settle], queue: QueueId, tables: &Tables, now: Now) {
-        // A conflating queue takes its values up again for each new consumer, which an old ack would undo.
+        // A conflating queue takes its values up again for each new consumer, which an old ack
+        // would undo.
         if tables.queues.get(queue).is_some_and(|entry| entry.rules.conflates) {
             return;
         }

@@ -60,8 +60,9 @@ struct Whole {
 #[derive(Debug)]
 struct Taken {
     size: u32,
-    /// `Some` if the group may have been acked before, at an earlier home or in the past that a replay
-    /// brings. Further pieces may then be the id's next use and not repeats, so they wait here.
+    /// `Some` if the group may have been acked before, at an earlier home or in the past that a
+    /// replay brings. Further pieces may then be the id's next use and not repeats, so they wait
+    /// here.
     successors: Option<PositionSet>,
 }
 

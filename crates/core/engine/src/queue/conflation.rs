@@ -1,7 +1,8 @@
 //! Holding only the latest unsent value of each key.
 //!
 //! The cache says which value each write has replaced, so a queue needs no keys of its own. The new
-//! value takes the old one's place in line. At the back, a busy key would never get to a slow consumer.
+//! value takes the old one's place in line. At the back, a busy key would never get to a slow
+//! consumer.
 
 use std::collections::BTreeMap;
 
@@ -74,8 +75,8 @@ impl Queue {
         }
     }
 
-    /// False unless the message was simply waiting its turn. One that was not is found out when that
-    /// has come.
+    /// False unless the message was simply waiting its turn. One that was not is found out when
+    /// that has come.
     fn take_unsent(&mut self, position: Position, cx: &mut Context<'_>) -> bool {
         let holds = |lane: &super::Lane| lane.positions().contains(position);
         let Some(priority) = self.ready.lanes().iter().position(holds) else {

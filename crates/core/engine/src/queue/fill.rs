@@ -42,7 +42,8 @@ enum Purpose {
 #[derive(Debug, Default)]
 pub(super) struct Fills {
     waiting: VecDeque<Fill>,
-    /// The latest value found stays unsorted, so that it can be marked if it turns out to be the last.
+    /// The latest value found stays unsorted, so that it can be marked if it turns out to be the
+    /// last.
     latest: Option<Stored>,
 }
 

@@ -11,7 +11,8 @@ use crate::{
 pub(super) struct Kept {
     positions: PositionSet,
     unsent: PositionSet,
-    /// Values that a new consumer is owed and an earlier one has. They come again, whatever that does.
+    /// Values that a new consumer is owed and an earlier one has. They come again, whatever that
+    /// does.
     borrowed: PositionSet,
     /// The consumer that has been sent everything since it was loaded.
     pub board: Option<super::ConsumerRef>,

@@ -150,7 +150,8 @@ pub(crate) struct Queue {
     unjudged: PositionSet,
     /// Messages that must be read before they take their place: they may be repeats, or not due.
     unchecked: PositionSet,
-    /// Unsorted messages that had their place by a time of their own, which takes reading them again.
+    /// Unsorted messages that had their place by a time of their own, which takes reading them
+    /// again.
     timed: PositionSet,
     /// If it deduplicates.
     repeats: Option<Box<Repeats>>,
@@ -282,8 +283,8 @@ impl Queue {
         self.meter.note(self.totals, cx.now);
     }
 
-    /// Whether it is still going through the log for its messages, or for their times. That may take
-    /// long, and holds up no consumer.
+    /// Whether it is still going through the log for its messages, or for their times. That may
+    /// take long, and holds up no consumer.
     pub fn is_gathering(&self) -> bool {
         self.replays.is_under_way() || !self.schedule.is_read()
     }

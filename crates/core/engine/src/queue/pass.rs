@@ -190,11 +190,12 @@ struct Wanted<'a> {
 }
 
 impl Wanted<'_> {
-    /// Whether these bindings match the message, and none has brought it already. Also gives whether
-    /// that may be otherwise for the next with its exchange and key.
+    /// Whether these bindings match the message, and none has brought it already. Also gives
+    /// whether that may be otherwise for the next with its exchange and key.
     fn owes(&self, message: &Message<'_>, routes: &mut Routes, cx: &Context<'_>) -> (bool, bool) {
         let router = &cx.tables.router;
-        // With today's bindings. Other queues' count too: they decide what a hash or an alternate gets.
+        // With today's bindings. Other queues' count too: they decide what a hash or an alternate
+        // gets.
         let mut reaches = |by: &dyn Fn(EdgeId) -> bool| {
             let is_own = |id| router.edge(id).is_some_and(|it| it.bind.to_queue == self.queue.0);
             let uses = &|id| !is_own(id) || by(id);

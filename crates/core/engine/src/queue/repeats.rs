@@ -1,7 +1,7 @@
 //! Taking each id once.
 //!
-//! A retry may enter through any shard, so it is the queue's home that knows it for one. Three rules
-//! make that safe when shards fail:
+//! A retry may enter through any shard, so it is the queue's home that knows it for one. Three
+//! rules make that safe when shards fail:
 //!
 //! - A message is sent only once a committed checkpoint has its id. So no consumer gets a copy that
 //!   the next home could know nothing of.

@@ -1,7 +1,7 @@
 //! Putting retained messages into a queue, ahead of the live ones.
 //!
-//! A replay only finds positions, as fast as the disk gives them, and they are then a backlog like any
-//! other. So it keeps the log for no longer than that takes, however slow the consumers are.
+//! A replay only finds positions, as fast as the disk gives them, and they are then a backlog like
+//! any other. So it keeps the log for no longer than that takes, however slow the consumers are.
 
 use topicmesh_proto::records::{self, ReplayProgress};
 
@@ -47,8 +47,8 @@ impl Replays {
         self.pass.is_some()
     }
 
-    /// Whether the message is from the past that a binding has asked for, where nothing is left out for
-    /// what came after it.
+    /// Whether the message is from the past that a binding has asked for, where nothing is left out
+    /// for what came after it.
     #[inline]
     pub fn is_history(&self, stored: &Stored) -> bool {
         self.history_until > 0 && preface(&stored.batch).topology < self.history_until

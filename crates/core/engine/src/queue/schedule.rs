@@ -1,4 +1,5 @@
-//! Messages that are not due yet. They are pending, but no limit, TTL or count of ready ones sees them.
+//! Messages that are not due yet. They are pending, but no limit, TTL or count of ready ones sees
+//! them.
 
 use super::{
     Context, Queue,

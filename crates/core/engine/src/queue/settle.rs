@@ -119,7 +119,8 @@ impl Queue {
         }
     }
 
-    /// As [`purge`](Self::purge), once the messages that are not due are set aside. `None` until then.
+    /// As [`purge`](Self::purge), once the messages that are not due are set aside. `None` until
+    /// then.
     pub fn purge_ready(&mut self, cx: &mut Context<'_>) -> Option<u64> {
         self.unsorted.add_all(&self.replays.end());
         self.catch_up(cx).then(|| self.purge())

@@ -42,8 +42,8 @@ struct Cover {
 
 impl Window {
     /// Without `may_go_ahead` they wait for a checkpoint, which is committed only along with their
-    /// batch. That is for what could come again if the batch became void: what a commit, a death or a
-    /// redrive has made, and what publishers retry into a queue that deduplicates.
+    /// batch. That is for what could come again if the batch became void: what a commit, a death or
+    /// a redrive has made, and what publishers retry into a queue that deduplicates.
     #[inline]
     pub fn arrive(&mut self, span: Span, may_go_ahead: bool) {
         if let Some(room @ 1..) = self.cover.arrivals.checked_sub(self.arrivals)

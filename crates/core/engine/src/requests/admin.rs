@@ -1,8 +1,8 @@
-//! The requests of people about last values, open groups and the disk.
+//! The requests of people about logins, last values, open groups and the disk.
 
 use topicmesh_proto::{
     peer::{Group, ListGroups, ask},
-    records::{Flushed, control::Kind},
+    records::{Flushed, Revoked, control::Kind},
 };
 
 use super::{
@@ -23,6 +23,16 @@ pub(super) fn remove_last_values(vhost: VhostId, key: Option<&[u8]>, base: &mut 
     let flushed = Flushed { vhost: vhost.0, key: key.map(|key| key.to_vec().into()) };
     base.store.write_records(flags::SIGNIFICANT | flags::AWAITED, [Kind::Flushed(flushed)]);
     Step::ReplyAfter(Wait::stored(base), Reply::Count(count))
+}
+
+pub(super) fn revoke(token: Revoked, base: &mut Base) -> Outcome {
+    if !base.tables().revoked.has_room(base.now.wall_ms()) {
+        let text =
+            "too many sessions have been ended today; change the user's password to end this one";
+        return Err(RefusalKind::PreconditionFailed.because(text));
+    }
+    base.store.write_records(flags::SIGNIFICANT | flags::AWAITED, [Kind::Revoked(token)]);
+    Ok(Step::ReplyAfter(Wait::stored(base), Reply::Done))
 }
 
 pub(super) fn list_groups(

@@ -244,6 +244,7 @@ impl Requests {
             Request::RemoveLastValues { key } => {
                 Ok(admin::remove_last_values(vhost.id, key.as_deref(), cx.base))
             }
+            Request::Revoke(token) => admin::revoke(*token, cx.base),
             Request::ListGroups { queue, after, limit } => {
                 admin::list_groups(queue, after.as_deref(), *limit, cx)
             }

@@ -119,7 +119,8 @@ pub(crate) struct Query<'a> {
     /// It sets or removes a last value. A binding that was filled before it came takes it, even from
     /// before its start.
     pub is_last_value: bool,
-    /// Of its batch. A binding that replays from this time or earlier takes it, even from before its start.
+    /// Of its batch. A binding that replays from this time or earlier takes it, even from before
+    /// its start.
     pub time_ms: u64,
     /// Lets the caller ask what the result was without some edges.
     pub uses: &'a dyn Fn(EdgeId) -> bool,

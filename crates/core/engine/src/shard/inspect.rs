@@ -165,6 +165,16 @@ impl Shard {
         self.id_of(vhost, queue).into_iter().flat_map(|id| self.consumers.describe(id))
     }
 
+    /// The queues that a client consumes from, each with its virtual host.
+    pub fn queues_taken_by(&self, client: crate::ClientId) -> impl Iterator<Item = (&str, &str)> {
+        let queues = self.consumers.queues_of(client).filter_map(|id| self.base.queue(id));
+        queues.map(|entry| (&*entry.vhost.name, entry.name()))
+    }
+
+    pub fn is_revoked(&self, token: topicmesh_proto::records::Revoked) -> bool {
+        self.base.tables().revoked.contains(token)
+    }
+
     /// The oldest messages of a backlog. It may wait for the disk, unless they are [warm](Self::warm_queue).
     pub fn peek(&mut self, vhost: VhostId, queue: &str, limit: usize) -> Vec<Position> {
         let (id, reads) = (self.id_of(vhost, queue), self.base.store.reads());

@@ -136,8 +136,8 @@ impl Shard {
         self.end_input();
     }
 
-    /// For a backup: saves the tables, and gives the count for [`is_saved`](Self::is_saved). `None` while
-    /// a part of the log is missing.
+    /// For a backup: saves the tables, and gives the count for [`is_saved`](Self::is_saved). `None`
+    /// while a part of the log is missing.
     pub fn save(&mut self) -> Option<u64> {
         self.seal();
         self.is_turn_due = true;

@@ -173,7 +173,8 @@ impl Store {
         while index < batch.len() && is_message(batch.record(index)) {
             if has_last_value(batch.record(index)) {
                 match self.apply_last_value(batch, index) {
-                    // Subscribers may have the newer value already, so a superseded one goes to no queue.
+                    // Subscribers may have the newer value already, so a superseded one goes to no
+                    // queue.
                     Written::Late => {
                         self.events.push_messages(batch, first..index);
                         first = index + 1;

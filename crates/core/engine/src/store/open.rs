@@ -54,7 +54,8 @@ impl Store {
         };
         let mut stance = Stance::decode(log.note().clone()).map_err(|_| OpenError::Malformed)?;
         if config.is_restored {
-            // It has the records and nothing else of the member that it was, so an address is founded on it.
+            // It has the records and nothing else of the member that it was, so an address is
+            // founded on it.
             (volume.id, volume.ordinal, volume.claim) = (random.u64(1..), config.ordinal, 0);
             stance = Stance { lineage: stance.lineage, ..Stance::default() };
         } else if volume.ordinal != config.ordinal {

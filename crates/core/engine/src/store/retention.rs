@@ -1,7 +1,7 @@
 //! How much of what no queue needs is kept for replay.
 //!
-//! That is one vector in the tables, so that a message which one shard replays is on all of them. The
-//! leader moves it, and also begins every replay, so none starts in what has been let go.
+//! That is one vector in the tables, so that a message which one shard replays is on all of them.
+//! The leader moves it, and also begins every replay, so none starts in what has been let go.
 
 use std::{collections::BTreeMap, mem};
 
@@ -24,7 +24,8 @@ pub(super) struct Retention {
 }
 
 impl Store {
-    /// Begins or ends retention, as the leader's settings say. `is_new` is for an address's first view.
+    /// Begins or ends retention, as the leader's settings say. `is_new` is for an address's first
+    /// view.
     pub fn follow_retention_setting(&mut self, is_new: bool) {
         let record = match (&self.config.retention, &self.tables.retained) {
             (Some(_), None) => {
@@ -52,7 +53,8 @@ impl Store {
         self.now.steady_ms < self.retention.yields_until_ms
     }
 
-    /// Lets go of the oldest, as far as the settings or the disk ask. Gives how much was for the disk.
+    /// Lets go of the oldest, as far as the settings or the disk ask. Gives how much was for the
+    /// disk.
     pub fn bound_retention(&mut self, is_leader: bool) -> u64 {
         let Some(from) = &self.tables.retained else { return 0 };
         let mut excess = mem::take(&mut self.retention.excess);

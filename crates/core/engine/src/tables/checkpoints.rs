@@ -41,8 +41,8 @@ pub(crate) struct Saved {
 }
 
 impl Saved {
-    /// About what the backlog takes in memory. A queue's home has the pending set four times, and any
-    /// shard may become that.
+    /// About what the backlog takes in memory. A queue's home has the pending set four times, and
+    /// any shard may become that.
     fn memory_bytes(&self) -> u64 {
         let sets_bytes = 4 * self.pending.memory_bytes() + 2 * self.marks.delayed.memory_bytes();
         sets_bytes + self.state.timetable_bytes

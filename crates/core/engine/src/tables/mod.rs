@@ -13,6 +13,7 @@ pub(crate) mod last_values;
 pub(crate) mod policies;
 pub(crate) mod queues;
 pub(crate) mod replays;
+mod revoked;
 mod saved;
 pub(crate) mod vhosts;
 pub(crate) mod windows;
@@ -74,6 +75,7 @@ pub(crate) struct Tables {
     /// From here on the log has every message, for replay. `None` without retention.
     pub retained: Option<Vector>,
     pub replays: Replays,
+    pub revoked: revoked::RevokedTokens,
     kept: Kept,
 }
 
@@ -126,6 +128,7 @@ impl Tables {
             windows: Windows::default(),
             retained: None,
             replays: Replays::default(),
+            revoked: Default::default(),
             kept: Kept::default(),
         }
     }
@@ -182,6 +185,10 @@ impl Tables {
                     self.retained.get_or_insert_default();
                 }
                 self.retained.iter_mut().for_each(|from| from.merge(&retained.from));
+            }
+            Kind::Revoked(token) => {
+                self.revoked.expire(clock / 1000);
+                self.revoked.add(token);
             }
             Kind::RetentionEnded(_) => self.retained = None,
             Kind::Rewound(terms) => return Ok(self.begin_replay(position, terms)),
@@ -295,7 +302,8 @@ impl Tables {
         self.last_values.of(message.vhost).latest(key)
     }
 
-    /// What the ids of deduplicating queues may take of `table_bytes`. They make way for the other tables.
+    /// What the ids of deduplicating queues may take of `table_bytes`. They make way for the other
+    /// tables.
     pub fn id_room_bytes(&self, table_bytes: u64) -> u64 {
         (table_bytes.saturating_sub(self.memory_bytes()) / 2).max(table_bytes / 16)
     }

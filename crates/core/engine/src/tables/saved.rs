@@ -65,6 +65,7 @@ impl Tables {
             flushed_clock,
             forgotten_clock,
             lost: self.lost.to_proto(),
+            revoked: self.revoked.save(),
             retained: self.retained.as_ref().map(|from| records::Vector { ends: from.to_proto() }),
             replays: self.replays.save(),
             windows: self.windows.save(),
@@ -87,6 +88,7 @@ impl Tables {
             dead_letters: DeadLetters::restore(saved.dead_letters)?,
 
             lost: PositionSet::from_proto(&saved.lost)?,
+            revoked: super::revoked::RevokedTokens::restore(saved.revoked),
             retained: saved.retained.map(|from| Vector::from_proto(&from.ends)),
             replays: Replays::restore(saved.replays)?,
             windows: Windows::restore(saved.windows),

@@ -98,7 +98,8 @@ pub(crate) fn describe(bind: &Bind, base: &Base) -> Option<Binding> {
     Some(Binding { source, destination, key, arguments: value::table_from_proto(&bind.arguments) })
 }
 
-/// Whether an exchange that routes by this type would take a binding with this key and these arguments.
+/// Whether an exchange that routes by this type would take a binding with this key and these
+/// arguments.
 pub fn check_binding(kind: &str, key: &str, arguments: &Table) -> Result<(), Refusal> {
     let matcher = exchanges::matcher(kind).unwrap_or_default().into();
     check_terms(&Bind {

@@ -26,7 +26,8 @@ pub struct Shard {
     pub stopping: bool,
     /// It has been ready for less than a load balancer may take to notice.
     pub settles_in: Option<Duration>,
-    /// Made from an older template than the StatefulSet's, or must start again for its volume to grow.
+    /// Made from an older template than the StatefulSet's, or must start again for its volume to
+    /// grow.
     pub outdated: bool,
     /// Runs another image than the template's.
     pub has_other_image: bool,

@@ -87,7 +87,8 @@ pub async fn reconcile(
         }
         if let Some(why) = failure(claim).filter(|_| claim.requested == Some(size)) {
             let message = format!(
-                "{name} cannot grow to {size}: {why}; mend that, or set storage.size back to {capacity}"
+                "{name} cannot grow to {size}: {why}; mend that, or set storage.size back to \
+                 {capacity}"
             );
             progress = Some(Progress::stuck("VolumeCannotGrow", message));
         }

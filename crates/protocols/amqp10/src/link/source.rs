@@ -179,8 +179,8 @@ impl<'a> Filters<'a> {
         Ok([(ReplayFrom::ARGUMENT.into(), from)].into())
     }
 
-    /// The selector and no-local, as one selector. A durable subscription outlives its connection, so there "local" means
-    /// the same container, as in JMS.
+    /// The selector and no-local, as one selector. A durable subscription outlives its connection,
+    /// so there "local" means the same container, as in JMS.
     fn selector(&self, is_durable: bool, stamp: Stamp) -> Option<String> {
         if self.no_local.is_none() {
             return self.text.map(str::to_owned);

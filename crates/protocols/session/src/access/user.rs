@@ -179,6 +179,7 @@ impl User {
             | Request::Cancel(_)
             | Request::Drain(_)
             | Request::CatchUp
+            | Request::Revoke(_)
             | Request::Flush => Ok(()),
             // Its messages are encoded by now. `Uncommitted` has each one checked as it is added.
             Request::Commit(_) => {

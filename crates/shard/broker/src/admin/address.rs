@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use topicmesh_admin::{
     AddressStatus, CloseConnection, Compact, Compacted, Connection, GetStatus, ListConnections,
-    ListVhosts, Page, Shard, ShardReport, View, VirtualHost,
+    ListVhosts, Page, Shard, ShardReport, VhostRights, View, VirtualHost,
 };
 use topicmesh_engine::ViewInfo;
+use topicmesh_session::Action;
 
 use super::{
     Call, Fault, Outcome,
@@ -34,12 +35,27 @@ pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
                 subscriptions: 0,
                 backlog: 0,
                 dead_letters: 0,
+                rights: VhostRights {
+                    queues: call.account.user.may_admin_any(&call.vhost.name),
+                    last_values: call.allows(Action::AdministerLastValues),
+                    publish: call.account.user.may_publish_to_any(&call.vhost.name),
+                    publish_to_queues: call
+                        .allows(Action::Publish { exchange: "", routing_key: "#" }),
+                },
             },
         )
     };
     let mut vhosts: BTreeMap<_, _> = call.everywhere().await?.into_iter().map(empty).collect();
-    let (mut backlog, mut delayed) = (0, 0);
+    let administers_address = call.allows(Action::AdministerAddress);
+    let (mut subscriptions, mut backlog, mut delayed, mut dead_letters) = (0, 0, 0, 0);
     scan_all_queues(&broker.host, |queue| {
+        if !(administers_address
+            || call.account.user.may_admin(&queue.vhost.name, &queue.declaration.name))
+        {
+            return;
+        }
+        subscriptions += 1;
+        dead_letters += queue.dead_letters;
         backlog += queue.backlog;
         delayed += queue.delayed;
         if let Some(vhost) = vhosts.get_mut(&queue.vhost.name) {
@@ -65,10 +81,18 @@ pub async fn status(call: Call, _: GetStatus) -> Outcome<GetStatus> {
         time: Timestamp::now(),
         copies,
         view,
-        subscriptions: own.queues as u64,
+        user: call.user().to_owned(),
+        administers_address,
+        subscriptions,
         backlog,
-        dead_letters: own.dead_letters,
-        last_values: config.last_value.map(|_| own.last_values),
+        dead_letters,
+        last_values: config
+            .last_value
+            .filter(|_| {
+                call.allows(Action::AdministerLastValues)
+                    || vhosts.values().any(|it| it.rights.last_values)
+            })
+            .map(|_| own.last_values),
         delayed,
         retained_bytes: own.retained_bytes,
         virtual_hosts: vhosts.into_values().collect(),
@@ -113,16 +137,25 @@ pub async fn connections_after(
 }
 
 pub async fn close_connection(call: Call, request: CloseConnection) -> Outcome<CloseConnection> {
-    call.require_address_admin()?;
-    close(&call, &request.id).await
+    match call.require_address_admin() {
+        Ok(()) => close(&call, &request.id).await,
+        // Such a user is not told which connections there are.
+        Err(refusal) => close_if(&call, &request.id, true)
+            .await
+            .map_err(|it| if it.status == 404 { refusal } else { it }),
+    }
 }
 
 /// For a caller that has seen to the user's rights.
 pub async fn close(call: &Call, id: &str) -> Outcome<CloseConnection> {
+    close_if(call, id, false).await
+}
+
+async fn close_if(call: &Call, id: &str, if_consuming: bool) -> Outcome<CloseConnection> {
     let (ordinal, number) = parse_id(id).ok_or_else(|| {
         Fault::invalid(format!("'{id}' is not a connection id; ids look like 1.42"))
     })?;
-    let question = Question::CloseConnection { number, user: call.user().to_owned() };
+    let question = Question::CloseConnection { number, user: call.user().to_owned(), if_consuming };
     let is_shard = shards::ordinals(call.broker()).await?.contains(&ordinal);
     match if is_shard { shards::ask(call.broker(), ordinal, question).await? } else { 0 } {
         0 => Err(Fault::not_found(format!("there is no connection {id}; it may have closed"))),

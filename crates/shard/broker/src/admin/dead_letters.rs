@@ -1,17 +1,17 @@
 //! One queue's rows of the dead-letter table.
 
-use memchr::memmem;
 use topicmesh_admin::{
     Count, DeadGroup, DeadLetter, ListDeadLetters, MAX_PAGE, Message, Page, PurgeDeadLetters,
     REASONS, Redrive, ShowDeadLetter,
 };
-use topicmesh_engine::{DeadLetterInfo, Position, Request, Stored, VhostId};
+use topicmesh_engine::{DeadLetterInfo, Position, Request, VhostId};
 use topicmesh_log::Origin;
 
 use super::{
     Call, Fault, Outcome,
     call::page_size,
     message::{Reader, timestamp},
+    search::Search,
     subscriptions::find,
 };
 use crate::host::GuardedShard;
@@ -25,10 +25,11 @@ pub async fn list(call: Call, request: ListDeadLetters) -> Outcome<ListDeadLette
     call.require_admin(&request.queue)?;
     check_reason(request.reason.as_deref())?;
     let after = request.after.as_deref().map(parse_id).transpose()?;
+    let search = Search::new(request.search.as_deref())?;
     let vhost = call.vhost.clone();
     call.read(move |shard| {
         find(shard, &vhost, &request.queue)?;
-        Ok(page(shard, vhost.id, &request, after))
+        Ok(page(shard, vhost.id, &request, search.as_ref(), after))
     })
     .await
 }
@@ -43,6 +44,7 @@ fn page(
     shard: &mut GuardedShard,
     vhost: VhostId,
     request: &ListDeadLetters,
+    search: Option<&Search>,
     mut after: Option<Position>,
 ) -> Page<DeadLetter> {
     let (size, mut items) = (page_size(request.limit), Vec::new());
@@ -63,23 +65,15 @@ fn page(
         if request.reason.as_ref().is_none_or(|reason| *reason == *row.reason)
             && request.since.is_none_or(|since| since <= time)
             && request.until.is_none_or(|until| time <= until)
-            && request.search.as_ref().is_none_or(|text| mentions(shard, &row, text))
+            && search.is_none_or(|it| {
+                it.is_in(&row.detail) || shard.read(row.id).is_some_and(|stored| it.finds(&stored))
+            })
         {
             let message = request.body_bytes.and_then(|_| reader.read(shard, row.id));
             items.push(describe(&request.queue, &row, message));
         }
     }
     Page { items, next: None }
-}
-
-fn mentions(shard: &mut GuardedShard, row: &DeadLetterInfo, text: &str) -> bool {
-    row.detail.contains(text) || shard.read(row.id).is_some_and(|stored| contains(&stored, text))
-}
-
-pub fn contains(stored: &Stored, text: &str) -> bool {
-    let message = stored.message();
-    let parts = [message.routing_key, message.properties, message.body];
-    parts.iter().any(|part| memmem::find(part, text.as_bytes()).is_some())
 }
 
 pub async fn show(call: Call, request: ShowDeadLetter) -> Outcome<ShowDeadLetter> {

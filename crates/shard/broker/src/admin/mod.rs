@@ -17,6 +17,7 @@ mod publish;
 mod recovery;
 mod request;
 mod rewinds;
+mod search;
 mod shards;
 mod subscriptions;
 mod tails;
@@ -72,6 +73,7 @@ pub fn router(broker: Arc<Broker>) -> Router {
     let router = router.route("/api/{*rest}", any(management::serve).with_state(state.clone()));
     Routes { router, state }
         .with(login::log_in)
+        .with(login::log_out)
         .with(address::status)
         .with(address::list_vhosts)
         .with(address::list_connections)
@@ -112,7 +114,7 @@ pub fn router(broker: Arc<Broker>) -> Router {
 
 async fn log_in(state: Arc<State>, headers: &HeaderMap, takes_ticket: bool) -> Result<Call, Fault> {
     let call = Call::new(state, headers).await?;
-    if call.proof == Proof::Ticket && !takes_ticket {
+    if matches!(call.proof, Proof::Ticket { .. }) && !takes_ticket {
         return Err(Fault::unauthorized("a ticket is only good for logging in"));
     }
     Ok(call)

@@ -9,8 +9,9 @@ use topicmesh_engine::{Position, Request, Stored, VhostId};
 use super::{
     Call, Fault, Outcome,
     call::page_size,
-    dead_letters::{check_reason, contains, parse_id, parse_ids, repeat, report},
+    dead_letters::{check_reason, parse_id, parse_ids, repeat, report},
     message::timestamp,
+    search::Search,
     shards::{self, Question},
     subscriptions::find,
 };
@@ -38,11 +39,14 @@ pub async fn page(broker: &Broker, vhost: VhostId, request: ListMessages) -> Out
         || request.search.is_some()
         || request.since.or(request.until).is_some();
     let reach = page_size(request.limit).min(if is_filtered { READ_AT_ONCE } else { usize::MAX });
+    let search = Search::new(request.search.as_deref())?;
     let look = move |shard: &mut GuardedShard| {
         let mut ids = shard.backlog(vhost, &request.queue, after, reach);
         let next = ids.get(reach - 1).map(Position::to_string);
+        let is_found = |stored: &Stored| search.as_ref().is_none_or(|search| search.finds(stored));
         ids.retain(|&id| {
-            !is_filtered || shard.read(id).is_some_and(|it| passes(shard, &it, &request))
+            !is_filtered
+                || shard.read(id).is_some_and(|it| passes(shard, &it, &request) && is_found(&it))
         });
         Page { items: ids.iter().map(Position::to_string).collect(), next }
     };
@@ -56,7 +60,6 @@ fn passes(shard: &GuardedShard, stored: &Stored, request: &ListMessages) -> bool
         && request.reason.as_ref().is_none_or(|reason| {
             shard.last_death(stored).is_some_and(|death| death.reason == *reason)
         })
-        && request.search.as_ref().is_none_or(|text| contains(stored, text))
 }
 
 pub async fn move_messages(call: Call, request: MoveMessages) -> Outcome<MoveMessages> {

@@ -34,8 +34,13 @@ pub enum Question {
     Messages { vhost: u64, request: ListMessages },
     /// Gives a `Vec<(String, u64)>`.
     Delayed { vhost: u64, queue: String, limit: usize },
-    /// Gives how many were closed.
-    CloseConnection { number: u64, user: String },
+    /// Gives how many were closed. With `if_consuming`, only a consumer of a queue that the user
+    /// administers is.
+    CloseConnection { number: u64, user: String, if_consuming: bool },
+    /// Gives whether the ticket was still unused.
+    Redeem { id: u64 },
+    /// Gives nothing, once the shard has all that was confirmed.
+    CatchUp,
     /// Gives the bytes freed.
     Compact,
     /// Gives how many messages there are.
@@ -137,10 +142,25 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
                 .await?
             )
         }
-        Question::CloseConnection { number, user } => {
-            let reason = format!("closed by the administrator '{user}'");
-            json!(host.ask(move |host| host.close_client(number, &reason)).await?)
+        Question::CloseConnection { number, user, if_consuming } => {
+            let account = broker.accounts.roster().get(&user).cloned();
+            let administers = move |(vhost, queue): (&str, &str)| {
+                account.as_ref().is_some_and(|it| it.user.may_admin(vhost, queue))
+            };
+            let close = move |host: &mut Host| {
+                let client = host.connections.numbered(number);
+                let may = !if_consuming
+                    || client.is_some_and(|it| host.shard.queues_taken_by(it).any(administers));
+                if may {
+                    host.close_client(number, &format!("closed by the administrator '{user}'"))
+                } else {
+                    0
+                }
+            };
+            json!(host.ask(close).await?)
         }
+        Question::Redeem { id } => json!(broker.tickets.redeem(id)),
+        Question::CatchUp => json!(request(host, Request::CatchUp).await?),
         Question::Compact => json!(compact(host).await?),
         Question::Held => json!(super::backup::held(broker).await?),
         Question::Restore { source } => json!(super::backup::give_way(broker, source).await?),
@@ -157,13 +177,15 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
 async fn compact(host: &Handle) -> Result<u64, Fault> {
     let used_bytes = || host.ask(|host| host.shard.status().disk_used_bytes);
     let before = used_bytes().await?;
-    // The shard that was asked has checked the rights of whoever asked it.
-    let peer = User::new("peer".to_owned(), Arc::new(AllRights), fresh_names());
-    Caller::connect(host, Vhost::root())
-        .await?
-        .request(peer.authorize(Request::Compact)?)
-        .await??;
+    request(host, Request::Compact).await?;
     Ok(before.saturating_sub(used_bytes().await?))
+}
+
+/// The shard that was asked has checked the rights of whoever asked it.
+async fn request(host: &Handle, request: Request) -> Result<(), Fault> {
+    let peer = User::new("peer".to_owned(), Arc::new(AllRights), fresh_names());
+    Caller::connect(host, Vhost::root()).await?.request(peer.authorize(request)?).await??;
+    Ok(())
 }
 
 fn consumers(host: &mut Host, vhost: VhostId, queue: &str, limit: usize) -> Vec<Consumer> {

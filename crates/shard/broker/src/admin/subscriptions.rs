@@ -12,7 +12,7 @@ use topicmesh_session::Action;
 
 use super::{
     Call, Fault, Outcome,
-    call::{cursor, page_size, parse_cursor},
+    call::{bad_cursor, cursor, page_size, parse_cursor},
     message::{Reader, arguments, escaped, timestamp, unescaped},
     problems,
     shards::{self, Question},
@@ -21,9 +21,19 @@ use crate::host::{GuardedShard, scan_queues, with_ages};
 
 pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscriptions> {
     let ListSubscriptions { search, having, sort, after, limit } = request;
-    if sort != Sort::Name && after.is_some() {
-        return Err(Fault::invalid("sorting by a count gives one page, so it takes no `after`"));
-    }
+    let rank = |queue: &QueueInfo| match sort {
+        Sort::Name => Reverse(0),
+        Sort::Backlog => Reverse(queue.backlog),
+        Sort::DeadLetters => Reverse(queue.dead_letters),
+    };
+    // By a count, the cursor is that count and the name.
+    let (after, past) = match after {
+        Some(after) if sort != Sort::Name => {
+            let (count, name) = after.split_once(':').ok_or_else(bad_cursor)?;
+            (None, Some((Reverse(count.parse().map_err(|_| bad_cursor())?), name.to_owned())))
+        }
+        after => (after, None),
+    };
     let (size, search) = (page_size(limit), search.map(|text| text.to_lowercase()));
     let is_wanted = |queue: &QueueInfo| {
         let name = &queue.declaration.name;
@@ -33,22 +43,19 @@ pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscri
             Some(Having::Groups) => queue.declaration.arguments.contains_key("x-group-mode"),
         };
         has_it
+            && past.as_ref().is_none_or(|(count, last)| (*count, last) < (rank(queue), name))
             && call.allows(Action::AdministerQueue { queue: name })
             && search.as_ref().is_none_or(|text| name.to_lowercase().contains(text))
     };
+    // One more than a page, to tell whether there is another.
     let keep_first = |queues: &mut Vec<QueueInfo>| {
-        queues.sort_by_key(|queue| match sort {
-            Sort::Name => Reverse(0),
-            Sort::Backlog => Reverse(queue.backlog),
-            Sort::DeadLetters => Reverse(queue.dead_letters),
-        });
-        queues.truncate(size);
+        queues.sort_by_key(rank);
+        queues.truncate(size + 1);
     };
-    let (mut queues, mut next) = (Vec::<QueueInfo>::new(), None);
+    let mut queues = Vec::<QueueInfo>::new();
     scan_queues(&call.broker().host, call.vhost.id, after, |queue| {
         if is_wanted(&queue) {
-            if sort == Sort::Name && queues.len() == size {
-                next = queues.last().map(|last| last.declaration.name.clone());
+            if sort == Sort::Name && queues.len() > size {
                 return ControlFlow::Break(());
             } else if queues.len() == 4 * size {
                 keep_first(&mut queues);
@@ -59,6 +66,11 @@ pub async fn list(call: Call, request: ListSubscriptions) -> Outcome<ListSubscri
     })
     .await?;
     keep_first(&mut queues);
+    let next = queues.get(size - 1).filter(|_| queues.len() > size).map(|last| match sort {
+        Sort::Name => last.declaration.name.clone(),
+        _ => format!("{}:{}", rank(last).0, last.declaration.name),
+    });
+    queues.truncate(size);
     let queues = with_ages(&call.broker().host, queues).await?;
     Ok(Page { items: queues.into_iter().map(describe).collect(), next })
 }
@@ -76,7 +88,7 @@ pub async fn show(call: Call, request: ShowSubscription) -> Outcome<ShowSubscrip
         }
         false => Vec::new(),
     };
-    let vhost = call.vhost.clone();
+    let (vhost, asker) = (call.vhost.clone(), call.clone());
     call.read(move |shard| {
         let queue = find(shard, &vhost, &request.queue)?;
         let binding = |binding: topicmesh_engine::Binding| Binding {
@@ -91,7 +103,10 @@ pub async fn show(call: Call, request: ShowSubscription) -> Outcome<ShowSubscrip
         let mut policies = shard.policies(vhost.id).into_iter().map(|it| it.policy);
         let policy =
             policies.find(|it| Some(&it.name) == queue.policy.as_ref()).unwrap_or_default();
+        let may_read =
+            |it: &Binding| asker.allows(Action::Bind { exchange: &it.exchange, key: &it.key });
         Ok(SubscriptionDetail {
+            may_rewind: shard.config().retention.is_some() && bindings.iter().all(may_read),
             subscription: describe(queue),
             bindings,
             policy_definition: arguments(&policy.definition),

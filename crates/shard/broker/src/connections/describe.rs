@@ -48,6 +48,10 @@ impl Connections {
         Some((client.user()?.to_owned(), channel, tag))
     }
 
+    pub fn numbered(&mut self, number: u64) -> Option<topicmesh_engine::ClientId> {
+        self.table.iter().map(|connection| connection.id).find(|&id| serial(id) == number)
+    }
+
     /// Over all clients.
     pub fn count_channels(&mut self) -> usize {
         self.table

@@ -7,7 +7,9 @@ use super::Connection;
 const SLOT_BITS: u32 = 24;
 const NO_SLOT: u64 = (1 << SLOT_BITS) - 1;
 
-#[derive(Default)]
+/// Numbers start at random among these, so that one from before a restart names nobody after it.
+const FIRST_SERIALS: std::ops::Range<u64> = 100_000_000_000..900_000_000_000;
+
 pub struct Table {
     slots: Vec<Option<Box<Connection>>>,
     free: Vec<usize>,
@@ -21,6 +23,14 @@ pub fn serial(id: ClientId) -> u64 {
 
 fn slot(id: ClientId) -> usize {
     (id.0 & NO_SLOT) as usize
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        let offset =
+            u64::from_le_bytes(crate::random()) % (FIRST_SERIALS.end - FIRST_SERIALS.start);
+        Self { slots: Vec::new(), free: Vec::new(), serial: FIRST_SERIALS.start + offset }
+    }
 }
 
 impl Table {

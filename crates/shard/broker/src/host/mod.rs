@@ -210,7 +210,8 @@ impl Host {
         }
     }
 
-    /// Has all that the shard holds written down. Gives what to wait for, unless it lacks something.
+    /// Has all that the shard holds written down. Gives what to wait for, unless it lacks
+    /// something.
     pub fn save(&mut self) -> Option<Until> {
         self.shard.0.save().map(Until::Synced)
     }

@@ -1,5 +1,5 @@
-//! Spans for the messages whose W3C trace context says that they are sampled. Each is a child of the
-//! publisher's span, and the message is passed on unchanged.
+//! Spans for the messages whose W3C trace context says that they are sampled. Each is a child of
+//! the publisher's span, and the message is passed on unchanged.
 
 mod export;
 mod sample;

@@ -1,6 +1,8 @@
 // The small pieces that pages are made of.
 
 import { h } from "../dom.js";
+import * as format from "../format.js";
+import * as place from "../place.js";
 
 const TYPING_PAUSE_MS = 200;
 
@@ -37,13 +39,13 @@ export const badge = (text, tone = "plain") => h("span", { class: `badge ${tone}
 
 /** @param {string} label @param {() => unknown} onclick @param {"primary" | "danger" | "link" | null} look */
 export const button = (label, onclick, look = null) =>
-  h("button", { type: "button", class: look, onclick }, label);
+  h("button", { type: "button", class: look, onclick }, format.name(label));
 
 /** @param {Content[]} content */
 export const toolbar = (...content) => h("div", { class: "toolbar" }, content);
 
 /** @param {string} path @param {string} queue @param {Content} content */
-export const queueLink = (path, queue, content = queue) =>
+export const queueLink = (path, queue, content = format.name(queue)) =>
   h("a", { href: `#/${path}?${new URLSearchParams({ queue })}` }, content);
 
 /** @param {[string, string][]} figures */
@@ -61,19 +63,43 @@ export const facts = (entries) =>
     entries.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
   );
 
-/** @param {string} label @param {() => unknown} changed */
+/** Its text is the URL's `search`. @param {string} label @param {() => unknown} changed */
 export function searchBox(label, changed) {
   let timer = 0;
+  const search = () => {
+    if (!box.isConnected) return;
+    place.change({ search: [box.value], after: [] }, !place.params().has("search"));
+    changed();
+  };
   const oninput = () => {
     clearTimeout(timer);
-    timer = setTimeout(changed, TYPING_PAUSE_MS);
+    timer = setTimeout(search, TYPING_PAUSE_MS);
   };
-  const attributes = { "aria-label": label, "aria-keyshortcuts": "/", oninput };
-  return h("input", { type: "search", placeholder: `${label}  ( / )`, ...attributes });
+  const attributes = {
+    "aria-label": label,
+    "aria-keyshortcuts": "/",
+    value: place.params().get("search"),
+    oninput,
+  };
+  const box = h("input", { type: "search", placeholder: `${label}  ( / )`, ...attributes });
+  return box;
 }
 
-/** @param {string} label @param {[string, string][]} options values and their names @param {() => unknown} onchange */
-export function choice(label, options, onchange) {
-  const items = options.map(([value, name]) => h("option", { value }, name));
-  return h("select", { "aria-label": label, onchange }, items);
+/** @param {string} label @param {[string, string][]} options values and their names */
+export function choice(label, options) {
+  return h(
+    "select",
+    { "aria-label": label },
+    options.map(([value, name]) => h("option", { value }, name)),
+  );
+}
+
+/** Makes a choice the URL's parameter of this name. @param {string} name @param {HTMLSelectElement} select @param {() => unknown} changed */
+export function inUrl(name, select, changed) {
+  select.value = place.params().get(name) ?? select.value;
+  select.addEventListener("change", () => {
+    place.change({ [name]: [select.value], after: [] });
+    changed();
+  });
+  return select;
 }

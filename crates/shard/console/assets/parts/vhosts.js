@@ -2,6 +2,7 @@
 
 import { vhost } from "../api.js";
 import { byId, h } from "../dom.js";
+import * as format from "../format.js";
 
 const chosen = vhost ?? "/";
 let shown = "";
@@ -22,7 +23,9 @@ export function showVhosts(status) {
   // Building it again would close the list under the user's hand.
   if (shown === JSON.stringify(all)) return;
   shown = JSON.stringify(all);
-  const options = all.map((name) => h("option", { value: name, selected: name === chosen }, name));
+  const options = all.map((name) =>
+    h("option", { value: name, selected: name === chosen }, format.name(name)),
+  );
   const select = h("select", {}, options);
   select.addEventListener("change", () => location.assign(vhostUrl(select.value, "subscriptions")));
   const isPlain = all.length === 1 && chosen === "/";

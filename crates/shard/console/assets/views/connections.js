@@ -11,17 +11,44 @@ export function connections() {
   const list = pagedTable({
     columns: [
       { title: "Name", cell: (row) => row.name ?? row.product ?? "–" },
-      { title: "ID", kind: "code", cell: ({ id }) => id },
-      { title: "User", cell: ({ user }) => user ?? "–" },
-      { title: "Virtual host", cell: ({ vhost }) => vhost ?? "–" },
-      { title: "From", cell: ({ remote, tls }) => [`${remote} `, tls && badge("TLS")] },
-      { title: "State", cell: ({ state }) => badge(state, state === "running" ? "good" : "warn") },
-      { title: "Consumers", kind: "number", cell: (row) => format.number(row.consumers) },
+      { title: "ID", kind: "code", minor: true, cell: ({ id }) => id },
+      { title: "User", minor: true, cell: ({ user }) => user ?? "–" },
+      { title: "Virtual host", minor: true, cell: ({ vhost }) => vhost ?? "–" },
+      {
+        title: "From",
+        minor: true,
+        cell: ({ remote, tls }) => [`${remote} `, tls && badge("TLS")],
+      },
+      {
+        title: "State",
+        minor: true,
+        cell: ({ state }) => badge(state, state === "running" ? "good" : "warn"),
+      },
+      {
+        title: "Consumers",
+        minor: true,
+        kind: "number",
+        cell: (row) => format.number(row.consumers),
+      },
       { title: "Unacked", kind: "number", cell: (row) => format.number(row.unacked) },
-      { title: "Published", kind: "number", cell: (row) => format.number(row.published) },
-      { title: "Delivered", kind: "number", cell: (row) => format.number(row.delivered) },
-      { title: "Opened", kind: "number", cell: ({ opened }) => format.age(opened) },
-      { title: "Action", kind: "tight", cell: ({ id }) => closer(id) },
+      {
+        title: "Published",
+        minor: true,
+        kind: "number",
+        cell: (row) => format.number(row.published),
+      },
+      {
+        title: "Delivered",
+        minor: true,
+        kind: "number",
+        cell: (row) => format.number(row.delivered),
+      },
+      { title: "Opened", minor: true, kind: "number", cell: ({ opened }) => format.age(opened) },
+      {
+        title: "Action",
+        kind: "tight",
+        cell: (row) => closer(row.id, { ...row, name: row.name ?? row.product }),
+      },
     ],
     key: (row) => row.id,
     load: (cursor) => get("/connections", { ...cursor }),
@@ -30,12 +57,16 @@ export function connections() {
   return { title: "Connections", content: card(null, list.element), refresh: list.refresh };
 }
 
-/** A button that closes a connection. @param {string} id */
-export const closer = (id) => button("Close", () => act(() => close(id)), "link");
+/** @typedef {{name: string | null, remote: string | null, user?: string | null}} Client */
 
-/** @param {string} id */
-async function close(id) {
-  if (!(await confirmed("Close", `connection ${id}`))) return null;
+/** A button that closes a connection. @param {string} id @param {Client} client */
+export const closer = (id, client) => button("Close", () => act(() => close(id, client)), "link");
+
+/** @param {string} id @param {Client} client */
+async function close(id, { name, remote, user }) {
+  const who = `${format.name(name ?? "the client")} at ${remote}`;
+  const details = `That is connection ${id}${user ? `, of the user ${format.name(user)}` : ""}. All of its consumers end, and what they hold is delivered again.`;
+  if (!(await confirmed("Close", who, details))) return null;
   const { count } = await post("/connections/close", { id });
   return `Closed ${format.count(count, "connection")}.`;
 }

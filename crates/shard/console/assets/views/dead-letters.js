@@ -1,21 +1,27 @@
 // What failed, by queue, and sending it again.
 
-import { gather, get, MAX_PAGE, post } from "../api.js";
+import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { act, confirmed, dialog, toast } from "../parts/dialog.js";
+import { inBatches } from "../parts/batches.js";
+import { act, confirmed, dialog } from "../parts/dialog.js";
 import {
   badge,
   button,
   card,
   choice,
   empty,
+  inUrl,
   queueLink,
   searchBox,
   toolbar,
 } from "../parts/layout.js";
 import { DETAIL_BYTES, describe, PREVIEW_BYTES, preview } from "../parts/message.js";
 import { pagedTable } from "../parts/table.js";
+import { params } from "../place.js";
+import { deadLetterChoice, withGroups } from "./dead-letter-choice.js";
+
+/** @typedef {import("./dead-letter-choice.js").Chosen} Chosen */
 
 /** @type {Reasons} */
 const REASONS = [
@@ -43,7 +49,7 @@ export function deadLetters(queue) {
 
 /** @returns {Pane} */
 function byQueue() {
-  const search = searchBox("Search by queue", () => list.restart());
+  const search = searchBox("Search by queue", () => list.reload());
   const list = pagedTable({
     columns: [
       { title: "Queue", cell: ({ name }) => queueLink("dead-letters", name) },
@@ -51,85 +57,100 @@ function byQueue() {
     ],
     key: (row) => row.name,
     load: (cursor) =>
-      get("/subscriptions", { ...cursor, having: "deadLetters", search: search.value || null }),
-    empty: nothingFailed,
+      get("/subscriptions", { ...cursor, having: "deadLetters", search: params().get("search") }),
+    empty: () =>
+      params().has("search")
+        ? empty(
+            "No queue with dead letters has that in its name",
+            "To search the messages, open their queue.",
+          )
+        : nothingFailed(),
   });
   const content = [toolbar(search), card(null, list.element)];
   return { title: "Dead letters", content, refresh: list.refresh };
 }
 
-/** @param {() => void} onChange */
-export function reasonChoice(onChange) {
+export function reasonChoice() {
   const reasons = REASONS.map((name) => /** @type {[string, string]} */ ([name, name]));
-  return choice("Reason", [["", "Any reason"], ...reasons], onChange);
+  return choice("Reason", [["", "Any reason"], ...reasons]);
 }
 
 /** @param {string} queue @returns {Pane} */
 function ofQueue(queue) {
-  const search = searchBox("Search keys, headers and bodies", () => list.restart());
-  const reason = reasonChoice(() => list.restart());
-  const filter = () => ({ queue, search: search.value || null, reason: reason.value || null });
+  // Rows that a new filter hides must not stay ticked unseen.
+  const refilter = () => {
+    chosen.clear();
+    return list.reload();
+  };
+  const search = searchBox("Search keys, headers and bodies", refilter);
+  const reason = inUrl("reason", reasonChoice(), refilter);
+  const filter = () => ({ queue, search: params().get("search"), reason: params().get("reason") });
+  const isFiltered = () => Boolean(filter().search ?? filter().reason);
+
+  /** @param {typeof purge} change */
+  const apply = (change) => () =>
+    act(async () => {
+      const outcome = await change(queue, await chosen.resolve());
+      if (outcome !== null) chosen.clear();
+      return outcome;
+    });
+  const buttons = [
+    button("Redrive", apply(redrive), "primary"),
+    button("Purge", apply(purge), "danger"),
+  ];
+  const chosen = deadLetterChoice(queue, filter, buttons);
   const list = pagedTable({
-    columns: columns(queue),
+    columns: columns(queue, chosen.box),
     key: (row) => row.id,
     load: (cursor) => get("/dead-letters", { ...filter(), ...cursor, bodyBytes: PREVIEW_BYTES }),
-    empty: () =>
-      search.value || reason.value
-        ? empty("Nothing matches", "Try a wider filter.")
-        : nothingFailed(),
+    empty: () => (isFiltered() ? empty("Nothing matches", "Try a wider filter.") : nothingFailed()),
+    shown: chosen.show,
   });
-
-  /** The ticked rows, or else all that match. */
-  async function chosen() {
-    const ticked = [...list.element.querySelectorAll("input")].filter((box) => box.checked);
-    if (ticked.length > 0) return ticked.map((box) => box.value);
-    const query = filter();
-    const all = await gather((cursor) => get("/dead-letters", { ...query, ...cursor }), {
-      after: null,
-      limit: Number.POSITIVE_INFINITY,
-    });
-    if (all.items.length === 0) throw new Error("No dead letter matches.");
-    return all.items.map((row) => row.id);
-  }
 
   // A search may read every row, so it is repeated only when there are more or fewer.
   let total = -1;
   async function refresh() {
     const { deadLetters } = await get("/subscriptions/show", { queue });
-    if (deadLetters !== total || !(search.value || reason.value)) await list.refresh();
+    if (deadLetters !== total || !isFiltered()) await list.refresh();
     total = deadLetters;
   }
 
-  const actions = toolbar(
-    search,
-    reason,
-    h("span", { class: "spacer muted" }, "For the ticked rows, or else all that match:"),
-    button("Redrive", () => act(async () => redrive(queue, await chosen())), "primary"),
-    button("Purge", () => act(async () => purge(queue, await chosen())), "danger"),
-  );
+  const actions = toolbar(search, reason, h("span", { class: "spacer" }), chosen.controls, buttons);
   return {
-    title: `Dead letters of ${queue}`,
+    title: `Dead letters of ${format.name(queue)}`,
     content: [actions, card(null, list.element)],
     refresh,
   };
 }
 
-/** @param {string} queue @returns {Column<DeadLetter>[]} */
-function columns(queue) {
+/** @param {string} queue @param {(id: string) => Content} box @returns {Column<DeadLetter>[]} */
+function columns(queue, box) {
   return [
     {
       title: "Tick",
       kind: "tight",
-      cell: ({ id }) => h("input", { type: "checkbox", value: id, "aria-label": `Choose ${id}` }),
+      cell: ({ id }) => box(id),
     },
     {
       title: "ID",
       kind: "code",
       cell: ({ id }) => button(id, () => act(() => inspect(queue, id)), "link"),
     },
-    { title: "Failed", cell: ({ time }) => format.age(time) },
-    { title: "Reason", cell: ({ reason, detail }) => [badge(reason, "bad"), ` ${detail}`] },
-    { title: "Deliveries", kind: "number", cell: ({ deliveries }) => format.number(deliveries) },
+    { title: "Failed", minor: true, cell: ({ time }) => format.age(time) },
+    {
+      title: "Reason",
+      cell: ({ reason, detail, group }) => [
+        badge(reason, "bad"),
+        group && [" ", badge(`group of ${group.rows}`)],
+        ` ${detail}`,
+      ],
+    },
+    {
+      title: "Deliveries",
+      minor: true,
+      kind: "number",
+      cell: ({ deliveries }) => format.number(deliveries),
+    },
     { title: "Routing key", cell: ({ message }) => message?.routingKey ?? "" },
     { title: "Body", kind: "code", cell: ({ message }) => preview(message) },
   ];
@@ -147,33 +168,26 @@ async function inspect(queue, id) {
     ["Purge", "danger"],
     ["Redrive", "primary"],
   ]);
-  if (answer === "Purge") return purge(queue, [id]);
-  return answer === "Redrive" ? redrive(queue, [id]) : null;
+  if (answer === "Purge") return purge(queue, withGroups([row], 0));
+  return answer === "Redrive" ? redrive(queue, withGroups([row], 0)) : null;
 }
 
-/** @param {string} queue @param {string[]} ids */
-async function redrive(queue, ids) {
-  const to = h("input", { value: queue, required: true });
-  const title = `Redrive ${format.count(ids.length, "dead letter")}?`;
-  const field = h("label", {}, "To the queue", to);
-  if (!(await dialog(title, field, [["Redrive", "primary"]], "Cancel"))) return null;
-  const request = { queue, to: to.value === queue ? null : to.value };
-  return `Sent ${await inBatches("/dead-letters/redrive", request, ids)} to ${to.value}.`;
+/** @param {string} queue @param {Chosen} chosen */
+async function redrive(queue, { ids, rows, notes }) {
+  const field = h("input", { placeholder: format.name(queue) });
+  const title = `Redrive ${format.count(rows, "dead letter")}?`;
+  const content = [notes.map((note) => h("p", {}, note)), h("label", {}, "To the queue", field)];
+  if (!(await dialog(title, content, [["Redrive", "primary"]], "Cancel"))) return null;
+  const to = field.value || null;
+  const sent = await inBatches(ids, "dead letter", (ids) =>
+    post("/dead-letters/redrive", { queue, to, ids }),
+  );
+  return `Sent ${sent} to ${format.name(to ?? queue)}.`;
 }
 
-/** @param {string} queue @param {string[]} ids */
-async function purge(queue, ids) {
-  if (!(await confirmed("Purge", `${format.count(ids.length, "dead letter")} of ${queue}`)))
-    return null;
-  return `Purged ${await inBatches("/dead-letters/purge", { queue }, ids)}.`;
-}
-
-/** @param {"/dead-letters/redrive" | "/dead-letters/purge"} path @param {object} request @param {string[]} ids */
-async function inBatches(path, request, ids) {
-  let done = 0;
-  for (let start = 0; start < ids.length; start += MAX_PAGE) {
-    toast(`${format.number(start)} of ${format.number(ids.length)} done…`);
-    done += (await post(path, { ...request, ids: ids.slice(start, start + MAX_PAGE) })).count;
-  }
-  return format.count(done, "dead letter");
+/** @param {string} queue @param {Chosen} chosen */
+async function purge(queue, { ids, rows, notes }) {
+  const what = `${format.count(rows, "dead letter")} of ${format.name(queue)}`;
+  if (!(await confirmed("Purge", what, ...notes))) return null;
+  return `Purged ${await inBatches(ids, "dead letter", (ids) => post("/dead-letters/purge", { queue, ids }))}.`;
 }

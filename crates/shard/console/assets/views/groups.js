@@ -9,7 +9,7 @@ import { pagedTable } from "../parts/table.js";
 /** @param {string | null} queue @returns {Pane} */
 export function groups(queue) {
   const list = queue === null ? queues() : openGroups(queue);
-  const title = queue === null ? "Groups" : `Open groups of ${queue}`;
+  const title = queue === null ? "Groups" : `Open groups of ${format.name(queue)}`;
   return { title, content: card(null, list.element), refresh: list.refresh };
 }
 
@@ -17,7 +17,7 @@ function queues() {
   return pagedTable({
     columns: [
       { title: "Queue", cell: ({ name }) => queueLink("groups", name) },
-      { title: "Timeout", cell: timeout },
+      { title: "Timeout", minor: true, cell: timeout },
       { title: "Pieces waiting", kind: "number", cell: ({ backlog }) => format.number(backlog) },
       { title: "Oldest", kind: "number", cell: ({ oldest }) => format.age(oldest) },
     ],
@@ -41,10 +41,18 @@ function timeout(subscription) {
 
 /** @param {string} queue @param {string} id */
 async function fail(queue, id) {
-const what = "Its pieces become dead letters, which can be redriven.";
-if (!(await dialog(`Fail the group ${id} of ${queue}?`, what, [["Fail", "danger"]], "Cancel"))) return null;
-const { count } = await post("/groups/fail", { queue, id });
-return `Dead-lettered ${format.count(count, "piece")}.`;
+  const what = "Its pieces become dead letters, which can be redriven.";
+  if (
+    !(await dialog(
+      `Fail the group ${format.name(id)} of ${format.name(queue)}?`,
+      what,
+      [["Fail", "danger"]],
+      "Cancel",
+    ))
+  )
+    return null;
+  const { count } = await post("/groups/fail", { queue, id });
+  return `Dead-lettered ${format.count(count, "piece")}.`;
 }
 
 /** @param {string} queue */
@@ -59,7 +67,11 @@ function openGroups(queue) {
         cell: ({ pieces, size }) => `${pieces} of ${size ?? "?"}`,
       },
       { title: "Age", kind: "number", cell: ({ ageMs }) => format.duration(ageMs) },
-{ title: "Action", kind: "tight", cell: ({ id }) => button("Fail", () => act(() => fail(queue, id)), "danger") },
+      {
+        title: "Action",
+        kind: "tight",
+        cell: ({ id }) => button("Fail", () => act(() => fail(queue, id)), "danger"),
+      },
     ],
     key: (row) => row.id,
     load: (cursor) => get("/groups", { ...cursor, queue }),

@@ -7,26 +7,30 @@ import { act, confirmed, dialog } from "../parts/dialog.js";
 import { button, card, code, empty, searchBox, toolbar } from "../parts/layout.js";
 import { DETAIL_BYTES, describe, PREVIEW_BYTES, preview } from "../parts/message.js";
 import { pagedTable } from "../parts/table.js";
+import { params } from "../place.js";
 
 /** @returns {Pane} */
 export function lastValues() {
-  const prefix = searchBox("Keys that start with", () => list.restart());
+  const prefix = searchBox("Keys that start with", () => list.reload());
   const list = pagedTable({
     columns: [
       { title: "Key", cell: ({ key }) => button(key, () => act(() => inspect(key)), "link") },
-      { title: "Routing key", cell: ({ message }) => message?.routingKey ?? "" },
+      { title: "Routing key", minor: true, cell: ({ message }) => message?.routingKey ?? "" },
       { title: "Value", kind: "code", cell: ({ message }) => preview(message) },
       {
         title: "Published",
+        minor: true,
         kind: "number",
         cell: ({ message }) => format.age(message?.time ?? null),
       },
     ],
     key: (row) => row.key,
     load: (cursor) =>
-      get("/last-values", { ...cursor, prefix: prefix.value || null, bodyBytes: PREVIEW_BYTES }),
+      get("/last-values", { ...cursor, prefix: params().get("search"), bodyBytes: PREVIEW_BYTES }),
     empty: () =>
-      empty("No keys found", "A message that is published with the key header is kept here."),
+      params().has("search")
+        ? empty("No key starts with that", "Letter case counts here.")
+        : empty("No keys found", "A message that is published with the key header is kept here."),
   });
   const tools = toolbar(prefix);
 
@@ -48,8 +52,8 @@ export function lastValues() {
 /** @param {string} key */
 async function inspect(key) {
   const { message } = await get("/last-values/show", { key, bodyBytes: DETAIL_BYTES });
-  const wanted = await dialog(key, describe(message), [["Remove", "danger"]]);
-  if (!wanted || !(await confirmed("Remove", `the key ${key}`))) return null;
+  const wanted = await dialog(format.name(key), describe(message), [["Remove", "danger"]]);
+  if (!wanted || !(await confirmed("Remove", `the key ${format.name(key)}`))) return null;
   const { count } = await post("/last-values/remove", { key });
   return `Removed ${format.count(count, "key")}.`;
 }

@@ -20,13 +20,15 @@ const SHARD_COLUMNS = [
   { title: "Disk", cell: ({ report }) => report && disk(report) },
   {
     title: "Connections",
+    minor: true,
     kind: "number",
     cell: ({ report }) => report && format.number(report.connections),
   },
-  { title: "Published/s", kind: "number", cell: (shard) => rate(shard, "published") },
-  { title: "Delivered/s", kind: "number", cell: (shard) => rate(shard, "delivered") },
+  { title: "Published/s", minor: true, kind: "number", cell: (shard) => rate(shard, "published") },
+  { title: "Delivered/s", minor: true, kind: "number", cell: (shard) => rate(shard, "delivered") },
   {
     title: "Most lag to a peer",
+    minor: true,
     kind: "number",
     cell: ({ report }) =>
       report && format.bytes(Math.max(0, ...report.peers.map((peer) => peer.lagBytes))),
@@ -35,7 +37,10 @@ const SHARD_COLUMNS = [
 
 /** @type {Column<VirtualHost>[]} */
 const VHOST_COLUMNS = [
-  { title: "Name", cell: ({ name }) => h("a", { href: vhostUrl(name, "subscriptions") }, name) },
+  {
+    title: "Name",
+    cell: ({ name }) => h("a", { href: vhostUrl(name, "subscriptions") }, format.name(name)),
+  },
   { title: "Subscriptions", kind: "number", cell: (row) => format.number(row.subscriptions) },
   { title: "Backlog", kind: "number", cell: (row) => format.number(row.backlog) },
   { title: "Dead letters", kind: "number", cell: (row) => format.number(row.deadLetters) },
@@ -55,17 +60,24 @@ export function overview() {
       { name: "Backlog", points: series.backlog, color: "first" },
       { name: "Dead letters", points: series.deadLetters, color: "third" },
     ]);
-    const pictures = [
-      card("Flow between shards", mesh(status.shards)),
-      card("Messages a second", flow),
-      card("Messages waiting", waiting),
-    ];
+    // Shards count traffic as a whole, which is not a queue's owner's to see.
+    const pictures = status.administersAddress
+      ? [
+          card("Flow between shards", mesh(status.shards)),
+          card("Messages a second", flow),
+          card("Messages waiting", waiting),
+        ]
+      : [card("Messages waiting in your queues", waiting)];
     const vhosts = table(VHOST_COLUMNS, status.virtualHosts, (row) => row.name);
     const several = status.virtualHosts.length > 1 && card("Virtual hosts", vhosts);
     update(top, health(status), h("div", { class: "pictures" }, pictures), several);
     update(
       shards,
-      table(SHARD_COLUMNS, status.shards, (shard) => String(shard.ordinal)),
+      table(
+        status.administersAddress ? SHARD_COLUMNS : SHARD_COLUMNS.slice(0, 3),
+        status.shards,
+        (shard) => String(shard.ordinal),
+      ),
     );
     const { items } = await get("/subscriptions", { sort: "backlog", limit: BACKLOGS_SHOWN });
     update(

@@ -79,7 +79,8 @@ async fn take(
     Ok(connection.close().await?)
 }
 
-/// Gives the exchange that leads to the queue `due`. On RabbitMQ that is by way of a queue with a TTL.
+/// Gives the exchange that leads to the queue `due`. On RabbitMQ that is by way of a queue with a
+/// TTL.
 fn declare_delay(subject: &Subject, endpoint: &Endpoint) -> anyhow::Result<&'static str> {
     if !is_ours(subject) {
         let ttl = ("x-message-ttl", Number(DELAY.as_millis() as u64));

@@ -60,7 +60,8 @@ fn consume(script: &mut Script, ordinal: u32) -> ConsumerId {
     id
 }
 
-/// Has a consumer take and ack all that it is sent in this time. Gives the bodies, each with its mark.
+/// Has a consumer take and ack all that it is sent in this time. Gives the bodies, each with its
+/// mark.
 fn receive(
     script: &mut Script,
     ordinal: u32,

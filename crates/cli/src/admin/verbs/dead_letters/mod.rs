@@ -92,6 +92,7 @@ struct Resend {
 
 const NOUN: &str = "dead letter";
 const EMPTY: &str = "No dead letters found.";
+const NO_MATCH: &str = "No dead letter matches; try a wider filter.";
 
 pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<()> {
     let client = &mut target.connect().await?;
@@ -130,7 +131,8 @@ impl Rows {
         let ids = self.selection.named();
         if ids.is_empty() {
             let request = self.selection.request(&self.queue, Some(body_bytes));
-            return window.print(client, request, listing, |row| row, EMPTY).await;
+            let empty = if_none(&request);
+            return window.print(client, request, listing, |row| row, empty).await;
         }
         for id in &ids {
             listing.push(&client.call(&self.row(id, body_bytes)).await?)?;
@@ -149,8 +151,9 @@ impl Rows {
         match self.selection.named().as_slice() {
             [] => {
                 let request = self.selection.request(&self.queue, Some(message::WHOLE_BODY));
+                let empty = if_none(&request);
                 let next = window.walk(client, request, add).await?;
-                return Window::finish(listing, next, EMPTY);
+                return Window::finish(listing, next, empty);
             }
             // As in kubectl, one thing that was named is printed as itself, not in a list.
             [id] => {
@@ -194,6 +197,13 @@ impl Resend {
         let request = |ids| Redrive { queue: queue.clone(), ids, to: to.clone() };
         planned.carry_out(self.dry_run, format, in_batches(client, &ids, "Sending", request)).await
     }
+}
+
+fn if_none(request: &topicmesh_admin::ListDeadLetters) -> &'static str {
+    let is_filtered = request.reason.is_some()
+        || request.search.is_some()
+        || request.since.or(request.until).is_some();
+    if is_filtered { NO_MATCH } else { EMPTY }
 }
 
 /// What a dead-letter exchange routes is an ordinary message in an ordinary queue, and has no row.

@@ -42,7 +42,7 @@ enum Action {
         /// Only the names that contain this
         #[arg(long, value_name = "TEXT")]
         search: Option<String>,
-        /// Sorting by a count shows the largest 1,000 at most
+        /// By a count, the largest come first
         #[arg(long, default_value = "name")]
         sort: Order,
         #[command(flatten)]
@@ -123,6 +123,7 @@ pub async fn run(args: Args, target: Target, format: Format) -> anyhow::Result<(
         Action::Show { queue } => {
             let detail = client.call(&ShowSubscription { queue: queue.clone() }).await?;
             let consumer_list = consumers(&mut client, &queue).await;
+            super::status::note_silent_shards(&mut client, "consumers").await;
             let description = Description { detail, consumer_list };
             Ok(format.print(&description, || describe(&description))?)
         }

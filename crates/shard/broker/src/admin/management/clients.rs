@@ -68,7 +68,7 @@ pub async fn close(call: &Call, name: &str) -> Answer {
     done()
 }
 
-/// An id may be used again after a restart, so the name also has where the connection comes from.
+/// As RabbitMQ's, it starts with where the connection comes from.
 fn name(remote: &str, id: &str) -> String {
     format!("{remote}{ARROW}{id}")
 }

@@ -47,7 +47,7 @@ pub async fn serve(
     let (head, body) = request.into_parts();
     let answer = async {
         let call = Call::new(state, &head.headers).await?;
-        if call.proof == Proof::Ticket {
+        if matches!(call.proof, Proof::Ticket { .. }) {
             return Err(Fault::unauthorized("a ticket is only good for logging in"));
         }
         let (path, query) = (segments(head.uri.path())?, Query::parse(head.uri.query())?);
