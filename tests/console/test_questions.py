@@ -23,7 +23,7 @@ def test_one_row_of_a_group_counts_as_the_group(visit, feed, channel, name):
     declare(channel, name, group_mode="complete")
     for number in range(1, 6):
         publish(channel, "", name, "piece", headers={"JMSXGroupID": "g", "JMSXGroupSeq": number})
-    feed.run("groups", "fail", name, "g", "--yes")
+    feed.run("groups", "fail", name, "g")
     page = visit(feed, "Dead letters", name)
     rows(page).first.get_by_role("checkbox").check()
     press(page, "Redrive")

@@ -13,7 +13,8 @@ use crate::{
 /// members can, and nothing later may be written in it.
 pub const FORMAT: u32 = 2;
 
-/// What a batch contains, so that most batches need no look at each record.
+/// What a batch contains, so that most batches need no look at each record. All eight bits are
+/// taken, so whatever else a batch must say goes in its preface.
 pub(crate) mod flags {
     /// More than a shard's report of its progress. Only such batches are reported on in turn, or
     /// idle shards would report on each other's reports for ever.
@@ -29,8 +30,6 @@ pub(crate) mod flags {
     pub const REPEATED: u8 = 1 << 6;
     /// A publisher may be waiting for its confirm, so no fsync of it waits for more.
     pub const PROMPT: u8 = 1 << 7;
-    pub(super) const KNOWN: u8 =
-        PROMPT | SIGNIFICANT | AWAITED | TTL | GROUPS | DELAYS | PUBLISHED | REPEATED;
 
     pub fn of(message: &crate::Message<'_>) -> u8 {
         let ttl = if message.ttl_ms.is_some() { TTL } else { 0 };
@@ -60,12 +59,9 @@ pub(crate) fn stands_in_for(batch: &Batch) -> Option<Position> {
     is_stand_in.then(|| Position { origin: batch.header().origin, offset: batch.header().first })
 }
 
-/// Refuses a batch with a flag or a field that this release does not know.
+/// Refuses a batch with a field that this release does not know.
 pub(crate) fn check_preface(batch: &Batch) -> Result<Preface, Malformed> {
-    match batch.header().flags & !flags::KNOWN {
-        0 => decode_whole(batch.preface()),
-        _ => Err(Malformed),
-    }
+    decode_whole(batch.preface())
 }
 
 /// For a batch that has been applied, or is checked when it is. One from before views has none.

@@ -1,12 +1,12 @@
 //! What a later release has written is an error, and is never skipped.
 
-use topicmesh_log::{Batch, BatchBuilder, Header};
+use topicmesh_log::{Batch, BatchBuilder};
 use topicmesh_sim::Script;
 
 use crate::to_queue;
 
-/// Hands shard 1 a batch of shard 0's, with this record and these flags. Gives why it exits.
-fn exit_at(record: impl Fn(&[u8]) -> Vec<u8>, flags: u8) -> String {
+/// Hands shard 1 a batch of shard 0's, with this record. Gives why it exits.
+fn exit_at(record: impl Fn(&[u8]) -> Vec<u8>) -> String {
     let mut script = Script::start(2, Script::config(2));
     script.pass(1000);
     let holdings = script.shard(1).holdings().unwrap();
@@ -17,18 +17,19 @@ fn exit_at(record: impl Fn(&[u8]) -> Vec<u8>, flags: u8) -> String {
 
     let mut builder = BatchBuilder::default();
     builder.push(|out| out.extend(record(batch.record(0))));
-    let header = Header { flags: batch.header().flags | flags, ..*batch.header() };
-    let later = builder.finish_with(header, batch.preface());
+
+    let later = builder.finish_with(*batch.header(), batch.preface());
     script.shard(1).store_pack(later.bytes().clone()).unwrap();
     (0..1000).find_map(|_| script.step().err()).expect("the shard has gone on").detail
 }
 
 #[test]
 fn a_shard_stops_at_a_record_or_a_flag_that_it_does_not_know() {
-    let of_unknown_kind = exit_at(|_| vec![200], 0);
+    let of_unknown_kind = exit_at(|_| vec![200]);
     // A control record, with only field 99.
-    let of_unknown_control = exit_at(|_| vec![3, 0x98, 0x06, 1], 0);
-    let with_unknown_flag = exit_at(<[u8]>::to_vec, 1 << 4);
+    let of_unknown_control = exit_at(|_| vec![3, 0x98, 0x06, 1]);
+    // A message with a second byte of flags, whose highest bit means nothing yet.
+    let with_unknown_flag = exit_at(|it| [&[it[0], it[1] | 0x80, it[2], 0x80], &it[3..]].concat());
     for reason in [of_unknown_kind, of_unknown_control, with_unknown_flag] {
         assert!(reason.starts_with("shard 1 exits") && reason.contains("release"), "{reason}");
     }

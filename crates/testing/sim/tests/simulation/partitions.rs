@@ -118,6 +118,8 @@ fn of_two_single_active_consumers_that_overlap_only_the_acks_of_one_count() {
 
     heal(&mut script);
     script.shard(1).release(standby);
+    // As the close of a channel does.
+    script.request(1, Request::Flush);
     assert_eq!(script.take_all(2, "jobs"), ["job"]);
 }
 
