@@ -69,6 +69,8 @@ jobs:
           docker push "$image"
           docker cp "$(docker create "$image"):/usr/local/bin/topicmesh" topicmesh
           IMAGE=${image%:*} deploy/dist.sh ./topicmesh dist
+          # The chart is the same on both.
+          [[ $ARCH == amd64 ]] || rm dist/*.tgz
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.arch }}

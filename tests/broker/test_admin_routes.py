@@ -73,8 +73,8 @@ def test_subscriptions_are_paged_searched_and_sorted(api, channel, name):
         api.wait_queue(queue, backlog=backlog)
     listed = api.all("/subscriptions", search=name.upper(), limit=2)
     assert [(q["name"], q["backlog"]) for q in listed] == list(backlogs.items())
-    largest = api.get("/subscriptions", search=name, sort="backlog", limit=1)
-    assert ([q["name"] for q in largest["items"]], largest["next"]) == ([f"{name}-d"], None)
+    largest = api.all("/subscriptions", search=name, sort="backlog", limit=2)
+    assert [q["name"][-1] for q in largest] == list("dbeac")
 
 
 def test_a_subscription_is_shown_peeked_purged_and_deleted(api, channel, name):

@@ -97,6 +97,15 @@ def test_a_backup_replaces_an_address_that_runs_and_is_empty(backup, start_clust
         "every shard to know",
         lambda: all(target.subscription("new", s)["backlog"] == 0 for s in range(3)),
     )
+
+    # One shard cannot give way, so the backup must not get in beside its old log.
+    (obstacle := target.data_dir / "shard-2.incoming").touch()
+    assert "nothing was restored" in target.run("restore", file, "--shard=1", status=1).stderr
+    obstacle.unlink()
+    wait_for("shard 0 to start again", lambda: "replacing this shard's log" in target.log())
+    target.wait_ready(0)
+    target.wait_view([0, 1, 2])
+
     assert "Restored prices" in target.run("restore", file, "--shard=1").stdout
     target.wait_view([0, 1, 2])
     target.kill(1)
@@ -146,3 +155,21 @@ def test_one_shards_snapshot_restores(source, open_channel, tmp_path):
         assert_has(restored, open_channel, before)
     finally:
         restored.stop()
+
+
+def test_a_restore_that_was_cut_short_is_not_taken_for_an_empty_address(source, tmp_path):
+    source.run("backup", tmp_path / "file")
+    (tmp_path / "data/shard-0.incoming").mkdir(parents=True)
+    with pytest.raises(AssertionError, match="was cut short"):
+        Cluster(tmp_path, SMALL).start()
+    assert restore(tmp_path / "file", tmp_path / "data").returncode == 0
+
+
+def test_an_interrupted_backup_leaves_no_file(source, tmp_path):
+    with source.paused(2):
+        command = source.command("backup", tmp_path / "file", "--shard=2")
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as backup:
+            wait_for("its draft", lambda: list(tmp_path.iterdir()))
+            backup.terminate()
+            assert "interrupted" in backup.stderr.read()
+    assert list(tmp_path.iterdir()) == []

@@ -37,6 +37,11 @@ impl DataDir {
     /// Locks the directory, and checks that the address can run on what is in it.
     pub fn open(root: &Path, address: &MulticastAddress) -> anyhow::Result<Self> {
         let shown = root.display();
+        let first = shard_dir(root, 0);
+        ensure!(
+            first.exists() || !topicmesh_broker::incoming(&first).exists(),
+            "a restore to {shown} was cut short; run `topicmesh restore` again"
+        );
         let lock = fs::create_dir_all(root)
             .and_then(|()| File::create(root.join("up.lock")))
             .with_context(|| format!("cannot write to {shown}; choose another --data-dir"))?;

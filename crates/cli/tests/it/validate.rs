@@ -48,6 +48,10 @@ fn validate_and_up_name_what_is_wrong() -> Result {
     refused(&["prices.yaml", "cannot be read"]);
     fs::write(&file, format!("{ADDRESS}  storage: {{sise: 1Gi}}\n"))?;
     refused(&["prices.yaml", "spec.storage", "sise"]);
+    fs::write(&file, format!("{ADDRESS}  retention: {{maxAge: forever}}\n"))?;
+    refused(&["spec.retention.maxAge", "24h"]);
+    fs::write(&file, format!("{ADDRESS}  tracing: {{endpoint: \"collector:4317\"}}\n"))?;
+    refused(&["spec.tracing.endpoint", "http://"]);
     fs::write(&file, format!("{ADDRESS}  copies: 4\n"))?;
     refused(&["spec.copies", "spec.shards"]);
     assert!(!dir.path().join(".topicmesh").exists(), "a refused manifest leaves nothing behind");

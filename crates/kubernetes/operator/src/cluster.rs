@@ -87,7 +87,8 @@ impl Cluster {
     pub async fn delete<K: Kind>(&self, object: &K, params: DeleteParams) -> Result<(), Error> {
         let (name, kind) = (object.name_any(), K::kind(&()));
         tracing::info!(%kind, name, "deleting");
-        let same = Preconditions { uid: object.uid(), resource_version: None };
+        let same =
+            Preconditions { uid: object.uid(), ..params.preconditions.clone().unwrap_or_default() };
         self.api::<K>().delete(&name, &params.preconditions(same)).await?;
         Ok(())
     }

@@ -143,7 +143,8 @@ impl Pass<'_> {
         }
         if let Some(set) =
             set.filter(|_| progress.outlook != Outlook::Settled && progress.step.is_none())
-            && let Some(obstacle) = obstacles::find(self.cluster, &set, &self.pods).await?
+            && let Some(obstacle) =
+                obstacles::find(self.cluster, &self.address, &set, &self.pods).await?
         {
             return Ok(obstacle);
         }

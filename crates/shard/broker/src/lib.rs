@@ -51,7 +51,7 @@ use crate::{
 };
 pub use crate::{
     args::Args,
-    restore::{is_unopened_backup, unpack},
+    restore::{incoming, is_unopened_backup, unpack},
 };
 
 /// What the tasks around the host share.

@@ -106,7 +106,8 @@ pub(crate) fn finish(dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn incoming(dir: &Path) -> PathBuf {
+/// Where a backup is unpacked, before it becomes `dir`.
+pub fn incoming(dir: &Path) -> PathBuf {
     dir.with_added_extension("incoming")
 }
 

@@ -7,11 +7,12 @@ use std::{
     pin::pin,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use serde::Serialize;
 use topicmesh_log::backup::{Backup, Label};
+use topicmesh_net::shutdown_signal;
 
 use crate::admin::{
     output::{Format, Progress, safe, units},
@@ -57,6 +58,13 @@ impl Report {
 }
 
 pub async fn run(Args { file }: Args, target: Target, format: Format) -> anyhow::Result<()> {
+    // The draft is removed as the work is dropped, which a signal alone would not see to.
+    let interrupted = shutdown_signal()?;
+    tokio::select! { result = write(&file, &target, format) => result, () = interrupted => bail!("no backup was made, since the command was interrupted"),
+    }
+}
+
+async fn write(file: &Path, target: &Target, format: Format) -> anyhow::Result<()> {
     let shown = file.display();
     ensure!(!file.exists() || file.is_file(), "{shown} is not a plain file; name one");
     let dir = file.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new("."));
@@ -75,7 +83,7 @@ pub async fn run(Args { file }: Args, target: Target, format: Format) -> anyhow:
     let backup = Backup::open(draft.reopen()?).context("no backup was made")?;
     let report = Report::new(backup.label(), size_bytes)?;
     backup.read_out(None).context("no backup was made")?;
-    draft.persist(&file).with_context(cannot_write)?;
+    draft.persist(file).with_context(cannot_write)?;
     File::open(dir)?.sync_all()?;
     Ok(format.print(&report, || format!("Backed up {}.\n", report.describe()))?)
 }

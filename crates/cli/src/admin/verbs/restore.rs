@@ -71,7 +71,8 @@ pub async fn run(Args { file }: Args, target: Target, format: Format) -> anyhow:
 }
 
 fn ensure_empty(dir: &Path) -> anyhow::Result<()> {
-    let is_empty = !dir.exists() || fs::read_dir(dir)?.next().is_none();
+    let unfinished = topicmesh_broker::incoming(&up::shard_dir(dir, 0));
+    let is_empty = !dir.exists() || fs::read_dir(dir)?.flatten().all(|it| it.path() == unfinished);
     ensure!(is_empty, "{} is not empty; name another --data-dir", dir.display());
     Ok(())
 }

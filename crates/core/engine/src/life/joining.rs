@@ -12,7 +12,8 @@ const PATIENT_ROUNDS: u32 = 8;
 const MAX_PAUSE_MS: u64 = 16_000;
 
 pub(crate) const FOREIGN: &str = "another volume: the address has been founded anew or recovered without \
-    this one, and cannot take what it holds. Copy it if that matters, and then delete it";
+    this one, and cannot take what it holds. Copy it if that matters, and then delete it; but if it holds a \
+    backup that is being restored, run `topicmesh recover` instead";
 
 #[derive(Default)]
 pub(super) struct Joining {

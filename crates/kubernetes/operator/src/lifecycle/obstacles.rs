@@ -6,13 +6,14 @@ use k8s_openapi::api::{
     core::v1::{Event, Node, Pod},
 };
 use kube::ResourceExt;
-use topicmesh_resources::names;
+use topicmesh_resources::{MulticastAddress, names};
 
 use super::{Progress, observed};
 use crate::{cluster::Cluster, error::Error};
 
 pub async fn find(
     cluster: &Cluster,
+    address: &MulticastAddress,
     set: &StatefulSet,
     pods: &[Pod],
 ) -> Result<Option<Progress>, Error> {
@@ -20,7 +21,7 @@ pub async fn find(
         if let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref())
             && cluster.node(node).await?.as_ref().is_none_or(is_down)
         {
-            return Ok(Some(on_dead_node(pod, node)));
+            return Ok(Some(on_dead_node(pod, node, is_spare(address, pods))));
         }
     }
     let replicas = set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0) as u32;
@@ -41,14 +42,29 @@ fn is_down(node: &Node) -> bool {
     !conditions.any(|it| it.type_ == "Ready" && it.status == "True")
 }
 
+/// Whether shards that are ready have all that was confirmed, so that an absent one's volume can
+/// go.
+fn is_spare(address: &MulticastAddress, pods: &[Pod]) -> bool {
+    let view = address.status.as_ref().and_then(|status| status.view());
+    view.is_some_and(|view| {
+        view.copies >= 2 && observed::ready_members(address, pods) >= view.quorum()
+    })
+}
+
 /// A plain delete would wait for the node's word for ever. A forced one is safe even if the broker
 /// still runs, since it confirms nothing outside the view.
-fn on_dead_node(pod: &Pod, node: &str) -> Progress {
+fn on_dead_node(pod: &Pod, node: &str, is_spare: bool) -> Progress {
     let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
+    let volume = match is_spare {
+        true => format!(
+            "if its volume cannot leave the node, first `kubectl delete pvc data-{name} \
+             --namespace {namespace} --wait=false`"
+        ),
+        false => "keep its volume, which may have the only copy of some messages".to_owned(),
+    };
     let message = format!(
         "{name} is on the node {node}, which is down. Unless that is coming back, run `kubectl delete \
-         pod {name} --namespace {namespace} --force`; if its volume cannot leave the node, first \
-         `kubectl delete pvc data-{name} --namespace {namespace} --wait=false`"
+         pod {name} --namespace {namespace} --force`; {volume}"
     );
     Progress::stuck("NodeDown", message)
 }
@@ -69,4 +85,36 @@ fn refusal(pod: &str, events: &[Event]) -> Option<Progress> {
             format!("Kubernetes refuses {pod}: {why}; change the spec, or what refuses it"),
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_volume_may_go_only_while_enough_other_copies_are_in_reach() {
+        let is_spare_with = |copies: u32, ready: u32| {
+            let members: Vec<_> = (0..3).map(|it| json!({"ordinal": it, "volume": "1"})).collect();
+            let view = json!({"id": "1", "lineage": "1", "epoch": 1, "follows": "0", "leader": 0, "format": 2, "places": 3, "members": members, "copies": copies});
+            let mut address = MulticastAddress::new("prices", Default::default());
+            address.status = from_value(
+                json!({"membership": {"version": "1", "members": members, "active": view}}),
+            )
+            .unwrap();
+            let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+            let pod = |it| {
+                from_value(
+                    json!({"metadata": {"name": names::pod("prices", it)}, "status": status}),
+                )
+                .unwrap()
+            };
+            is_spare(&address, &(0..ready).map(pod).collect::<Vec<_>>())
+        };
+        assert_eq!(
+            [(2, 2), (2, 1), (1, 2)].map(|(copies, ready)| is_spare_with(copies, ready)),
+            [true, false, false]
+        );
+    }
 }

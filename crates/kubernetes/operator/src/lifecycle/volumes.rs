@@ -9,7 +9,10 @@ use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{PersistentVolumeClaim, PersistentVolumeClaimCondition, Pod},
 };
-use kube::{ResourceExt, api::DeleteParams};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, Preconditions},
+};
 use serde_json::json;
 use topicmesh_resources::{ByteSize, MulticastAddress, WhenDeleted, names};
 
@@ -130,10 +133,15 @@ async fn take_back(cluster: &Cluster, claim: &Claim, size: ByteSize) -> Result<(
         // Until it is bound it cannot be changed, and holds nothing. The StatefulSet makes another.
         let spec = claim.object.spec.as_ref();
         let is_blank = spec.is_some_and(|it| {
-            it.volume_name.is_none() && it.data_source_ref.is_none() && it.data_source.is_none()
+            it.volume_name.is_none()
+                && it.selector.is_none()
+                && it.data_source_ref.is_none()
+                && it.data_source.is_none()
         });
+        let unchanged =
+            Preconditions { uid: None, resource_version: claim.object.resource_version() };
         return if is_blank {
-            cluster.delete(&claim.object, DeleteParams::default()).await
+            cluster.delete(&claim.object, DeleteParams::default().preconditions(unchanged)).await
         } else {
             Ok(())
         };

@@ -8,6 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::{runtime, sync::mpsc, task::spawn_blocking};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
@@ -106,15 +107,30 @@ pub async fn upload(call: Call, body: Body) -> Result<Response, Fault> {
             restore::stage(backup, &dir).map(|()| address)
         });
         let address = staged.await.map_err(io::Error::other).flatten().map_err(failed)?;
-        let checked = check(call.clone(), CheckRestore { address }).await;
-        let Count { count } = checked.inspect_err(|_| restore::discard(&broker.data_dir))?;
-        let source = broker.identity.ordinal;
-        for (_, answer) in shards::ask_all::<()>(broker, Question::Restore { source }).await? {
-            answer?;
-        }
+        let clear = async {
+            let Count { count } = check(call.clone(), CheckRestore { address }).await?;
+            empty_the_others(broker).await.map(|()| count)
+        };
+        let count = clear.await.inspect_err(|_| restore::discard(&broker.data_dir))?;
+        give_way(broker, true).await?;
         Ok(axum::Json(call.changed("restore", &broker.identity.name, count)).into_response())
     });
     work.await.map_err(|error| failed(error.into()))?
+}
+
+/// Before the backup is put in place, so that it never meets a shard with the old log.
+async fn empty_the_others(broker: &Broker) -> Result<(), Fault> {
+    let others =
+        shards::ordinals(broker).await?.into_iter().filter(|&it| it != broker.identity.ordinal);
+    let answers =
+        join_all(others.map(|it| shards::ask::<()>(broker, it, Question::StartEmpty))).await;
+    answers.into_iter().collect::<Result<(), _>>().map_err(|fault| {
+        Fault::unavailable(format!(
+            "nothing was restored, since {}. Some shards start again, empty; run `topicmesh \
+             recover` if that halts the address, and then restore again",
+            fault.text
+        ))
+    })
 }
 
 /// The messages that this shard knows of, in queues, as dead letters and as last values.
@@ -125,8 +141,8 @@ pub async fn held(broker: &Broker) -> Result<u64, Fault> {
     Ok(held)
 }
 
-pub async fn give_way(broker: &Broker, source: u32) -> Result<(), Fault> {
-    restore::decide(&broker.data_dir, source == broker.identity.ordinal).map_err(failed)?;
+pub async fn give_way(broker: &Broker, is_source: bool) -> Result<(), Fault> {
+    restore::decide(&broker.data_dir, is_source).map_err(failed)?;
     broker.host.tell(Host::stop).await;
     Ok(())
 }

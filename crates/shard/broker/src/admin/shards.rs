@@ -45,8 +45,8 @@ pub enum Question {
     Compact,
     /// Gives how many messages there are.
     Held,
-    /// Gives nothing. The shard starts again: empty, or with the backup if it is the source.
-    Restore { source: u32 },
+    /// Gives nothing. The shard gives up its log, for a backup that another is about to restore.
+    StartEmpty,
     /// Gives an `Outlook`.
     Outlook,
     /// Gives nothing.
@@ -163,7 +163,7 @@ async fn answer(broker: &Broker, question: Question) -> Result<Value, Fault> {
         Question::CatchUp => json!(request(host, Request::CatchUp).await?),
         Question::Compact => json!(compact(host).await?),
         Question::Held => json!(super::backup::held(broker).await?),
-        Question::Restore { source } => json!(super::backup::give_way(broker, source).await?),
+        Question::StartEmpty => json!(super::backup::give_way(broker, false).await?),
         Question::Outlook => json!(host.ask(|host| Outlook::of(&host.shard)).await?),
         Question::Recover { plan } => {
             host.ask(move |host| host.shard.recover(&plan)).await??;

@@ -151,7 +151,7 @@ function columns(queue, box) {
       kind: "number",
       cell: ({ deliveries }) => format.number(deliveries),
     },
-    { title: "Routing key", cell: ({ message }) => message?.routingKey ?? "" },
+    { title: "Routing key", minor: true, cell: ({ message }) => message?.routingKey ?? "" },
     { title: "Body", kind: "code", cell: ({ message }) => preview(message) },
   ];
 }
