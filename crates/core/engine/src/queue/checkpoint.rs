@@ -165,7 +165,11 @@ impl Queue {
     }
 
     /// The checkpoint with this lookahead is in the log. It ends at `end`, if that is waited for.
-    pub fn checkpoint_written(&mut self, lookahead: Lookahead, end: Option<u64>) {
+    pub fn checkpoint_written(&mut self, mut lookahead: Lookahead, end: Option<u64>) {
+        // It lacks the ids of these, so they must wait for a later one.
+        if self.repeats.is_some() {
+            lookahead.positions.remove_all(&self.unchecked);
+        }
         if let Some(window) = &mut self.window {
             window.written(lookahead, end);
         }

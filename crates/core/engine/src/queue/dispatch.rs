@@ -181,7 +181,9 @@ impl Queue {
             let (returns, suspect, part) =
                 if redelivered { self.returns.of(part, limit) } else { (0, false, part) };
             let (kept, part) = self.kept.send(part);
-            if let Some(window) = self.window.as_mut().filter(|_| !redelivered) {
+            // A new home flags messages that nobody has sent, and their ids are not saved yet.
+            let may_wait = !redelivered || self.repeats.is_some();
+            if let Some(window) = self.window.as_mut().filter(|_| may_wait) {
                 cx.awaits_checkpoint |= !window.send(part);
             }
             self.totals.redelivered += if redelivered { part.len() } else { 0 };

@@ -64,6 +64,22 @@ fn a_home_that_is_cut_off_sends_no_copy_that_the_next_home_would_not_know() {
 }
 
 #[test]
+fn a_new_home_sends_no_flagged_copy_before_the_next_could_know_its_id() {
+    let mut script = with_jobs(&[]);
+    let consumers = [1, 2].map(|ordinal| consume(&mut script, ordinal));
+    script.pass(500);
+    script.kill(0);
+    script.send(1, order("a"));
+    script.until("a delivery", |script| {
+        (1..).zip(consumers).any(|(ordinal, id)| script.shard(ordinal).next_run(id, 1, 1).is_some())
+    });
+    // The other shard has stored the id by now. It needs a moment to apply it, with no more news.
+    script.cut(1, 2);
+    script.pass(200);
+    assert!((1..3).all(|ordinal| script.shard(ordinal).status().id_bytes > 0));
+}
+
+#[test]
 fn a_repeat_is_kept_until_the_first_copy_has_all_its_copies() {
     let mut script = Script::start(3, Script::config(3));
     declare(&mut script, 0, "jobs", &[ONCE]);
