@@ -18,7 +18,7 @@ use crate::{
 /// includes those messages.
 const DECLARE_PATIENCE_MS: u64 = 250;
 /// How long a count waits for a queue that is going through the log, before it has what is there.
-const GATHERING_PATIENCE_MS: u64 = 2000;
+const GATHERING_PATIENCE_MS: u64 = 1000;
 
 /// The asks that cannot be served yet, in the order in which they came.
 #[derive(Default)]
