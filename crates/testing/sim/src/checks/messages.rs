@@ -35,6 +35,8 @@ pub(crate) struct Sent {
     pub opened: u64,
     pub published: u64,
     pub confirmed: Option<u64>,
+    /// How often it has been published without a confirm so far.
+    pub unconfirmed_copies: u32,
 }
 
 impl Sent {

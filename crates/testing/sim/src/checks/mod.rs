@@ -169,11 +169,13 @@ impl Ledger {
         self.tally.count("retries", 1);
         let sent = &mut self.sent[id as usize];
         (sent.is_from_outside, sent.published_ms) = (!self.views.has(ordinal), now_ms);
+        sent.unconfirmed_copies += 1;
     }
 
     pub fn confirm(&mut self, id: u64, now_ms: u64) -> Result<(), Violation> {
         tracing::trace!(id, "confirmed");
         self.sent[id as usize].confirmed = Some(self.tick());
+        self.sent[id as usize].unconfirmed_copies -= 1;
         self.newly_confirmed.push(id);
         self.tally.count("confirmed", 1);
         self.groups.confirm(&self.sent[id as usize]);

@@ -77,9 +77,8 @@ impl Subscription {
     }
 
     pub fn may_get(&self, sent: &Sent) -> bool {
-        self.maybe_bound.iter().any(|&(from, until)| {
-            from < sent.confirmed.unwrap_or(u64::MAX) && sent.published < until
-        })
+        let placed = sent.confirmed.filter(|_| sent.unconfirmed_copies == 0).unwrap_or(u64::MAX);
+        self.maybe_bound.iter().any(|&(from, until)| from < placed && sent.published < until)
     }
 
     pub fn deliver(&mut self, id: u64) -> Option<Repeat> {

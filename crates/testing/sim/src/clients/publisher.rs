@@ -74,6 +74,7 @@ impl Publisher {
             opened: visit.opened,
             published,
             confirmed: None,
+            unconfirmed_copies: 1,
         });
         self.send(id, visit);
     }
