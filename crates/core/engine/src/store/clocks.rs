@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use topicmesh_log::Header;
+use topicmesh_log::{Header, Origin};
 use topicmesh_proto::records::SavedLag;
 
 use crate::{Now, Position, position::Vector};
@@ -23,6 +23,10 @@ pub(crate) struct Clocks {
     lags: BTreeMap<Position, i64>,
     /// The lags tell nothing of later batches, since a clock may have been set meanwhile.
     seen: Vector,
+    /// From where on this process has seen each origin's batches arrive.
+    watched: BTreeMap<Origin, u64>,
+    /// The batches before those were here by this time, whatever lag is guessed for them.
+    caught_up_ms: u64,
     /// How far the slowest peer's clock is behind, for batches that this shard did not see arrive.
     pub slowest_peer_ms: i64,
 }
@@ -34,6 +38,10 @@ impl Clocks {
         let is_too_small = |lag_ms| lag_ms < self.slowest_peer_ms;
         if unseen.offset < header.first && self.lag_ms(unseen).is_some_and(is_too_small) {
             self.lags.insert(unseen, self.slowest_peer_ms);
+        }
+        let watched = self.watched.entry(header.origin).or_insert(header.first);
+        if unseen.offset < header.first {
+            *watched = header.first;
         }
         self.seen.raise(header.origin, header.end);
         let age_ms = now.wall_ms().wrapping_sub(header.time_ms) as i64;
@@ -52,13 +60,21 @@ impl Clocks {
         }
     }
 
+    /// For a batch that this shard has had to catch up on.
+    pub fn note_late(&mut self, now: Now) {
+        self.caught_up_ms = now.wall_ms();
+    }
+
     /// In Unix milliseconds.
     pub fn published_ms(&self, header: &Header) -> u64 {
         let lag_ms = self.lag_ms(first(header)).unwrap_or(self.slowest_peer_ms);
-        header.time_ms.saturating_add_signed(match self.seen.contains(first(header)) {
-            true => lag_ms,
-            false => lag_ms.max(self.slowest_peer_ms),
-        })
+        let is_seen = self.seen.contains(first(header));
+        let lag_ms = if is_seen { lag_ms } else { lag_ms.max(self.slowest_peer_ms) };
+        let time_ms = header.time_ms.saturating_add_signed(lag_ms);
+        match self.watched.get(&header.origin) {
+            Some(&from) if is_seen && from <= header.first => time_ms,
+            _ => time_ms.min(self.caught_up_ms),
+        }
     }
 
     fn lag_ms(&self, at: Position) -> Option<i64> {
@@ -89,9 +105,9 @@ impl Clocks {
     }
 
     /// `seen` is what the shard had applied when it saved them.
-    pub fn restore(saved: &[SavedLag], seen: Vector) -> Self {
+    pub fn restore(saved: &[SavedLag], seen: Vector, now: Now) -> Self {
         let lags = saved.iter().filter_map(|saved| Some((saved.from?.into(), saved.lag_ms)));
-        Self { lags: lags.collect(), seen, slowest_peer_ms: 0 }
+        Self { lags: lags.collect(), seen, caught_up_ms: now.wall_ms(), ..Self::default() }
     }
 }
 

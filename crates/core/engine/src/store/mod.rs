@@ -169,6 +169,8 @@ impl Store {
         // What a starting shard catches up on is old by any clock.
         if self.is_serving && header.first == self.log.end(header.origin) {
             self.clocks.note(&header, self.now);
+        } else {
+            self.clocks.note_late(self.now);
         }
         self.log.inner.append(batch);
         if header.flags & (flags::PUBLISHED | flags::PROMPT) == flags::PUBLISHED {

@@ -83,7 +83,7 @@ impl Store {
             origin,
             random,
             log: Reader::new(log),
-            clocks: Clocks::restore(&volume.lags, tables.applied.clone()),
+            clocks: Clocks::restore(&volume.lags, tables.applied.clone(), now),
             tables,
             old_tables,
             pace: Default::default(),

@@ -39,6 +39,24 @@ fn a_message_is_never_early_and_hardly_late_whatever_its_writers_clock_says() {
 }
 
 #[test]
+fn a_fast_clock_does_not_prolong_a_delay_that_began_while_the_home_was_away() {
+    let mut script = with_jobs(&[]);
+    script.set_skew(1, 60_000);
+    script.kill(0);
+    script.await_members(&[1, 2]);
+    script.publish(1, after(20_000, "later")).unwrap();
+    script.revive(0);
+    script.kill(1);
+    script.await_members(&[0, 2]);
+    script.launch(1);
+    script.await_all();
+    script.kill(2);
+    script.await_members(&[0, 1]);
+    script.pass(20_000);
+    assert_eq!(script.take_all(0, "jobs"), ["later"]);
+}
+
+#[test]
 fn a_clock_that_is_set_forward_makes_it_due() {
     let mut script = with_jobs(&[]);
     let id = consume(&mut script, 0);
