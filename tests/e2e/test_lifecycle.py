@@ -84,7 +84,9 @@ def test_a_change_of_spec_rolls_one_shard_at_a_time(prices):
     }
     with under_load(prices):
         resources = {"limits": {"memory": "512Mi"}}
-        prices.change(pods=pods, resources=resources, service={"type": "NodePort"})
+        # No load balancer stands in front of these ports, so the roll need not wait for one.
+        service = {"type": "NodePort", "settleSeconds": 0}
+        prices.change(pods=pods, resources=resources, service=service)
         eventually("the roll", has_rolled)
         prices.wait()
 
