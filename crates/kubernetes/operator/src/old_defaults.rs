@@ -27,9 +27,10 @@ pub fn remove(address: &mut MulticastAddress) -> bool {
         address.spec.dead_letters.when_full = None;
     }
     // The operator of 0.1 wrote a status without this field. Any later address has it from its
-    // first status on, and there a value can only be the user's.
+    // first status on, and there a value can only be the user's. Until then it has the CRD's
+    // default, whose generation is not positive.
     let is_in_doubt = address.status.as_ref().is_some_and(|status| {
-        status.allow_plaintext_ignored.unwrap_or(status.observed_generation.is_some())
+        status.allow_plaintext_ignored.unwrap_or(status.observed_generation > Some(0))
     });
     let is_ignored = address.spec.tls.allow_plaintext == Some(true)
         && match source(address, "tls", "allowPlaintext") {
@@ -134,6 +135,7 @@ mod tests {
         assert_eq!(kept(&created, &json!({"observedGeneration": 1})), (false, true));
         assert_eq!(kept(&created, &seen(true)), (false, true));
         assert_eq!(kept(&created, &Value::Null), (true, true));
+        assert_eq!(kept(&created, &json!({"observedGeneration": -1})), (true, true));
         assert_eq!(kept(&created, &seen(false)), (true, true));
     }
 }
