@@ -46,12 +46,14 @@ fn collecting_too_early_is_caught() {
 
 /// Whether some run with a flaw in the engine, and these faults, breaks one of these promises.
 fn is_caught(flaw: Flaw, faults: &[Fault], promises: &[Promise]) -> bool {
-    let outcome = run_seeds(0..500, 10, |seed| {
-        let mut plan = Plan { faults: faults.into(), ..Plan::from_seed(seed) };
-        plan.config.flaw = Some(flaw);
-        plan
-    });
-    outcome.failures.iter().any(|(_, violation)| promises.contains(&violation.promise))
+    (0..500).any(|seed| {
+        let outcome = run_seeds(seed..seed + 1, 1, |seed| {
+            let mut plan = Plan { faults: faults.into(), ..Plan::from_seed(seed) };
+            plan.config.flaw = Some(flaw);
+            plan
+        });
+        outcome.failures.iter().any(|(_, violation)| promises.contains(&violation.promise))
+    })
 }
 
 const PARTITIONS: [Fault; 3] = [Fault::Partition, Fault::OneWayPartition, Fault::Split];
