@@ -130,10 +130,10 @@ def test_a_scale_up_that_is_stuck_shows_the_copies_in_force_and_can_be_taken_bac
     prices = Address(namespace)
     with quota(namespace, {"pods": "1"}):
         # An address is founded by all of its shards, or by fewer if it is scaled down.
-        prices.apply(shards=2).wait("ShardsNotReady", "prices-1 does not exist yet")
+        prices.apply(shards=2).wait("Refused", "refuses prices-1")
         prices.scale(1).wait()
 
-        prices.scale(3).wait("Rolling", "prices-1 does not exist yet")
+        prices.scale(3).wait("Refused", "exceeded quota")
         address = prices.get()
         assert (address["status"]["copies"], address["status"]["wantedCopies"]) == (1, 2)
         available = condition(address, "Available")

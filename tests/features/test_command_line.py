@@ -294,7 +294,8 @@ def test_the_examples_in_each_verbs_help_parse(tmp_path):
         for example in examples.splitlines():
             environment = {"PATH": f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}"}
             done = topicmesh("-c", example, program="bash", env=environment, cwd=tmp_path, input="")
-            assert "--data-dir" in done.stderr and done.returncode == 1, done
+            remedy = "--kubeconfig" if "-A" in example.split() else "--data-dir"
+            assert remedy in done.stderr and done.returncode == 1, done
 
 
 def test_each_action_has_examples_of_its_own():
