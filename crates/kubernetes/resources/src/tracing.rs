@@ -21,6 +21,13 @@ pub enum TracingProtocol {
 }
 
 impl Tracing {
+    /// As the CRD's pattern, for manifests that no API server has seen.
+    pub(crate) fn has_valid_endpoint(&self) -> bool {
+        let rest = self.endpoint.strip_prefix("http://").unwrap_or_default();
+        rest.starts_with(|it| it != '/')
+            && !rest.contains(|it: char| it.is_whitespace() || it == '$')
+    }
+
     /// OpenTelemetry's own variables, which a broker reads.
     pub fn environment(&self) -> [(&'static str, &str); 2] {
         let protocol = match self.protocol {

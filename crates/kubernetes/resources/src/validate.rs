@@ -53,6 +53,8 @@ pub enum SpecError {
          order and above 0, as in 24h or 7d12h"
     )]
     MaxAge(String),
+    #[error("spec.tracing.endpoint is {0:?}; write a URL, as in http://collector.monitoring:4318")]
+    TracingEndpoint(String),
     #[error("spec.lastValue.keyHeader and retainHeader are both {0:?}; name different headers")]
     SameHeaders(String),
     #[error("spec.users: the name {0:?} is taken; choose another")]
@@ -104,6 +106,9 @@ impl MulticastAddress {
             if let Some(size) = retention.max_size {
                 check_size("spec.retention.maxSize", size, 1 << 20, 1 << 50)?;
             }
+        }
+        if let Some(tracing) = spec.tracing.as_ref().filter(|it| !it.has_valid_endpoint()) {
+            return Err(SpecError::TracingEndpoint(tracing.endpoint.clone()));
         }
         if let Some(wait) = spec.dead_letters.backoff
             && wait.initial_ms > wait.max_ms
